@@ -1,0 +1,77 @@
+"""What a model is given, and what it gives back."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from tmnlite.arrays import Array
+from tmnlite.data.sampling import resample, steps_within
+
+REMEMBERED_STEPS = 1024  # of a finished track, counted from its end
+
+
+@dataclass(frozen=True)
+class Observed:
+    """The recent past of n agents. Steps before an agent appeared repeat its first."""
+
+    position: Array  # (n, observe, D) float64; the last step is the time of the forecast
+    length: Array  # (n,) how many of the steps are real: 1 to observe
+    moment: Array  # (n,) never decreasing; equal for agents that share a scene and a time
+    velocity: Array | None = None  # (n, observe, D), where the data gives it
+    heading: Array | None = None  # (n, observe), where the data gives it
+    ids: Array | None = None  # (n,)
+    edges: Array | None = None  # (2, E) senders and receivers, where the data gives a graph
+
+
+class Finished(NamedTuple):
+    """Tracks that have ended, end to end: track k is position[start[k]:start[k + 1]]."""
+
+    position: Array  # (rows, D)
+    start: Array  # (tracks + 1,)
+
+
+class Paths(NamedTuple):
+    """The future of n agents, forecast or true."""
+
+    position: Array  # (n, horizon, D) float64
+    velocity: Array | None = None  # (n, horizon, D), in the unit of the given velocities
+
+
+def finished_tracks(
+    time: Array, position: Array, first: Array, last: Array, step: float
+) -> Finished:
+    """The tracks in rows first[k] to last[k], each sampled back from its own last row."""
+    length = np.minimum(steps_within(time[last] - time[first], step), REMEMBERED_STEPS)
+    start = np.concatenate([[0], np.cumsum(length)])
+    return Finished(resample(time, position, first, last, time[last], length, step), start)
+
+
+def tie_breakers(finished: Finished) -> Array:
+    """Keys for np.lexsort, (keys, tracks), that order tracks which end together.
+
+    Duration decides, then distance travelled, then distance gained, so that neither renaming nor
+    turning the scene changes the order. Coordinates decide only between equal motions.
+    """
+    position, first, last = finished.position, finished.start[:-1], finished.start[1:] - 1
+    moved = np.linalg.norm(np.diff(position, axis=0, prepend=position[:1]), axis=1)
+    moved[first] = 0
+    travelled = np.add.reduceat(moved, first)
+    gained = np.linalg.norm(position[last] - position[first], axis=1)
+    rounded = np.array([gained, travelled], np.float32)  # hides the rounding errors of a turn
+    return np.vstack([position[first].T, position[last].T, rounded, last - first])
+
+
+def ranges(first: Array, count: Array) -> Array:
+    """first[0], first[0] + 1, ... (count[0] of them), then first[1], ..., end to end."""
+    return np.repeat(first - np.cumsum(count) + count, count) + np.arange(count.sum())
+
+
+def as_vectors(heading: Array) -> Array:
+    """Headings as unit vectors, which can be interpolated where angles would wrap."""
+    return np.stack([np.cos(heading), np.sin(heading)], axis=-1)
+
+
+def as_angles(vectors: Array) -> Array:
+    """The inverse of `as_vectors`."""
+    return np.arctan2(vectors[..., 1], vectors[..., 0])
