@@ -1,0 +1,27 @@
+"""Array types, and the checks that stand between a caller and a jitted kernel."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, DTypeLike, NDArray
+
+Array = NDArray[Any]
+
+
+def shaped(name: str, array: ArrayLike, shape: tuple[int | None, ...], dtype: DTypeLike) -> Array:
+    """`array` as a contiguous `dtype` array. It must have `shape`; None stands for any size."""
+    array = np.ascontiguousarray(array, dtype)
+    if array.ndim != len(shape) or any(
+        want is not None and want != size for want, size in zip(shape, array.shape, strict=True)
+    ):
+        wanted = ", ".join("any" if size is None else str(size) for size in shape)
+        raise ValueError(f"{name} must have shape ({wanted}), not {array.shape}")
+    return array
+
+
+def indices(name: str, array: ArrayLike, shape: tuple[int | None, ...], count: int) -> Array:
+    """`array` as contiguous int64 of `shape`. Every value must lie in 0 to count - 1."""
+    array = shaped(name, array, shape, np.int64)
+    if array.size and not 0 <= array.min() <= array.max() < count:
+        raise ValueError(f"{name} must lie between 0 and {count - 1}")
+    return array

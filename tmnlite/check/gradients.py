@@ -1,0 +1,98 @@
+"""Hand-written gradients against finite differences."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+
+from tmnlite.arrays import Array
+
+
+def gradients(
+    loss: Callable[[], float],
+    arrays: Mapping[str, tuple[Array, Array]],
+    *,
+    step: float = 1e-6,
+    tolerance: float = 1e-6,
+    directions: int = 3,
+    seed: int = 0,
+) -> float:
+    """Check claimed gradients of `loss()`. Return the largest error, or raise AssertionError.
+
+    `arrays` maps a name to (x, dx): a float64 array that `loss` reads, and the gradient claimed
+    for it. Each x is nudged in place along random unit vectors v, and then restored:
+
+        (loss(x + step v) - loss(x - step v)) / (2 step)  must equal  dx · v
+
+    A wrong entry anywhere in dx shows along almost every v. The error is relative to the size of
+    dx · v, after allowing for the rounding of the loss itself.
+    """
+    rng, worst = np.random.default_rng(seed), 0.0
+    claims = {name: (x, np.array(dx, np.float64)) for name, (x, dx) in arrays.items()}
+    for name, (x, dx) in claims.items():
+        if x.dtype != np.float64:
+            raise TypeError(f"{name} is {x.dtype}; finite differences need float64")
+        if dx.shape != x.shape:
+            raise AssertionError(f"the gradient of {name} has shape {dx.shape}, not {x.shape}")
+        for _ in range(directions if x.size else 0):
+            v = rng.normal(size=x.shape)
+            v /= np.linalg.norm(v)
+            above, below = _nudged(loss, x, step * v), _nudged(loss, x, -step * v)
+            measured, claimed = (above - below) / (2 * step), float(np.sum(dx * v))
+            rounding = 100 * np.finfo(float).eps * max(abs(above), 1) / step
+            size = max(abs(measured), abs(claimed), np.sqrt(np.mean(dx**2)), 1e-300)
+            error = float(np.maximum(abs(measured - claimed) - rounding, 0) / size)
+            if not error <= tolerance:
+                raise AssertionError(
+                    f"the gradient of {name} is wrong: along a random direction it claims a slope "
+                    f"of {claimed:.9g}, but finite differences measure {measured:.9g}"
+                )
+            worst = max(worst, error)
+    return worst
+
+
+def _nudged(loss: Callable[[], float], x: Array, nudge: Array) -> float:
+    original = x.copy()
+    x += nudge
+    try:
+        return float(loss())
+    finally:
+        x[...] = original
+
+
+def layer(layer: Any, *inputs: Any, params: Any = None, seed: int = 0, **options: Any) -> float:
+    """Check `layer.backward` against `layer.forward`, under a random upstream gradient.
+
+    `forward(*inputs)` returns (y, cache), and `backward(dy, cache)` the gradient of each
+    floating-point array in `inputs`. Several outputs or gradients come as a tuple. `params` is the
+    float64 `Parameters` that holds the layer's weights. `options` go to `gradients`.
+    """
+    rng = np.random.default_rng(seed + 1)
+    weights = params.weights if params is not None else {}
+    for weight in weights.values():
+        weight.grad[...] = 0
+
+    y, cache = layer.forward(*inputs)
+    upstream = tuple(rng.normal(size=np.shape(part)) for part in _parts(y))
+    dy = tuple(part.copy() for part in upstream)
+    dinputs = _parts(layer.backward(dy if isinstance(y, tuple) else dy[0], cache))
+
+    def loss() -> float:
+        # The gradient of Σ dy · y with respect to y is dy.
+        outputs = _parts(layer.forward(*inputs)[0])
+        return sum(float(np.sum(a * b)) for a, b in zip(upstream, outputs, strict=True))
+
+    floats = {
+        f"input {n}": x
+        for n, x in enumerate(inputs)
+        if isinstance(x, np.ndarray) and x.dtype.kind == "f"
+    }
+    if len(dinputs) != len(floats):
+        raise AssertionError(f"backward gave {len(dinputs)} gradients for {len(floats)} inputs")
+    arrays = {name: (x, dx) for (name, x), dx in zip(floats.items(), dinputs, strict=True)}
+    arrays |= {name: (weight.value, weight.grad) for name, weight in weights.items()}
+    return gradients(loss, arrays, seed=seed, **options)
+
+
+def _parts(value: Any) -> tuple[Any, ...]:
+    return () if value is None else value if isinstance(value, tuple) else (value,)

@@ -1,0 +1,1 @@
+"""Layers: one idea a file, with forward beside backward. They know arrays and nothing else."""

@@ -1,0 +1,80 @@
+"""tanh, sigmoid and exp of one number, in a form that the compiler can vectorise.
+
+Numba calls the C library for these, one element at a time, which is fifty times slower than the
+arithmetic here. The float32 forms are good to a few units in the last place. float64 always gets
+the exact function, so gradient checks see no approximation.
+"""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numba import types
+from numba.extending import overload
+
+from tmnlite.jit import OPTIONS, scalar
+
+# A float32 times a Python number is a float64, so kernels use these constants.
+ZERO, HALF, ONE = np.float32(0), np.float32(0.5), np.float32(1)
+
+TANH_LIMIT = np.float32(9)  # beyond it, tanh rounds to ±1
+TANH_P = tuple(np.float32([1, 0.133839804, 0.00349899625, 2.06612655e-05, 1.34198263e-08]))
+TANH_Q = tuple(np.float32([1, 0.467173019, 0.025890207, 0.000329103865, 7.80473109e-07]))
+
+EXP_LIMIT = np.float32(87)  # exp(±87) is near the end of float32's range
+LOG2_E = np.float32(1 / math.log(2))
+LN2 = math.log(2)
+EXP_SERIES = tuple(np.float32([1 / math.factorial(n) for n in range(8)]))
+
+
+def tanh(x: Any) -> Any:
+    return np.tanh(x)
+
+
+def exp(x: Any) -> Any:
+    return np.exp(x)
+
+
+@scalar
+def sigmoid(x: Any) -> Any:
+    return HALF + HALF * tanh(HALF * x)
+
+
+@scalar
+def _clamp(x: Any, limit: Any) -> Any:
+    x = limit if x > limit else x  # written so that NaN passes through
+    return -limit if x < -limit else x
+
+
+@overload(tanh, jit_options={**OPTIONS, "forceinline": True})
+def _compiled_tanh(x: Any) -> Callable[[Any], Any]:
+    def rational(x: Any) -> Any:
+        # tanh(x) ≈ x P(x²) / Q(x²), fitted for the least greatest relative error
+        x = _clamp(x, TANH_LIMIT)
+        s, p, q = x * x, TANH_P, TANH_Q
+        above = p[0] + s * (p[1] + s * (p[2] + s * (p[3] + s * p[4])))
+        below = q[0] + s * (q[1] + s * (q[2] + s * (q[3] + s * q[4])))
+        return x * above / below
+
+    def exact(x: Any) -> Any:
+        return math.tanh(x)
+
+    return rational if x == types.float32 else exact
+
+
+@overload(exp, jit_options={**OPTIONS, "forceinline": True})
+def _compiled_exp(x: Any) -> Callable[[Any], Any]:
+    def series(x: Any) -> Any:
+        # exp(x) = 2ⁿ exp(r), with a whole n and |r| ≤ ln(2) / 2, where Taylor's series is short
+        x = _clamp(x, EXP_LIMIT)
+        n = np.rint(x * LOG2_E)
+        r, c = np.float32(x - n * LN2), EXP_SERIES
+        high = c[4] + r * (c[5] + r * (c[6] + r * c[7]))
+        power = np.int32((np.int32(n) + 127) << 23).view(np.float32)  # the bits of 2ⁿ
+        return power * (c[0] + r * (c[1] + r * (c[2] + r * (c[3] + r * high))))
+
+    def exact(x: Any) -> Any:
+        return math.exp(x)
+
+    return series if x == types.float32 else exact

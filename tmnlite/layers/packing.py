@@ -1,0 +1,33 @@
+"""Sequences of unequal length in one array, with no padding."""
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from tmnlite.arrays import shaped
+
+
+class Packing:
+    """Rows are laid out step by step, and within a step the longest sequence comes first.
+
+    So the sequences still running at any step are the first few of the step before:
+
+        lengths (2, 3, 1)  ->  rows  b0 a0 c0 | b1 a1 | b2      starts (0, 3, 5, 6)
+
+    starts    (steps + 1,)   step t owns rows starts[t]:starts[t + 1]
+    sequence  (rows,)        the sequence that each row belongs to
+    step      (rows,)        and its place in that sequence
+    last      (sequences,)   each sequence's final row
+    """
+
+    def __init__(self, lengths: ArrayLike) -> None:
+        lengths = shaped("lengths", lengths, (None,), np.int64)
+        if lengths.size and lengths.min() < 1:
+            raise ValueError("every sequence needs at least one step")
+        order = np.argsort(-lengths, kind="stable")
+        running = np.bincount(lengths)[:0:-1].cumsum()[::-1]  # (steps,)
+        self.starts = np.concatenate([[0], running.cumsum()])
+        self.step = np.repeat(np.arange(len(running)), running)
+        self.sequence = order[np.arange(len(self.step)) - self.starts[self.step]]
+        self.rank = np.empty_like(order)  # a sequence's place within each step
+        self.rank[order] = np.arange(len(order))
+        self.last = self.starts[lengths - 1] + self.rank

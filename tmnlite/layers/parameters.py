@@ -1,0 +1,64 @@
+"""A network's weights: named views of one flat buffer, so that an optimiser sees one vector."""
+
+import copy
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import ArrayLike, DTypeLike
+
+from tmnlite.arrays import Array
+
+
+@dataclass
+class Weight:
+    """One array of weights, and the gradient that backward passes add into."""
+
+    value: Array
+    grad: Array
+
+
+class Parameters:
+    """Layers declare their weights here. `pack` then moves them into `values` and `grads`."""
+
+    def __init__(self, seed: int = 0, dtype: DTypeLike = np.float32) -> None:
+        self.rng = np.random.default_rng(seed)
+        self.dtype = np.dtype(dtype)
+        self.weights: dict[str, Weight] = {}
+        self.values: Array = np.empty(0, dtype)
+        self.grads: Array = np.empty(0, dtype)
+        self._prefix = ""
+
+    def scope(self, name: str) -> "Parameters":
+        """The same store, for a layer whose weights are to be called `name.<weight>`."""
+        inner = copy.copy(self)
+        inner._prefix = f"{self._prefix}{name}."
+        return inner
+
+    def add(self, name: str, initial: ArrayLike) -> Weight:
+        """Declare a weight."""
+        name = self._prefix + name
+        if name in self.weights:
+            raise ValueError(f"two weights are called {name}; give each layer its own scope")
+        value = np.array(initial, self.dtype, order="C")
+        self.weights[name] = Weight(value, np.zeros_like(value))
+        return self.weights[name]
+
+    def uniform(self, name: str, shape: tuple[int, ...], fan_in: int, gain: float = 1.0) -> Weight:
+        """Declare a weight drawn evenly from ±gain / sqrt(fan_in)."""
+        bound = gain / np.sqrt(max(fan_in, 1))
+        return self.add(name, self.rng.uniform(-bound, bound, shape))
+
+    def pack(self, values: Array | None = None) -> None:
+        """Make every weight a view of the flat buffers.
+
+        Given another network's `values`, share them: each thread then has its own gradient.
+        """
+        own = [weight.value.ravel() for weight in self.weights.values()]
+        self.values = np.concatenate([np.empty(0, self.dtype), *own]) if values is None else values
+        self.grads = np.zeros_like(self.values)
+        start = 0
+        for weight in self.weights.values():
+            shape, stop = weight.value.shape, start + weight.value.size
+            weight.value = self.values[start:stop].reshape(shape)
+            weight.grad = self.grads[start:stop].reshape(shape)
+            start = stop
