@@ -56,9 +56,14 @@ class Parameters:
         own = [weight.value.ravel() for weight in self.weights.values()]
         self.values = np.concatenate([np.empty(0, self.dtype), *own]) if values is None else values
         self.grads = np.zeros_like(self.values)
-        start = 0
-        for weight in self.weights.values():
-            shape, stop = weight.value.shape, start + weight.value.size
-            weight.value = self.values[start:stop].reshape(shape)
-            weight.grad = self.grads[start:stop].reshape(shape)
-            start = stop
+        named_values, named_grads = self.named(self.values), self.named(self.grads)
+        for name, weight in self.weights.items():
+            weight.value, weight.grad = named_values[name], named_grads[name]
+
+    def named(self, flat: Array) -> dict[str, Array]:
+        """A flat vector as views with the weights' names and shapes."""
+        views, start = {}, 0
+        for name, weight in self.weights.items():
+            views[name] = flat[start : start + weight.value.size].reshape(weight.value.shape)
+            start += weight.value.size
+        return views

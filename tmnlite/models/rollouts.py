@@ -1,0 +1,107 @@
+"""Forecasts at many moments of a grid, in chunks, with the memory kept up to date between them."""
+
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from itertools import islice
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from tmnlite.arrays import Array
+from tmnlite.data.grid import Grid
+from tmnlite.data.tracks import Tracks
+from tmnlite.data.windows import Paths
+from tmnlite.machine import MOST_THREADS, one_core_each
+from tmnlite.settings import number
+
+if TYPE_CHECKING:
+    from tmnlite.models.forecaster import Forecaster
+
+AGENTS_AT_ONCE = 128  # few enough to stay in the processor's cache
+WRITES_AT_ONCE = 1024
+
+
+def in_chunks(
+    model: "Forecaster",
+    grid: Grid,
+    rows: Array,
+    history: Tracks | None,
+    rng: np.random.Generator | None,
+    threads: int,
+) -> Iterator[tuple[Array, Paths]]:
+    """(rows, their forecasts), a chunk at a time. `rows` are in order of moment."""
+    threads = number("threads", threads, int, 1, MOST_THREADS)
+    memory = remembering(model, history)
+
+    def jobs() -> Iterator[tuple[Any, ...]]:
+        written = 0
+        for wanted, agents in _chunks(model, grid, rows):
+            recall = None
+            if memory is not None:
+                seen = grid.finished_before(agents)
+                _catch_up(memory, grid, written, seen[0])
+                ending = grid.finished(grid.finish_order[seen[0] : seen[-1]])
+                recall, written = memory.advance(ending, seen - seen[0]), seen[-1]
+            yield wanted, agents, recall, rng.spawn(1)[0] if rng else None
+
+    def work(job: tuple[Any, ...]) -> tuple[Array, Paths]:
+        wanted, agents, recall, own_rng = job
+        paths = model.forecast(grid.observed(agents, model.observe), recall, own_rng)
+        if agents is not wanted:
+            order = np.argsort(agents)
+            places = order[np.searchsorted(agents, wanted, sorter=order)]
+            paths = Paths(*(part[places] for part in paths if part is not None))
+        return wanted, paths
+
+    waiting = jobs()
+    with one_core_each(), ThreadPoolExecutor(threads) as pool:
+        if threads == 1:
+            yield from map(work, waiting)
+        while results := list(pool.map(work, islice(waiting, 16 * threads))):
+            yield from results
+
+
+def remembering(model: "Forecaster", history: Tracks | None) -> Any:
+    """The model's memory, if it has one, after all the tracks of `history` have ended."""
+    memory = model.new_memory()
+    if memory is not None and history is not None:
+        past = model.grid(history)
+        _catch_up(memory, past, 0, len(past.finish_order))
+    return memory
+
+
+def _catch_up(memory: Any, grid: Grid, written: int, ended: int) -> None:
+    """Write the tracks up to number `ended`, but for those that would be pushed out again."""
+    for first in range(max(written, ended - memory.slots), ended, WRITES_AT_ONCE):
+        tracks = grid.finish_order[first : min(first + WRITES_AT_ONCE, ended)]
+        memory.advance(grid.finished(tracks), np.empty(0, np.int64))
+
+
+def _chunks(model: "Forecaster", grid: Grid, rows: Array) -> Iterator[tuple[Array, Array]]:
+    """(rows wanted, rows to forecast for them). A social model needs everyone at those moments."""
+    agents = grid.company(rows) if model.social else rows
+    moment, wanted_moment = grid.moment[agents], grid.moment[rows]
+    seen = None if model.new_memory() is None else grid.finished_before(agents)
+    first = 0
+    while first < len(agents):
+        stop = min(first + AGENTS_AT_ONCE, len(agents))
+        if seen is not None:
+            stop = min(stop, int(np.searchsorted(seen, seen[first] + WRITES_AT_ONCE)))
+        if model.social:
+            stop = int(np.searchsorted(moment, moment[stop - 1], "right"))
+            a, b = np.searchsorted(wanted_moment, [moment[first], moment[stop - 1] + 1])
+            yield rows[a:b], agents[first:stop]
+        else:
+            chunk = agents[first:stop]
+            yield chunk, chunk
+        first = stop
+
+
+def spread(model: "Forecaster", grid: Grid, forecasts: int) -> Array:
+    """Windows that cost about `forecasts` forecasts in all, spread evenly over `grid`."""
+    rows = grid.windows(model.observe, model.horizon)
+    if not model.social:
+        return rows[:: len(rows) // forecasts + 1]
+    moments = np.unique(grid.moment[rows])
+    chosen = moments[:: len(grid.company(rows)) // forecasts + 1]
+    return rows[np.isin(grid.moment[rows], chosen)]
