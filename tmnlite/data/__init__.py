@@ -1,0 +1,1 @@
+"""Tracks: reading them, writing them, and cutting them into windows."""

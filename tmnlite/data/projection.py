@@ -1,0 +1,59 @@
+"""Latitude and longitude to metres and back."""
+
+from __future__ import annotations
+
+from dataclasses import asdict, dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from tmnlite.errors import InputError
+
+METRES_PER = {"m": 1.0, "ft": 0.3048, "km": 1000.0}
+
+
+@dataclass(frozen=True)
+class Projection:
+    """An azimuthal equidistant map: x east, y north and z up, in metres from a centre."""
+
+    latitude: float
+    longitude: float
+    altitude_unit: str = "m"
+
+    def __post_init__(self) -> None:
+        on_earth = abs(self.latitude) <= 90 and abs(self.longitude) <= 360
+        if not on_earth or self.altitude_unit not in METRES_PER:
+            raise InputError(f"{self} needs degrees, and an altitude unit of m, ft or km")
+
+    @cached_property
+    def _map(self) -> Any:
+        import pyproj  # slow to import, and most data never needs it
+
+        return pyproj.Proj(proj="aeqd", lat_0=self.latitude, lon_0=self.longitude, ellps="WGS84")
+
+    def to_metres(self, places: np.ndarray) -> np.ndarray:
+        """Rows of latitude, longitude and perhaps altitude, as x, y and perhaps z."""
+        x, y = self._map(places[:, 1], places[:, 0])
+        return np.column_stack([x, y, places[:, 2:] * METRES_PER[self.altitude_unit]])
+
+    def to_degrees(self, position: np.ndarray) -> np.ndarray:
+        """The inverse of `to_metres`."""
+        longitude, latitude = self._map(position[:, 0], position[:, 1], inverse=True)
+        altitude = position[:, 2:] / METRES_PER[self.altitude_unit]
+        return np.column_stack([latitude, longitude, altitude])
+
+    def columns(self, position: np.ndarray) -> dict[str, Any]:
+        """Positions as the columns of a table, rounded to hide the projection's last digits."""
+        places = self.to_degrees(position).round(11)  # a micrometre
+        columns = {"latitude": places[:, 0], "longitude": places[:, 1]}
+        if places.shape[1] == 2:
+            return columns
+        return columns | {"altitude": places[:, 2].round(8), "altitude_unit": self.altitude_unit}
+
+    def to_dict(self) -> dict[str, Any]:
+        return asdict(self)
+
+    @classmethod
+    def from_dict(cls, saved: dict[str, Any]) -> Projection:
+        return cls(**saved)

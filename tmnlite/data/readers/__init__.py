@@ -1,0 +1,84 @@
+"""From the files that people have to `Tracks`.
+
+formats.py turns a file into a table, rows.py finds and converts its columns, files.py joins
+several, and repair.py sorts and mends the rows.
+"""
+
+import logging
+from collections.abc import Mapping
+from dataclasses import replace
+from numbers import Real
+
+import numpy as np
+import pandas as pd
+
+from tmnlite.data.readers.arrays import array_table
+from tmnlite.data.readers.cells import typed
+from tmnlite.data.readers.columns import parse_columns
+from tmnlite.data.readers.files import Paths, join, list_files, reading
+from tmnlite.data.readers.formats import FORMATS, recognise
+from tmnlite.data.readers.repair import build_tracks
+from tmnlite.data.readers.rows import Options, standardise
+from tmnlite.data.tracks import Tracks
+from tmnlite.errors import InputError
+
+__all__ = ["FORMATS", "list_files", "read"]
+
+log = logging.getLogger("tmnlite")
+
+
+def read(
+    paths: Paths | pd.DataFrame | np.ndarray,
+    format: str | None = None,
+    columns: Mapping[str, str] | str | None = None,
+    step: float | None = None,
+    *,
+    altitude_unit: str | None = None,
+    date_format: str | None = None,
+    decimal: str | None = None,
+) -> Tracks:
+    """Read tracks from files or folders, a DataFrame, or an array of (scene, time, agent, value).
+
+    format: one of FORMATS; by default it is recognised for each file.
+    columns: roles and their columns, as {"x": "east"} or "x=east,time=tick".
+    step: the time between steps, in the data's unit (seconds for dates); by default inferred.
+    altitude_unit: "m", "ft" or "km", where the table does not settle it.
+    date_format: as for `strptime`, where dates are ambiguous or unusual.
+    decimal: "." or ",", where a number such as 1,234 is ambiguous.
+    """
+    if format is not None and format not in FORMATS:
+        raise InputError(f"unknown format {format!r}; choose from {', '.join(FORMATS)}")
+    if step is not None and not (isinstance(step, Real) and 0 < float(step) < np.inf):
+        raise InputError(f"the step must be a positive number, not {step!r}")
+    if decimal not in (None, ".", ","):
+        raise InputError(f"the decimal mark must be . or , and not {decimal!r}")
+    options = Options(parse_columns(columns), altitude_unit, date_format, decimal)
+
+    if isinstance(paths, np.ndarray):
+        paths = array_table(paths)
+    if isinstance(paths, pd.DataFrame):
+        tracks = build_tracks(standardise(_flat(paths), options), step)
+    else:
+        parts = {}
+        for path in list_files(paths):
+            with reading(path):
+                parts[path] = FORMATS[format or recognise(path)](path, options)
+        rows = join(parts)
+        source = f"{next(iter(parts))}{' and the other files' if len(parts) > 1 else ''}"
+        del parts
+        try:
+            tracks = build_tracks(rows, step)
+        except InputError as error:
+            raise InputError(f"{source}: {error}") from None
+        tracks = replace(tracks, ids=typed(tracks.ids), scene_names=typed(tracks.scene_names))
+    if repairs := [f"{n:,} {name.replace('_', ' ')}" for name, n in tracks.repairs.items() if n]:
+        log.info("repaired: %s", ", ".join(repairs))
+    return tracks
+
+
+def _flat(frame: pd.DataFrame) -> pd.DataFrame:
+    """A DataFrame with text for column names, and any named index among its columns."""
+    levels = [name for name in frame.index.names if name is not None and name not in frame]
+    return (
+        (frame.reset_index(levels) if levels else frame).reset_index(drop=True).rename(columns=str)
+    )
