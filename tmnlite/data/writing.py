@@ -25,6 +25,8 @@ def unescape(text: str) -> str:
 def write_table(frame: pd.DataFrame, path: str | Path) -> None:
     """Write CSV atomically; with tabs if the name has .tsv, and gzipped if it ends in .gz."""
     safe = frame.rename(columns=escape)
+    for name in safe.select_dtypes("timedelta"):
+        safe[name] = safe[name].astype(str).str.removeprefix("0 days ")
     for name in safe.select_dtypes(exclude=["number", "bool", "datetime", "datetimetz"]):
         safe[name] = safe[name].astype("category").cat.rename_categories(escape)
     name = Path(path).name.lower()

@@ -6,19 +6,21 @@ several, and repair.py sorts and mends the rows.
 
 import logging
 from collections.abc import Mapping
+from contextlib import nullcontext
 from dataclasses import replace
 from numbers import Real
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
 from tmnlite.data.readers.arrays import array_table
 from tmnlite.data.readers.cells import typed
-from tmnlite.data.readers.columns import parse_columns
+from tmnlite.data.readers.columns import listed, parse_columns
 from tmnlite.data.readers.files import Paths, join, list_files, reading
 from tmnlite.data.readers.formats import FORMATS, recognise
-from tmnlite.data.readers.repair import build_tracks
-from tmnlite.data.readers.rows import Options, standardise
+from tmnlite.data.readers.repair import build_tracks, check_radians
+from tmnlite.data.readers.rows import Options, Rows, standardise
 from tmnlite.data.tracks import Tracks
 from tmnlite.errors import InputError
 
@@ -57,20 +59,25 @@ def read(
     if isinstance(paths, np.ndarray):
         paths = array_table(paths)
     if isinstance(paths, pd.DataFrame):
-        tracks = build_tracks(standardise(_flat(paths), options), step)
-    else:
-        parts = {}
-        for path in list_files(paths):
-            with reading(path):
-                parts[path] = FORMATS[format or recognise(path)](path, options)
-        rows = join(parts)
-        source = f"{next(iter(parts))}{' and the other files' if len(parts) > 1 else ''}"
-        del parts
-        try:
-            tracks = build_tracks(rows, step)
-        except InputError as error:
-            raise InputError(f"{source}: {error}") from None
-        tracks = replace(tracks, ids=typed(tracks.ids), scene_names=typed(tracks.scene_names))
+        return _finish(standardise(_flat(paths), options), step, options)
+    files = list_files(paths)
+    rows = join({path: _read_file(path, format, options) for path in files})
+    with reading(files[0]) if len(files) == 1 else nullcontext():
+        tracks = _finish(rows, step, options)
+    return replace(tracks, ids=typed(tracks.ids), scene_names=typed(tracks.scene_names))
+
+
+def _read_file(path: Path, format: str | None, options: Options) -> Rows:
+    with reading(path):
+        return FORMATS[format or recognise(path)](path, options)
+
+
+def _finish(rows: Rows, step: float | None, options: Options) -> Tracks:
+    tracks = build_tracks(rows, step)
+    if "heading" not in options.columns:
+        check_radians(tracks)
+    if tracks.extra:
+        log.info("other columns: %s; --columns gives one a role", listed(list(tracks.extra)))
     if repairs := [f"{n:,} {name.replace('_', ' ')}" for name, n in tracks.repairs.items() if n]:
         log.info("repaired: %s", ", ".join(repairs))
     return tracks

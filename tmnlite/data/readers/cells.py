@@ -6,28 +6,32 @@ the error that names a bad cell. A column's index holds its line numbers.
 
 import re
 import warnings
+from numbers import Real
 from typing import Any, NoReturn
 
 import numpy as np
 import pandas as pd
-from pandas.api.types import is_bool_dtype, is_numeric_dtype
 from pandas.tseries.api import guess_datetime_format
 
 from tmnlite.data.clock import Clock
 from tmnlite.errors import InputError
 
 EMPTY = ["", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NAN", "NaT", "null", "NULL", "None", "-"]
-DURATION = r"(\d+ days? )?\d+:\d\d:\d\d([.,]\d+)?"
+DURATION = r"(?:\d+ days? )?\d+:\d\d:\d\d(?:[.,]\d+)?"
 
 
-def number_pattern(decimal: str) -> str:
+def _number_pattern(decimal: str, thousands: str) -> str:
     """A number with this decimal mark, perhaps with its thousands set apart."""
-    group = "[" + ("," if decimal == "." else ".") + " '\u2019\u00a0\u202f]"
-    whole = rf"([1-9][0-9]{{0,2}}({group}[0-9]{{3}})+|[0-9]+)"
-    return rf"[-+]?({whole}([{decimal}][0-9]*)?|[{decimal}][0-9]+)([eE][-+]?[0-9]+)?"
+    grouped = (rf"[1-9][0-9]{{0,2}}(?:[{m}][0-9]{{3}})+" for m in (thousands, " '’\xa0\u202f"))
+    whole = f"(?:[0-9]+|{'|'.join(grouped)})"
+    return rf"[-+]?(?:{whole}(?:[{decimal}][0-9]*)?|[{decimal}][0-9]+)(?:[eE][-+]?[0-9]+)?"
 
 
-NUMBER = re.compile(f"{number_pattern('.')}|{number_pattern(',')}")
+NUMBER_WITH = {
+    ".": re.compile(_number_pattern(".", ",")),
+    ",": re.compile(_number_pattern(",", ".")),
+}
+NUMBER = re.compile("|".join(number.pattern for number in NUMBER_WITH.values()))
 
 
 def refuse(column: pd.Series, bad: Any, problem: str) -> NoReturn:
@@ -44,9 +48,12 @@ def filled(column: pd.Series) -> pd.Series:
 
 
 def numbers(column: pd.Series, decimal: str | None = None, limit: float = 1e15) -> np.ndarray:
-    """A column as float64, with NaN for empty cells."""
-    if is_bool_dtype(column) or not is_numeric_dtype(column):
-        column = _parse_numbers(filled(column), decimal).reindex(column.index)
+    """A column as float64, with NaN for empty cells. `decimal` settles what 1,234 means."""
+    if column.dtype.kind not in "fiu":
+        cells = column.astype(object)
+        is_number = cells.map(lambda cell: isinstance(cell, Real) and not isinstance(cell, bool))
+        parsed = _parse_numbers(filled(cells[~is_number]), decimal) if len(cells) else cells
+        column = cells.where(is_number, parsed)
     values = column.to_numpy(dtype=np.float64, na_value=np.nan)
     if (too_large := (values > limit) | (values < -limit)).any():
         refuse(column, too_large, f"is not between -{limit:g} and {limit:g}; correct or empty it")
@@ -54,11 +61,12 @@ def numbers(column: pd.Series, decimal: str | None = None, limit: float = 1e15) 
 
 
 def _parse_numbers(text: pd.Series, decimal: str | None) -> pd.Series:
-    fits = {mark: text.str.fullmatch(number_pattern(mark)) for mark in decimal or ".,"}
-    mark = max(fits, key=lambda mark: fits[mark].sum())
+    fits = {mark: text.str.fullmatch(number) for mark, number in NUMBER_WITH.items()}
+    mark = max(fits, key=lambda mark: (fits[mark].sum(), mark == decimal))
     if not fits[mark].all():
         refuse(text, ~fits[mark], f"is not a number like -12{mark}5; correct or empty it")
-    if sum(fit.all() for fit in fits.values()) == 2 and (marked := text.str.contains("[.,]")).any():
+    marked = text.str.contains("[.,]")
+    if decimal is None and fits["."].all() and fits[","].all() and marked.any():
         refuse(text, marked, "may hold a decimal mark or thousands; give --decimal . or ,")
     digits = text.str.replace(rf"[^-+0-9eE{mark}]", "", regex=True)
     return digits.str.replace(",", ".").astype(np.float64)
@@ -69,8 +77,8 @@ def times(
 ) -> tuple[np.ndarray, Clock]:
     """A column of numbers, dates or durations as float64, and the clock that writes it back."""
     if column.dtype.kind not in "Mm":
-        first = filled(column.dropna().head(100)).head(1)
-        if date_format is None and first.str.fullmatch(NUMBER).all():
+        sample = filled(column.dropna().head(100))
+        if sample.empty or (date_format is None and sample.str.fullmatch(NUMBER).any()):
             return numbers(column, decimal, limit=9e18), Clock()
         codes, _ = pd.factorize(column)
         distinct = column[~column.duplicated() & column.notna()]  # agents share their times
@@ -84,21 +92,24 @@ def times(
 
 
 def _parse_times(text: pd.Series, date_format: str | None) -> pd.Series:
-    if date_format is None and re.fullmatch(DURATION, text.iloc[0]):
-        readings = [pd.to_timedelta(text.str.replace(",", "."), errors="coerce")]
-        readings[0] = readings[0].where(text.str.fullmatch(DURATION))
+    first = text.iloc[0]
+    if re.search(r":\d\d,\d|[A-Z]{3}$", first):  # a decimal comma, or a zone by name
+        text = text.str.replace(r"(:\d\d),", r"\1.", regex=True)
+        text = text.str.replace(r" ?(UTC|GMT)$", "+00:00", regex=True)
+    forms = [date_format] if date_format else _date_formats(text.iloc[0])
+    if date_format is None and re.fullmatch(DURATION, first):
+        readings = [pd.to_timedelta(text.where(text.str.fullmatch(DURATION)), errors="coerce")]
     else:
-        text = text.str.replace(r"(:\d\d),(\d)", r"\1.\2", regex=True)
-        text = text.str.replace(r" (UTC|GMT)$", "+00:00", regex=True)
-        forms = [date_format] if date_format else _date_formats(text.iloc[0])
         readings = [_dates(text, form) for form in forms]
     best = max(readings, key=lambda reading: reading.count())
     if best.isna().any():
         refuse(text, best.isna(), "is not a time like the others; correct it or give --date-format")
     for other in readings:
         if other.notna().all() and (differs := other != best).any():
-            example = _date_formats(text.iloc[0])[-1]
-            refuse(text, differs, f"has day or month first; give --date-format, as in {example!r}")
+            choice = " or ".join(map(repr, forms))
+            refuse(
+                text, differs, f"is ambiguous between day and month; give --date-format {choice}"
+            )
     return best
 
 
@@ -140,7 +151,7 @@ def labels(column: pd.Series) -> pd.Categorical:
         result = pd.Categorical(column)
     except TypeError:
         raise InputError(f"column {column.name!r} must hold text or numbers") from None
-    return result.remove_categories([""]) if "" in result.categories else result
+    return result.remove_categories([""]) if "" in result.categories.tolist() else result
 
 
 def typed(names: np.ndarray) -> np.ndarray:

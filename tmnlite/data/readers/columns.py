@@ -7,7 +7,7 @@ from tmnlite.errors import InputError
 
 # The names known for each role, as `plain` spells them. An earlier name wins over a later one.
 _KNOWN = {
-    "scene": "scene sceneid recordingid recording sequence episode trial clip",
+    "scene": "scene sceneid recordingid recording episode trial clip",
     "time": "time t frame frameid framenumber timestamp datetime timestep seconds unixtime date",
     "id": "id trackid agent agentid trajectoryid objectid pedestrianid pedid personid "
     "vehicleid particleid flightid icao24 icao mmsi callsign deviceid pedestrian ped person "
@@ -18,8 +18,8 @@ _KNOWN = {
     "vx": "vx velx xvel velocityx xvelocity",
     "vy": "vy vely yvel velocityy yvelocity",
     "vz": "vz velz zvel velocityz zvelocity",
-    "heading": "heading headingrad psirad",
     "heading_degrees": "headingdegrees headingdeg",
+    "heading": "heading headingrad psirad",
     "latitude": "latitude lat",
     "longitude": "longitude lon lng long",
     "altitude": "altitude alt baroaltitude geoaltitude elevation ele",
@@ -40,8 +40,9 @@ def plain(name: str) -> str:
     return re.sub(r"[\W_]", "", name.lower())
 
 
-def is_called(name: str, known: str) -> bool:
-    return known in (plain(name), plain(UNIT.sub("", name.lower())))
+def spellings(name: str) -> set[str]:
+    """A name made plain, with and without its unit."""
+    return {plain(name), plain(UNIT.sub("", name.lower()))}
 
 
 def parse_columns(columns: Mapping[str, str] | str | None) -> dict[str, str]:
@@ -65,14 +66,18 @@ def parse_columns(columns: Mapping[str, str] | str | None) -> dict[str, str]:
 def match(names: Sequence[str], known: Mapping[str, list[str]], given: Mapping[str, str]) -> Roles:
     """Give roles to columns: first as the user said, then by their names."""
     roles = {role: _look_up(name, names, role) for role, name in given.items() if name}
+    taken = {name for chosen in roles.values() for name in chosen}
+    free = [(name, spellings(name)) for name in names if name not in taken]
     for role in known:
-        taken = [name for chosen in roles.values() for name in chosen]
         for alias in () if role in given else known[role]:
-            found = [name for name in names if is_called(name, alias) and name not in taken]
+            found = [name for name, spelled in free if alias in spelled and name not in taken]
             if len(found) > 1 and found.count(role) != 1:
-                raise InputError(f"columns {found} could each be {role}; rename all but one")
+                raise InputError(
+                    f"columns {listed(found)} could each be {role}; rename all but one"
+                )
             if found:
                 roles[role] = [role] if role in found else found
+                taken.update(roles[role])
                 break
     return roles
 

@@ -49,7 +49,9 @@ def read_delimited(path: Path, options: Options, names: list[str] | None = None)
     roles = track_roles(layout.names, options.columns)
     labels = roles.get("scene", []) + roles.get("id", [])
     labels += roles["time"] if options.date_format else []
-    return standardise(text.read_table(path, layout, labels, options.decimal), options)
+    decimal = options.decimal or layout.decimal
+    table = text.read_table(path, replace(layout, decimal=decimal), labels)
+    return standardise(table, replace(options, decimal=decimal))
 
 
 def _with_ind_columns(options: Options, names: list[str]) -> Options:

@@ -16,54 +16,38 @@ log = logging.getLogger("tmnlite")
 
 
 def build_tracks(rows: Rows, step: float | None) -> Tracks:
+    """Repair the rows, counting what that took. With no `step`, it is inferred."""
     frame = rows.frame
     if frame.empty:
         raise InputError("there are no rows of data")
     if "scene" not in frame:
         frame = frame.assign(scene=pd.Categorical([0]).repeat(len(frame)))
-    scene_codes, id_codes = (frame[name].array.codes for name in ("scene", "id"))
-    scene_names, ids = (frame[name].cat.categories.to_numpy(object) for name in ("scene", "id"))
-    named = (scene_codes >= 0) & (id_codes >= 0)
-    agent, pairs = pd.factorize(np.where(named, scene_codes * np.int64(len(ids)) + id_codes, -1))
-    time = frame["time"].to_numpy()
-
     usable = np.flatnonzero(frame.notna().all(axis=1))
     if len(usable) == 0:
         emptiest = frame.isna().sum().idxmax()
         raise InputError(f"every row has an empty cell, most of them for {emptiest}; fill them in")
-    if len(usable) < len(frame):
-        agent, time = agent[usable], time[usable]
 
-    # Number the agents by scene, in order of appearance, and then by first time.
-    first_time = np.full(len(pairs), np.inf)
-    np.minimum.at(first_time, agent, time)
-    pair_scene = pd.factorize(pairs // len(ids))[0]
-    kept = np.flatnonzero(np.isfinite(first_time))
-    kept = kept[np.lexsort((first_time[kept], pair_scene[kept]))]
-    rank = np.zeros(len(pairs), dtype=np.int64)
-    rank[kept] = np.arange(len(kept))
-    agent = rank[agent]
-    scene, scenes = pd.factorize(pairs[kept] // len(ids))
-
-    order, unsorted = _sort(agent, time)
-    agent, time, order = agent[order], time[order], usable[order]
+    agent, first_rows, source_tracks = _number_agents(frame, usable)
+    scene, scene_names = pd.factorize(frame["scene"].iloc[first_rows].to_numpy(object))
+    order, unsorted = _sort(agent, frame["time"].to_numpy()[usable])
+    agent, order = agent[order], usable[order]  # from here on, row i is frame's row order[i]
+    del usable
+    time = frame["time"].to_numpy()[order]
     repeated = np.append(False, (agent[1:] == agent[:-1]) & (time[1:] == time[:-1]))
-    start = np.searchsorted(agent[~repeated], np.arange(len(kept) + 1))
-    del agent, usable
+    start = np.searchsorted(agent[~repeated], np.arange(len(scene) + 1))
 
     position = _gather(frame, PLANAR if "x" in frame else GEOGRAPHIC, order)
     projection = None
     if "latitude" in frame:
-        # Centred on the earliest row, so that no later row can move the map.
-        first = slice(np.searchsorted(scene, 1))
-        earliest = position[np.flatnonzero(~repeated)[start[:-1][first]]]
-        earliest = earliest[first_time[kept][first] == time[0]]
-        latitude, longitude = min(earliest[:, :2].tolist())
+        # Centred on an earliest row, so that no later row can move the map.
+        latitude, longitude = min(position[(scene[agent] == 0) & (time == time[0]), :2].tolist())
         projection = Projection(latitude, longitude, rows.altitude_unit)
         position = projection.to_metres(position)
+    del agent
     _check_repeats(position, repeated, rows.extra, order)
-    velocity = _merge(_gather(frame, VELOCITY, order), repeated) if "vx" in frame else None
-    heading = None
+    velocity = heading = None
+    if "vx" in frame:
+        velocity = _merge(_gather(frame, VELOCITY, order), repeated)
     if "heading" in frame:
         heading = _merge_angles(frame["heading"].to_numpy()[order], repeated)
 
@@ -76,8 +60,8 @@ def build_tracks(rows: Rows, step: float | None) -> Tracks:
         extra={str(name): column.to_numpy()[order] for name, column in rows.extra.items()},
         start=start,
         scene=scene,
-        ids=ids[pairs[kept] % len(ids)],
-        scene_names=scene_names[scenes],
+        ids=frame["id"].iloc[first_rows].to_numpy(object),
+        scene_names=scene_names,
         step=infer_step(time, start) if step is None else float(step),
         step_given=step is not None,
         clock=rows.clock,
@@ -89,8 +73,24 @@ def build_tracks(rows: Rows, step: float | None) -> Tracks:
             "repeated_times": int(repeated.sum()),
         },
         source_rows=len(frame),
-        source_tracks=int((pairs >= 0).sum()),
+        source_tracks=source_tracks,
     )
+
+
+def _number_agents(frame: pd.DataFrame, usable: np.ndarray) -> tuple[np.ndarray, np.ndarray, int]:
+    """Number the agents by scene, in order of appearance, and then by first time.
+
+    Returns each usable row's agent, a row of each agent, and the agents there were in all rows.
+    """
+    scene, name = (frame[label].cat.codes.to_numpy(np.int64) for label in ("scene", "id"))
+    agent, pairs = pd.factorize((scene << 32) | name)  # negative where either is missing
+    agent = agent[usable]
+    first_time, row = np.full(len(pairs), np.inf), np.zeros(len(pairs), dtype=np.int64)
+    np.minimum.at(first_time, agent, frame["time"].to_numpy()[usable])
+    row[agent] = usable
+    has_rows = np.isfinite(first_time)
+    order = np.lexsort((first_time, pd.factorize(pairs >> 32)[0], ~has_rows))
+    return np.argsort(order)[agent], row[order[: has_rows.sum()]], int((pairs >= 0).sum())
 
 
 def _sort(agent: np.ndarray, time: np.ndarray) -> tuple[np.ndarray, int]:
@@ -136,6 +136,21 @@ def _merge_angles(angle: np.ndarray, repeated: np.ndarray) -> np.ndarray:
     first = angle[~repeated]
     turn = np.angle(np.exp(1j * (angle - first[np.cumsum(~repeated) - 1])))
     return first + _merge(turn[:, None], repeated)[:, 0]
+
+
+def check_radians(tracks: Tracks) -> None:
+    """Refuse headings that pass a full turn, unless as radians they follow the motion."""
+    if tracks.heading is None or np.abs(tracks.heading).max() < 2 * np.pi + 0.01:
+        return
+    within = np.diff(tracks.agent) == 0
+    dx, dy = np.diff(tracks.position[:, :2], axis=0)[within].T
+    heading = tracks.heading[1:][within]
+    if np.sum(dx * np.cos(heading) + dy * np.sin(heading)) < np.hypot(dx, dy).sum() * 0.9:
+        raise InputError(
+            f"headings reach {np.abs(tracks.heading).max():g} and do not look like radians; give "
+            "--columns heading_degrees=NAME (anticlockwise from x), heading=NAME if they are "
+            "radians, or heading= to leave them out"
+        )
 
 
 def _check_repeats(

@@ -12,12 +12,13 @@ from tmnlite.data.readers import cells
 from tmnlite.data.readers.columns import (
     GEOGRAPHIC,
     PLANAR,
+    TRACK_ROLES,
     UNIT,
     VELOCITY,
     Roles,
-    is_called,
     listed,
     plain,
+    spellings,
     track_roles,
 )
 from tmnlite.errors import InputError
@@ -74,7 +75,7 @@ def standardise(table: pd.DataFrame, options: Options) -> Rows:
             values[role] = cells.numbers(column, options.decimal, limit)
     frame = pd.DataFrame(values, index=table.index, copy=False)
     if "heading_degrees" in frame:
-        frame["heading"] = np.radians(frame.pop("heading_degrees"))
+        frame["heading"] = np.radians(np.fmod(frame.pop("heading_degrees"), 360))
     frame = _without_unusable_columns(frame)
 
     if "id" not in frame:
@@ -83,6 +84,8 @@ def standardise(table: pd.DataFrame, options: Options) -> Rows:
             raise InputError(f"no column for id among {listed(names)}; give --columns id=NAME")
         log.info("no id column, so the rows are taken as one agent's")
         frame["id"] = pd.Categorical([0]).repeat(len(frame))
+    elif "id" not in options.columns:
+        _check_id(table, roles["id"][0], spare)
     unit = _altitude_unit(table, roles["altitude"][0], options) if "altitude" in frame else "m"
     # A spare column with one of these names would be taken for that role once written out.
     reserved = {"", "scene", "time", "id", "altitude_unit", *PLANAR, *frame, *options.columns}
@@ -99,11 +102,22 @@ def _joined(table: pd.DataFrame, names: list[str]) -> pd.Series:
 
 def _add_date(table: pd.DataFrame, roles: Roles) -> None:
     """A time of day takes its day from a `date` column."""
-    dates = [name for name in table.columns if is_called(name, "date")]
+    dates = [name for name in table.columns if "date" in spellings(name)]
     if len(dates) == len(roles["time"]) == 1:
         first = cells.filled(table[roles["time"][0]].head(100))
         if first.str.match(r"\d\d?:\d\d").any():
             roles["time"] = dates + roles["time"]
+
+
+def _check_id(table: pd.DataFrame, name: str, spare: list[str]) -> None:
+    """A database's `id` numbers the rows, and another column has the agents."""
+    for other in spare:
+        is_rival = spellings(other) & set(TRACK_ROLES["id"])
+        if is_rival and table[name].is_unique and not table[other].dropna().is_unique:
+            raise InputError(
+                f"column {name!r} differs on every row, so {other!r} may name the agents; "
+                f"give --columns id={other} or --columns id={name}"
+            )
 
 
 def _without_unusable_columns(frame: pd.DataFrame) -> pd.DataFrame:

@@ -6,13 +6,14 @@ import re
 import warnings
 from collections.abc import Iterable
 from dataclasses import dataclass
+from itertools import islice
 from pathlib import Path
 from typing import Any, TextIO
 
 import pandas as pd
 
-from tmnlite.data.readers.cells import EMPTY, NUMBER, number_pattern
-from tmnlite.data.readers.columns import UNIT, plain
+from tmnlite.data.readers.cells import EMPTY, NUMBER, NUMBER_WITH
+from tmnlite.data.readers.columns import plain, spellings
 from tmnlite.data.readers.rows import MAX_ROWS
 from tmnlite.data.writing import unescape
 from tmnlite.errors import InputError
@@ -21,6 +22,7 @@ SEPARATORS = "\t;,| "  # a space stands for any run of white space
 HEAD_LINES = 100
 HEAD_CHARACTERS = 1_000_000
 MAX_COLUMNS = 1_000
+NO_TABLE = "found neither a header such as time,id,x,y nor rows of numbers"
 
 
 @dataclass(frozen=True)
@@ -29,7 +31,7 @@ class Layout:
     names: list[str]  # "1", "2", ... where there is no header
     has_header: bool
     skip: int  # lines above the data
-    decimal: str
+    decimal: str | None  # None where the first lines leave it open
 
 
 def open_text(path: Path) -> TextIO:
@@ -62,69 +64,77 @@ def split(line: str, separator: str) -> list[str]:
 
 def find_layout(head: list[str], known: Iterable[str]) -> Layout:
     """Find the separator, the header and the decimal mark. `known` are likely column names."""
-    tables = {mark: [split(line, mark) for line in head] for mark in SEPARATORS}
-    if max(len(cells) for cells in tables[","] + tables[";"] + tables["\t"]) > MAX_COLUMNS:
-        raise InputError(f"more than {MAX_COLUMNS:,} columns; write one row per agent and time")
+    text = "".join(head).replace("\t", "\t ")
+    tables = {mark: [split(line, mark) for line in head] for mark in SEPARATORS if mark in text}
     wanted = {plain(name) for name in known if not name.isdigit()} - {""}
 
     def likeness(cells: list[str]) -> tuple[int, int]:
         """How like a header: the most known names, and then the fewest other words."""
-        found = {plain(text) for cell in cells for text in (cell, UNIT.sub("", cell.lower()))}
-        return len(found & wanted), -len(cells)
+        words = [cell for cell in cells if cell.strip("0123456789.,-")]
+        return len(wanted & set().union(*map(spellings, words))), -len(cells)
 
-    places = [(mark, line) for line in range(len(head)) for mark in SEPARATORS]
+    if not tables:
+        raise InputError(NO_TABLE)
+    places = [(mark, line) for line in range(len(head)) for mark in tables]
     separator, line = max(places, key=lambda place: likeness(tables[place[0]][place[1]]))
-    has_header = likeness(tables[separator][line])[0] >= 2
-    if not has_header:
-        separator = max(SEPARATORS, key=lambda mark: sum(map(_count_numbers, tables[mark])))
-        line, has_header = _first_row(tables[separator])
-    names = tables[separator][line]
-    if has_header:
-        names = names[1:] if separator == " " and names[0] in "#%" else names
-        names = [unescape(names[0].lstrip("#% ")), *map(unescape, names[1:])]
+    table = tables[separator]
+    if likeness(table[line])[0] >= 2:
+        header, skip = table[line], line + 1
     else:
-        names = [str(number + 1) for number in range(len(names))]
-    skip = line + has_header
-    return Layout(separator, names, has_header, skip, _decimal(tables[separator][skip:], separator))
+        separator = max(tables, key=lambda mark: sum(map(_count_numbers, tables[mark])))
+        table = tables[separator]
+        header, skip = _unknown_header(table)
+    if header:
+        header = header[1:] if separator == " " and header[0] in "#%" else header  # numpy.savetxt
+        names = [unescape(name.lstrip("#% ")) for name in header]
+    else:
+        names = [str(number + 1) for number in range(_usual_width(table))]
+    if len(names) > MAX_COLUMNS:
+        raise InputError(f"more than {MAX_COLUMNS:,} columns; write one row per agent and time")
+    return Layout(separator, names, bool(header), skip, _decimal(table[skip:], separator))
 
 
 def _count_numbers(cells: list[str]) -> int:
     return sum(bool(NUMBER.fullmatch(cell)) for cell in cells)
 
 
-def _first_row(table: list[list[str]]) -> tuple[int, bool]:
-    """Where a table with no known names starts, and whether that line is a header after all."""
+def _usual_width(table: list[list[str]]) -> int:
     widths = [len(cells) for cells in table if _count_numbers(cells) >= 2]
     if not widths:
-        raise InputError("found neither a header such as time,id,x,y nor rows of numbers")
-    width = max(widths, key=widths.count)
-    for line, cells in enumerate(table):
-        if _count_numbers(cells) >= 2 and (len(cells) == width or NUMBER.fullmatch(cells[0])):
-            break
-    above = [number for number in range(line) if table[number]]
-    if above and len(table[above[-1]]) == width and not table[above[-1]][0].startswith(("#", "%")):
-        return above[-1], True
-    return line, False
+        raise InputError(NO_TABLE)
+    return max(widths, key=lambda width: (widths.count(width), width))
 
 
-def _decimal(table: list[list[str]], separator: str) -> str:
-    """A comma if some number can only be read with one, or if semicolons part the cells."""
-    cells = [cell for row in table for cell in row if "," in cell]
-    commas = [cell for cell in cells if re.fullmatch(number_pattern(","), cell)]
-    certain = not all(re.fullmatch(number_pattern("."), cell) for cell in commas)
-    points = any(re.fullmatch(r"-?[\d,]*\.(\d\d?|\d{4,})", cell) for row in table for cell in row)
-    return "," if certain or (commas and separator == ";" and not points) else "."
+def _unknown_header(table: list[list[str]]) -> tuple[list[str], int]:
+    """For a table with no known names: the header, if any, and the lines above the data."""
+    width = _usual_width(table)
+    skip = next(
+        line
+        for line, cells in enumerate(table)
+        if _count_numbers(cells) >= 2 and (len(cells) == width or NUMBER.fullmatch(cells[0]))
+    )
+    above = [cells for cells in table[:skip] if cells and not cells[0].startswith(("#", "%"))]
+    is_header = above and len(above[-1]) == width and not _count_numbers(above[-1])
+    return above[-1] if is_header else [], skip
 
 
-def read_table(
-    path: Path, layout: Layout, labels: list[str], decimal: str | None = None
-) -> pd.DataFrame:
+def _decimal(table: list[list[str]], separator: str) -> str | None:
+    """The mark that numbers such as 0,5 or 12.25 show, which cannot be setting thousands apart."""
+    cells = {cell for row in table for cell in row if "." in cell or "," in cell}
+    point, comma = ({c for c in cells if NUMBER_WITH[mark].fullmatch(c)} for mark in ".,")
+    if bool(point - comma) != bool(comma - point):
+        return "." if point - comma else ","
+    # Spreadsheets part cells with semicolons because the comma is their decimal mark.
+    return "," if separator == ";" and point == comma and "," in "".join(comma) else None
+
+
+def read_table(path: Path, layout: Layout, labels: list[str]) -> pd.DataFrame:
     """Parse the table, indexed by line number. The `labels` columns keep their spelling."""
     text = [number for number, name in enumerate(layout.names) if name in labels]
     numbers = range(len(layout.names))
     options: dict[str, Any] = {
         "sep": r"\s+" if layout.separator == " " else layout.separator,
-        "decimal": decimal or layout.decimal,
+        "decimal": layout.decimal or ".",
         "dtype": dict.fromkeys(text, object),
         "na_values": {number: [""] if number in text else EMPTY for number in numbers},
     }
@@ -145,13 +155,19 @@ def read_table(
                 **options,
             )
         except (pd.errors.ParserError, pd.errors.ParserWarning):
-            raise InputError(_find_broken_line(path, layout)) from None
-    for number in text:
-        table[number] = _tidy(table[number])
+            _check_lines(path, layout)
+            raise InputError("the lines differ in their number of cells; make them equal") from None
+    for number in numbers:
+        if number in text or pd.api.types.infer_dtype(table[number]) == "string":
+            table[number] = _tidy(table[number])
     table.index = pd.RangeIndex(layout.skip + 1, layout.skip + 1 + len(table), name="line")
     table.columns = pd.Index(layout.names)
-    blank = table.isna().all(axis=1)
-    return table[~blank] if blank.any() else table
+    if (blank := table.isna().all(axis=1)).any():
+        table = table[~blank]
+    if layout.separator == " " and table.iloc[:, -1].hasnans:
+        _check_lines(path, layout)  # with no mark for an empty cell, the others would shift
+    totals = table.iloc[-2:, 0].astype(str).str.lower().isin(["total", "totals", "sum"])
+    return table.iloc[:-1] if totals.tolist() == [False, True] else table
 
 
 def _tidy(column: pd.Series) -> pd.Categorical:
@@ -162,16 +178,15 @@ def _tidy(column: pd.Series) -> pd.Categorical:
     return pd.Categorical.from_codes(merged.astype("int32")[codes], labels)
 
 
-def _find_broken_line(path: Path, layout: Layout) -> str:
+def _check_lines(path: Path, layout: Layout) -> None:
+    """Name the first line that does not fit the header."""
+    width = len(layout.names)
     with open_text(path) as file:
-        for number, line in enumerate(file, 1):
-            if number <= layout.skip:
-                continue
+        for number, line in islice(enumerate(file, 1), layout.skip, None):
+            count = len(split(line.rstrip("\n"), layout.separator))
             if line.count('"') % 2:
-                return f"line {number} has a quotation mark that is never closed; remove it"
-            if (count := len(split(line.rstrip("\n"), layout.separator))) > len(layout.names):
-                return (
-                    f"line {number} has {count} cells for {len(layout.names)} columns; "
-                    f"put quotation marks around any cell that holds {layout.separator!r}"
-                )
-    return "the lines have different numbers of separators; give each the same"
+                raise InputError(f"line {number} has a quotation mark that is never closed")
+            if count > width or (layout.separator == " " and 0 < count < width):
+                quote = f"name every column, and quote any cell that holds {layout.separator!r}"
+                remedy = quote if count > width else "write NaN for an empty cell"
+                raise InputError(f"line {number} has {count} cells for {width} columns; {remedy}")
