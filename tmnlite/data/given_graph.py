@@ -25,27 +25,34 @@ def edge_agents(tracks: Tracks, edges: pd.DataFrame) -> pd.DataFrame:
 
 
 class GivenGraph:
-    """`tracks.graph`, indexed by sender."""
+    """An edge table, indexed by sender and time."""
 
-    def __init__(self, tracks: Tracks, step: float) -> None:
-        edges = edge_agents(tracks, tracks.graph).sort_values("sender", kind="stable")
-        if "type" in edges:
-            edges = edges[edges["type"] != 0]
-        self.step, self.agents = step, len(tracks.ids)
-        self.start = np.searchsorted(edges["sender"], np.arange(self.agents + 1))
-        self.receiver = edges["receiver"].to_numpy()
-        self.time = edges["time"].to_numpy(float) if "time" in edges else None
+    def __init__(self, tracks: Tracks, edges: pd.DataFrame, step: float) -> None:
+        edges = edge_agents(tracks, edges[edges["type"] != 0] if "type" in edges else edges)
+        self.step, self.agents, self.timed = step, len(tracks), "time" in edges
+        # NumPy orders complex numbers by their real part first: here, by sender and then time.
+        key = edges["sender"].to_numpy() + 1j * (seconds(edges["time"]) if self.timed else 0)
+        order = np.argsort(key, kind="stable")
+        self.key, self.receiver = key[order], edges["receiver"].to_numpy(np.int64)[order]
 
     def among(self, agent: Array, moment: Array, time: Array) -> Array:
         """(2, E) senders and receivers, as indices into n agents at their moments and times."""
-        count = self.start[agent + 1] - self.start[agent]
-        sender, edge = np.repeat(np.arange(len(agent)), count), ranges(self.start[agent], count)
+        latest = agent + 1j * (time + ON_TIME * self.step if self.timed else 0)
+        first = np.searchsorted(self.key, latest - 1j * self.step, "right")
+        count = np.searchsorted(self.key, latest, "right") - first
+        sender, edge = np.repeat(np.arange(len(agent)), count), ranges(first, count)
+
         group = np.unique(moment, return_inverse=True)[1] * self.agents
         order = np.argsort(group + agent)
         here, wanted = (group + agent)[order], group[sender] + self.receiver[edge]
         place = np.searchsorted(here, wanted).clip(max=len(here) - 1)
         found = here[place] == wanted
-        if self.time is not None:
-            age = (time[sender] - self.time[edge]) / self.step
-            found &= (age >= -ON_TIME) & (age < 1 - ON_TIME)
-        return np.stack([sender[found], order[place[found]]])
+        pairs = np.unique(sender[found] * len(agent) + order[place[found]])
+        return np.stack(np.divmod(pairs, max(len(agent), 1)))
+
+
+def seconds(times: pd.Series) -> Array:
+    """A table's times as `Tracks` holds them: the inverse of `Clock.restore`."""
+    if times.dtype.kind == "M":
+        times = pd.to_datetime(times, utc=True) - pd.Timestamp(0, tz="UTC")
+    return (times.dt.total_seconds() if times.dtype.kind == "m" else times).to_numpy(float)

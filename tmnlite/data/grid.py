@@ -1,12 +1,14 @@
 """Tracks on a regular clock, and the windows that can be cut from them."""
 
+import logging
 from functools import cached_property
 
 import numpy as np
+import pandas as pd
 
 from tmnlite.arrays import Array, indices
 from tmnlite.data.given_graph import GivenGraph
-from tmnlite.data.sampling import LONGEST_GAP, ON_TIME, locate, resample
+from tmnlite.data.sampling import LONGEST_GAP, ON_TIME, locate, resample, tidy
 from tmnlite.data.tracks import Tracks
 from tmnlite.data.windows import (
     Finished,
@@ -19,6 +21,8 @@ from tmnlite.data.windows import (
     tie_breakers,
 )
 from tmnlite.errors import InputError
+
+log = logging.getLogger("tmnlite")
 
 MOST_STEPS = 2.0**52  # float64 counts exactly up to here
 TRACKS_AT_ONCE = 2048
@@ -83,6 +87,8 @@ class Grid:
                 f"an agent's rows are about {grid._usual_gap():g} apart, too coarse for a step of "
                 f"{step:g}; check the unit of time, or train a model at the data's step"
             )
+        if gaps and not np.isclose(tracks.step, step, rtol=1e-3, atol=0):
+            log.info(f"resampling from the data's step of {tracks.step:g} to {step:g}")
         return grid
 
     def __len__(self) -> int:
@@ -132,6 +138,18 @@ class Grid:
         """The other columns, each at its latest known value."""
         known = slice(None) if self._regular else self._known
         return {name: column[known] for name, column in self.tracks.extra.items()}
+
+    def to_frame(self) -> pd.DataFrame:
+        """The measured steps as a track table. Filled gaps are left out, so none becomes truth."""
+        rows = np.flatnonzero(self.measured)
+        others = {"heading": self.heading, **self.extra}
+        table = self.tracks.table(
+            self.agent[self.track[rows]],
+            tidy(self.time(rows), self.step),
+            self.position[rows],
+            None if self.velocity is None else self.velocity[rows],
+        )
+        return table.join(pd.DataFrame({k: v[rows] for k, v in others.items() if v is not None}))
 
     def _column(self, values: Array) -> Array:
         if self._regular:
@@ -201,6 +219,11 @@ class Grid:
         first = np.searchsorted(moment, wanted)
         return everyone[ranges(first, np.searchsorted(moment, wanted, "right") - first)]
 
+    def last_rows(self) -> Array:
+        """The rows of every agent present at the last step of its scene."""
+        end = self._scene_moment + self.first + np.diff(self.start)
+        return self.start[1:][end == self._next_scene] - 1
+
     def observed(self, rows: Array, observe: int) -> Observed:
         """The last `observe` steps up to each row, from the raw rows known by then alone."""
         rows = indices("rows", rows, (None,), len(self))
@@ -223,7 +246,8 @@ class Grid:
 
     @cached_property
     def _graph(self) -> GivenGraph | None:
-        return None if self.tracks.graph is None else GivenGraph(self.tracks, self.step)
+        graph = self.tracks.graph
+        return None if graph is None else GivenGraph(self.tracks, graph, self.step)
 
     def future(self, rows: Array, horizon: int) -> Paths:
         """The true next `horizon` steps after each row. Its track must last that long."""

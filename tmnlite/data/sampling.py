@@ -20,6 +20,11 @@ def steps_within(duration: Array, step: float) -> Array:
     return (duration / step + ON_TIME).astype(np.int64) + 1
 
 
+def tidy(time: Array, step: float) -> Array:
+    """Times made by adding steps, less their rounding errors: 0.3, not 0.30000000000000004."""
+    return time if step % 1 == 0 else time.round(6 - int(np.log10(step)))
+
+
 def resample(
     time: Array,  # (rows,)
     values: Array,  # (rows, D)

@@ -1,0 +1,7 @@
+"""`python -m tmnlite`."""
+
+import sys
+
+from tmnlite.cli import main
+
+sys.exit(main())

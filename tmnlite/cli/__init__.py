@@ -1,0 +1,39 @@
+"""The `tmnlite` command: it parses arguments, calls the public API and prints."""
+
+import logging
+import os
+import sys
+from collections.abc import Sequence
+
+from tmnlite.cli.arguments import parser
+from tmnlite.errors import InputError
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Run one command, and return its exit status."""
+    log, notices = logging.getLogger("tmnlite"), logging.StreamHandler(sys.stderr)
+    level = log.level
+    log.addHandler(notices)
+    log.setLevel(logging.INFO)
+    try:
+        args = parser().parse_args(argv)
+        from tmnlite.cli import commands  # only now, so that --help waits for no library
+
+        getattr(commands, args.command)(args)
+        sys.stdout.flush()
+        return 0
+    except InputError as error:
+        print("tmnlite: error:", *str(error).splitlines(), file=sys.stderr)
+        return 2
+    except MemoryError:
+        print("tmnlite: error: out of memory; use less data or smaller settings", file=sys.stderr)
+        return 2
+    except KeyboardInterrupt:
+        print("tmnlite: interrupted", file=sys.stderr)
+        return 130
+    except BrokenPipeError:  # as after `| head`
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 141
+    finally:
+        log.removeHandler(notices)
+        log.setLevel(level)

@@ -1,0 +1,134 @@
+"""The commands and their options. Values are checked by the functions that take them."""
+
+from argparse import ArgumentParser
+from pathlib import Path
+from typing import Any, NoReturn
+
+from tmnlite import __version__
+from tmnlite.data.simulators import SIMULATORS
+from tmnlite.errors import InputError
+from tmnlite.models import MODELS
+
+
+class Parser(ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise InputError(f"{message}; see `{self.prog} --help`")
+
+
+# flag: (the name of its value, or None for a switch; its help)
+OPTIONS: dict[str, tuple[str | None, str]] = {
+    "--format": ("NAME", "csv, eth, trajair, ind, edinburgh, trajnet, amc or npy"),
+    "--columns": ("MAP", "roles and their columns, as x=x_est,time=frame"),
+    "--step": ("STEP", "resample to this step, in the data's unit (seconds for dates)"),
+    "--altitude-unit": ("UNIT", "m, ft or km, where the table does not settle it"),
+    "--date-format": ("FORMAT", "for ambiguous dates, as '%%d/%%m/%%Y %%H:%%M:%%S'"),
+    "--decimal": ("MARK", ". or , where a number such as 1,234 is ambiguous"),
+    "--model": ("NAME", ", ".join(MODELS)),
+    "--models": ("A,B,C", f"any of {', '.join(MODELS)}"),
+    "--observe": ("N", "steps seen before each forecast"),
+    "--horizon": ("N", "steps to forecast"),
+    "--validate": ("DATA", "validation tracks (default: the latest part of the training data)"),
+    "--test": ("DATA", "the tracks to score on"),
+    "--history": ("DATA", "earlier tracks, which only fill the memory"),
+    "--preset": ("NAME", "a named group of settings, such as paper"),
+    "--epochs": ("N", "train for this many passes over the data"),
+    "--minutes": ("M", "fit the whole training schedule into this time"),
+    "--seed": ("S", "the random seed (default: 0)"),
+    "--seeds": ("N", "runs of each model (default: 3)"),
+    "--threads": ("N", "threads to use (default: 1)"),
+    "--resume": (None, "carry on from the checkpoint of the same command"),
+    "--at": ("TIME", "forecast from this time (default: each scene's last)"),
+    "--samples": ("K", "draw K sampled futures"),
+    "--stride": ("N", "score every Nth window of a track (default: 1)"),
+    "--max-windows": ("N", "score only the earliest N windows of each track"),
+    "--count": ("N", "how many flights or scenes"),
+    "--points": ("N", "resample each whole track to N points, as the TMN paper does"),
+    "--json": (None, "print one JSON value"),
+    "--unit": ("NAME", "the data's unit of length, for a figure's axes"),
+}
+READING = "--format --columns --step --altitude-unit --date-format --decimal"
+
+
+def parser() -> Parser:
+    top = Parser(
+        prog="tmnlite",
+        description="Forecast the motion of people, aircraft, vehicles and particles on a CPU.",
+        epilog="Start with `tmnlite demo`. `tmnlite COMMAND --help` lists a command's options.",
+    )
+    top.add_argument("--version", action="version", version=f"tmnlite {__version__}")
+    commands = top.add_subparsers(dest="command", metavar="COMMAND", required=True)
+
+    def command(name: str, does: str, model: bool = False, data: bool = True) -> Parser:
+        one = commands.add_parser(name, help=does, description=does, allow_abbrev=False)
+        if model:
+            one.add_argument("model", type=Path, metavar="MODEL.npz", help="a trained model")
+        if data:
+            one.add_argument("data", nargs="+", metavar="DATA", help="files or folders of tracks")
+            _add(one.add_argument_group("reading DATA"), READING)
+        return one
+
+    demo = command("demo", "train on simulated data, print scores and save figures", data=False)
+    demo.add_argument("--out", type=Path, default="tmnlite-demo", metavar="DIR", help="where to")
+
+    simulate = command("simulate", "write simulated tracks, and any true edges", data=False)
+    simulate.add_argument("simulator", choices=SIMULATORS)
+    _file(simulate, "--out", "FILE.csv", "the tracks; true edges go to FILE_edges.csv")
+    _add(simulate, "--count --seed")
+
+    inspect = command("inspect", "say what the data holds, and what was repaired")
+    _add(inspect, "--json")
+    _plot(inspect, "draw the tracks")
+
+    convert = command("convert", "write the data as one clean track table")
+    _file(convert, "--out", "FILE.csv", "the track table")
+    _add(convert, "--points")
+
+    train = command("train", "train a model, and save it")
+    _add(train, "--model --observe --horizon", required=True)
+    _file(train, "--out", "MODEL.npz", "the model")
+    _add(train, "--validate --preset")
+    train.add_argument(
+        "--set", nargs="+", action="extend", default=[], metavar="NAME=VALUE", help="any setting"
+    )
+    _add(train, "--epochs --minutes --seed --threads --resume")
+    _file(train, "--plot", "FILE.png", "draw the training curves")
+
+    predict = command("predict", "forecast the agents present at the end of each scene", model=True)
+    _file(predict, "--out", "FILE.csv", "the forecast, as a track table")
+    _add(predict, "--at --samples --history")
+    _file(predict, "--edges", "FILE.csv", "write the inferred edges")
+    _file(predict, "--edges-plot", "FILE.png", "draw the inferred edges")
+    _plot(predict, "draw the forecast; a .gif is animated")
+
+    evaluate = command("evaluate", "score a model beside constant velocity", model=True)
+    _add(evaluate, "--stride --max-windows --history --samples --threads --json")
+    _file(evaluate, "--edges", "FILE.csv", "the true edges, to score the inferred ones against")
+    _plot(evaluate, "draw some forecasts, and the error by horizon")
+
+    compare = command("compare", "train several models with equal budgets, and score them")
+    _add(compare, "--test --models --observe --horizon", required=True)
+    _add(compare, "--seeds --validate --epochs --minutes --stride --max-windows --threads --json")
+    _plot(compare, "draw the table")
+    compare.epilog = "Without --epochs or --minutes, each run trains for half a minute."
+    return top
+
+
+def _add(command: Any, flags: str, **extra: Any) -> None:
+    for flag in flags.split():
+        value, meaning = OPTIONS[flag]
+        kinds: dict[str | None, dict[str, Any]] = {
+            None: {"action": "store_true"},
+            "DATA": {"nargs": "+", "action": "extend", "metavar": value},
+            "STEP": {"type": float, "metavar": value},
+            "N": {"type": int, "metavar": value},
+        }
+        command.add_argument(flag, help=meaning, **kinds.get(value, {"metavar": value}), **extra)
+
+
+def _file(command: Parser, flag: str, name: str, meaning: str) -> None:
+    command.add_argument(flag, type=Path, metavar=name, help=meaning, required=flag == "--out")
+
+
+def _plot(command: Parser, meaning: str) -> None:
+    _file(command, "--plot", "FILE.png", meaning)
+    _add(command, "--unit")
