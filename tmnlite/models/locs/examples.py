@@ -1,0 +1,93 @@
+"""Training examples: the agents of a scene at one moment, with their past and their future.
+
+An agent counts for as much of the window as it is present, so short tracks teach too.
+"""
+
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from tmnlite.arrays import Array
+from tmnlite.data.grid import Grid
+from tmnlite.data.windows import Observed, ranges
+from tmnlite.models.locs.clips import Clip, lasting
+from tmnlite.models.locs.scales import Scales
+
+
+class Batch(NamedTuple):
+    grid: Grid
+    rows: Array  # (agents,) each agent's last observed row
+    observed: Observed  # its moments number the examples, from 0
+    ahead: Array  # (agents,) how many steps of its future are known, up to the horizon
+
+    def truth(self, scales: Scales) -> tuple[Array, Array]:
+        """The future positions, (steps, agents, D), and which of them count."""
+        steps = np.arange(1, self.ahead.max() + 1)[:, None]
+        rows = self.rows + np.minimum(steps, self.ahead)
+        # One position says nothing of where an agent is going.
+        informed = self.observed.length >= min(2, self.observed.position.shape[1])
+        scored = (steps <= self.ahead) & self.grid.measured[rows] & informed
+        return self.grid.position[rows] / scales.length, scored
+
+    def whole(self, scales: Scales, agents: slice) -> tuple[Clip, Array, Array]:
+        """These agents' past and future as one clip, with each node's target and whether it counts."""
+        grid, observed = self.grid, self.observed
+        past, length = observed.length[agents], (observed.length + self.ahead)[agents]
+        rows = ranges(self.rows[agents] - past + 1, length)
+        velocity = None if grid.velocity is None else grid.velocity[rows]
+        state = scales.normalised(grid.position[rows], velocity, length)
+
+        inputs = ranges(np.cumsum(length) - length, length - 1)  # a last row is only a target
+        edges = observed.edges
+        if edges is not None:
+            edges = edges[:, (agents.start <= edges[0]) & (edges[0] < agents.stop)] - agents.start
+        heading = None if grid.heading is None else grid.heading[rows[inputs]]
+        edges = lasting(edges, -past, length - 1)
+        clip = Clip(state[inputs], observed.moment[agents], -past, length - 1, heading, edges)
+
+        following = inputs[clip.row] + 1
+        scored = grid.measured[rows[following]]
+        if not scales.given_velocity:  # a first row's borrowed velocity gives its target away
+            scored &= clip.timeline.before >= 0
+        return clip, state[following], scored
+
+
+class Scenes:
+    """The moments at which some agent has `past` steps behind it and `future` ahead.
+
+    A scene of more than `crowd` agents counts as several examples, each a random agent with its
+    nearest companions. So a batch's cost does not grow with the size of the scenes.
+    """
+
+    def __init__(
+        self, grid: Grid, observe: int, horizon: int, past: int, future: int, crowd: int
+    ) -> None:
+        self.grid, self.observe, self.horizon = grid, observe, horizon
+        self.crowd = crowd or len(grid)
+        self.rows = grid.windows(past, future)  # in order of moment
+        _, first, count = np.unique(grid.moment[self.rows], return_index=True, return_counts=True)
+        repeats = -(-count // self.crowd)
+        self.first, self.count = np.repeat(first, repeats), np.repeat(count, repeats)
+
+    def __len__(self) -> int:
+        return len(self.first)
+
+    def draw(self, size: int, rng: np.random.Generator) -> Batch:
+        grid = self.grid
+        chosen = rng.choice(len(self), min(size, len(self)), replace=False)
+        centres = self.rows[self.first[chosen] + rng.integers(self.count[chosen])]
+        scenes = [self._around(centre) for centre in centres]
+        rows = np.concatenate(scenes)
+        example = np.repeat(np.arange(len(scenes)), [len(scene) for scene in scenes])
+        observed = replace(grid.observed(rows, self.observe), moment=example)
+        ahead = np.minimum(grid.start[grid.track[rows] + 1] - 1 - rows, self.horizon)
+        return Batch(grid, rows, observed, ahead)
+
+    def _around(self, centre: int) -> Array:
+        rows = self.grid.company(np.array([centre]))
+        if len(rows) <= self.crowd:
+            return rows
+        offset = self.grid.position[rows] - self.grid.position[centre]
+        square = np.where(rows == centre, -1, np.einsum("nd,nd->n", offset, offset))
+        return rows[np.argpartition(square, self.crowd - 1)[: self.crowd]]

@@ -1,0 +1,143 @@
+"""LoCS as a forecaster."""
+
+import copy
+import logging
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from tmnlite.arrays import Array
+from tmnlite.data.grid import Grid
+from tmnlite.data.tracks import Tracks
+from tmnlite.data.windows import Observed, Paths
+from tmnlite.layers.parameters import Parameters
+from tmnlite.layers.running import Running
+from tmnlite.machine import one_core_each
+from tmnlite.models.forecaster import Forecaster
+from tmnlite.models.locs.clips import Clip
+from tmnlite.models.locs.elbo import Elbo, Piece
+from tmnlite.models.locs.examples import Batch, Scenes
+from tmnlite.models.locs.geometry import Geometry
+from tmnlite.models.locs.inference import edge_table
+from tmnlite.models.locs.network import Network
+from tmnlite.models.locs.rollout import Rollout, rollout_loss
+from tmnlite.models.locs.scales import Scales, measure
+from tmnlite.models.locs.settings import PRESETS, LoCSSettings
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+    from tmnlite.training.loop import Shard
+
+PIECE = 500_000  # nodes times the network's width, in one piece of the ELBO
+
+
+class LoCS(Forecaster):
+    """Agents that interact, each seeing the others in a frame of its own.
+
+    Turn or move a scene, and the forecast turns and moves with it, exactly.
+    """
+
+    name = "locs"
+    Settings = LoCSSettings
+    presets = PRESETS
+    social = stochastic = True
+
+    def measure(self, grid: Grid) -> dict[str, Array]:
+        return measure(grid, self.settings).statistics()
+
+    def build(self, params: Parameters) -> Network:
+        geometry = Geometry(self.settings, self.dimensions, Scales.of(self.statistics))
+        return Network(params, Running(self.statistics), self.settings, geometry)
+
+    # Forecasting
+
+    def forecast(
+        self, observed: Observed, recall: Any = None, rng: np.random.Generator | None = None
+    ) -> Paths:
+        if not len(observed.length):
+            return Paths(np.empty((0, self.horizon, self.dimensions)))
+        geometry = self.network.geometry
+        scales = geometry.scales
+        motion, spacetime = geometry.observe(Clip.of(observed, scales))
+        path, _ = Rollout(self.network, self.horizon, rng=rng).forward(
+            motion, spacetime, keep=False
+        )
+        position, velocity = path.transpose(2, 1, 0, 3)  # each (agents, horizon, D)
+        with_velocity = scales.given_velocity and observed.velocity is not None
+        return Paths(position * scales.length, velocity * scales.speed if with_velocity else None)
+
+    def infer_edges(self, tracks: Tracks) -> "pd.DataFrame":
+        """The most likely type of every edge of the graph at every step, and its probability.
+
+        The columns are scene, time, sender, receiver, type and probability. This is the posterior,
+        which looks at each whole scene, the steps after the edge's own included.
+        """
+        grid = self.grid(tracks)
+        with one_core_each():
+            return edge_table(self.network, grid)
+
+    # Training
+
+    def examples(self, grid: Grid) -> Scenes:
+        past, future = self._window(grid)
+        if self.settings.rollout_weight:  # forecasts from any point of a track are worth learning
+            past, future = min(past, max(past // 4, 2)), -(-future // 2)
+        crowd = 0 if self.network.geometry.scales.given_graph else self.settings.crowd
+        return Scenes(grid, self.observe, self.horizon, past, future, crowd)
+
+    def _window(self, grid: Grid) -> tuple[int, int]:
+        """observe and horizon, shortened to fit where tracks cover the first but not both."""
+        longest = int(np.diff(grid.start).max())
+        if not max(self.observe, 3) <= longest < self.observe + self.horizon:
+            return self.observe, self.horizon
+        future = min(self.horizon, longest // 2)
+        return longest - future, future
+
+    def default_steps(self, examples: int) -> int:
+        return int(np.clip(8 * examples // self.settings.batch, 200, 3000))
+
+    def gradient(self, network: Network, batch: Batch, shard: "Shard") -> float:
+        loss, _ = Elbo(network).gradient(self.pieces(batch, shard.rng))
+        if self.settings.rollout_weight:
+            geometry = network.geometry
+            truth, scored = batch.truth(geometry.scales)
+            rollout = Rollout(network, len(truth))
+            path, cache = rollout.forward(
+                *geometry.observe(Clip.of(batch.observed, geometry.scales))
+            )
+            error, dpath = rollout_loss(network, path, truth, scored)
+            rollout.backward(dpath, cache)
+            loss += error
+        return loss
+
+    def after_step(self) -> None:
+        self.network.running.update()
+
+    def pieces(self, batch: Batch, rng: np.random.Generator) -> list[Piece]:
+        """The ELBO's share of a batch, in pieces of whole examples."""
+        settings, geometry, example = self.settings, self.network.geometry, batch.observed.moment
+        examples = max(round(settings.elbo_share * (example[-1] + 1)), 1)
+        opens = np.searchsorted(example, np.arange(examples + 1))  # each example's first agent
+        nodes = np.cumsum(np.append(0, batch.observed.length + batch.ahead))[opens[:-1]]
+        cuts = opens[np.diff(nodes * settings.hidden // PIECE, prepend=-1, append=-1) != 0]
+        pieces = []
+        for first, stop in zip(cuts[:-1], cuts[1:], strict=True):
+            clip, target, scored = batch.whole(geometry.scales, slice(first, stop))
+            motion, spacetime = geometry.observe(clip)
+            gumbel = rng.gumbel(size=(settings.edge_types, spacetime.graph.edges))
+            pieces.append(Piece(motion, spacetime, target, scored, gumbel.astype(settings.dtype)))
+        return pieces
+
+    def validator(self, grid: Grid) -> Callable[[], float] | None:
+        past, future = self._window(grid)
+        if past + future == self.observe + self.horizon:
+            return super().validator(grid)
+        logging.getLogger("tmnlite").info(
+            f"the tracks are too short for observe + horizon steps, so validation forecasts "
+            f"{future} steps from {past}"
+        )
+        shorter = copy.copy(self)
+        shorter.observe, shorter.horizon = past, future
+        return shorter.validator(grid)
