@@ -2,7 +2,8 @@
 
     python -m benchmarks.loading [--tracks N] [--order agent|time|shuffled]
 
-Each reader runs in a fresh process, so that its peak memory is its own.
+Each reader runs in a fresh process, so that its peak memory is its own. pandas may parse on
+several cores; to compare on one, start the command with `taskset -c 0`.
 """
 
 import argparse
@@ -34,30 +35,26 @@ def write_flights(path: Path, tracks: int, order: str = "time") -> None:
     table.to_csv(path, index=False)
 
 
-def _measured(function, *args) -> tuple[float, float]:
-    begin = time.process_time()
+def _measured(function, *args) -> tuple[float, float, float]:
+    wall, processor = time.perf_counter(), time.process_time()
     function(*args)
-    return time.process_time() - begin, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6
+    return time.perf_counter() - wall, time.process_time() - processor, peak
 
 
-def alone(function, *args) -> tuple[float, float]:
-    """Processor seconds and peak gigabytes of a call in a process of its own."""
+def alone(function, *args) -> tuple[float, float, float]:
+    """Seconds, processor seconds and peak gigabytes of a call in a process of its own."""
     with ProcessPoolExecutor(1, get_context("spawn")) as pool:
         return pool.submit(_measured, function, *args).result()
 
 
-def measure(tracks: int = TRACKS, order: str = "time") -> dict[str, float]:
+def measure(tracks: int = TRACKS, order: str = "time", repeats: int = 3) -> dict[str, np.ndarray]:
+    """Each reader's least seconds, processor seconds and gigabytes, over runs taken in turn."""
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "flights.csv")
         alone(write_flights, path, tracks, order)
-        seconds, gigabytes = alone(read, path)
-        peer_seconds, peer_gigabytes = alone(pd.read_csv, path)
-    return {
-        "seconds": seconds,
-        "gigabytes": gigabytes,
-        "peer_seconds": peer_seconds,
-        "peer_gigabytes": peer_gigabytes,
-    }
+        runs = [(alone(read, path), alone(pd.read_csv, path)) for _ in range(repeats)]
+    return dict(zip(["tmnlite.read", "pandas.read_csv"], np.min(runs, axis=0), strict=True))
 
 
 if __name__ == "__main__":
@@ -66,9 +63,8 @@ if __name__ == "__main__":
     parser.add_argument("--order", choices=["agent", "time", "shuffled"], default="time")
     arguments = parser.parse_args()
     for tracks in (arguments.tracks // 10, arguments.tracks):
-        result = measure(tracks, arguments.order)
-        print(
-            f"{tracks * POINTS:,} rows: "
-            + "tmnlite.read {seconds:.2f} s, {gigabytes:.2f} GB; ".format(**result)
-            + "pandas.read_csv {peer_seconds:.2f} s, {peer_gigabytes:.2f} GB".format(**result)
-        )
+        for name, (wall, processor, peak) in measure(tracks, arguments.order).items():
+            print(
+                f"{tracks * POINTS:>10,} rows  {name:<16}{wall:6.2f} s"
+                f"{processor:6.2f} s of processor{peak:6.2f} GB"
+            )

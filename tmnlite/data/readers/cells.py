@@ -156,7 +156,8 @@ def labels(column: pd.Series) -> pd.Categorical:
 
 def typed(names: np.ndarray) -> np.ndarray:
     """Labels read as text become numbers, if all would be written back exactly as they came."""
-    for kind, pattern in [(int, r"0|-?[1-9][0-9]{0,17}"), (float, r"(0|-?[1-9][0-9]{0,14})\.0")]:
-        if all(map(re.compile(pattern).fullmatch, map(str, names))):
-            return np.array([kind(name) for name in names], dtype=object)
+    text = list(map(str, names))
+    for kind, pattern in [(int, r"0|-?[1-9][0-9]{0,17}"), (float, r"(?:0|-?[1-9][0-9]{0,14})\.0")]:
+        if all(map(re.compile(pattern).fullmatch, text)):
+            return np.array(list(map(kind, text)), dtype=object)
     return names

@@ -95,7 +95,7 @@ def read_trajnet(path: Path, options: Options) -> Rows:
     with text.open_text(path) as file:
         for number, line in enumerate(file, 1):
             try:
-                record = json.loads(line) if line.strip() else {"scene": None}
+                record = json.loads(line) if line.strip() else {"scene": {}}
                 if "scene" not in record or "track" in record:
                     track = record["track"]
                     if track.get("prediction_number") is None:

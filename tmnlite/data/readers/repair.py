@@ -14,6 +14,8 @@ from tmnlite.errors import InputError
 
 log = logging.getLogger("tmnlite")
 
+BLOCK = 2**16  # rows copied at a time, to stay within the cache
+
 
 def build_tracks(rows: Rows, step: float | None) -> Tracks:
     """Repair the rows, counting what that took. With no `step`, it is inferred."""
@@ -22,28 +24,29 @@ def build_tracks(rows: Rows, step: float | None) -> Tracks:
         raise InputError("there are no rows of data")
     if "scene" not in frame:
         frame = frame.assign(scene=pd.Categorical([0]).repeat(len(frame)))
-    usable = np.flatnonzero(frame.notna().all(axis=1))
-    if len(usable) == 0:
+    complete = frame.notna().all(axis=1).to_numpy()
+    if not complete.any():
         emptiest = frame.isna().sum().idxmax()
         raise InputError(f"every row has an empty cell, most of them for {emptiest}; fill them in")
 
-    agent, first_rows, source_tracks = _number_agents(frame, usable)
-    scene, scene_names = pd.factorize(frame["scene"].iloc[first_rows].to_numpy(object))
-    order, unsorted = _sort(agent, frame["time"].to_numpy()[usable])
-    agent, order = agent[order], usable[order]  # from here on, row i is frame's row order[i]
-    del usable
-    time = frame["time"].to_numpy()[order]
-    repeated = np.append(False, (agent[1:] == agent[:-1]) & (time[1:] == time[:-1]))
-    start = np.searchsorted(agent[~repeated], np.arange(len(scene) + 1))
+    agent, source_tracks = _number_agents(frame, complete)
+    start = np.append(0, np.cumsum(np.bincount(agent)[1:]))
+    # From here on, row i is the frame's row order[i].
+    order, time, unsorted = _sort(agent, frame["time"].to_numpy(), start)
+    del agent
+    agents = frame.iloc[order[start[:-1]]]  # the first row of each
+    scene, scene_names = pd.factorize(agents["scene"].to_numpy(object))
+    repeated = np.append(False, time[1:] == time[:-1])
+    repeated[start[:-1]] = False
 
     position = _gather(frame, PLANAR if "x" in frame else GEOGRAPHIC, order)
     projection = None
     if "latitude" in frame:
         # Centred on an earliest row, so that no later row can move the map.
-        latitude, longitude = min(position[(scene[agent] == 0) & (time == time[0]), :2].tolist())
+        earliest = agents[(scene == 0) & (agents["time"] == time[0])]
+        latitude, longitude = min(earliest[["latitude", "longitude"]].to_numpy().tolist())
         projection = Projection(latitude, longitude, rows.altitude_unit)
         position = projection.to_metres(position)
-    del agent
     _check_repeats(position, repeated, rows.extra, order)
     velocity = heading = None
     if "vx" in frame:
@@ -51,7 +54,9 @@ def build_tracks(rows: Rows, step: float | None) -> Tracks:
     if "heading" in frame:
         heading = _merge_angles(frame["heading"].to_numpy()[order], repeated)
 
-    time, order = time[~repeated], order[~repeated]
+    if repeated.any():
+        time, order = time[~repeated], order[~repeated]
+        start -= np.searchsorted(np.flatnonzero(repeated), start)
     return Tracks(
         time=time,
         position=_merge(position, repeated),
@@ -60,7 +65,7 @@ def build_tracks(rows: Rows, step: float | None) -> Tracks:
         extra={str(name): column.to_numpy()[order] for name, column in rows.extra.items()},
         start=start,
         scene=scene,
-        ids=frame["id"].iloc[first_rows].to_numpy(object),
+        ids=agents["id"].to_numpy(object),
         scene_names=scene_names,
         step=infer_step(time, start) if step is None else float(step),
         step_given=step is not None,
@@ -77,46 +82,57 @@ def build_tracks(rows: Rows, step: float | None) -> Tracks:
     )
 
 
-def _number_agents(frame: pd.DataFrame, usable: np.ndarray) -> tuple[np.ndarray, np.ndarray, int]:
-    """Number the agents by scene, in order of appearance, and then by first time.
+def _number_agents(frame: pd.DataFrame, complete: np.ndarray) -> tuple[np.ndarray, int]:
+    """Number the agents from 1: by scene, in order of appearance, and then by first time.
 
-    Returns each usable row's agent, a row of each agent, and the agents there were in all rows.
+    Returns each row's agent, with 0 for an incomplete row, and how many agents were named at all.
     """
-    scene, name = (frame[label].cat.codes.to_numpy(np.int64) for label in ("scene", "id"))
-    agent, pairs = pd.factorize((scene << 32) | name)  # negative where either is missing
-    agent = agent[usable]
-    first_time, row = np.full(len(pairs), np.inf), np.zeros(len(pairs), dtype=np.int64)
-    np.minimum.at(first_time, agent, frame["time"].to_numpy()[usable])
-    row[agent] = usable
-    has_rows = np.isfinite(first_time)
-    order = np.lexsort((first_time, pd.factorize(pairs >> 32)[0], ~has_rows))
-    return np.argsort(order)[agent], row[order[: has_rows.sum()]], int((pairs >= 0).sum())
+    pair = frame["scene"].array.codes.astype(np.int64)
+    pair <<= 32
+    pair |= frame["id"].array.codes  # negative where either is missing
+    agent, pairs = pd.factorize(pair)
+    del pair
+    time = frame["time"].to_numpy()
+    first_time = np.full(len(pairs), np.inf)
+    np.minimum.at(first_time, agent, time if complete.all() else np.where(complete, time, np.inf))
+    scene = pd.factorize(pairs >> 32)[0]
+    order = np.lexsort((first_time, scene, np.isinf(first_time)))
+    agent = (np.argsort(order).astype(np.int32) + 1)[agent]
+    agent[~complete] = 0
+    return agent, int((pairs >= 0).sum())
 
 
-def _sort(agent: np.ndarray, time: np.ndarray) -> tuple[np.ndarray, int]:
-    """The order by agent and then time, and how many rows were earlier than their agent's last."""
-    order = _stable_order(agent)
-    unsorted = np.count_nonzero((np.diff(time[order]) < 0) & (np.diff(agent[order]) == 0))
-    if unsorted:
-        order = _stable_order(pd.factorize(time, sort=True)[0])
-        order = order[_stable_order(agent[order])]
-    return order, int(unsorted)
+def _sort(
+    agent: np.ndarray, time: np.ndarray, start: np.ndarray
+) -> tuple[np.ndarray, np.ndarray, int]:
+    """The complete rows by agent and then time, their times, and how many stepped back in time."""
+    complete = slice(len(agent) - start[-1], None)  # agent 0 comes first
+    order = _stable_order(agent)[complete]
+    sorted_time = time[order]
+    backward = np.append(False, sorted_time[1:] < sorted_time[:-1])
+    backward[start[:-1]] = False
+    if backward.any():
+        order = _stable_order(pd.factorize(time, sort=True, use_na_sentinel=False)[0])
+        order = order[_stable_order(agent[order])][complete]
+        sorted_time = time[order]
+    return order, sorted_time, int(backward.sum())
 
 
 def _stable_order(codes: np.ndarray) -> np.ndarray:
-    """A stable argsort, several times faster: sort the codes with the row in their low bits."""
-    keys = codes << 32
-    keys |= np.arange(len(codes))
-    keys.sort()
-    keys &= 2**32 - 1
-    return keys
+    """A stable argsort in linear time. NumPy has one for 16 bits, so: low bits, then high bits."""
+    if (codes[1:] >= codes[:-1]).all():
+        return np.arange(len(codes))
+    order = np.argsort(codes.astype(np.uint16), kind="stable")
+    return order[np.argsort((codes >> 16).astype(np.uint16)[order], kind="stable")]
 
 
 def _gather(frame: pd.DataFrame, names: tuple[str, ...], order: np.ndarray) -> np.ndarray:
-    present = [name for name in names if name in frame]
-    values = np.empty((len(order), len(present)))
-    for axis, name in enumerate(present):
-        values[:, axis] = frame[name].to_numpy()[order]
+    columns = [frame[name].to_numpy() for name in names if name in frame]
+    values = np.empty((len(order), len(columns)))
+    for begin in range(0, len(order), BLOCK):
+        rows = slice(begin, begin + BLOCK)
+        for axis, column in enumerate(columns):
+            values[rows, axis] = column[order[rows]]
     return values
 
 

@@ -2,14 +2,14 @@
 
 import csv
 import gzip
-import re
 import warnings
 from collections.abc import Iterable
 from dataclasses import dataclass
-from itertools import islice
+from itertools import islice, zip_longest
 from pathlib import Path
 from typing import Any, TextIO
 
+import numpy as np
 import pandas as pd
 
 from tmnlite.data.readers.cells import EMPTY, NUMBER, NUMBER_WITH
@@ -31,6 +31,9 @@ class Layout:
     names: list[str]  # "1", "2", ... where there is no header
     has_header: bool
     skip: int  # lines above the data
+    records_above: int  # fewer, if a quoted title runs over several lines
+    longest: list[int]  # cell of each column in the first lines, unnamed columns too
+    padded: bool  # spaces may stand before a quoted cell
     decimal: str | None  # None where the first lines leave it open
 
 
@@ -51,15 +54,16 @@ def read_head(path: Path) -> list[str]:
 
 
 def split(line: str, separator: str) -> list[str]:
-    """A line's cells, without the empty ones at its end."""
+    """A line's cells."""
     if separator == " ":
         line = " ".join(line.split())
-    cells = [
-        c.strip() for c in next(csv.reader([line], delimiter=separator, skipinitialspace=True))
-    ]
-    while cells and not cells[-1]:
-        cells.pop()
-    return cells
+    cells = next(csv.reader([line], delimiter=separator, skipinitialspace=True))
+    return [cell.strip() for cell in cells]
+
+
+def _used(cells: list[str]) -> int:
+    """How many cells there are, less the empty ones at the end."""
+    return max((number for number, cell in enumerate(cells, 1) if cell), default=0)
 
 
 def find_layout(head: list[str], known: Iterable[str]) -> Layout:
@@ -71,7 +75,7 @@ def find_layout(head: list[str], known: Iterable[str]) -> Layout:
     def likeness(cells: list[str]) -> tuple[int, int]:
         """How like a header: the most known names, and then the fewest other words."""
         words = [cell for cell in cells if cell.strip("0123456789.,-")]
-        return len(wanted & set().union(*map(spellings, words))), -len(cells)
+        return len(wanted & set().union(*map(spellings, words))), -_used(cells)
 
     if not tables:
         raise InputError(NO_TABLE)
@@ -89,9 +93,14 @@ def find_layout(head: list[str], known: Iterable[str]) -> Layout:
         names = [unescape(name.lstrip("#% ")) for name in header]
     else:
         names = [str(number + 1) for number in range(_usual_width(table))]
-    if len(names) > MAX_COLUMNS:
+    columns = zip_longest(*table[skip:], [""] * len(names), fillvalue="")
+    longest = [max(map(len, column)) for column in columns]
+    if len(longest) > MAX_COLUMNS:
         raise InputError(f"more than {MAX_COLUMNS:,} columns; write one row per agent and time")
-    return Layout(separator, names, bool(header), skip, _decimal(table[skip:], separator))
+    above = len(list(csv.reader(head[:skip], delimiter=separator)))
+    padded = any(separator + " " in line for line in head[skip:])
+    decimal = _decimal(table[skip:], separator)
+    return Layout(separator, names, bool(header), skip, above, longest, padded, decimal)
 
 
 def _count_numbers(cells: list[str]) -> int:
@@ -99,7 +108,7 @@ def _count_numbers(cells: list[str]) -> int:
 
 
 def _usual_width(table: list[list[str]]) -> int:
-    widths = [len(cells) for cells in table if _count_numbers(cells) >= 2]
+    widths = [_used(cells) for cells in table if _count_numbers(cells) >= 2]
     if not widths:
         raise InputError(NO_TABLE)
     return max(widths, key=lambda width: (widths.count(width), width))
@@ -111,10 +120,10 @@ def _unknown_header(table: list[list[str]]) -> tuple[list[str], int]:
     skip = next(
         line
         for line, cells in enumerate(table)
-        if _count_numbers(cells) >= 2 and (len(cells) == width or NUMBER.fullmatch(cells[0]))
+        if _count_numbers(cells) >= 2 and (_used(cells) == width or NUMBER.fullmatch(cells[0]))
     )
-    above = [cells for cells in table[:skip] if cells and not cells[0].startswith(("#", "%"))]
-    is_header = above and len(above[-1]) == width and not _count_numbers(above[-1])
+    above = [cells for cells in table[:skip] if any(cells) and not cells[0].startswith(("#", "%"))]
+    is_header = above and _used(above[-1]) == width and not _count_numbers(above[-1])
     return above[-1] if is_header else [], skip
 
 
@@ -130,36 +139,18 @@ def _decimal(table: list[list[str]], separator: str) -> str | None:
 
 def read_table(path: Path, layout: Layout, labels: list[str]) -> pd.DataFrame:
     """Parse the table, indexed by line number. The `labels` columns keep their spelling."""
-    text = [number for number, name in enumerate(layout.names) if name in labels]
-    numbers = range(len(layout.names))
-    options: dict[str, Any] = {
-        "sep": r"\s+" if layout.separator == " " else layout.separator,
-        "decimal": layout.decimal or ".",
-        "dtype": dict.fromkeys(text, object),
-        "na_values": {number: [""] if number in text else EMPTY for number in numbers},
-    }
-    with open_text(path) as file, warnings.catch_warnings():
-        warnings.simplefilter("ignore", pd.errors.DtypeWarning)  # the cell is named later
-        warnings.simplefilter("error", pd.errors.ParserWarning)  # pandas would drop cells
-        for _ in range(layout.skip):
-            file.readline()
-        try:
-            table = pd.read_csv(
-                file,
-                names=numbers,
-                index_col=False,
-                nrows=MAX_ROWS + 1,
-                keep_default_na=False,
-                skip_blank_lines=False,
-                skipinitialspace=True,
-                **options,
-            )
-        except (pd.errors.ParserError, pd.errors.ParserWarning):
+    exact = [number for number, name in enumerate(layout.names) if name in labels]
+    # Short labels are parsed fastest as bytes. If one fills its room, it may have been cut.
+    room = {n: 8 if layout.longest[n] < 7 else 16 for n in exact if layout.longest[n] < 14}
+    table = _parse(path, layout, {n: f"S{room[n]}" if n in room else object for n in exact})
+    if any(_bytes(table[n])[:, size - 1 :].any() for n, size in room.items()):
+        table = _parse(path, layout, dict.fromkeys(exact, object))
+    for number in table.columns[len(layout.names) :]:  # separators past the header's end
+        if table.pop(number).count():
             _check_lines(path, layout)
-            raise InputError("the lines differ in their number of cells; make them equal") from None
-    for number in numbers:
-        if number in text or pd.api.types.infer_dtype(table[number]) == "string":
-            table[number] = _tidy(table[number])
+    for number, column in table.items():
+        if number in exact or pd.api.types.infer_dtype(column) == "string":
+            table[number] = _tidy(column)
     table.index = pd.RangeIndex(layout.skip + 1, layout.skip + 1 + len(table), name="line")
     table.columns = pd.Index(layout.names)
     if (blank := table.isna().all(axis=1)).any():
@@ -170,12 +161,65 @@ def read_table(path: Path, layout: Layout, labels: list[str]) -> pd.DataFrame:
     return table.iloc[:-1] if totals.tolist() == [False, True] else table
 
 
+def _parse(path: Path, layout: Layout, exact: dict[int, Any]) -> pd.DataFrame:
+    """Call pandas. The `exact` columns get these types, and no spelling makes them empty."""
+    columns = range(len(layout.longest))
+    gzipped = path.suffix.lower() == ".gz"
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", pd.errors.DtypeWarning)  # the cell is named later
+        warnings.simplefilter("error", pd.errors.ParserWarning)  # pandas would drop cells
+        try:
+            return pd.read_csv(
+                path.absolute(),
+                sep=r"\s+" if layout.separator == " " else layout.separator,
+                decimal=layout.decimal or ".",
+                encoding="utf-8",
+                compression="gzip" if gzipped else None,
+                nrows=MAX_ROWS + 1 if gzipped else None,  # other files are limited by their size
+                skiprows=layout.records_above,
+                names=columns,
+                index_col=False,
+                dtype=exact,
+                na_values={number: [] if number in exact else EMPTY for number in columns},
+                keep_default_na=False,
+                skip_blank_lines=False,  # so that rows keep their line numbers
+                skipinitialspace=layout.padded,  # it slows the parser by a third
+            )
+        except (pd.errors.ParserError, pd.errors.ParserWarning):
+            _check_lines(path, layout)
+            raise InputError("the lines differ in their number of cells; make them equal") from None
+
+
+def _bytes(column: pd.Series) -> np.ndarray:
+    """A column of bytes as (rows, 8) or (rows, 16), padded with zeros."""
+    labels = np.asarray(column).astype(bytes, copy=False)
+    size = 8 if labels.itemsize <= 8 else 16
+    return np.ascontiguousarray(labels, f"S{size}").view(np.uint8).reshape(-1, size)
+
+
+def _distinct(column: pd.Series) -> tuple[np.ndarray, list[str]]:
+    """Each row's code, and the text that each code stands for."""
+    if column.empty or not isinstance(column.iloc[0], bytes):
+        codes, distinct = pd.factorize(column)
+        return codes, distinct.tolist()
+    first, *second = _bytes(column).view(np.int64).T  # as integers, which are quick to compare
+    codes, words = pd.factorize(first)
+    if second:
+        second_codes, second_words = pd.factorize(second[0])
+        codes, pairs = pd.factorize(codes << 32 | second_codes)
+        words = np.column_stack([words[pairs >> 32], second_words[pairs % 2**32]])
+    written = words.view("S16" if second else "S8").ravel()
+    return codes, list(map(bytes.decode, written.tolist()))
+
+
 def _tidy(column: pd.Series) -> pd.Categorical:
     """Labels without the spaces around them, or the apostrophe that disarmed a formula."""
-    codes, written = pd.factorize(column)
-    tidy = [unescape(label.strip()) or None for label in written.tolist()]
-    merged, labels = pd.factorize(pd.Index([*tidy, None], dtype=object))  # code -1 stays -1
-    return pd.Categorical.from_codes(merged.astype("int32")[codes], labels)
+    codes, written = _distinct(column)
+    labels = pd.Index([unescape(label.strip()) or None for label in written], dtype=object)
+    if labels.tolist() != written:
+        merged, labels = pd.factorize(labels)
+        codes = np.append(merged, -1)[codes]  # -1, for an empty cell, stays -1
+    return pd.Categorical.from_codes(codes, labels, validate=False)
 
 
 def _check_lines(path: Path, layout: Layout) -> None:
@@ -183,7 +227,7 @@ def _check_lines(path: Path, layout: Layout) -> None:
     width = len(layout.names)
     with open_text(path) as file:
         for number, line in islice(enumerate(file, 1), layout.skip, None):
-            count = len(split(line.rstrip("\n"), layout.separator))
+            count = _used(split(line.rstrip("\n"), layout.separator))
             if line.count('"') % 2:
                 raise InputError(f"line {number} has a quotation mark that is never closed")
             if count > width or (layout.separator == " " and 0 < count < width):
