@@ -11,6 +11,7 @@ _HOMES = {
     "Tracks": "data.tracks",
     "read": "data.readers",
     "evaluate": "evaluation",
+    "compare": "evaluation",
     "load": "models.storage",
     "TMN": "models.tmn",
     "LSTM": "models.tmn",

@@ -95,4 +95,5 @@ def layer(layer: Any, *inputs: Any, params: Any = None, seed: int = 0, **options
 
 
 def _parts(value: Any) -> tuple[Any, ...]:
-    return () if value is None else value if isinstance(value, tuple) else (value,)
+    parts = value if isinstance(value, tuple) else (value,)
+    return tuple(part for part in parts if part is not None)

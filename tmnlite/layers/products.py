@@ -36,6 +36,8 @@ def _compiled_product(out: Any, a: Any, b: Any, add: Any) -> Callable[..., None]
         (rows, columns), inner = out.shape, a.shape[1]
         if CHECKED and (a.shape[0] != rows or b.shape != (inner, columns)):
             raise IndexError("the shapes of a product do not agree")
+        if out.size == 0:
+            return
         # BLAS reads by columns, so it sees every matrix transposed: ask for outᵀ = bᵀ aᵀ.
         order_a, lead_a = _layout(a)
         order_b, lead_b = _layout(b)

@@ -77,6 +77,7 @@ def fit(
             keep()
             raise
         keep()
+        model.after_training()
         if checkpoint:
             checkpoint.unlink(missing_ok=True)
 
@@ -84,7 +85,7 @@ def fit(
 def _problem(
     model: Forecaster, tracks: Tracks, validate: Tracks | None, threads: int
 ) -> tuple[Problem, int]:
-    """Give the model its scales and fresh weights. Return what to train, and the examples' number."""
+    """Give the model scales and fresh weights. Return what to train, on how many examples."""
     model.step, model.dimensions = tracks.step, tracks.dimensions
     model.projection = tracks.projection
     examples = validator = None
@@ -112,7 +113,8 @@ def _problem(
     def gradient(shard: Shard) -> float:
         return model.gradient(networks[shard.thread], examples.draw(shard.size, shard.rng), shard)
 
-    return Problem(params, model.statistics, gradient, validator), len(examples)
+    hooks = model.after_step, model.stages, model.next_stage
+    return Problem(params, model.statistics, gradient, validator, *hooks), len(examples)
 
 
 def _hold_out(tracks: Tracks, share: float) -> tuple[Tracks, Tracks] | None:

@@ -83,7 +83,7 @@ class Forecaster:
         raise NotImplementedError
 
     def gradient(self, network: Any, batch: Any, shard: "Shard") -> float:
-        """Run forward and backward on a batch, adding to the weights' gradients. Return the loss."""
+        """The loss on a batch. Adds its gradient to the weights'."""
         raise NotImplementedError
 
     def forecast(
@@ -97,6 +97,20 @@ class Forecaster:
     def default_steps(self, examples: int) -> int:
         """How many gradient steps to take when the user does not say."""
         return int(np.clip(20 * examples // self.settings.batch, 200, 4000))
+
+    @property
+    def stages(self) -> tuple[float, ...]:
+        """The relative lengths of training's stages. Each starts from the best weights so far."""
+        return (1,)
+
+    def next_stage(self) -> None:
+        """Called between two stages. Whatever it changes must be in `statistics`."""
+
+    def after_step(self) -> None:
+        """Called after each gradient step, when no thread is using the network."""
+
+    def after_training(self) -> None:
+        """Called with the best weights in place."""
 
     def new_memory(self) -> Any:
         """An empty memory of finished tracks, or None for a model without one."""

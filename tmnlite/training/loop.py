@@ -20,12 +20,13 @@ from tqdm import tqdm
 from tmnlite.arrays import Array
 from tmnlite.errors import InputError
 from tmnlite.layers.parameters import Parameters
-from tmnlite.training.optimisers import OPTIMISERS, clip, cosine_schedule
+from tmnlite.training.optimisers import OPTIMISERS, clip, cosine_schedule, decay
 from tmnlite.training.settings import TrainingSettings
 
-CHECKS = 20  # validations in a run, at most
+CHECKS = 20  # validations in a stage, at most
 STEPS_A_CHECK = 10  # and at least this many steps between two
 CHECKPOINT_SECONDS = 5.0
+MARGIN = 0.02  # a later stage must lower the error by this share; less could be luck
 BLOWN_UP = 1000  # a running loss this many times the first means divergence
 
 
@@ -39,7 +40,7 @@ class Shard(NamedTuple):
     thread: int  # only thread 0 may update a model's running statistics
     size: int  # examples to draw
     rng: np.random.Generator
-    progress: float  # how far training has come, from 0 to 1
+    progress: float  # how far this stage of training has come, from 0 to 1
 
 
 @dataclass
@@ -50,6 +51,9 @@ class Problem:
     statistics: dict[str, Array]  # untrained arrays that belong with the weights
     gradient: Callable[[Shard], float]  # adds to its thread's gradient; returns the mean loss
     validate: Callable[[], float] | None  # the error of the current weights; lower is better
+    after_step: Callable[[], None] = lambda: None
+    stages: tuple[float, ...] = (1,)  # their relative lengths; each has a schedule of its own
+    next_stage: Callable[[], None] = lambda: None
 
 
 @dataclass
@@ -60,8 +64,10 @@ class Record:
     seconds: float = 0.0
     first_loss: float = 0.0
     running_loss: float = 0.0
-    checked: float = 0.0  # the progress at the last check
-    best_error: float | None = None
+    stage: int = 0
+    stage_steps: int = 0
+    checks: int = 0  # in this stage
+    to_beat: float | None = None  # the validation error below which weights are the new best
     curve: list[dict[str, float | None]] = field(default_factory=list)
 
 
@@ -94,27 +100,37 @@ class Run:
     def progress(self) -> float:
         return min(max(self.record.step / self.steps, self.record.seconds / self.seconds), 1.0)
 
+    @property
+    def stage_progress(self) -> float:
+        stages, stage = self.problem.stages, self.record.stage
+        return min(
+            round((self.progress * sum(stages) - sum(stages[:stage])) / stages[stage], 12), 1
+        )
+
     def train(self, checkpoint: Callable[[], None], label: str | None = None) -> None:
-        """Run to the end, with a progress bar if labelled. However it ends, the best weights stay."""
+        """Run to the end, with a progress bar if labelled. However it ends, the best stays."""
         record, saved = self.record, time.monotonic()
         bar = tqdm(
             desc=label,
             total=1.0,
+            initial=self.progress,
             disable=None if label else True,
             bar_format="{desc} {percentage:3.0f}%|{bar}| {elapsed}<{remaining}{postfix}",
-            initial=self.progress,
         )
         try:
             with ThreadPoolExecutor(len(self.problem.params)) as pool, _ctrl_c() as stop, bar:
                 if not record.step:
                     self._check()
-                clock = None  # it starts after the first step, which may have had to compile
+                clock = None
                 while self.progress < 1 and not stop.is_set():
+                    if self.stage_progress >= 1:
+                        self._next_stage()
                     self._step(pool)
                     now = time.monotonic()
-                    record.seconds, clock = record.seconds + now - (clock or now), now
-                    due = max(1 / CHECKS, STEPS_A_CHECK / self.steps)
-                    if self.progress >= min(record.checked + due, 1):
+                    if record.stage_steps > 1:  # a stage's first step may have had to compile
+                        record.seconds += now - (clock or now)
+                    clock = now
+                    if self._check_is_due():
                         bar.set_postfix_str(self._check(), refresh=False)
                     if now - saved > CHECKPOINT_SECONDS:
                         checkpoint()
@@ -125,9 +141,20 @@ class Run:
                     self._check()
                     raise KeyboardInterrupt
         finally:
-            self.values[:] = self.best
-            for name, array in self.best_statistics.items():
-                self.problem.statistics[name][...] = array
+            self._return_to_best()
+
+    def _return_to_best(self) -> None:
+        self.values[:] = self.best
+        for name, array in self.best_statistics.items():
+            self.problem.statistics[name][...] = array
+
+    def _next_stage(self) -> None:
+        record = self.record
+        record.stage, record.stage_steps, record.checks = record.stage + 1, 0, 0
+        record.to_beat = record.to_beat and record.to_beat * (1 - MARGIN)
+        self._return_to_best()
+        self.optimiser.moments[:] = 0
+        self.problem.next_stage()
 
     def _step(self, pool: ThreadPoolExecutor) -> None:
         settings, record = self.settings, self.record
@@ -145,13 +172,13 @@ class Run:
 
         rate = settings.learning_rate
         if settings.schedule == "cosine":
-            rate *= cosine_schedule(self.progress)
-        record.step += 1
-        if settings.weight_decay:
-            self.values *= 1 - rate * settings.weight_decay
-        self.optimiser.step(grads, rate, record.step)
+            rate *= cosine_schedule(self.stage_progress)
+        record.step, record.stage_steps = record.step + 1, record.stage_steps + 1
+        decay(self.values, grads, rate * settings.weight_decay)
+        self.optimiser.step(grads, rate, record.stage_steps)
         # A moving average whose span grows with the run: it settles where the steps only jitter.
-        self.average += (self.values - self.average) / max(settings.average * record.step, 1)
+        self.average += (self.values - self.average) / max(settings.average * record.stage_steps, 1)
+        self.problem.after_step()
 
     def _gradient(self, pool: ThreadPoolExecutor) -> tuple[float, Array]:
         """The batch's mean loss and gradient. Threads are summed in order, so it is repeatable."""
@@ -162,7 +189,7 @@ class Run:
             rng = np.random.default_rng([self.seed, self.record.step, thread])
             params[thread].grads[:] = 0
             with np.errstate(all="ignore"):  # an overflow is reported as divergence
-                loss = self.problem.gradient(Shard(thread, size, rng, self.progress))
+                loss = self.problem.gradient(Shard(thread, size, rng, self.stage_progress))
             if size < batch:
                 params[thread].grads *= size / batch
             return float(loss) * size / batch
@@ -174,6 +201,14 @@ class Run:
             grads += theirs.grads
         return loss, grads
 
+    def _check_is_due(self) -> bool:
+        record, progress = self.record, self.stage_progress
+        reached = int(progress * CHECKS + 1e-9)
+        rested = record.step - (record.curve[-1]["step"] or 0) >= STEPS_A_CHECK
+        due = progress >= 1 or (reached > record.checks and rested)
+        record.checks = reached if due else record.checks
+        return due
+
     def _check(self) -> str:
         """Validate the averaged weights, and keep them if they are the best so far."""
         record, error = self.record, None
@@ -184,12 +219,12 @@ class Run:
             with np.errstate(all="ignore"):
                 error = float(self.problem.validate())
             self.values[:] = current
-            good &= error < (math.inf if record.best_error is None else record.best_error)
+            good &= error < (math.inf if record.to_beat is None else record.to_beat)
         if good:
-            record.best_error, self.best[:] = error, self.average
+            record.to_beat, self.best[:] = error, self.average
             for name, array in self.problem.statistics.items():
                 self.best_statistics[name][...] = array
-        record.checked, loss = self.progress, record.running_loss if record.step else None
+        loss = record.running_loss if record.step else None
         record.curve.append({"step": record.step, "loss": loss, "validation": error})
         return f"loss {record.running_loss:.4g}" + (f", validation {error:.4g}" if error else "")
 

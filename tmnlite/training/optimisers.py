@@ -19,10 +19,24 @@ def cosine_schedule(progress: float) -> float:
 
 def clip(grads: Array, limit: float) -> float:
     """Shorten `grads` to a length of at most `limit`, unless that is 0. Return the old length."""
-    length = math.sqrt(grads @ grads)
+    length = math.sqrt(_sum_of_squares(grads.ravel()))
     if 0 < limit < length:
         grads *= limit / length
     return length
+
+
+@kernel
+def _sum_of_squares(x: Array) -> float:
+    total = 0.0  # float64, which a large gradient does not overflow
+    for n in range(len(x)):
+        total += np.float64(x[n]) ** 2
+    return total
+
+
+def decay(values: Array, grads: Array, share: float) -> None:
+    """Shrink the weights by `share`, but for those that took no part in this step."""
+    if share:
+        values -= share * values * (grads != 0)
 
 
 class SGD:

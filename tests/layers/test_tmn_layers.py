@@ -1,0 +1,90 @@
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy.special import expit, softmax
+
+from tmnlite import check
+from tmnlite.layers.attention import Attention
+from tmnlite.layers.decoder import Decoder
+from tmnlite.layers.parameters import Parameters
+from tmnlite.layers.slstm import SLSTM
+
+sizes = st.integers(1, 6)
+seeds = st.integers(0, 2**31)
+precisions = pytest.mark.parametrize(("dtype", "atol"), [(np.float64, 1e-12), (np.float32, 1e-5)])
+
+
+@precisions
+@given(rows=sizes, k=st.integers(1, 40), seed=seeds)
+def test_slstm_is_equations_8_to_14(dtype, atol, rows, k, seed):
+    cell = SLSTM(Parameters(seed, dtype), k)
+    hL, hR, cL, cR = children = np.random.default_rng(seed).normal(size=(4, rows, k))
+    from_h = hL @ cell.Wh.value[0] + hR @ cell.Wh.value[1]
+    i, fL, fR = expit(from_h[:3] + cL @ cell.Wc.value[0] + cR @ cell.Wc.value[1])
+    c = fL * cL + fR * cR + i * np.tanh(from_h[3])
+    h = expit(from_h[4] + c @ cell.Wco.value) * np.tanh(c)
+    np.testing.assert_allclose(cell.forward(children)[0], [h, c], atol=atol)
+
+
+@given(sizes, sizes, seeds)
+def test_slstm_gradient(rows, k, seed):
+    params = Parameters(seed, np.float64)
+    children = np.random.default_rng(seed).normal(size=(4, rows, k))
+    check.layer(SLSTM(params, k), children, params=params, seed=seed)
+
+
+def plain_read(layer, nodes, h):
+    hidden = np.tanh(nodes @ layer.Wk.value + layer.place.value + h @ layer.Wq.value)
+    return (softmax(hidden @ layer.v.value.T, axis=0) * nodes).sum(axis=0)
+
+
+@precisions
+@given(N=sizes, rows=st.integers(1, 40), k=st.integers(1, 40), width=sizes, seed=seeds)
+def test_attention_is_equations_4_to_6(dtype, atol, N, rows, k, width, seed):
+    layer, rng = Attention(Parameters(seed, dtype), k, N, width), np.random.default_rng(seed)
+    nodes, h = rng.normal(size=(N, rows, k)), rng.normal(size=(rows, k))
+    np.testing.assert_allclose(layer.forward(nodes, h)[0], plain_read(layer, nodes, h), atol=atol)
+
+
+@given(sizes, sizes, sizes, sizes, seeds)
+def test_attention_gradient(N, rows, k, width, seed):
+    params, rng = Parameters(seed, np.float64), np.random.default_rng(seed)
+    nodes, h = rng.normal(size=(N, rows, k)), rng.normal(size=(rows, k))
+    check.layer(Attention(params, k, N, width), nodes, h, params=params, seed=seed)
+
+
+@st.composite
+def decoders(draw):
+    """A decoder with weights of ordinary size, and its inputs."""
+    seed, D, N = draw(seeds), draw(st.integers(2, 3)), draw(st.integers(0, 4))
+    rows, k, width, steps = (draw(sizes) for _ in range(4))
+    params, rng = Parameters(seed, np.float64), np.random.default_rng(seed)
+    decoder = Decoder(params, D, steps, k, N, width)
+    params.pack()
+    params.values[:] = rng.normal(scale=0.5, size=len(params.values))
+    nodes = rng.normal(size=(N, rows, k)) if N else None
+    return decoder, params, (*rng.normal(size=(2, rows, k)), rng.normal(size=(rows, D)), nodes)
+
+
+@given(decoders())
+def test_decoder_is_equation_7_in_a_free_rollout(made):
+    decoder, _, inputs = made
+    velocity, _ = decoder.forward(*inputs)
+    h, c, u, nodes = inputs
+    p = np.zeros_like(u)
+    lstm, gate = decoder.lstm, expit(decoder.gate.value)
+    for t in range(decoder.steps):
+        i, f, g, o = np.c_[p, u, np.ones(len(p))] @ lstm.Wx.value + h @ lstm.Wh.value
+        c = expit(f) * c + expit(i) * np.tanh(g)
+        h = expit(o) * np.tanh(c)
+        z = plain_read(decoder.attention, nodes, h) if nodes is not None else 0
+        u = u + np.maximum(gate * z + (1 - gate) * h, 0) @ decoder.W.value
+        p = p + decoder.pace * u
+        np.testing.assert_allclose(velocity[t], u, atol=1e-12)
+
+
+@given(decoders(), seeds)
+def test_decoder_gradient(made, seed):
+    decoder, params, inputs = made
+    check.layer(decoder, *inputs, params=params, seed=seed)

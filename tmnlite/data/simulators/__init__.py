@@ -1,0 +1,21 @@
+"""Simulated tracks, by name."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+from tmnlite.settings import choice, number
+
+if TYPE_CHECKING:
+    from pandas import DataFrame
+
+# name: the most flights or scenes that it makes
+SIMULATORS = {"airport": 1_000_000, "particles": 300_000, "charged": 200_000}
+
+
+def simulate(
+    name: str, count: int | None = None, seed: int = 0
+) -> "tuple[DataFrame, DataFrame | None]":
+    """A track table, and the table of true edges where the simulator has any."""
+    module = import_module(f"tmnlite.data.simulators.{choice('simulator', name, SIMULATORS)}")
+    count = None if count is None else number("count", count, int, 1, SIMULATORS[name])
+    return module.simulate(count, number("seed", seed, int, 0, 2**53))

@@ -1,0 +1,6 @@
+"""Memories of any stream of vectors."""
+
+from tmnlite.memory.queue import Queue
+from tmnlite.memory.tree import Tree
+
+__all__ = ["Queue", "Tree"]

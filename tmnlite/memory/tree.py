@@ -1,0 +1,130 @@
+"""The tree memory: a queue of p leaves under a binary tree of S-LSTM cells.
+
+Pushing a leaf re-pairs all the others, so all p - 1 inner nodes seem to change. But one cell serves
+every node, so a node depends only on the run of leaves below it. Let N(d, s) be the node over the
+2^d leaves that end with write s:
+
+    N(0, s) = leaf s
+    N(d, s) = cell(N(d - 1, s - 2^(d-1)), N(d - 1, s))
+
+After write s, level d of the tree is N(d, s), N(d, s - 2^d), ... and all but the first were made by
+earlier writes. So a write costs log2(p) cells, and a run of writes is one batch for each level.
+
+levels   (log2(p) + 1, 2, writes, k)   (h, c) of N(d, s), with s counted from the run's first write
+nodes    (2^l - 1, readers, k)         h of the top l levels: the root first, oldest first in a level
+"""
+
+from typing import Any
+
+import numpy as np
+
+from tmnlite.arrays import Array, indices, shaped
+from tmnlite.jit import kernel
+from tmnlite.layers.parameters import Parameters
+from tmnlite.layers.slstm import SLSTM
+from tmnlite.memory.queue import Queue
+
+H, C = 0, 1
+
+
+class Tree:
+    """The weights and the shape of a tree of `slots` leaves, whose top `levels` are read."""
+
+    def __init__(self, params: Parameters, hidden: int, slots: int, levels: int) -> None:
+        self.height = slots.bit_length() - 1
+        if slots < 1 or slots != 2**self.height or not 1 <= levels <= self.height + 1:
+            raise ValueError("slots must be a power of two, with at least 2^(levels - 1) of them")
+        self.hidden, self.slots, self.dtype = hidden, slots, params.dtype
+        self.cell = SLSTM(params, hidden)
+        # Node j of a read is N(level[j], s - age[j]), after write s.
+        top = range(self.height, self.height - levels, -1)
+        places = [(d, age) for d in top for age in range(slots - 2**d, -1, -(2**d))]
+        self.level, self.age = np.array(places).T
+        self._read = [(d, slice(2**n - 1, 2 ** (n + 1) - 1)) for n, d in enumerate(top)]
+        self._lengths = [slots if d in top else 2**d for d in range(self.height + 1)]
+        self._nothing = Queue([1] * (self.height + 1), hidden, self.dtype)
+
+    def queue(self) -> Queue:
+        """An empty queue for `forward` to write into."""
+        return Queue(self._lengths, self.hidden, self.dtype)
+
+    def forward(
+        self, h: Array, c: Array, seen: Array, queue: Queue | None = None
+    ) -> tuple[Array, Any]:
+        """Write the leaves (h, c) in order. Return the nodes as they were after seen[i] of them.
+
+        With a `queue`, the writes follow those already there, and are kept. Gradients stop at the
+        older nodes. Without one, the tree starts empty and only the nodes that are read are made.
+        """
+        h = shaped("h", h, (None, self.hidden), self.dtype)
+        seen = indices("seen", seen, (None,), len(h) + 1)
+        if queue and [r.shape[1:] for r in queue.rings] != [
+            (n, self.hidden) for n in self._lengths
+        ]:
+            raise ValueError("this queue belongs to a tree of another shape")
+        past = queue or self._nothing
+        rings = past.rings
+        ends = seen - 1 - self.age[:, None]  # (nodes, readers)
+        made = [np.arange(len(h))] * (self.height + 1) if queue else self._needed(ends, len(h))
+
+        levels = np.zeros((self.height + 1, 2, *h.shape), self.dtype)
+        levels[0, H], levels[0, C] = h, c
+        caches = []
+        for d in range(1, self.height + 1 if len(h) else 0):
+            pairs = np.stack([made[d] - 2 ** (d - 1), made[d]])  # (2, parents) left and right
+            children = np.empty((4, len(made[d]), self.hidden), self.dtype)
+            _fetch(children[:2], pairs, levels[d - 1, H], rings[d - 1][H], past.written)
+            _fetch(children[2:], pairs, levels[d - 1, C], rings[d - 1][C], past.written)
+            levels[d][:, made[d]], cache = self.cell.forward(children)
+            caches.append((d, pairs, cache))
+
+        nodes = np.empty((*ends.shape, self.hidden), self.dtype)
+        for d, part in self._read:
+            _fetch(nodes[part], ends[part], levels[d, H], rings[d][H], past.written)
+        if queue and len(h):
+            queue.push(levels)
+        return nodes, (levels.shape, ends, caches)
+
+    def backward(self, dnodes: Array, cache: Any) -> tuple[Array, Array]:
+        """Return the leaves' dh and dc. A node's gradient is the sum over its readers and parents."""
+        shape, ends, caches = cache
+        dnodes = shaped("dnodes", dnodes, (*ends.shape, shape[-1]), self.dtype)
+        dlevels = np.zeros(shape, self.dtype)
+        for d, part in self._read:
+            _fetch_backward(dnodes[part], ends[part], dlevels[d, H])
+        for d, pairs, cell_cache in reversed(caches):
+            dchildren = self.cell.backward(dlevels[d][:, pairs[1]], cell_cache)
+            _fetch_backward(dchildren[:2], pairs, dlevels[d - 1, H])
+            _fetch_backward(dchildren[2:], pairs, dlevels[d - 1, C])
+        return dlevels[0, H], dlevels[0, C]
+
+    def _needed(self, ends: Array, writes: int) -> list[Array]:
+        """For each level, the s of every node that is read or lies below one that is."""
+        needed = np.zeros((self.height + 1, writes + 1), bool)  # the last column is for s < 0
+        needed[self.level[:, None], np.maximum(ends, -1)] = True
+        needed = needed[:, :-1]
+        for d in range(self.height, 0, -1):
+            needed[d - 1] |= needed[d]
+            needed[d - 1, : -(2 ** (d - 1))] |= needed[d, 2 ** (d - 1) :]
+        return [np.flatnonzero(level) for level in needed]
+
+
+@kernel
+def _fetch(out: Array, ends: Array, new: Array, ring: Array, written: int) -> None:
+    """out[i, j] = N(d, ends[i, j]): from this run's nodes or, before the run, from the ring."""
+    for i in range(ends.shape[0]):
+        for j in range(ends.shape[1]):
+            s = ends[i, j]
+            node = new[s] if s >= 0 else ring[(written + s) % len(ring)]
+            for unit in range(len(node)):
+                out[i, j, unit] = node[unit]
+
+
+@kernel
+def _fetch_backward(dout: Array, ends: Array, dnew: Array) -> None:
+    for i in range(ends.shape[0]):
+        for j in range(ends.shape[1]):
+            s = ends[i, j]
+            if s >= 0:
+                for unit in range(dnew.shape[1]):
+                    dnew[s, unit] += dout[i, j, unit]

@@ -1,0 +1,100 @@
+"""Training batches for the TMN: windows, and the memory writes that lead up to them."""
+
+from functools import cached_property
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+
+from tmnlite.arrays import Array
+from tmnlite.data.grid import Grid
+from tmnlite.models.tmn import features
+from tmnlite.models.tmn.network import Inputs, Sequences
+
+if TYPE_CHECKING:
+    from tmnlite.models.tmn.model import LSTM
+
+SHORT_SHARE = 0.3  # of windows, drawn from agents seen for fewer than `observe` steps
+FRESH_SHARE = 0.1  # of runs, which start from an empty memory
+TRACKS_AT_ONCE = 2048
+
+
+class Batch(NamedTuple):
+    inputs: Inputs
+    truth: Array  # (horizon, n, D) the way from the last observed position, in the agent's axes
+
+
+class Windows:
+    """Every window with a whole future, in order of time."""
+
+    def __init__(self, model: "LSTM", grid: Grid) -> None:
+        self.model, self.grid = model, grid
+        self.rows = grid.windows(1, model.horizon)
+        track = grid.track[self.rows]
+        whole = self.rows - grid.start[track] + 1 >= model.observe
+        self.count = len(self.rows) if whole.any() else 0
+        # A long track's windows are much alike, so it weighs as the root of their number.
+        weight = whole / np.sqrt(np.maximum(np.bincount(track, whole), 1))[track]
+        short = np.count_nonzero(~whole)
+        weight[~whole] = weight.sum() * SHORT_SHARE / (1 - SHORT_SHARE) / max(short, 1)
+        self.cumulative = np.concatenate([[0], np.cumsum(weight)])
+
+    def __len__(self) -> int:
+        return self.count
+
+    def draw(self, size: int, rng: np.random.Generator) -> Batch:
+        if self.model.remembers:
+            return self._run(size, rng)
+        return self._batch(self._pick(0, len(self.rows), size, rng), rng)
+
+    def _run(self, size: int, rng: np.random.Generator) -> Batch:
+        """Windows that lie among one run of writes, so that they share most of a tree.
+
+        The writes reach back a whole memory's length, and all are made anew with the current
+        weights. So no node is stale, and the gradient is exact.
+        """
+        settings = self.model.settings
+        since = self._seen[self._pick(0, len(self.rows), 1, rng)[0]] - rng.integers(size)
+        chosen = self._pick(*np.searchsorted(self._seen, [since, since + size]), size, rng)
+        seen = self._seen[chosen]
+
+        # The same tree at every visit would name the moment, and let its tracks be learnt by heart.
+        reach = (
+            0 if rng.random() < FRESH_SHARE else int(2 * settings.slots / (1 - settings.thinning))
+        )
+        writes = np.arange(max(seen.min() - reach, 0), seen.max())
+        writes = writes[rng.random(len(writes)) >= settings.thinning]
+        writes = writes[max(np.searchsorted(writes, seen.min()) - settings.slots, 0) :]
+
+        inputs, truth = self._batch(chosen, rng)
+        finished = Sequences(self._summaries[writes], np.full(len(writes), settings.points))
+        return Batch(inputs._replace(finished=finished, seen=np.searchsorted(writes, seen)), truth)
+
+    def _pick(self, first: int, stop: int, size: int, rng: np.random.Generator) -> Array:
+        """Windows first to stop - 1, each as likely as its weight."""
+        drawn = rng.uniform(self.cumulative[first], self.cumulative[stop], size)
+        return np.minimum(np.searchsorted(self.cumulative, drawn, "right"), stop) - 1
+
+    def _batch(self, chosen: Array, rng: np.random.Generator) -> Batch:
+        model, rows = self.model, self.rows[chosen]
+        observed = self.grid.observed(rows, model.observe)
+        past, ahead = observed.position, self.grid.future(rows, model.horizon).position
+        off_map = rng.random(len(rows)) < model.settings.off_map
+        # Off the map, left and right are alike: mirror half of those examples.
+        mirror = np.where(off_map & (rng.random(len(rows)) < 0.5), -1, 1)[:, None]
+        past[..., 1] *= mirror
+        ahead[..., 1] *= mirror
+        inputs, axes = model.inputs(past, observed.length, ~off_map)
+        return Batch(inputs, ((ahead - past[:, -1:]) @ axes.mT).swapaxes(0, 1))
+
+    @cached_property
+    def _seen(self) -> Array:
+        """(windows,) how many tracks had ended by then."""
+        return self.grid.finished_before(self.rows)
+
+    @cached_property
+    def _summaries(self) -> Array:
+        """(tracks, points, features), in the order in which the tracks ended."""
+        model, order = self.model, self.grid.finish_order
+        how = model.settings.points, model.scales, model.params.dtype
+        parts = np.array_split(order, len(order) // TRACKS_AT_ONCE + 1)
+        return np.concatenate([features.summaries(self.grid.finished(p), *how).x for p in parts])

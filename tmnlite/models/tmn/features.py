@@ -1,0 +1,114 @@
+"""Between positions in the user's units and the numbers that the network sees.
+
+Each step is described twice. Its place and its displacement on the map let the network learn where
+doors and runways are. Its displacement along and across the agent's course carries what is learnt
+in one direction over to all the others. The first description can be withheld.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from tmnlite.arrays import Array, shaped
+from tmnlite.data.grid import Grid
+from tmnlite.data.windows import Finished
+from tmnlite.jit import kernel
+from tmnlite.models.tmn.network import Inputs, Sequences
+
+SAMPLE = 200_000  # rows from which the scales are taken
+
+
+class Scales(NamedTuple):
+    """Facts about the training data. Each is (D,); x and y share a scale, and z has its own."""
+
+    centre: Array
+    extent: Array  # the usual distance from the centre
+    reach: Array  # beyond this distance from the centre, a place is unknown
+    speed: Array  # the usual displacement in a step
+
+    @classmethod
+    def of(cls, grid: Grid) -> "Scales":
+        rows = np.linspace(0, len(grid) - 1, min(len(grid), SAMPLE)).astype(np.int64)
+        position = grid.position[rows]
+        moved = position - grid.position[np.maximum(rows - 1, grid.start[grid.track[rows]])]
+        centre = np.median(position, axis=0)
+        extent = _usual(position - centre)
+        reach = np.quantile(abs(position - centre), 0.999, axis=0) + extent
+        return cls(centre, extent, reach, _usual(moved))
+
+    def familiar(self, position: Array) -> Array:
+        """(n,) whether each of the positions (n, D) lies where the training data did."""
+        return (abs(position - self.centre) <= self.reach).all(axis=1)
+
+
+def _usual(vectors: Array) -> Array:
+    """The root mean square of each coordinate, with wild values capped. Never zero."""
+    size = abs(vectors)
+    if not size.any():
+        return np.ones(size.shape[1])
+    size = np.minimum(size, 10 * np.quantile(size[size > 0], 0.99))
+    square = np.mean(size**2, axis=0)
+    square[:2] = square[:2].mean()
+    return np.sqrt(np.maximum(square, 1e-4 * square.max()))
+
+
+def width(dimensions: int) -> int:
+    """Features a step: place, displacement on the map, displacement on course, and a flag."""
+    return 3 * dimensions + 1
+
+
+def windows(
+    position: Array, length: Array, on_map: Array, scales: Scales, span: int, dtype: np.dtype
+) -> tuple[Inputs, Array]:
+    """The network's inputs for observed positions (n, steps, D), and each agent's axes (n, D, D).
+
+    The course is the mean displacement over the last `span` steps. An agent's axes, the rows, run
+    along it, across it and up. The decoder starts at that velocity, and works in those axes.
+    """
+    n, steps, D = position.shape
+    position = shaped("position", position, (n, steps, len(scales.centre)), np.float64)
+    span_known = np.clip(length - 1, 1, span)
+    course = (
+        position[:, -1] - position[np.arange(n), np.maximum(steps - 1 - span_known, 0)]
+    ) / span_known[:, None]
+    angle = np.arctan2(course[:, 1], course[:, 0])
+    axes = np.tile(np.eye(D), (n, 1, 1))
+    axes[:, 0, 0] = axes[:, 1, 1] = np.cos(angle)
+    axes[:, 0, 1] = np.sin(angle)
+    axes[:, 1, 0] = -axes[:, 0, 1]
+
+    before = np.concatenate([position[:, :1], position[:, :-1]], axis=1)
+    x = np.empty((n, steps, width(D)), dtype)
+    _describe(position, before, axes, shaped("on_map", on_map, (n,), np.float64), scales, x)
+    return Inputs(Sequences(x, length), np.einsum("nij,nj->ni", axes, course) / scales.speed), axes
+
+
+def summaries(finished: Finished, points: int, scales: Scales, dtype: np.dtype) -> Sequences:
+    """Finished tracks as the encoder's input: `points` steps each, evenly spread to its end."""
+    first, last = finished.start[:-1, None], finished.start[1:, None] - 1
+    rows = first + np.rint((last - first) * np.linspace(0, 1, points + 1)).astype(np.int64)
+    n, D = len(rows), len(scales.centre)
+    position = shaped("position", finished.position[rows], (n, points + 1, D), np.float64)
+    moved = np.diff(position, axis=1) / np.maximum(np.diff(rows), 1)[..., None]  # in one step
+    position = position[:, 1:].copy()
+    x = np.empty((n, points, width(D)), dtype)
+    _describe(position, position - moved, np.zeros((n, D, D)), np.ones(n), scales, x)  # no course
+    return Sequences(x, np.full(n, points))
+
+
+@kernel
+def _describe(
+    position: Array, before: Array, axes: Array, on_map: Array, scales: Scales, x: Array
+) -> None:
+    """Fills x. Differences are taken in float64, so that large coordinates lose nothing."""
+    agents, steps, D = position.shape
+    for n in range(agents):
+        for t in range(steps):
+            for d in range(D):
+                on_course = 0.0
+                for e in range(D):
+                    on_course += axes[n, d, e] * (position[n, t, e] - before[n, t, e])
+                x[n, t, d] = on_map[n] * (position[n, t, d] - scales.centre[d]) / scales.extent[d]
+                x[n, t, D + d] = on_map[n] * (position[n, t, d] - before[n, t, d]) / scales.speed[d]
+                x[n, t, 2 * D + d] = on_course / scales.speed[d]
+            x[n, t, 3 * D] = 1 - on_map[n]

@@ -1,0 +1,168 @@
+"""The Tree Memory Network as a forecaster, and the same network without its memory."""
+
+import logging
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from tmnlite.arrays import Array
+from tmnlite.data.grid import Grid
+from tmnlite.data.windows import Finished, Observed, Paths
+from tmnlite.errors import InputError
+from tmnlite.layers.losses import MeanDistance, MeanSquare
+from tmnlite.layers.parameters import Parameters
+from tmnlite.models.forecaster import Forecaster
+from tmnlite.models.tmn import features
+from tmnlite.models.tmn.examples import Batch, Windows
+from tmnlite.models.tmn.network import Inputs, Network
+from tmnlite.models.tmn.settings import PAPER, PAPER_MEMORY, LSTMSettings, TMNSettings
+from tmnlite.training.loop import Shard
+
+LOSSES: dict[str, Any] = {"distance": MeanDistance(), "square": MeanSquare()}
+MOST_NUMBERS = 2**30  # that one gradient step may hold: 4 GiB of float32
+
+
+class LSTM(Forecaster):
+    """An encoder and a decoder, for each agent alone: the TMN with nothing to read."""
+
+    name = "lstm"
+    Settings: type[LSTMSettings] = LSTMSettings
+    presets = {"paper": PAPER}
+
+    @property
+    def scales(self) -> features.Scales:
+        return features.Scales(*(self.statistics[name] for name in features.Scales._fields))
+
+    @property
+    def remembers(self) -> bool:
+        """Whether forecasts read a memory."""
+        return bool(self.statistics.get("remembers", False))
+
+    def measure(self, grid: Grid) -> dict[str, Array]:
+        return features.Scales.of(grid)._asdict()
+
+    def build(self, params: Parameters) -> Network:
+        if any(scale.shape != (self.dimensions,) for scale in self.scales):
+            raise InputError("the scales do not match the number of dimensions")
+        if self._numbers_held() > MOST_NUMBERS:
+            raise InputError(
+                "a training step of this size would need over 4 GiB; "
+                "lower batch, hidden, observe, horizon or the memory's size"
+            )
+        return self._network(params)
+
+    def _network(self, params: Parameters, *memory: int) -> Network:
+        D = self.dimensions
+        return Network(params, features.width(D), D, self.horizon, self.settings.hidden, *memory)
+
+    def _numbers_held(self) -> int:
+        return 8 * self.settings.batch * (self.observe + self.horizon) * self.settings.hidden
+
+    def examples(self, grid: Grid) -> Windows:
+        return Windows(self, grid)
+
+    def default_steps(self, examples: int) -> int:
+        # About four epochs. Longer windows get fewer steps, so that the time stays the same.
+        most = max(600_000 // (self.observe + self.horizon), 500)
+        steps = np.clip(4 * examples // self.settings.batch, 500, min(most, 15_000))
+        return int(steps.round(-2))
+
+    def inputs(self, position: Array, length: Array, on_map: Array) -> tuple[Inputs, Array]:
+        """The network's inputs and the agents' axes, for observed positions (n, observe, D)."""
+        on_map = on_map & (self.settings.off_map < 1)
+        return features.windows(
+            position, length, on_map, self.scales, self.smoothing, self.params.dtype
+        )
+
+    def gradient(self, network: Network, batch: Batch, shard: Shard | None = None) -> float:
+        speed, measure = self.scales.speed, LOSSES[self.settings.loss]
+        unit = speed[0] * self.horizon / 4  # a usual error, so that the loss is near 1 in any unit
+        velocity, cache = network.forward(batch.inputs)  # (horizon, n, D)
+        # the way travelled by step t = Σ velocity up to t
+        loss, loss_cache = measure.forward((velocity.cumsum(axis=0) * speed - batch.truth) / unit)
+        # so a step's velocity gets the gradient of that step and of every later one
+        dway = measure.backward(1.0, loss_cache) * (speed / unit)
+        network.backward(dway[::-1].cumsum(axis=0)[::-1], cache)
+        return loss
+
+    def forecast(
+        self,
+        observed: Observed,
+        recall: Array | None = None,
+        rng: np.random.Generator | None = None,
+    ) -> Paths:
+        scales, now = self.scales, observed.position[:, -1]
+        inputs, axes = self.inputs(observed.position, observed.length, scales.familiar(now))
+        velocity, _ = self.network.forward(inputs, recall)
+        way = velocity.cumsum(axis=0, dtype=np.float64).swapaxes(0, 1)  # (n, horizon, D)
+        return Paths(now[:, None] + way @ (axes * scales.speed))
+
+
+class TMN(LSTM):
+    """The Tree Memory Network: each forecast reads a tree of the tracks that have ended so far.
+
+    On little data a memory is more easily learnt by heart than used. So training has two stages:
+    first exactly that of `LSTM`, and then with the memory. The second is kept only if it forecasts
+    the validation data clearly better. `remembers` says which it was.
+    """
+
+    name = "tmn"
+    Settings = TMNSettings
+    presets = {"paper": PAPER | PAPER_MEMORY}
+
+    @property
+    def stages(self) -> tuple[float, ...]:
+        return (2, 1) if self.settings.memory == "auto" else (1,)
+
+    def build(self, params: Parameters) -> Network:
+        self.statistics.setdefault("remembers", np.array(self.settings.memory == "always"))
+        return super().build(params)
+
+    def _network(self, params: Parameters, *_: int) -> Network:
+        settings = self.settings
+        return super()._network(params, settings.slots, settings.levels, settings.attention)
+
+    def _numbers_held(self) -> int:
+        s = self.settings
+        writes = (s.slots + s.batch) * (8 * s.points + 15 * s.slots.bit_length()) * s.hidden
+        reads = s.batch * 2**s.levels * (self.horizon * s.attention + 3 * s.hidden)
+        return super()._numbers_held() + writes + reads
+
+    def default_steps(self, examples: int) -> int:
+        return int(super().default_steps(examples) * sum(self.stages) / self.stages[0])
+
+    def next_stage(self) -> None:
+        self.statistics["remembers"][...] = True
+
+    def after_training(self) -> None:
+        if not self.remembers:
+            logging.getLogger("tmnlite").info(
+                "the memory did not clearly help on the validation data, so this model forecasts "
+                "without it; the setting memory=always keeps it"
+            )
+
+    def new_memory(self) -> "TrackMemory | None":
+        return TrackMemory(self) if self.remembers else None
+
+
+class TrackMemory:
+    """The tree memory of a trained model, as tracks end."""
+
+    def __init__(self, model: TMN) -> None:
+        self.network, self.slots = model.network, model.settings.slots
+        self.summarise: Callable[[Finished], Any] = partial(
+            features.summaries,
+            points=model.settings.points,
+            scales=model.scales,
+            dtype=model.params.dtype,
+        )
+        self.queue = self.network.tree.queue()
+
+    def advance(self, finished: Finished, seen: Array) -> Array:
+        """Write these tracks. Return the nodes that agent i reads, after seen[i] of the writes."""
+        h = c = np.empty((0, self.network.tree.hidden))
+        if len(finished.start) > 1:
+            (h, c), _ = self.network.encode(self.summarise(finished))
+        return self.network.tree.forward(h, c, seen, self.queue)[0]

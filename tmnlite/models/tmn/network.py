@@ -1,0 +1,80 @@
+"""The Tree Memory Network: an encoder, a tree of finished tracks, and a decoder that reads it.
+
+    finished tracks -> encoder -> leaves -> tree -> nodes
+                                                      |
+    observed steps  -> encoder -> (h, c) -------> decoder -> velocities
+
+One encoder serves both rows, and gets a gradient from both.
+"""
+
+from typing import Any, NamedTuple
+
+from tmnlite.arrays import Array
+from tmnlite.layers.decoder import Decoder
+from tmnlite.layers.lstm import LSTM
+from tmnlite.layers.packing import Packing
+from tmnlite.layers.parameters import Parameters
+from tmnlite.memory import Tree
+
+
+class Sequences(NamedTuple):
+    """The encoder's input. Sequence i is the last length[i] steps of x[i]."""
+
+    x: Array  # (n, steps, features)
+    length: Array  # (n,)
+
+
+class Inputs(NamedTuple):
+    """Windows to forecast, with the run of memory writes that they lie among."""
+
+    past: Sequences
+    velocity: Array  # (n, D) at which the decoder starts
+    finished: Sequences | None = None
+    seen: Array | None = None  # (n,) how many of the finished tracks each window knows
+
+
+class Network:
+    """With no `slots`, there is no tree and nothing is read."""
+
+    def __init__(
+        self,
+        params: Parameters,
+        features: int,
+        dimensions: int,
+        horizon: int,
+        hidden: int,
+        slots: int = 0,
+        levels: int = 0,
+        attention: int = 0,
+    ) -> None:
+        self.encoder = LSTM(params.scope("encoder"), features, hidden)
+        self.decoder = Decoder(
+            params.scope("decoder"), dimensions, horizon, hidden, 2**levels - 1, attention
+        )
+        self.tree = Tree(params.scope("tree"), hidden, slots, levels) if slots else None
+
+    def encode(self, sequences: Sequences) -> tuple[tuple[Array, Array], Any]:
+        """The encoder's last (h, c) for each sequence."""
+        x, length = sequences
+        packing = Packing(length)
+        step = packing.step + (x.shape[1] - length)[packing.sequence]
+        return self.encoder.forward(x[packing.sequence, step], packing, packing.last)
+
+    def forward(self, inputs: Inputs, nodes: Array | None = None) -> tuple[Array, Any]:
+        """Each step's velocity, (horizon, n, D). `nodes`, if given, stand in for the writes."""
+        (h, c), encoded = self.encode(inputs.past)
+        written = None
+        if self.tree and inputs.finished is not None and inputs.seen is not None:
+            leaves, leaves_cache = self.encode(inputs.finished)
+            nodes, tree_cache = self.tree.forward(*leaves, inputs.seen)
+            written = leaves_cache, tree_cache
+        velocity, decoded = self.decoder.forward(h, c, inputs.velocity, nodes)
+        return velocity, (encoded, written, decoded)
+
+    def backward(self, dvelocity: Array, cache: Any) -> None:
+        encoded, written, decoded = cache
+        dh, dc, _, dnodes = self.decoder.backward(dvelocity, decoded)
+        self.encoder.backward((dh, dc), encoded)
+        if self.tree and written:
+            leaves_cache, tree_cache = written
+            self.encoder.backward(self.tree.backward(dnodes, tree_cache), leaves_cache)
