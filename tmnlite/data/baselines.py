@@ -14,9 +14,11 @@ def constant_velocity(observed: Observed, horizon: int, span: int = 1) -> Array:
     """Repeat the mean displacement of the last `span` steps. Returns (n, horizon, D)."""
     position = observed.position
     span = min(span, position.shape[1] - 1)
-    steps = np.clip(observed.length - 1, 1, max(span, 1))  # a new agent has fewer
+    steps = np.maximum(np.minimum(observed.length - 1, span), 1)  # a new agent has fewer
     velocity = (position[:, -1] - position[:, -1 - span]) / steps[:, None]  # (n, D)
-    return position[:, -1:] + np.arange(1, horizon + 1)[:, None] * velocity[:, None]
+    # x(t) = x + t v, as a product: NumPy is slow to broadcast over a last axis of 2 or 3
+    line = np.column_stack([np.ones(horizon), np.arange(1, horizon + 1)])  # (horizon, 2)
+    return line @ np.stack([position[:, -1], velocity], axis=1)
 
 
 def best_smoothing(grid: Grid, observe: int, horizon: int) -> int:

@@ -24,7 +24,6 @@ from tmnlite.errors import InputError
 
 log = logging.getLogger("tmnlite")
 
-MOST_STEPS = 2.0**52  # float64 counts exactly up to here
 TRACKS_AT_ONCE = 2048
 
 
@@ -37,7 +36,7 @@ class Grid:
     """
 
     def __init__(self, tracks: Tracks, step: float, from_end: bool = False) -> None:
-        """Each scene's clock is set by its first row or, with `from_end`, by its last."""
+        """Clocks are set by their first rows or, with `from_end`, by their last."""
         self.tracks, self.step = tracks, float(step)
         time = tracks.time
 
@@ -49,29 +48,29 @@ class Grid:
         self.scene = tracks.scene[self.agent]  # (tracks,)
         appears, self._vanishes = time[self._raw_start[:-1]], time[self._raw_start[1:] - 1]
 
-        opens = np.flatnonzero(np.diff(self.scene, prepend=-1))  # each scene's first track
-        in_scene = np.diff(opens, append=len(self.scene))
-        earliest = np.minimum.reduceat(appears, opens)
-        latest = np.maximum.reduceat(self._vanishes, opens)
-        if ((latest - earliest) / step).sum() > MOST_STEPS:
-            raise InputError(
-                f"times from {time.min():g} to {time.max():g} are too far apart for a step of "
-                f"{step:g}; remove the stray time or give a longer step"
-            )
-        span = np.ceil((latest - earliest) / step - ON_TIME).astype(np.int64)  # (scenes,) in steps
-        self._anchor = np.repeat(latest if from_end else earliest, in_scene)  # (tracks,) a time
-        self._anchor_step = np.repeat(span if from_end else 0 * span, in_scene)  # and its step
-        next_scene = np.cumsum(span + 1)  # moments run on from scene to scene
-        self._scene_moment = np.repeat(next_scene - span - 1, in_scene)  # (tracks,)
-        self._next_scene = np.repeat(next_scene, in_scene)  # (tracks,)
+        # A spell is a stretch of a scene that is never empty for long. Each has its own clock, so
+        # a stray time or an earlier recording cannot put later rows out of phase.
+        spell, earliest, latest = _spells(self.scene, appears, self._vanishes, LONGEST_GAP * step)
+        span = np.ceil((latest - earliest) / step - ON_TIME).astype(np.int64)  # (spells,) in steps
+        closes = np.cumsum(span + 1) - 1  # (spells,) moments run on from one to the next
+        self._anchor = (latest if from_end else earliest)[spell]  # (tracks,) a time
+        self._anchor_moment = (closes if from_end else closes - span)[spell]  # and its moment
+        self._closes = closes[spell]
 
-        every = np.arange(len(self.scene))
-        self.first = self.step_at(every, appears)  # (tracks,)
-        count = self.step_at(every, self._vanishes) - self.first + 1
+        def moment_by(time: Array) -> Array:  # the first moment by which each track's time has come
+            steps = np.ceil((time - self._anchor) / step - ON_TIME)
+            return self._anchor_moment + steps.astype(np.int64)
+
+        self._first_moment = moment_by(appears)  # (tracks,)
+        count = moment_by(self._vanishes) - self._first_moment + 1
+        self.first = (
+            self._first_moment - self._first_moment[np.searchsorted(self.scene, self.scene)]
+        )
         self.start = np.concatenate([[0], np.cumsum(count)])  # (tracks + 1,)
-        self.track = np.repeat(every, count)  # (rows,)
+        self.track = np.repeat(np.arange(len(count)), count)  # (rows,)
+        # (rows,) each: a forecast may be issued where `present`, and scored where `measured`
         self._known, self.present, self.measured, self._regular = locate(
-            time, self._raw_start, self._time_of(every, self.first), self.start, step
+            time, self._raw_start, self.time(self.start[:-1]), self.start, step
         )
 
     @classmethod
@@ -96,28 +95,21 @@ class Grid:
 
     # The clock
 
-    def step_at(self, tracks: Array, time: Array) -> Array:
-        """The first step, in each track's scene, by which `time` has come."""
-        steps = np.ceil((time - self._anchor[tracks]) / self.step - ON_TIME)
-        return steps.astype(np.int64) + self._anchor_step[tracks]
-
-    def _time_of(self, tracks: Array, steps: Array) -> Array:
-        return self._anchor[tracks] + (steps - self._anchor_step[tracks]) * self.step
-
     def time(self, rows: Array) -> Array:
         """The time of each row, in the unit of the tracks."""
         track = self.track[rows]
-        return self._time_of(track, self.first[track] + rows - self.start[track])
-
-    @cached_property
-    def time_step(self) -> Array:
-        """(rows,) the number of each row's step in its scene."""
-        return ranges(self.first, np.diff(self.start))
+        moment = self._first_moment[track] + rows - self.start[track]
+        return self._anchor[track] + (moment - self._anchor_moment[track]) * self.step
 
     @cached_property
     def moment(self) -> Array:
         """(rows,) equal for the rows of one scene and step; increasing with scene, then step."""
-        return ranges(self._scene_moment + self.first, np.diff(self.start))
+        return ranges(self._first_moment, np.diff(self.start))
+
+    @cached_property
+    def time_step(self) -> Array:
+        """(rows,) steps since the scene began, not counting those when it had long been empty."""
+        return ranges(self.first, np.diff(self.start))
 
     # Whole columns. They are filled with hindsight, so no forecast may start from them.
 
@@ -221,8 +213,9 @@ class Grid:
 
     def last_rows(self) -> Array:
         """The rows of every agent present at the last step of its scene."""
-        end = self._scene_moment + self.first + np.diff(self.start)
-        return self.start[1:][end == self._next_scene] - 1
+        end = self._first_moment + np.diff(self.start) - 1  # (tracks,)
+        scene_end = np.maximum.accumulate(end)[np.searchsorted(self.scene, self.scene, "right") - 1]
+        return self.start[1:][end == scene_end] - 1
 
     def observed(self, rows: Array, observe: int) -> Observed:
         """The last `observe` steps up to each row, from the raw rows known by then alone."""
@@ -278,9 +271,22 @@ class Grid:
     def _known_ended(self) -> Array:
         """The moment at which each of `finish_order` has been away too long, or its scene ends."""
         given_up = np.floor((self._vanishes - self._anchor) / self.step + LONGEST_GAP) + 1
-        moment = self._scene_moment + self._anchor_step + given_up.astype(np.int64)
-        return np.minimum(moment, self._next_scene)[self.finish_order]
+        moment = self._anchor_moment + given_up.astype(np.int64)
+        return np.minimum(moment, self._closes + 1)[self.finish_order]
 
     def finished_before(self, rows: Array) -> Array:
         """How many of `finish_order` are known to have ended at each row's time."""
         return np.searchsorted(self._known_ended, self.moment[rows], "right")
+
+
+def _spells(
+    scene: Array, appears: Array, vanishes: Array, gap: float
+) -> tuple[Array, Array, Array]:
+    """Each track's spell, and each spell's first and last time. Longer gaps part spells."""
+    order = np.lexsort((appears, scene))
+    busy_until = pd.Series(vanishes[order]).groupby(scene[order]).cummax().to_numpy()
+    opens = np.ones(len(order) + 1, bool)
+    opens[1:-1] = (np.diff(scene[order]) > 0) | (appears[order][1:] - busy_until[:-1] > gap)
+    spell = np.empty_like(order)
+    spell[order] = np.cumsum(opens[:-1]) - 1
+    return spell, appears[order][opens[:-1]], busy_until[opens[1:]]

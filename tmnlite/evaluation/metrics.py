@@ -4,93 +4,105 @@ These are the TMN paper's six metrics (eq. 20-27) in their usual forms. As print
 and cross-track errors are signed, and so cancel, and its displacement errors are squared.
 """
 
+import math
 from typing import Any
 
 import numpy as np
 
-from tmnlite.arrays import Array
+from tmnlite.arrays import Array, shaped
 from tmnlite.data.windows import Observed, Paths
+from tmnlite.jit import kernel
 
-TURN = np.radians(2)  # a path that bends more than this in one step is not straight
-
-
-def norm(vectors: Array) -> Array:
-    return np.sqrt(dot(vectors, vectors))
-
-
-def dot(a: Array, b: Array) -> Array:
-    return np.einsum("...d,...d->...", a, b)
-
-
-class Truth:
-    """The true paths of a batch, with their course and their bends."""
-
-    def __init__(self, observed: Observed, future: Paths, velocity_unit: float = 1.0) -> None:
-        self.paths, self.origin, self.velocity_unit = (
-            future,
-            observed.position[:, -1:],
-            velocity_unit,
-        )
-        before = observed.position[:, [-min(2, observed.position.shape[1]), -1]]
-        move = np.diff(np.concatenate([before, future.position], axis=1), axis=1)  # (n, 1 + T, D)
-        moved = norm(move)
-        # eq. 27, with a threshold: I = 1 where the angle between consecutive moves exceeds TURN
-        self.bends = dot(move[:, 1:], move[:, :-1]) < np.cos(TURN) * moved[:, 1:] * moved[:, :-1]
-        ground = norm(move[:, 1:, :2])  # (n, T)
-        self.moving = ground > 0  # a still agent has no course
-        self.course = move[:, 1:, :2] / np.where(self.moving, ground, 1)[..., None]  # (n, T, 2)
+STRAIGHT = math.cos(math.radians(2))  # a path that turns by more than 2° in a step is bending
+ALONG, CROSS, MOVING, ALTITUDE, ON_BENDS, BENDS = range(6)  # places in the totals
 
 
 class Errors:
     """Running totals of the errors of one forecaster."""
 
-    def __init__(self, horizon: int, dimensions: int) -> None:
-        self.dimensions = dimensions
-        self.windows = self.moving = self.bends = 0
-        self.distance, self.squared = np.zeros(horizon), np.zeros(horizon)
-        self.along = self.cross = self.altitude = self.on_bends = 0.0
+    def __init__(self, horizon: int, dimensions: int, velocity_unit: float = 1.0) -> None:
+        """`velocity_unit` is the given velocity that goes with a displacement of 1 a step."""
+        if dimensions not in (2, 3):
+            raise ValueError("paths must be 2D or 3D")
+        self.horizon, self.dimensions, self.velocity_unit = horizon, dimensions, velocity_unit
+        self.windows = self.coordinates = 0
+        self.distance, self.squared, self.totals = np.zeros(horizon), np.zeros(horizon), np.zeros(6)
 
-    def add(self, forecast: Paths, truth: Truth) -> None:
-        error = forecast.position - truth.paths.position  # (n, T, D)
-        distance = norm(error)  # (n, T)
-        self.windows += len(error)
-        # eq. 24, 25: ADE and FDE are the mean of |error| over all steps, and at the last
-        self.distance += distance.sum(axis=0)
-        # eq. 26: n-ADE is its mean where the path bends
-        self.on_bends += distance[truth.bends].sum()
-        self.bends += int(truth.bends.sum())
-        # eq. 20, 21: AE = |error . course| and CE = |error x course|, over the ground
-        east, north = truth.course[..., 0], truth.course[..., 1]
-        self.along += np.abs(error[..., 0] * east + error[..., 1] * north).sum()
-        self.cross += np.abs(error[..., 0] * north - error[..., 1] * east).sum()
-        self.moving += int(truth.moving.sum())
-        # eq. 22: ALE = |error in z|
-        self.altitude += np.abs(error[..., 2:]).sum()
+    def add(self, observed: Observed, forecast: Paths, truth: Paths) -> None:
+        n, d = len(observed.position), self.dimensions
+        past = shaped("observed", observed.position, (n, None, d), np.float64)
+        guess = shaped("forecast", forecast.position, (n, self.horizon, d), np.float64)
+        true = shaped("truth", truth.position, (n, self.horizon, d), np.float64)
+        path = np.concatenate([past[:, [-min(2, past.shape[1]), -1]], true], axis=1)
+        _add_errors(guess, path, self.distance, self.squared, self.totals)
+        self.windows += n
+        self.coordinates += n * d
 
-        squared = (distance**2).sum(axis=0) / self.dimensions  # (T,)
-        if truth.paths.velocity is not None:
+        if truth.velocity is not None:
             velocity = forecast.velocity
             if velocity is None:  # a forecast of positions alone implies its velocities
-                move = np.diff(forecast.position, axis=1, prepend=truth.origin)
-                velocity = truth.velocity_unit * move
-            slip = velocity - truth.paths.velocity
-            squared = (squared + dot(slip, slip).sum(axis=0) / self.dimensions) / 2
-        self.squared += squared
+                velocity = self.velocity_unit * np.diff(guess, axis=1, prepend=past[:, -1:])
+            slip = velocity - truth.velocity
+            self.squared += np.einsum("ntd,ntd->t", slip, slip)
+            self.coordinates += n * d
 
     def means(self) -> dict[str, Any]:
         """Each metric as plain numbers; None where no step counts towards it."""
-        steps = self.windows * len(self.distance)
+        totals, steps = self.totals, self.windows * self.horizon
 
-        def mean(total: float, count: int) -> float | None:
+        def mean(total: float, count: float) -> float | None:
             return float(total / count) if count else None
 
         return {
             "ade": mean(self.distance.sum(), steps),
             "fde": mean(self.distance[-1], self.windows),
-            "n_ade": mean(self.on_bends, self.bends),
-            "along_track_error": mean(self.along, self.moving),
-            "cross_track_error": mean(self.cross, self.moving),
-            "altitude_error": mean(self.altitude, steps if self.dimensions == 3 else 0),
+            "n_ade": mean(totals[ON_BENDS], totals[BENDS]),
+            "along_track_error": mean(totals[ALONG], totals[MOVING]),
+            "cross_track_error": mean(totals[CROSS], totals[MOVING]),
+            "altitude_error": mean(totals[ALTITUDE], steps if self.dimensions == 3 else 0),
             "error_by_step": (self.distance / self.windows).tolist(),
-            "mse_by_step": (self.squared / self.windows).tolist(),
+            "mse_by_step": (self.squared / self.coordinates).tolist(),
         }
+
+
+@kernel
+def _add_errors(
+    forecast: Array,  # (n, T, D)
+    path: Array,  # (n, 2 + T, D) the last two observed steps, then the truth
+    distance: Array,  # (T,)
+    squared: Array,  # (T,)
+    totals: Array,  # (6,)
+) -> None:
+    n, horizon, dimensions = forecast.shape
+    for i in range(n):
+        for t in range(horizon):
+            error2 = move2 = before2 = turn = 0.0
+            for d in range(dimensions):
+                error = forecast[i, t, d] - path[i, t + 2, d]
+                move = path[i, t + 2, d] - path[i, t + 1, d]
+                before = path[i, t + 1, d] - path[i, t, d]
+                error2 += error * error
+                move2 += move * move
+                before2 += before * before
+                turn += move * before
+                if d == 2:  # eq. 22: ALE = |error in z|
+                    totals[ALTITUDE] += abs(error)
+
+            # eq. 24, 25: ADE and FDE are the mean of |error| over all steps, and at the last
+            distance[t] += math.sqrt(error2)
+            squared[t] += error2
+
+            # eq. 26, 27: n-ADE is its mean where the true path bends
+            if turn < STRAIGHT * math.sqrt(move2 * before2):
+                totals[ON_BENDS] += math.sqrt(error2)
+                totals[BENDS] += 1
+
+            # eq. 20, 21: AE = |error . course| and CE = |error x course|, over the ground
+            dx, dy = forecast[i, t, 0] - path[i, t + 2, 0], forecast[i, t, 1] - path[i, t + 2, 1]
+            east = path[i, t + 2, 0] - path[i, t + 1, 0]
+            north = path[i, t + 2, 1] - path[i, t + 1, 1]
+            ground = math.sqrt(east * east + north * north)
+            if ground > 0:  # a still agent has no course
+                totals[ALONG] += abs(dx * east + dy * north) / ground
+                totals[CROSS] += abs(dx * north - dy * east) / ground
+                totals[MOVING] += 1

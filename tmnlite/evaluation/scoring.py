@@ -14,7 +14,7 @@ from tmnlite.data.tracks import Tracks
 from tmnlite.data.windows import Paths
 from tmnlite.errors import InputError
 from tmnlite.evaluation.edges import check_infers_edges, edge_scores
-from tmnlite.evaluation.metrics import Errors, Truth, norm
+from tmnlite.evaluation.metrics import Errors
 from tmnlite.evaluation.scores import Scores
 from tmnlite.files import PathLike
 from tmnlite.models.forecaster import Forecaster
@@ -52,16 +52,15 @@ def evaluate(
     rows = windows_to_score(grid, model.observe, model.horizon, stride, max_windows)
     found = {} if edges is None else edge_scores(grid, cast(Any, model).infer_edges(tracks), edges)
 
-    own, constant, smoothed = (Errors(model.horizon, model.dimensions) for _ in range(3))
-    unit = _velocity_unit(grid)
+    horizon, unit = model.horizon, _velocity_unit(grid)
+    own, constant, smoothed = (Errors(horizon, model.dimensions, unit) for _ in range(3))
     examples = np.unique(rows[((np.arange(EXAMPLES) + 0.5) / EXAMPLES * len(rows)).astype(int)])
     example_paths = {}
     for chunk, paths in model.forecasts(grid, rows, history, None, threads):
-        observed = grid.observed(chunk, model.observe)
-        truth = Truth(observed, grid.future(chunk, model.horizon), unit)
-        own.add(paths, truth)
-        constant.add(Paths(constant_velocity(observed, model.horizon)), truth)
-        smoothed.add(Paths(constant_velocity(observed, model.horizon, model.smoothing)), truth)
+        observed, truth = grid.observed(chunk, model.observe), grid.future(chunk, horizon)
+        own.add(observed, paths, truth)
+        for errors, span in [(constant, 1), (smoothed, model.smoothing)]:
+            errors.add(observed, Paths(constant_velocity(observed, horizon, span)), truth)
         for place in (chunk[:, None] == examples).nonzero()[0]:
             example_paths[chunk[place]] = paths.position[place]
 
@@ -121,7 +120,8 @@ def _best_of(
 
     def errors() -> Iterator[Array]:  # one sample's ADE and FDE for each window, in chunks
         for chunk, paths in model.forecasts(grid, rows, history, rng, threads):
-            distance = norm(paths.position - grid.future(chunk, model.horizon).position)
+            truth = grid.future(chunk, model.horizon)
+            distance = np.linalg.norm(paths.position - truth.position, axis=-1)
             yield np.stack([distance.mean(axis=1), distance[:, -1]])
 
     best = np.full((2, len(rows)), np.inf)

@@ -42,6 +42,7 @@ class Stream:
         self._live: LiveTracks | None = None  # made by the first frame, which fixes its columns
         self._clock, self._now = Clock(), -np.inf
         self._given = (False, False)  # velocities, headings
+        self._pairs: list[tuple[Any, Any]] | None = None
         self._steady = self._broken = False  # whether an agent has come back in time; too late
 
     def new_scene(self) -> None:
@@ -64,13 +65,14 @@ class Stream:
         """Take the agents seen at `time`, and forecast all who are present, these first.
 
         `positions` is (n, D): x, y, z or, for a geographic model, latitude, longitude, altitude.
-        `edges` are pairs of sender and receiver ids, for a model that uses a given graph.
+        `edges` are pairs of sender and receiver ids, for a model that uses a given graph. They
+        hold until others are given.
         """
         model = self.model
         clock = self._clock if self._live else _clock_of(time)
         now, names = clock.parse(time), _names(ids)
         values = self._values(len(names), positions, velocities, headings)
-        pairs = None if edges is None else _pairs(edges)
+        pairs = self._pairs if edges is None else _pairs(edges)
         live, given = self._live, (velocities is not None, headings is not None)
         if live is None:
             keep = max(model.observe, 0 if self.memory is None else REMEMBERED_STEPS)
@@ -90,7 +92,7 @@ class Stream:
         nobody = np.empty((0, model.horizon, model.dimensions))
         paths = model.forecast(observed, recall) if n else Paths(nobody)
         if n or self._live:  # only now: the model may refuse what the first frame gives
-            self._live, self._clock, self._now = live, clock, now
+            self._live, self._clock, self._now, self._pairs = live, clock, now, pairs
         scenes, issued = np.full(n, self.scene), np.full(n, now)
         return Forecast(
             live.ids[slots], scenes, issued, model.step, observed, paths, clock, model.projection

@@ -19,7 +19,7 @@ from tmnlite.files import PathLike, atomic_write
 from tmnlite.plots import style
 
 MOST_TRACKS, MOST_POINTS = 1000, 400  # drawn in all; of each track
-MOST_PANELS, MOST_NAMES, MOST_FRAMES = 6, 12, 60
+MOST_PANELS, MOST_NAMES, MOST_FRAMES = 6, 8, 60
 
 LINES: dict[str, dict[str, Any]] = {
     "observed": {"color": style.BLUE, "linewidth": 1.8},

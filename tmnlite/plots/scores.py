@@ -20,7 +20,7 @@ def plot_scores(scores: Scores, path: PathLike | None = None, unit: str | None =
     figure = style.new_figure(15, 7.5)
     left, right = figure.subfigures(1, 2, width_ratios=(2.7, 1))
     draw_forecast(left, scores.examples, scores.tracks, unit)
-    _draw_errors(right.add_subplot(), scores, unit)
+    _draw_errors(right.add_subplot(box_aspect=1), scores, unit)
     return style.finish(figure, path)
 
 

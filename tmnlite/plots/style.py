@@ -72,13 +72,13 @@ def path_axes(figure: Any, place: Any, points: Array, unit: str) -> Any:
     else:
         axes = figure.add_subplot(place, projection="3d", xlabel=f"x ({unit})")
         # Aircraft fly far further than they climb. A flat scene is stretched, and says so.
-        stretch = min(int(widest / (2 * reach[2])), 20) if reach[2] else 1
-        stretch = max(stretch, 1)
-        half = np.array([widest, widest, widest / stretch])
+        stretch = int(np.clip(widest / (2 * reach[2]), 1, 20)) if reach[2] else 1
+        height = max(reach[2] * stretch / widest, 0.6)
+        half = widest * np.array([1, 1, height / stretch])
         axes.set(ylabel=f"y ({unit})", zlabel=f"z ({unit})" + f", scale ×{stretch}" * (stretch > 1))
         axes.set(**{f"{d}lim": (c - h, c + h) for d, c, h in zip("xyz", centre, half, strict=True)})
-        axes.set_box_aspect((1, 1, 1), zoom=0.82)
-    axes.locator_params(nbins=4)
+        axes.set_box_aspect((1, 1, height), zoom=0.85)
+    axes.locator_params(nbins=5)
     axes.tick_params(labelsize=8)
     return axes
 
