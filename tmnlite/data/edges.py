@@ -4,9 +4,12 @@ from pathlib import Path
 
 import pandas as pd
 
-from tmnlite.data.readers import cells, text
+from tmnlite.data.readers import cells
 from tmnlite.data.readers.columns import TRACK_ROLES, listed, match
+from tmnlite.data.readers.dates import times
 from tmnlite.data.readers.files import reading
+from tmnlite.data.readers.layout import find_layout, read_head
+from tmnlite.data.readers.text import read_table
 from tmnlite.errors import InputError
 from tmnlite.files import PathLike
 
@@ -28,19 +31,19 @@ def read_edges(path: PathLike) -> pd.DataFrame:
     path = Path(path)
     with reading(path):
         known = [name for aliases in EDGE_ROLES.values() for name in aliases]
-        layout = text.find_layout(text.read_head(path), known)
+        layout = find_layout(read_head(path), known)
         names = {role: found[0] for role, found in match(layout.names, EDGE_ROLES, {}).items()}
         if not {"sender", "receiver"} <= set(names):
             raise InputError(
                 f"an edge table needs columns sender and receiver; there are {listed(layout.names)}"
             )
         labels = [names[role] for role in ("scene", "sender", "receiver") if role in names]
-        table = text.read_table(path, layout, labels)
+        table = read_table(path, layout, labels)
         edges = pd.DataFrame(index=table.index)
         for role, name in names.items():
             column = table[name]
             if role == "time":
-                edges[role] = cells.times(column)[0]
+                edges[role] = times(column)[0]
             elif role == "type":
                 edges[role] = kind = cells.numbers(column)
                 if (bad := (kind < 0) | (kind % 1 > 0)).any():

@@ -46,10 +46,10 @@ def resample_to_points(tracks: Tracks, points: int) -> Tracks:
     visit = np.arange(len(agent)) - np.searchsorted(agent, agent) + 1
     ids = [i if n == 1 else f"{i} ({n})" for i, n in zip(tracks.ids[agent], visit, strict=True)]
     scenes, scene = np.unique(tracks.scene[agent[order]], return_inverse=True)
+    place = np.arange(len(scene)) - np.searchsorted(scene, scene)  # of each track in its scene
     return replace(
         tracks,
-        time=np.arange(len(order) * points)
-        - np.repeat(np.searchsorted(scene, scene), points) * float(points),
+        time=(place[:, None] * points + np.arange(float(points))).ravel(),
         position=position.reshape(-1, tracks.dimensions),
         start=np.arange(len(order) + 1) * points,
         scene=scene,

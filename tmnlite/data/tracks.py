@@ -134,20 +134,19 @@ class Tracks:
         """
         if not 0 < fraction < 1:
             raise InputError(f"the fraction to split at must lie between 0 and 1, not {fraction}")
-        scene = self.scene[self.agent]
         start = self.track_start()
-        begins = start[:-1]
+        time = self.time[start[:-1]]  # (tracks,)
+        scene = self.scene[np.searchsorted(self.start, start[:-1], side="right") - 1]
         scenes = len(self.scene_names)
         # Where each scene's agents all start together, no track of it is earlier than another.
-        together = len(set(zip(scene[begins], self.time[begins], strict=True))) == scenes > 1
+        together = len(set(zip(scene, time, strict=True))) == scenes > 1
         if scenes >= ENOUGH_SCENES or together or self.graph is not None:
             rank, count, unit = scene, scenes, "scenes"
         else:
-            order = np.lexsort((self.time[begins], scene[begins]))
-            rank, count, unit = np.repeat(np.argsort(order), np.diff(start)), len(order), "tracks"
+            rank, count, unit = np.argsort(np.lexsort((time, scene))), len(time), "tracks"
         if count < 2:
             raise InputError(f"splitting takes at least 2 {unit}, and the data has {count}")
-        early = rank < np.clip(round(fraction * count), 1, count - 1)
+        early = np.repeat(rank < np.clip(round(fraction * count), 1, count - 1), np.diff(start))
         return self.select(early), self.select(~early)
 
     def reprojected(self, projection: Projection | None) -> Tracks:

@@ -49,7 +49,7 @@ def test_times_of_day(tmp_path):
 
 def test_doubtful_dates_are_refused():
     times = ["01/02/2024 12:00:00", "01/02/2024 12:00:01"]
-    with pytest.raises(InputError, match="day and month; give --date-format"):
+    with pytest.raises(InputError, match="day or month first; give --date-format"):
         at_times(times)
     table = at_times(times, date_format="%d/%m/%Y %H:%M:%S").to_frame()
     assert table["time"][0] == pd.Timestamp("2024-02-01 12:00:00")

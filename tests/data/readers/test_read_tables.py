@@ -52,6 +52,7 @@ SAVED = {
     "German thousands": GERMAN.replace("1000", "1.000").replace("120", "1.20"),
     "blank rows": "\n\n" + CLEAN.replace("\n", "\n\n,,,\n"),
     "title": "Walkers: time, x and y, March 2024,,,\n\n" + CLEAN,
+    "title with known names": "scene time id x y of each pedestrian\n" + CLEAN,
     "title of two lines": '"Walkers\nin March",,,\n' + CLEAN,
     "separator line": "sep=;\n" + GERMAN,
     "total": CLEAN + "Total,,2404.75,-4.625\n",

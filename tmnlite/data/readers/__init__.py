@@ -1,7 +1,9 @@
 """From the files that people have to `Tracks`.
 
-formats.py turns a file into a table, rows.py finds and converts its columns, files.py joins
-several, and repair.py sorts and mends the rows.
+formats.py   a file -> a table, with layout.py and text.py, mocap.py or arrays.py
+rows.py      a table -> numbers under the track table's names, with columns.py, cells.py, dates.py
+files.py     several files' rows -> one set
+repair.py    rows in any order -> Tracks
 """
 
 import logging

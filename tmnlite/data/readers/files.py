@@ -19,7 +19,7 @@ from tmnlite.errors import InputError
 
 log = logging.getLogger("tmnlite")
 
-MAX_BYTES = 20 * 10**9
+MAX_BYTES = 10 * 10**9
 DATA_NAME = re.compile(r"\.(csv|tsv|txt|dat|ndjson|jsonl|amc|npy)(\.gz)?$", re.IGNORECASE)
 NOT_TRACKS = re.compile(r"^(\.|~\$|readme|licen[cs]e)|(meta|edges)\.csv(\.gz)?$", re.IGNORECASE)
 
@@ -113,4 +113,6 @@ def _scenes_clash(frames: list[pd.DataFrame]) -> bool:
         frame.groupby(["scene", "id"], observed=True)["time"].agg(["min", "max"]).reset_index()
         for frame in frames
     ).sort_values("min", ignore_index=True)
-    return bool((spans["min"] <= spans.groupby(["scene", "id"])["max"].shift()).any())
+    return bool(
+        (spans["min"] <= spans.groupby(["scene", "id"], observed=True)["max"].shift()).any()
+    )

@@ -9,10 +9,12 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from tmnlite.data.readers import mocap, text
+from tmnlite.data.readers import mocap
 from tmnlite.data.readers.arrays import array_table
 from tmnlite.data.readers.columns import TRACK_ROLES, track_roles
+from tmnlite.data.readers.layout import find_layout, open_text, read_head
 from tmnlite.data.readers.rows import Options, Rows, standardise
+from tmnlite.data.readers.text import read_table
 from tmnlite.errors import InputError
 
 ETH_COLUMNS = ["time", "id", "x", "y"]
@@ -33,7 +35,7 @@ EDINBURGH_PIXEL = 0.0247  # metres
 def read_delimited(path: Path, options: Options, names: list[str] | None = None) -> Rows:
     """A table with a header; or without one, if `names` or its width says what the columns are."""
     known = [name for aliases in TRACK_ROLES.values() for name in aliases]
-    layout = text.find_layout(text.read_head(path), [*known, *options.columns.values()])
+    layout = find_layout(read_head(path), [*known, *options.columns.values()])
     width = len(layout.names)
     if layout.has_header:
         if {"recordingId", "xCenter", "heading"} <= set(layout.names):
@@ -50,7 +52,7 @@ def read_delimited(path: Path, options: Options, names: list[str] | None = None)
     labels = roles.get("scene", []) + roles.get("id", [])
     labels += roles["time"] if options.date_format else []
     decimal = options.decimal or layout.decimal
-    table = text.read_table(path, replace(layout, decimal=decimal), labels)
+    table = read_table(path, replace(layout, decimal=decimal), labels)
     return standardise(table, replace(options, decimal=decimal))
 
 
@@ -69,7 +71,7 @@ def read_ind(path: Path, options: Options) -> Rows:
 def read_edinburgh(path: Path, options: Options) -> Rows:
     """Lines of `TRACK.R1=[[x y t];[x y t]];`, in pixels."""
     ids, points, lines = [], [], []
-    with text.open_text(path) as file:
+    with open_text(path) as file:
         for number, line in enumerate(file, 1):
             if not line.lstrip().startswith("TRACK"):
                 continue
@@ -92,7 +94,7 @@ def read_edinburgh(path: Path, options: Options) -> Rows:
 def read_trajnet(path: Path, options: Options) -> Rows:
     """TrajNet++'s JSON lines. Its `scene` records are overlapping windows on one recording."""
     rows = {}
-    with text.open_text(path) as file:
+    with open_text(path) as file:
         for number, line in enumerate(file, 1):
             try:
                 record = json.loads(line) if line.strip() else {"scene": {}}
@@ -144,7 +146,7 @@ def recognise(path: Path) -> str:
         raise InputError("a skeleton holds no motion; give the .amc files beside it")
     if suffix in (".xlsx", ".xls", ".ods", ".parquet", ".npz", ".pkl", ".zip"):
         raise InputError(f"{suffix} files are not read as tracks; save the table as CSV")
-    head = [line.lstrip() for line in text.read_head(path) if line.strip()]
+    head = [line.lstrip() for line in read_head(path) if line.strip()]
     if any(line.startswith(("TRACK.R", "Properties.R")) for line in head):
         return "edinburgh"
     return "trajnet" if head and head[0].startswith("{") else "csv"

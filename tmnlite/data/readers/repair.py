@@ -20,15 +20,9 @@ BLOCK = 2**16  # rows copied at a time, to stay within the cache
 def build_tracks(rows: Rows, step: float | None) -> Tracks:
     """Repair the rows, counting what that took. With no `step`, it is inferred."""
     frame = rows.frame
-    if frame.empty:
-        raise InputError("there are no rows of data")
     if "scene" not in frame:
         frame = frame.assign(scene=pd.Categorical([0]).repeat(len(frame)))
-    complete = frame.notna().all(axis=1).to_numpy()
-    if not complete.any():
-        emptiest = frame.isna().sum().idxmax()
-        raise InputError(f"every row has an empty cell, most of them for {emptiest}; fill them in")
-
+    complete = _complete_rows(frame)
     agent, source_tracks = _number_agents(frame, complete)
     start = np.append(0, np.cumsum(np.bincount(agent)[1:]))
     # From here on, row i is the frame's row order[i].
@@ -80,6 +74,19 @@ def build_tracks(rows: Rows, step: float | None) -> Tracks:
         source_rows=len(frame),
         source_tracks=source_tracks,
     )
+
+
+def _complete_rows(frame: pd.DataFrame) -> np.ndarray:
+    """Which rows have no empty cell. Where many have one, say in which column."""
+    if frame.empty:
+        raise InputError("there are no rows of data")
+    complete = frame.notna().all(axis=1).to_numpy()
+    if (lost := np.count_nonzero(~complete)) > len(frame) / 10:
+        emptiest = frame.isna().sum().idxmax()
+        if lost == len(frame):
+            raise InputError(f"every row has an empty cell, mostly for {emptiest}; fill them in")
+        log.warning("left out %d of %d rows, mostly for an empty %s", lost, len(frame), emptiest)
+    return complete
 
 
 def _number_agents(frame: pd.DataFrame, complete: np.ndarray) -> tuple[np.ndarray, int]:

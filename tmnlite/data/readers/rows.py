@@ -21,6 +21,7 @@ from tmnlite.data.readers.columns import (
     spellings,
     track_roles,
 )
+from tmnlite.data.readers.dates import times
 from tmnlite.errors import InputError
 
 log = logging.getLogger("tmnlite")
@@ -66,7 +67,7 @@ def standardise(table: pd.DataFrame, options: Options) -> Rows:
     columns = {role: _joined(table, chosen) for role, chosen in roles.items()}
 
     values: dict[str, np.ndarray | pd.Categorical] = {}
-    values["time"], clock = cells.times(columns.pop("time"), options.decimal, options.date_format)
+    values["time"], clock = times(columns.pop("time"), options.decimal, options.date_format)
     for role, column in columns.items():
         if role in ("scene", "id"):
             values[role] = cells.labels(column)
