@@ -40,7 +40,8 @@ def default_model(name: str):
         pd.DataFrame({"time": now, "id": ids, "x": xy[:, 0], "y": xy[:, 1]})
         for now, ids, xy in itertools.islice(frames(5), 3 * STAY)
     )
-    model = create(name, observe=OBSERVE, horizon=HORIZON)
+    settings = {"memory": "always"} if name == "tmn" else {}
+    model = create(name, observe=OBSERVE, horizon=HORIZON, holdout=0, **settings)
     return model.fit(Tracks.from_frame(table), minutes=0.001, progress=False)
 
 

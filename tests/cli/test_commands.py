@@ -82,6 +82,13 @@ def test_convert_keeps_rows_or_resamples_them(run):
         assert pd.read_csv("clean.csv")["x"].tolist() == expected
 
 
+def test_a_given_graph_is_attached_and_written_back(run):
+    pd.DataFrame({"sender": ["w1"], "receiver": ["w0"]}).to_csv("graph.csv", index=False)
+    run("convert walk.csv --graph graph.csv --out clean.csv")
+    assert pd.read_csv("clean_edges.csv").to_numpy().tolist() == [["w1", "w0", 1]]
+    assert "also an input" in run("convert walk.csv --graph graph.csv --out graph.csv", 2).err
+
+
 def test_compare(run, tmp_path):
     line = "compare walk.csv --test walk.csv --models tmn,lstm --observe 5 --horizon 4 --epochs 1"
     runs = json.loads(run(f"{line} --seeds 2 --json --plot table.png").out)

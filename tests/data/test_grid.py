@@ -23,12 +23,14 @@ def test_regular_tracks_are_shared_not_copied():
     assert grid.measured.all() and grid.present.all()
 
 
-def test_a_short_gap_is_filled_and_a_long_one_splits():
+def test_a_short_gap_is_filled_and_a_long_one_splits(caplog):
+    caplog.set_level("INFO", "tmnlite")
     grid = grid_of(straight([0, 1, 2, 8, 9, 10, 17, 18]), 1)
     assert grid.start.tolist() == [0, 11, 13]
     np.testing.assert_allclose(grid.position[:, 0], [*range(11), 17, 18])
     assert np.flatnonzero(~grid.measured).tolist() == [3, 4, 5, 6, 7]
     assert grid.windows(2, 1).tolist() == [1, 8, 9]
+    assert "left out 6 of 9 windows" in caplog.text
 
 
 def test_stride_and_max_windows_count_within_each_track():

@@ -23,6 +23,7 @@ OPTIONS: dict[str, tuple[str | None, str]] = {
     "--altitude-unit": ("UNIT", "m, ft or km, where the table does not settle it"),
     "--date-format": ("FORMAT", "for ambiguous dates, as '%%d/%%m/%%Y %%H:%%M:%%S'"),
     "--decimal": ("MARK", ". or , where a number such as 1,234 is ambiguous"),
+    "--graph": ("FILE.csv", "an edge table that says who may act on whom, as in a skeleton"),
     "--model": ("NAME", ", ".join(MODELS)),
     "--models": ("A,B,C", f"any of {', '.join(MODELS)}"),
     "--observe": ("N", "steps seen before each forecast"),
@@ -46,7 +47,7 @@ OPTIONS: dict[str, tuple[str | None, str]] = {
     "--json": (None, "print one JSON value"),
     "--unit": ("NAME", "the data's unit of length, for a figure's axes"),
 }
-READING = "--format --columns --step --altitude-unit --date-format --decimal"
+READING = "--format --columns --step --altitude-unit --date-format --decimal --graph"
 
 
 def parser() -> Parser:
@@ -61,7 +62,7 @@ def parser() -> Parser:
     def command(name: str, does: str, model: bool = False, data: bool = True) -> Parser:
         one = commands.add_parser(name, help=does, description=does, allow_abbrev=False)
         if model:
-            one.add_argument("model", type=Path, metavar="MODEL.npz", help="a trained model")
+            one.add_argument("trained", type=Path, metavar="MODEL.npz", help="a trained model")
         if data:
             one.add_argument("data", nargs="+", metavar="DATA", help="files or folders of tracks")
             _add(one.add_argument_group("reading DATA"), READING)
@@ -102,7 +103,9 @@ def parser() -> Parser:
 
     evaluate = command("evaluate", "score a model beside constant velocity", model=True)
     _add(evaluate, "--stride --max-windows --history --samples --threads --json")
-    _file(evaluate, "--edges", "FILE.csv", "the true edges, to score the inferred ones against")
+    evaluate.add_argument(
+        "--edges", dest="true_edges", metavar="FILE.csv", help="score inferred edges against these"
+    )
     _plot(evaluate, "draw some forecasts, and the error by horizon")
 
     compare = command("compare", "train several models with equal budgets, and score them")

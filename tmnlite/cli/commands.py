@@ -4,11 +4,14 @@ import json
 import logging
 from argparse import Namespace
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import tmnlite
 from tmnlite.data import simulators
+from tmnlite.data.edges import read_edges
+from tmnlite.data.given_graph import edge_agents
 from tmnlite.data.grid import Grid
 from tmnlite.data.readers import list_files
 from tmnlite.data.resample import resample_to_points
@@ -20,6 +23,8 @@ from tmnlite.models import create
 
 log = logging.getLogger("tmnlite")
 
+INPUTS = ("data", "validate", "test", "history", "graph", "trained", "true_edges")  # options
+
 
 def demo(args: Namespace) -> None:
     from tmnlite.cli.demo import run
@@ -28,13 +33,13 @@ def demo(args: Namespace) -> None:
 
 
 def simulate(args: Namespace) -> None:
-    _check_outputs([args.out], [])
+    _check_outputs(args, [args.out])
     tracks, edges = simulators.simulate(args.simulator, **_given(args, "count", "seed"))
-    _write_with_edges(tracks, edges, args.out, [])
+    _write_with_edges(tracks, edges, args)
 
 
 def inspect(args: Namespace) -> None:
-    _check_outputs([], args.data, [args.plot])
+    _check_outputs(args, figures=[args.plot])
     tracks = _read(args, args.data)
     summary = summarise(tracks)
     print(json.dumps(summary) if args.json else describe(summary))
@@ -44,16 +49,16 @@ def inspect(args: Namespace) -> None:
 
 
 def convert(args: Namespace) -> None:
-    _check_outputs([args.out], args.data)
+    _check_outputs(args, [args.out])
     tracks = _read(args, args.data)
     if args.points is not None:
         tracks = resample_to_points(tracks, args.points)
     rows = Grid.of(tracks) if tracks.step_given else tracks
-    _write_with_edges(rows.to_frame(), tracks.graph, args.out, args.data)
+    _write_with_edges(rows.to_frame(), tracks.graph, args)
 
 
 def train(args: Namespace) -> None:
-    _check_outputs([args.out], [*args.data, *(args.validate or [])], [args.plot])
+    _check_outputs(args, [args.out], [args.plot])
     shape = _given(args, "observe", "horizon", "seed", "preset")
     model = create(args.model, **shape, **_settings(args.set))
     tracks, validate = _read(args, args.data), _read(args, args.validate)
@@ -66,7 +71,7 @@ def train(args: Namespace) -> None:
             log.warning(f"{args.out} has the best model so far; add --resume to carry on")
         raise
     if errors := [check["validation"] for check in model.curve if check["validation"] is not None]:
-        log.info(f"kept the weights with the lowest validation error, {min(errors):.4g}")
+        log.info(f"the lowest validation error was {min(errors):.4g}")
     _wrote(args.out)
     if args.plot:
         tmnlite.plots.plot_training(model, args.plot)
@@ -76,11 +81,11 @@ def train(args: Namespace) -> None:
 def predict(args: Namespace) -> None:
     animated = args.plot is not None and args.plot.suffix.lower() == ".gif"
     _check_outputs(
+        args,
         [args.out, args.edges, args.plot if animated else None],
-        [args.model, *args.data, *(args.history or [])],
         [args.edges_plot, None if animated else args.plot],
     )
-    model = tmnlite.load(args.model)
+    model = tmnlite.load(args.trained)
     if with_edges := args.edges or args.edges_plot:
         from tmnlite.evaluation.edges import check_infers_edges
 
@@ -104,18 +109,17 @@ def predict(args: Namespace) -> None:
 
 
 def evaluate(args: Namespace) -> None:
-    _check_outputs([], [args.model, args.edges, *args.data, *(args.history or [])], [args.plot])
-    model = tmnlite.load(args.model)
+    _check_outputs(args, figures=[args.plot])
+    model = tmnlite.load(args.trained)
     tracks, history = _read(args, args.data), _read(args, args.history)
-    options = _given(args, "stride", "max_windows", "edges", "samples", "threads")
-    _report(tmnlite.evaluate(model, tracks, history=history, **options), args)
+    options = _given(args, "stride", "max_windows", "samples", "threads")
+    scores = tmnlite.evaluate(model, tracks, history=history, edges=args.true_edges, **options)
+    _report(scores, args)
 
 
 def compare(args: Namespace) -> None:
-    from tmnlite.evaluation import compare
-
-    _check_outputs([], [*args.data, *args.test, *(args.validate or [])], [args.plot])
-    comparison = compare(
+    _check_outputs(args, figures=[args.plot])
+    comparison = tmnlite.compare(
         [name.strip() for name in args.models.split(",")],
         _read(args, args.data),
         _read(args, args.test),
@@ -133,7 +137,13 @@ def _given(args: Namespace, *names: str) -> dict[str, Any]:
 
 def _read(args: Namespace, paths: Sequence[str] | None) -> Any:
     options = _given(args, "format", "columns", "step", "altitude_unit", "date_format", "decimal")
-    return None if paths is None else tmnlite.read(paths, **options)
+    tracks = None if paths is None else tmnlite.read(paths, **options)
+    if tracks is None or args.graph is None:
+        return tracks
+    graph = read_edges(args.graph)
+    if edge_agents(tracks, graph).empty:
+        raise InputError(f"{args.graph} has no edge between agents of these tracks; check its ids")
+    return replace(tracks, graph=graph)
 
 
 def _settings(assignments: Sequence[str]) -> dict[str, str]:
@@ -149,11 +159,12 @@ def _settings(assignments: Sequence[str]) -> dict[str, str]:
 
 
 def _check_outputs(
-    outputs: Sequence[Path | None], inputs: Sequence[Any], figures: Sequence[Path | None] = ()
+    args: Namespace, outputs: Sequence[Path | None] = (), figures: Sequence[Path | None] = ()
 ) -> None:
     """Refuse an output that cannot be written, or that is an input or another output."""
     paths = [path for path in (*outputs, *figures) if path is not None]
-    named = [name for name in inputs if name is not None]
+    given = [value for name in INPUTS if (value := getattr(args, name, None))]
+    named = [name for value in given for name in (value if isinstance(value, list) else [value])]
     files = list_files(named) if named and paths else []
     files += [skeleton for f in files if f.suffix == ".amc" for skeleton in f.parent.glob("*.asf")]
     for number, path in enumerate(paths):
@@ -166,12 +177,13 @@ def _check_outputs(
         check_format(figure)
 
 
-def _write_with_edges(table: Any, edges: Any, out: Path, inputs: Sequence[str]) -> None:
+def _write_with_edges(table: Any, edges: Any, args: Namespace) -> None:
     """Write a track table and, beside it, any edge table."""
-    beside = out.with_name(f"{Path(out.name.removesuffix('.gz')).stem}_edges.csv")
+    stem = Path(args.out.name.removesuffix(".gz")).stem
+    beside = args.out.with_name(f"{stem}_edges.csv")
     if edges is not None:
-        _check_outputs([beside], inputs)
-    for frame, path in [(table, out), (edges, beside)]:
+        _check_outputs(args, [beside])
+    for frame, path in [(table, args.out), (edges, beside)]:
         if frame is not None:
             write_table(frame, path)
             _wrote(path, f"{len(frame):,} rows")

@@ -38,6 +38,7 @@ class Grid:
     def __init__(self, tracks: Tracks, step: float, from_end: bool = False) -> None:
         """Clocks are set by their first rows or, with `from_end`, by their last."""
         self.tracks, self.step = tracks, float(step)
+        self._counted = False  # whether the user has been told of windows left out
         time = tracks.time
 
         begins = np.ones(len(time) + 1, bool)
@@ -169,11 +170,19 @@ class Grid:
             rows = rows[ranges(0 * room, room) % stride == 0]
         if not self._regular:
             filled = np.cumsum(~self.measured)
-            rows = rows[self.present[rows] & (filled[rows + horizon] == filled[rows])]
+            whole = self.present[rows] & (filled[rows + horizon] == filled[rows])
+            self._count_left_out(int(np.sum(~whole)), len(rows))
+            rows = rows[whole]
         if max_windows is not None:
             count = np.bincount(self.track[rows])
             rows = rows[ranges(0 * count, count) < max_windows]
         return rows[np.argsort(self.moment[rows], kind="stable")]
+
+    def _count_left_out(self, left_out: int, windows: int) -> None:
+        if 0 < left_out < windows and not self._counted:
+            self._counted = True
+            hint = "; a longer step would keep more" if left_out > windows / 2 else ""
+            log.info(f"left out {left_out:,} of {windows:,} windows with gaps in their truth{hint}")
 
     def why_no_windows(self, observe: int, horizon: int) -> str:
         """Which rule left `windows` empty, and what would fit."""

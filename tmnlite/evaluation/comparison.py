@@ -9,7 +9,7 @@ import numpy as np
 
 from tmnlite.data.tracks import Tracks
 from tmnlite.errors import InputError
-from tmnlite.evaluation.scores import Scores, summary, table
+from tmnlite.evaluation.scores import Scores, rounded, summary, table
 from tmnlite.evaluation.scoring import evaluate, windows_to_score
 from tmnlite.models import create
 from tmnlite.settings import number
@@ -32,15 +32,13 @@ class Comparison(list[Scores]):
 
     def __str__(self) -> str:
         def spread(values: np.ndarray) -> str:
-            deviation = f" ± {values.std(ddof=1):#.2g}" if len(values) > 1 else ""
-            return f"{values.mean():#.4g}{deviation}"
+            deviation = f" ± {rounded(values.std(ddof=1), 2)}" if len(values) > 1 else ""
+            return rounded(values.mean()) + deviation
 
         ade, fde, seconds = (self.values(key) for key in ("ade", "fde", "train_seconds"))
         rows = [["", "ADE", "FDE", "training"]]
         rows += [[m, spread(ade[m]), spread(fde[m]), f"{seconds[m].mean():.1f} s"] for m in ade]
-        rows += [
-            [b, f"{s['ade']:#.4g}", f"{s['fde']:#.4g}", ""] for b, s in self.baselines().items()
-        ]
+        rows += [[b, rounded(s["ade"]), rounded(s["fde"]), ""] for b, s in self.baselines().items()]
         seeds = len(self) // len(ade)
         note = f"mean ± standard deviation over {seeds} seeds" if seeds > 1 else "one seed"
         return "\n".join([summary(self[0]), table(rows), note])
@@ -78,10 +76,14 @@ def compare(
         minutes = DEFAULT_MINUTES
     shape: dict[str, Any] = {"observe": observe, "horizon": horizon}
 
-    # A moment's rehearsal finds any mistake now, and keeps compilation out of the budgets.
-    for rehearsal in [create(name, **shape) for name in models]:
-        rehearsal.fit(train, validate, minutes=1e-4, threads=threads, progress=False)
-        windows_to_score(rehearsal.grid(test), observe, horizon, stride, max_windows)
+    # A moment's rehearsal finds any mistake now, and keeps compilation out of the timings.
+    log.addFilter(_about_compiling)
+    try:
+        for rehearsal in [create(name, **shape) for name in models]:
+            rehearsal.fit(train, validate, minutes=1e-4, threads=threads, progress=False)
+            windows_to_score(rehearsal.grid(test), observe, horizon, stride, max_windows)
+    finally:
+        log.removeFilter(_about_compiling)
 
     comparison = Comparison()
     for name in models:
@@ -94,3 +96,7 @@ def compare(
             scores.update(seed=seed, train_seconds=seconds)
             comparison.append(scores)
     return comparison
+
+
+def _about_compiling(notice: logging.LogRecord) -> bool:
+    return notice.module == "jit"

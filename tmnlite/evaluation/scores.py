@@ -33,14 +33,14 @@ class Scores(dict[str, Any]):
     def __str__(self) -> str:
         shown = [key for key in METRICS if self[key] is not None]
         rows = [
-            [name, *(f"{scores[key]:#.4g}" for key in shown)]
+            [name, *(rounded(scores[key]) for key in shown)]
             for name, scores in self.forecasters().items()
         ]
         lines = [summary(self), table([["", *(METRICS[key] for key in shown)], *rows])]
         if best := self.get("best_of_k"):
             lines.append(
                 f"best of K = {best['k']}, {best['rule']}: "
-                f"ADE {best['ade']:#.4g}, FDE {best['fde']:#.4g}"
+                f"ADE {rounded(best['ade'])}, FDE {rounded(best['fde'])}"
             )
         if "edge_f1" in self:
             lines.append(f"edge F1 {self['edge_f1']:.3f}, causal {self['edge_f1_causal']:.3f}")
@@ -62,6 +62,11 @@ def summary(scores: dict[str, Any]) -> str:
         + (f" ({lacking:,} more have no full window)" if lacking else "")
         + f"; errors in {scores['unit']}"
     )
+
+
+def rounded(value: float, digits: int = 4) -> str:
+    """`value` to so many significant digits, or whole if it has more."""
+    return f"{value:,.0f}" if value >= 10 ** (digits - 1) else f"{value:#.{digits}g}".rstrip(".")
 
 
 def table(rows: list[list[str]]) -> str:

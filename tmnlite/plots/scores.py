@@ -7,6 +7,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from tmnlite.evaluation import Comparison, Scores
+from tmnlite.evaluation.scores import rounded
 from tmnlite.files import PathLike
 from tmnlite.models.forecaster import Forecaster
 from tmnlite.plots import style
@@ -35,7 +36,7 @@ def _draw_errors(axes: Any, scores: Scores, unit: str | None) -> None:
     looks = [(style.VERMILION, "-"), *BASELINES]
     steps = np.arange(scores["horizon"] + 1)
     for (name, own), (colour, dashes) in zip(scores.forecasters().items(), looks, strict=True):
-        label = f"{name}: ADE {own['ade']:#.3g}"
+        label = f"{name}: ADE {rounded(own['ade'], 3)}"
         axes.plot(steps, [0, *own["error_by_step"]], dashes, color=colour, label=label)
     axes.set(
         title=f"{scores['windows']:,} windows",
@@ -61,8 +62,8 @@ def plot_training(model: Forecaster, path: PathLike | None = None) -> Figure:
         if values.min() > 0 and values.max() > 10 * values.min():
             axes.set_yscale("log")
         if key == "validation":
-            best = values.argmin()
-            axes.plot(steps[best], values[best], "*", color=style.VERMILION, ms=12, label="kept")
+            best = np.nan_to_num(values, nan=np.inf).argmin()
+            axes.plot(steps[best], values[best], "*", color=style.VERMILION, ms=12, label="lowest")
             axes.legend()
     figure.suptitle(f"training {model.name}")
     return style.finish(figure, path)
