@@ -10,7 +10,7 @@ import pytest
 from pandas.testing import assert_frame_equal
 
 from tmnlite import InputError, Tracks, read
-from tmnlite.data.readers import files, rows
+from tmnlite.data.readers import files, repair, rows
 
 CLEAN = "time,id,x,y\n999,a,1.5,-2.25\n999,b,1200.5,0\n1000,a,1.75,-2.5\n1000,b,1201,0.125\n"
 BODY = CLEAN.partition("\n")[2]
@@ -148,6 +148,15 @@ def test_repairs_are_made_and_counted(load, caplog):
     assert tracks.repairs == {"incomplete_rows": 3, "unsorted_rows": 1, "repeated_times": 1}
     assert (tracks.source_rows, tracks.source_tracks, len(tracks)) == (7, 2, 1)
     assert "3 incomplete rows" in caplog.text
+
+
+def test_the_sort_for_large_tables_agrees(monkeypatch):
+    values = np.random.default_rng(0).integers(0, 9, (500, 5))
+    frame = pd.DataFrame(values, columns=["scene", "time", "id", "x", "y"]).replace(8, np.nan)
+    expected = Tracks.from_frame(frame).to_frame()
+    monkeypatch.setattr(repair, "MANY", 0)
+    monkeypatch.setattr(repair, "BLOCK", 7)
+    assert_frame_equal(Tracks.from_frame(frame).to_frame(), expected)
 
 
 def test_repeated_headings_are_averaged_on_the_circle(load):

@@ -14,6 +14,7 @@ from tmnlite.errors import InputError
 
 log = logging.getLogger("tmnlite")
 
+MANY = 2_000_000  # rows, from which a sort in linear time repays importing it
 BLOCK = 2**16  # rows copied at a time, to stay within the cache
 
 
@@ -94,15 +95,15 @@ def _number_agents(frame: pd.DataFrame, complete: np.ndarray) -> tuple[np.ndarra
 
     Returns each row's agent, with 0 for an incomplete row, and how many agents were named at all.
     """
-    pair = frame["scene"].array.codes.astype(np.int64)
-    pair <<= 32
-    pair |= frame["id"].array.codes  # negative where either is missing
+    pair = frame["id"].array.codes  # with the scene in its high bits; negative if either is missing
+    if (scene_codes := frame["scene"].array.codes).any():
+        pair = scene_codes.astype(np.int64) << 32 | pair
     agent, pairs = pd.factorize(pair)
     del pair
     time = frame["time"].to_numpy()
     first_time = np.full(len(pairs), np.inf)
     np.minimum.at(first_time, agent, time if complete.all() else np.where(complete, time, np.inf))
-    scene = pd.factorize(pairs >> 32)[0]
+    scene = pd.factorize(pairs.astype(np.int64) >> 32)[0]
     order = np.lexsort((first_time, scene, np.isinf(first_time)))
     agent = (np.argsort(order).astype(np.int32) + 1)[agent]
     agent[~complete] = 0
@@ -126,11 +127,15 @@ def _sort(
 
 
 def _stable_order(codes: np.ndarray) -> np.ndarray:
-    """A stable argsort in linear time. NumPy has one for 16 bits, so: low bits, then high bits."""
-    if (codes[1:] >= codes[:-1]).all():
-        return np.arange(len(codes))
-    order = np.argsort(codes.astype(np.uint16), kind="stable")
-    return order[np.argsort((codes >> 16).astype(np.uint16)[order], kind="stable")]
+    """A stable argsort of small whole numbers."""
+    if len(codes) < MANY or (codes[1:] >= codes[:-1]).all():
+        return np.argsort(codes, kind="stable")
+    from scipy.sparse import csr_array  # slow to import
+
+    # Put row i's one entry in column codes[i]. Reading by columns is then a counting sort.
+    rows = np.arange(len(codes) + 1, dtype=np.int32)
+    matrix = csr_array((np.ones(len(codes), bool), codes.astype(np.int32, copy=False), rows))
+    return matrix.tocsc().indices
 
 
 def _gather(frame: pd.DataFrame, names: tuple[str, ...], order: np.ndarray) -> np.ndarray:

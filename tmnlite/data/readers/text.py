@@ -48,6 +48,9 @@ def read_table(path: Path, layout: Layout, labels: list[str]) -> pd.DataFrame:
 def _parse(path: Path, layout: Layout, exact: dict[int, Any]) -> pd.DataFrame:
     """Call pandas. The `exact` columns get these types, and no spelling makes them empty."""
     columns = range(len(layout.longest))
+    # Skipping lines slows the whole parse, so a header on the first line is replaced instead.
+    plain = layout.has_header and layout.skip == 1 and len(layout.names) == len(columns)
+    plain = plain and layout.separator != " "  # where the header may start with a lone #
     gzipped = path.suffix.lower() == ".gz"
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", pd.errors.DtypeWarning)  # the cell is named later
@@ -60,7 +63,8 @@ def _parse(path: Path, layout: Layout, exact: dict[int, Any]) -> pd.DataFrame:
                 encoding="utf-8",
                 compression="gzip" if gzipped else None,
                 nrows=MAX_ROWS + 1 if gzipped else None,  # other files are limited by their size
-                skiprows=layout.records_above,
+                header=0 if plain else None,
+                skiprows=None if plain else layout.records_above or None,
                 names=columns,
                 index_col=False,
                 dtype=exact,
