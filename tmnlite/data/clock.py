@@ -57,6 +57,11 @@ class Clock:
         return dates if self.zone is None else dates.tz_localize("UTC").tz_convert(self.zone)
 
 
+def _share_of_multiples(intervals: np.ndarray, step: float, tolerance: float) -> float:
+    multiples = intervals / step
+    return float(np.mean(np.abs(multiples - np.rint(multiples)) < tolerance))
+
+
 def infer_step(time: np.ndarray, start: np.ndarray) -> float:
     """The usual interval between an agent's rows, through gaps, jitter and rounded times."""
     intervals = np.diff(time[:STEP_SAMPLE])
@@ -66,9 +71,13 @@ def infer_step(time: np.ndarray, start: np.ndarray) -> float:
         return 1.0
     # The median, unless so many frames are missing that it is a multiple of a shorter interval.
     short, usual = np.quantile(within, [0.2, 0.5], method="lower")
-    multiples = within / short
-    if np.mean(np.abs(multiples - np.rint(multiples)) < 0.1) > 0.95:
+    if _share_of_multiples(within, short, 0.1) > 0.95:
         usual = short
+    elif _share_of_multiples(within, usual, 0.2) < 0.7:
+        # No regular clock. Lengthen the step until few intervals would count as a missing row.
+        covering = np.quantile(within[within < 10 * usual], 0.95) / 1.75
+        if covering > usual:
+            return float(f"{covering:.1e}")
     near = np.abs(intervals - usual) < 0.45 * usual
     mean = float(intervals[near].mean())
     # Jitter cancels along an unbroken run of intervals, so only the runs' ends blur the mean.

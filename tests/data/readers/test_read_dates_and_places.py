@@ -78,12 +78,18 @@ STEPS = np.arange(600)
         ((STEPS / 30).round(3), 1 / 30),
         (STEPS * 5 + np.random.default_rng(0).normal(0, 0.2, 600), 5),
         (np.flatnonzero(np.random.default_rng(0).random(600) < 0.4), 1),  # most frames missing
+        ((STEPS + np.random.default_rng(0).normal(0, 0.05, 600))[STEPS % 4 > 0], 1),
         ([*STEPS, 1e12], 1),
         ([7], 1),
     ],
 )
 def test_the_step_is_inferred(times, step):
     assert at_times(times).step == step
+
+
+def test_with_no_regular_clock_the_step_covers_most_intervals():
+    intervals = np.random.default_rng(0).exponential(4, 2000)
+    assert 0.93 < np.mean(intervals <= 1.75 * at_times(intervals.cumsum()).step) < 0.97
 
 
 def test_large_times_and_coordinates_lose_nothing(tmp_path):
