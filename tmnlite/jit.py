@@ -52,7 +52,8 @@ def _cache_folder(source: Path) -> str | None:
     Numba notices edits to a kernel's own file, but not to a helper in another. So the folder is
     named after the text of the file and of all the tmnlite code that it imports.
     """
-    digest = hashlib.sha256(f"boundscheck={numba.config.BOUNDSCHECK}".encode())
+    switches = numba.config.BOUNDSCHECK, os.environ.get("OPENBLAS_CORETYPE")  # change the code too
+    digest = hashlib.sha256(repr(switches).encode())
     try:
         for file in sorted(_with_imports(source, set())):
             digest.update(file.read_bytes())

@@ -36,7 +36,7 @@ def test_slstm_gradient(rows, k, seed):
 
 def plain_read(layer, nodes, h):
     hidden = np.tanh(nodes @ layer.Wk.value + layer.place.value + h @ layer.Wq.value)
-    return (softmax(hidden @ layer.v.value.T, axis=0) * nodes).sum(axis=0)
+    return (softmax(hidden @ layer.v.value[:, None], axis=0) * nodes).sum(axis=0)
 
 
 @precisions

@@ -27,25 +27,33 @@ class Readable(NamedTuple):
     nodes: Array  # (N, rows, k)
     keys: Array  # (N, rows, A)
     Wq: Array  # (k, A)
-    v: Array  # (1, A)
+    v: Array  # (A,)
 
 
 @kernel
 def read(memory: Readable, h: Array, hidden: Array, alpha: Array, z: Array) -> None:
     """Fills hidden, alpha and z."""
     N, rows, A = hidden.shape
-    query = np.empty((rows, A), h.dtype)
+    nodes, v, query = memory.nodes, memory.v, np.empty((rows, A), h.dtype)
     product(query, h, memory.Wq, False)
     for node in range(N):
-        # (4)  m = v · tanh(key + h Wq)
+        # (4)  hidden = tanh(key + h Wq),   m = v · hidden
         out, key, q = hidden[node].ravel(), memory.keys[node].ravel(), query.ravel()
         for n in range(len(out)):
             out[n] = tanh(key[n] + q[n])
-    product(alpha.reshape(N * rows, 1), hidden.reshape(N * rows, A), memory.v.T, False)
+        for row in range(rows):
+            score = ZERO
+            for a in range(A):
+                score += v[a] * hidden[node, row, a]
+            alpha[node, row] = score
     _softmax(alpha)
-    for row in range(rows):
-        # (6)  z = Σ α M
-        product(z[row : row + 1], alpha[:, row : row + 1].T, memory.nodes[:, row], False)
+    z[:] = 0
+    for node in range(N):
+        for row in range(rows):
+            # (6)  z = Σ α M
+            weight = alpha[node, row]
+            for j in range(z.shape[1]):
+                z[row, j] += weight * nodes[node, row, j]
 
 
 @kernel
@@ -71,37 +79,34 @@ def read_backward(
 ) -> None:
     """Adds to dh and to dmemory, but for its nodes: `Attention.close` does those for all steps."""
     N, rows, A = hidden.shape
-    dscore = np.empty((N, rows), h.dtype)
-    for row in range(rows):
-        # (6)  dα = M · dz
-        mean = ZERO
-        for node in range(N):
-            dalpha = ZERO
-            for j in range(dz.shape[1]):
-                dalpha += memory.nodes[node, row, j] * dz[row, j]
-            dscore[node, row] = dalpha
-            mean += alpha[node, row] * dalpha
-        # (5)  dm = α (dα - Σ α dα)
-        for node in range(N):
-            dscore[node, row] = alpha[node, row] * (dscore[node, row] - mean)
-
-    # (4)  m = v · hidden,   hidden = tanh(key + h Wq)
-    product(dmemory.v, dscore.reshape(1, N * rows), hidden.reshape(N * rows, A), True)
-    dhidden, dquery = np.empty((N, rows, A), h.dtype), np.zeros((rows, A), h.dtype)
-    product(dhidden.reshape(N * rows, A), dscore.reshape(N * rows, 1), memory.v, False)
+    nodes, v, dkeys, dv = memory.nodes, memory.v, dmemory.keys, dmemory.v
+    dalpha, mean = np.empty((N, rows), h.dtype), np.zeros(rows, h.dtype)
     for node in range(N):
-        out, dout = hidden[node].ravel(), dhidden[node].ravel()
-        dkey, dq = dmemory.keys[node].ravel(), dquery.ravel()
-        for n in range(len(out)):
-            dsum = dout[n] * (ONE - out[n] * out[n])
-            dkey[n] += dsum
-            dq[n] += dsum
+        for row in range(rows):
+            # (6)  dα = M · dz
+            total = ZERO
+            for j in range(dz.shape[1]):
+                total += nodes[node, row, j] * dz[row, j]
+            dalpha[node, row] = total
+            mean[row] += alpha[node, row] * total
+    dquery = np.zeros((rows, A), h.dtype)
+    for node in range(N):
+        for row in range(rows):
+            # (5)  dm = α (dα - Σ α dα)
+            dscore = alpha[node, row] * (dalpha[node, row] - mean[row])
+            for a in range(A):
+                # (4)  m = v · hidden,   hidden = tanh(key + h Wq)
+                out = hidden[node, row, a]
+                dsum = dscore * v[a] * (ONE - out * out)
+                dv[a] += dscore * out
+                dkeys[node, row, a] += dsum
+                dquery[row, a] += dsum
     product(dmemory.Wq, h.T, dquery, True)
     product(dh, dquery, memory.Wq.T, True)
 
 
 class Attention:
-    """`forward` is one read. A decoder calls `open`, then the kernels at each step, then `close`."""
+    """`forward` is one read. A decoder calls `open`, the kernels at each step, then `close`."""
 
     def __init__(self, params: Parameters, hidden: int, nodes: int, width: int) -> None:
         self.hidden, self.nodes, self.width, self.dtype = hidden, nodes, width, params.dtype
@@ -109,7 +114,7 @@ class Attention:
         self.Wq = params.uniform("Wq", (hidden, width), hidden, gain=2)
         # A bias for each place in the tree, by which a read can tell recent nodes from old ones.
         self.place = params.uniform("place", (nodes, 1, width), 4)
-        self.v = params.uniform("v", (1, width), width)
+        self.v = params.uniform("v", (width,), width)
 
     def open(self, nodes: Array, rows: int) -> Readable:
         nodes = shaped("nodes", nodes, (self.nodes, rows, self.hidden), self.dtype)

@@ -145,7 +145,7 @@ class Decoder:
         self.attention = (
             Attention(params.scope("attention"), hidden, nodes, width) if nodes else None
         )
-        self._nothing = Readable(*(np.empty((0,) * axes, self.dtype) for axes in (3, 3, 2, 2)))
+        self._nothing = Readable(*(np.empty((0,) * axes, self.dtype) for axes in (3, 3, 2, 1)))
 
     def forward(
         self, h: Array, c: Array, u: Array, nodes: Array | None = None

@@ -17,8 +17,15 @@ from numba.extending import get_cython_function_address, intrinsic, overload
 
 from tmnlite.arrays import Array
 from tmnlite.jit import OPTIONS
+from tmnlite.machine import blas_kernel
 
 CHECKED = bool(numba.config.BOUNDSCHECK)
+BY_ROWS, BY_COLUMNS = b"NT"
+
+# With AVX-512, OpenBLAS multiplies small matrices in place, and first copies larger ones. A wide
+# product done in tiles of these rows, inner terms and columns is up to a third faster.
+TILED = blas_kernel() in ("SkylakeX", "Cooperlake", "SapphireRapids")
+ROWS, INNER, COLUMNS = 48, 320, 64
 
 
 def product(out: Array, a: Array, b: Array, add: bool) -> None:
@@ -26,7 +33,7 @@ def product(out: Array, a: Array, b: Array, add: bool) -> None:
     out[...] = out + a @ b if add else a @ b
 
 
-@overload(product, jit_options=OPTIONS, prefer_literal=False)
+@overload(product, jit_options=OPTIONS)
 def _compiled_product(out: Any, a: Any, b: Any, add: Any) -> Callable[..., None] | None:
     if not (out.dtype == a.dtype == b.dtype and out.ndim == a.ndim == b.ndim == 2):
         return None
@@ -36,28 +43,36 @@ def _compiled_product(out: Any, a: Any, b: Any, add: Any) -> Callable[..., None]
         (rows, columns), inner = out.shape, a.shape[1]
         if CHECKED and (a.shape[0] != rows or b.shape != (inner, columns)):
             raise IndexError("the shapes of a product do not agree")
-        if out.size == 0:
-            return
-        # BLAS reads by columns, so it sees every matrix transposed: ask for outᵀ = bᵀ aᵀ.
-        order_a, lead_a = _layout(a)
-        order_b, lead_b = _layout(b)
-        gemm(
-            _at(order_b), _at(order_a),
-            _at(np.int32(columns)), _at(np.int32(rows)), _at(np.int32(inner)),
-            _at(number(1)), b.ctypes, _at(lead_b), a.ctypes, _at(lead_a),
-            _at(number(1 if add else 0)), out.ctypes, _at(_layout(out)[1]),
-        )  # fmt: skip
+        (order_a, lead_a), (order_b, lead_b), lead_out = _layout(a), _layout(b), _layout(out)[1]
+        tiled = TILED and order_b == BY_ROWS and rows * inner * columns > ROWS * INNER * COLUMNS
+        M, K, N = (ROWS, INNER, COLUMNS) if tiled else (rows + 1, inner + 1, columns + 1)
+        for j in range(0, columns, N):
+            for k in range(0, max(inner, 1), K):
+                for i in range(0, rows, M):
+                    m, n = np.int32(min(M, rows - i)), np.int32(min(N, columns - j))
+                    # BLAS reads by columns, so it sees every matrix transposed: outᵀ = bᵀ aᵀ.
+                    gemm(
+                        _at(order_b), _at(order_a), _at(n), _at(m), _at(np.int32(min(K, inner - k))),
+                        _at(number(1)), _corner(b, k, j), _at(lead_b), _corner(a, i, k), _at(lead_a),
+                        _at(number(add or k > 0)), _corner(out, i, j), _at(lead_out),
+                    )  # fmt: skip
 
     return call
 
 
 @numba.njit(inline="always")
+def _corner(matrix: Array, row: int, column: int) -> int:
+    """The address of one element."""
+    return np.int64(matrix.ctypes.data) + row * matrix.strides[0] + column * matrix.strides[1]
+
+
+@numba.njit(inline="always")
 def _layout(matrix: Array) -> tuple[Any, Any]:
-    """Whether a matrix is stored by rows (N) or columns (T), and the distance between them."""
+    """Whether a matrix is stored by rows or by columns, and the distance between them."""
     down, across = matrix.strides[0] // matrix.itemsize, matrix.strides[1] // matrix.itemsize
     by_rows = across == 1 or matrix.shape[1] <= 1
     lead = max(down, matrix.shape[1], 1) if by_rows else max(across, matrix.shape[0], 1)
-    return np.uint8(78 if by_rows else 84), np.int32(lead)
+    return np.uint8(BY_ROWS if by_rows else BY_COLUMNS), np.int32(lead)
 
 
 @intrinsic

@@ -11,7 +11,7 @@ After write s, level d of the tree is N(d, s), N(d, s - 2^d), ... and all but th
 earlier writes. So a write costs log2(p) cells, and a run of writes is one batch for each level.
 
 levels   (log2(p) + 1, 2, writes, k)   (h, c) of N(d, s), with s counted from the run's first write
-nodes    (2^l - 1, readers, k)         h of the top l levels: the root first, oldest first in a level
+nodes    (2^l - 1, readers, k)         h of the top l levels: root first, each level oldest first
 """
 
 from typing import Any
@@ -65,7 +65,7 @@ class Tree:
         past = queue or self._nothing
         rings = past.rings
         ends = seen - 1 - self.age[:, None]  # (nodes, readers)
-        made = [np.arange(len(h))] * (self.height + 1) if queue else self._needed(ends, len(h))
+        made = [np.arange(len(h))] * (self.height + 1) if queue else self.needed(ends, len(h))
 
         levels = np.zeros((self.height + 1, 2, *h.shape), self.dtype)
         levels[0, H], levels[0, C] = h, c
@@ -86,7 +86,7 @@ class Tree:
         return nodes, (levels.shape, ends, caches)
 
     def backward(self, dnodes: Array, cache: Any) -> tuple[Array, Array]:
-        """Return the leaves' dh and dc. A node's gradient is the sum over its readers and parents."""
+        """Return the leaves' dh and dc. A node's gradient sums over its readers and parents."""
         shape, ends, caches = cache
         dnodes = shaped("dnodes", dnodes, (*ends.shape, shape[-1]), self.dtype)
         dlevels = np.zeros(shape, self.dtype)
@@ -98,7 +98,7 @@ class Tree:
             _fetch_backward(dchildren[2:], pairs, dlevels[d - 1, C])
         return dlevels[0, H], dlevels[0, C]
 
-    def _needed(self, ends: Array, writes: int) -> list[Array]:
+    def needed(self, ends: Array, writes: int) -> list[Array]:
         """For each level, the s of every node that is read or lies below one that is."""
         needed = np.zeros((self.height + 1, writes + 1), bool)  # the last column is for s < 0
         needed[self.level[:, None], np.maximum(ends, -1)] = True

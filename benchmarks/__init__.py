@@ -1,0 +1,1 @@
+"""Timings and long experiments. See docs/performance.md and docs/results.md."""
