@@ -153,6 +153,10 @@ def test_an_empty_result_says_why_and_what_would_fit(name, model):
         fitted(name, short[:2])
     with pytest.raises(InputError, match="no agent is present at time 9.*from 0 to 3"):
         model.predict(tracks_of(short), at=9)
+    nothing = tracks_of(short).until(-1)
+    with pytest.raises(InputError, match="no tracks"):
+        model.predict(nothing)
+    assert len(model.predict(tracks_of(short), history=nothing)) == 1
 
 
 def test_zero_does_not_mean_missing(model):

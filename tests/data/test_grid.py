@@ -58,7 +58,7 @@ def test_irregular_rows_of_a_straight_track_are_resampled_exactly():
     grid = grid_of(straight(times, speed=2), 1)
     rows = grid.windows(4, 3)
     assert len(rows) > 100
-    steps = grid.time_step[rows][:, None] + np.arange(-3, 4)
+    steps = grid.moment[rows][:, None] + np.arange(-3, 4)
     path = np.hstack([grid.observed(rows, 4).position, grid.future(rows, 3).position])
     np.testing.assert_allclose(path[..., 0], 2 * steps, atol=2 * ON_TIME)
 
@@ -99,7 +99,7 @@ def test_stray_times_allocate_nothing_and_shift_no_clock():
 
 def test_a_scene_that_empties_keeps_its_order_and_its_memory():
     grid = grid_of(pd.concat([straight([0, 1, 50.5, 51.5]), straight([20.2, 21.2], name="b")]), 1)
-    assert grid.moment.tolist() == grid.time_step.tolist() == [0, 1, 4, 5, 2, 3]
+    assert grid.moment.tolist() == [0, 1, 4, 5, 2, 3]
     assert grid.finished_before(np.arange(6)).tolist() == [0, 0, 2, 2, 1, 1]
     assert grid.last_rows().tolist() == [3]
 

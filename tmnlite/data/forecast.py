@@ -68,13 +68,11 @@ class Forecast:
         *_, n, horizon, dimensions = self.paths.position.shape
         samples = len(self.paths.position) if self.sampled else 1
         scene, scene_names = pd.factorize(self.scenes)
-        position, velocity = (
-            None if part is None else part.reshape(-1, dimensions) for part in self.paths
-        )
-        assert position is not None
+        position = self.paths.position.reshape(-1, dimensions)
+        velocity = None if self.velocity is None else self.velocity.reshape(-1, dimensions)
         time = np.tile(self.time.ravel(), samples)
         start = np.arange(n + 1) * horizon
-        tracks = Tracks(
+        tracks = Tracks(  # only to name the rows as the input did
             *(time, position, start, scene, self.ids, scene_names, self.step),
             clock=self.clock,
             projection=self.projection,

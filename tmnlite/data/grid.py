@@ -8,7 +8,8 @@ import pandas as pd
 
 from tmnlite.arrays import Array, indices
 from tmnlite.data.given_graph import GivenGraph
-from tmnlite.data.sampling import LONGEST_GAP, ON_TIME, locate, resample, tidy
+from tmnlite.data.moments import Moments
+from tmnlite.data.sampling import LONGEST_GAP, locate, resample, tidy
 from tmnlite.data.tracks import Tracks
 from tmnlite.data.windows import (
     Finished,
@@ -41,6 +42,7 @@ class Grid:
         self._counted = False  # whether the user has been told of windows left out
         time = tracks.time
 
+        # Tracks: an agent's raw rows, cut at each long gap.
         begins = np.ones(len(time) + 1, bool)
         begins[1:-1] = np.diff(time) > LONGEST_GAP * step
         begins[tracks.start] = True
@@ -49,24 +51,10 @@ class Grid:
         self.scene = tracks.scene[self.agent]  # (tracks,)
         appears, self._vanishes = time[self._raw_start[:-1]], time[self._raw_start[1:] - 1]
 
-        # A spell is a stretch of a scene that is never empty for long. Each has its own clock, so
-        # a stray time or an earlier recording cannot put later rows out of phase.
-        spell, earliest, latest = _spells(self.scene, appears, self._vanishes, LONGEST_GAP * step)
-        span = np.ceil((latest - earliest) / step - ON_TIME).astype(np.int64)  # (spells,) in steps
-        closes = np.cumsum(span + 1) - 1  # (spells,) moments run on from one to the next
-        self._anchor = (latest if from_end else earliest)[spell]  # (tracks,) a time
-        self._anchor_moment = (closes if from_end else closes - span)[spell]  # and its moment
-        self._closes = closes[spell]
-
-        def moment_by(time: Array) -> Array:  # the first moment by which each track's time has come
-            steps = np.ceil((time - self._anchor) / step - ON_TIME)
-            return self._anchor_moment + steps.astype(np.int64)
-
-        self._first_moment = moment_by(appears)  # (tracks,)
-        count = moment_by(self._vanishes) - self._first_moment + 1
-        self.first = (
-            self._first_moment - self._first_moment[np.searchsorted(self.scene, self.scene)]
-        )
+        self._moments = moments = Moments(self.scene, appears, self._vanishes, step, from_end)
+        scene_opens = moments.first[np.searchsorted(self.scene, self.scene)]
+        self.first = moments.first - scene_opens  # (tracks,) in steps
+        count = moments.last - moments.first + 1
         self.start = np.concatenate([[0], np.cumsum(count)])  # (tracks + 1,)
         self.track = np.repeat(np.arange(len(count)), count)  # (rows,)
         # (rows,) each: a forecast may be issued where `present`, and scored where `measured`
@@ -99,18 +87,12 @@ class Grid:
     def time(self, rows: Array) -> Array:
         """The time of each row, in the unit of the tracks."""
         track = self.track[rows]
-        moment = self._first_moment[track] + rows - self.start[track]
-        return self._anchor[track] + (moment - self._anchor_moment[track]) * self.step
+        return self._moments.time(track, rows - self.start[track])
 
     @cached_property
     def moment(self) -> Array:
         """(rows,) equal for the rows of one scene and step; increasing with scene, then step."""
-        return ranges(self._first_moment, np.diff(self.start))
-
-    @cached_property
-    def time_step(self) -> Array:
-        """(rows,) steps since the scene began, not counting those when it had long been empty."""
-        return ranges(self.first, np.diff(self.start))
+        return ranges(self._moments.first, np.diff(self.start))
 
     # Whole columns. They are filled with hindsight, so no forecast may start from them.
 
@@ -207,6 +189,8 @@ class Grid:
         gaps = np.delete(np.diff(self.tracks.time), self.tracks.start[1:-1] - 1)
         return float(np.median(gaps))
 
+    # Who is there, and what is known of them
+
     @cached_property
     def _by_moment(self) -> tuple[Array, Array]:
         rows = np.argsort(self.moment, kind="stable")
@@ -222,7 +206,7 @@ class Grid:
 
     def last_rows(self) -> Array:
         """The rows of every agent present at the last step of its scene."""
-        end = self._first_moment + np.diff(self.start) - 1  # (tracks,)
+        end = self._moments.last  # (tracks,)
         scene_end = np.maximum.accumulate(end)[np.searchsorted(self.scene, self.scene, "right") - 1]
         return self.start[1:][end == scene_end] - 1
 
@@ -263,7 +247,7 @@ class Grid:
     # Finished tracks, for the memory
 
     def finished(self, tracks: Array) -> Finished:
-        """These tracks, whole."""
+        """These tracks, up to their ends."""
         tracks = indices("tracks", tracks, (None,), len(self.agent))
         first, last = self._raw_start[tracks], self._raw_start[tracks + 1] - 1
         return finished_tracks(self.tracks.time, self.tracks.position, first, last, self.step)
@@ -278,24 +262,8 @@ class Grid:
 
     @cached_property
     def _known_ended(self) -> Array:
-        """The moment at which each of `finish_order` has been away too long, or its scene ends."""
-        given_up = np.floor((self._vanishes - self._anchor) / self.step + LONGEST_GAP) + 1
-        moment = self._anchor_moment + given_up.astype(np.int64)
-        return np.minimum(moment, self._closes + 1)[self.finish_order]
+        return self._moments.ended[self.finish_order]  # never decreasing
 
     def finished_before(self, rows: Array) -> Array:
         """How many of `finish_order` are known to have ended at each row's time."""
         return np.searchsorted(self._known_ended, self.moment[rows], "right")
-
-
-def _spells(
-    scene: Array, appears: Array, vanishes: Array, gap: float
-) -> tuple[Array, Array, Array]:
-    """Each track's spell, and each spell's first and last time. Longer gaps part spells."""
-    order = np.lexsort((appears, scene))
-    busy_until = pd.Series(vanishes[order]).groupby(scene[order]).cummax().to_numpy()
-    opens = np.ones(len(order) + 1, bool)
-    opens[1:-1] = (np.diff(scene[order]) > 0) | (appears[order][1:] - busy_until[:-1] > gap)
-    spell = np.empty_like(order)
-    spell[order] = np.cumsum(opens[:-1]) - 1
-    return spell, appears[order][opens[:-1]], busy_until[opens[1:]]

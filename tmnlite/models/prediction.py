@@ -78,6 +78,8 @@ def check_samples(model: "Forecaster", samples: int | None) -> int | None:
 
 
 def _nobody_present(tracks: Tracks, at: Any) -> InputError:
+    if len(tracks) == 0:
+        return InputError("there are no tracks to forecast")
     first, last = tracks.clock.restore(np.array([tracks.time.min(), tracks.time.max()]))
     return InputError(
         f"no agent is present at time {at}; give the time of a row, from {first} to {last}"

@@ -82,7 +82,7 @@ def _draw_arrows(
             }
             axes.annotate("", trails[receiver][-1], trails[sender][-1], size=16, arrowprops=arrow)
     name, time = style.label(tracks.scene_names[scene]), style.time_label(tracks.clock, now)
-    view = ", from above" * (tracks.dimensions == 3)
+    view = ", in x and y" * (tracks.dimensions == 3)
     axes.set_title(f"scene {name}, time {time}{view}: sender → receiver", fontsize=10)
 
 
