@@ -1,5 +1,6 @@
 """Checkers for gradients and symmetries, for our code and yours. They need only NumPy."""
 
 from tmnlite.check.gradients import gradients, layer
+from tmnlite.check.symmetry import equivariance, invariance
 
-__all__ = ["gradients", "layer"]
+__all__ = ["equivariance", "gradients", "invariance", "layer"]

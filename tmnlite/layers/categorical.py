@@ -6,11 +6,17 @@ Arrays are (types, edges), so that a sum over the few types is a sum of long row
 from typing import Any
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from tmnlite.arrays import Array
 from tmnlite.layers.messages import sum_into
 
 TINY = 1e-30  # keeps the logarithm of a probability that has underflowed finite
+
+
+def gumbel(rng: np.random.Generator, shape: tuple[int, ...], dtype: DTypeLike) -> Array:
+    """-log(-log(uniform)). The greatest of logits plus this noise is a draw from their softmax."""
+    return -np.log(rng.standard_exponential(shape) + TINY).astype(dtype)
 
 
 def log_softmax(logits: Array) -> Array:

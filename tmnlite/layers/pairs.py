@@ -17,6 +17,7 @@ from tmnlite.layers.messages import IncomingMean
 from tmnlite.layers.vectors import Turn
 
 TOUCHING = 0.02  # of the reach; nearer than this, the direction to a neighbour fades out
+NEAR = 4.0  # closeness runs from NEAR to -NEAR: wide enough for sharp rules to be learnt quickly
 VECTORS = 5  # on each edge
 
 
@@ -43,9 +44,9 @@ class ContinuousFeatures:
     """Features without angles, so without jumps. With r = p_j - p_i and ρ = |r| / reach:
 
         own = Q_iᵀ [u_i, trend_i]
-        a   = [(1 - ρ) / (1 + ρ),  Q_iᵀ [r / (reach + |r|), ahead_j, direction(r), u_j - u_i, u_i]]
+        a   = [4 (1 - ρ) / (1 + ρ),  Q_iᵀ [r / (reach + |r|), ahead_j, direction(r), u_j - u_i, u_i]]
 
-    Distances are squeezed into ±1, so a far-off neighbour cannot swamp the network.
+    Distances are squeezed into a fixed range, so a far-off neighbour cannot swamp the network.
     """
 
     def __init__(self, dimensions: int, trends: int, reach: float) -> None:
@@ -115,7 +116,7 @@ def _pairs(
         distance = np.sqrt(square)
         squeeze = 1 / (reach + distance)
         to_unit = distance / (square + TOUCHING * reach * TOUCHING * reach)
-        closeness[e] = (reach - distance) * squeeze
+        closeness[e] = NEAR * (reach - distance) * squeeze
         for d in range(p.shape[1]):
             r = p[j, d] - p[i, d]
             vectors[e, 0, d] = r * squeeze
@@ -148,8 +149,8 @@ def _pairs_backward(
         distance = np.sqrt(square)
         squeeze, below = 1 / (reach + distance), square + TOUCHING * reach * TOUCHING * reach
         # The slopes in |r| of squeeze, closeness and to_unit are
-        # -squeeze², -2 reach squeeze² and (below - 2 |r|²) / below².
-        ddistance = -(dsqueeze + 2 * reach * dcloseness[e]) * squeeze * squeeze
+        # -squeeze², -2 NEAR reach squeeze² and (below - 2 |r|²) / below².
+        ddistance = -(dsqueeze + 2 * NEAR * reach * dcloseness[e]) * squeeze * squeeze
         ddistance += dto_unit * (below - 2 * square) / (below * below)
         along = ddistance / distance if distance > 0 else 0.0  # the slope of |r| is r / |r|
         for d in range(p.shape[1]):

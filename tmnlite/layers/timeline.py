@@ -110,6 +110,8 @@ def _follow(
     k, own = h.shape[1], len(h) - len(x) - 1
     for t in range(len(start) - 1):
         a, b = start[t], start[t + 1]
+        if a == b:
+            continue
         for row in range(a, b):
             for n in range(k):
                 h0[row, n], c0[row, n] = h[before[row], n], c[before[row], n]
@@ -135,6 +137,8 @@ def _follow_backward(
     k, own = dh.shape[1], len(dh) - len(x) - 1
     for t in range(len(start) - 2, -1, -1):
         a, b = start[t], start[t + 1]
+        if a == b:
+            continue
         block, now = gates[4 * a : 4 * b].reshape(4, b - a, k), slice(own + a, own + b)
         lstm_step_backward(
             wT, dw, x[a:b], h0[a:b], c0[a:b], block, c[a:b], dx[a:b], dh[now], dc[now]

@@ -50,7 +50,7 @@ class TypedMessages:
         return sum(dx[1:], dx[0]), dz
 
 
-class StateMessage:
+class MemoryMessage:
     """tanh(affine(tanh(affine([s_j, s_i])))): a message between two nodes' states."""
 
     def __init__(self, params: Parameters, hidden: int) -> None:
@@ -71,7 +71,7 @@ class StateMessage:
 
 
 def _on_nodes(layer: Any) -> bool:
-    return isinstance(layer, StateMessage)
+    return isinstance(layer, MemoryMessage)
 
 
 def _relu_layers(params: Parameters, *sizes: int) -> MLP:
@@ -116,7 +116,7 @@ class RecurrentDecoder:
         self.confer = None
         if settings.decoder == "recurrent":
             self.confer = TypedMessages(
-                {k: StateMessage(params.scope(f"state_message{k}"), H) for k in types}
+                {k: MemoryMessage(params.scope(f"memory_message{k}"), H) for k in types}
             )
         else:
             # Messages start with no effect, so a model that never saw a neighbour ignores them.

@@ -21,14 +21,14 @@ class Batch(NamedTuple):
     observed: Observed  # its moments number the examples, from 0
     ahead: Array  # (agents,) how many steps of its future are known, up to the horizon
 
-    def truth(self, scales: Scales) -> tuple[Array, Array]:
+    def truth(self) -> tuple[Array, Array]:
         """The future positions, (steps, agents, D), and which of them count."""
         steps = np.arange(1, self.ahead.max() + 1)[:, None]
         rows = self.rows + np.minimum(steps, self.ahead)
         # One position says nothing of where an agent is going.
         informed = self.observed.length >= min(2, self.observed.position.shape[1])
         scored = (steps <= self.ahead) & self.grid.measured[rows] & informed
-        return self.grid.position[rows] / scales.length, scored
+        return self.grid.position[rows], scored
 
     def whole(self, scales: Scales, agents: slice) -> tuple[Clip, Array, Array]:
         """These agents' past and future as one clip, with each node's target and whether it counts."""

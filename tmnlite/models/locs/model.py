@@ -1,7 +1,5 @@
 """LoCS as a forecaster."""
 
-import copy
-import logging
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
@@ -11,6 +9,7 @@ from tmnlite.arrays import Array
 from tmnlite.data.grid import Grid
 from tmnlite.data.tracks import Tracks
 from tmnlite.data.windows import Observed, Paths
+from tmnlite.layers.categorical import gumbel
 from tmnlite.layers.parameters import Parameters
 from tmnlite.layers.running import Running
 from tmnlite.machine import one_core_each
@@ -30,6 +29,7 @@ if TYPE_CHECKING:
 
     from tmnlite.training.loop import Shard
 
+VALIDATION_AGENTS = 600
 PIECE = 500_000  # nodes times the network's width, in one piece of the ELBO
 
 
@@ -81,8 +81,11 @@ class LoCS(Forecaster):
     # Training
 
     def examples(self, grid: Grid) -> Scenes:
+        return self._scenes(grid, from_anywhere=self.settings.rollout_weight > 0)
+
+    def _scenes(self, grid: Grid, from_anywhere: bool) -> Scenes:
         past, future = self._window(grid)
-        if self.settings.rollout_weight:  # forecasts from any point of a track are worth learning
+        if from_anywhere:  # forecasts from any point of a track are worth learning
             past, future = min(past, max(past // 4, 2)), -(-future // 2)
         crowd = 0 if self.network.geometry.scales.given_graph else self.settings.crowd
         return Scenes(grid, self.observe, self.horizon, past, future, crowd)
@@ -102,12 +105,12 @@ class LoCS(Forecaster):
         loss, _ = Elbo(network).gradient(self.pieces(batch, shard.rng))
         if self.settings.rollout_weight:
             geometry = network.geometry
-            truth, scored = batch.truth(geometry.scales)
+            truth, scored = batch.truth()
             rollout = Rollout(network, len(truth))
             path, cache = rollout.forward(
                 *geometry.observe(Clip.of(batch.observed, geometry.scales))
             )
-            error, dpath = rollout_loss(network, path, truth, scored)
+            error, dpath = rollout_loss(network, path, truth / geometry.scales.length, scored)
             rollout.backward(dpath, cache)
             loss += error
         return loss
@@ -126,18 +129,23 @@ class LoCS(Forecaster):
         for first, stop in zip(cuts[:-1], cuts[1:], strict=True):
             clip, target, scored = batch.whole(geometry.scales, slice(first, stop))
             motion, spacetime = geometry.observe(clip)
-            gumbel = rng.gumbel(size=(settings.edge_types, spacetime.graph.edges))
-            pieces.append(Piece(motion, spacetime, target, scored, gumbel.astype(settings.dtype)))
+            noise = gumbel(rng, (settings.edge_types, spacetime.graph.edges), settings.dtype)
+            pieces.append(Piece(motion, spacetime, target, scored, noise))
         return pieces
 
     def validator(self, grid: Grid) -> Callable[[], float] | None:
-        past, future = self._window(grid)
-        if past + future == self.observe + self.horizon:
-            return super().validator(grid)
-        logging.getLogger("tmnlite").info(
-            f"the tracks are too short for observe + horizon steps, so validation forecasts "
-            f"{future} steps from {past}"
-        )
-        shorter = copy.copy(self)
-        shorter.observe, shorter.horizon = past, future
-        return shorter.validator(grid)
+        """The mean distance on a fixed draw of examples like those of training."""
+        examples = self._scenes(grid, from_anywhere=True)
+        if not examples:
+            return None
+        agents = len(examples.draw(16, np.random.default_rng(0)).rows) / min(16, len(examples))
+        batch = examples.draw(int(VALIDATION_AGENTS / agents) + 1, np.random.default_rng(0))
+        truth, scored = batch.truth()
+        if not scored.any():
+            return None
+
+        def mean_distance() -> float:
+            forecast = self.forecast(batch.observed).position.swapaxes(0, 1)[: len(truth)]
+            return float(np.linalg.norm(forecast - truth, axis=-1)[scored].mean())
+
+        return mean_distance

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tmnlite.arrays import Array
-from tmnlite.layers.categorical import Softmax
+from tmnlite.layers.categorical import Softmax, gumbel
 from tmnlite.layers.losses import MeanDistance, MeanSquare
 from tmnlite.layers.messages import sum_into
 from tmnlite.layers.pairs import Motion
@@ -44,7 +44,7 @@ class Read:
         g, embedding_cache = net.embedding.forward(own, a, spacetime.graph, from_batch=False)
         (logits, _, edges), prior_cache = net.prior.forward(g, spacetime.edges, state.edges)
         if self.rng:
-            logits += self.rng.gumbel(size=logits.shape)
+            logits += gumbel(self.rng, logits.shape, logits.dtype)
         z, z_cache = self.softmax.forward(logits)
         inputs = with_context(own, self.context, spacetime.agent)
         s, decoder_cache = net.decoder.forward(inputs, a, z, spacetime, state.nodes)

@@ -38,14 +38,14 @@ class LoCSSettings(TrainingSettings):
 
     # Loss
     likelihood: str = setting("laplace", "the law of one step's error", "laplace", "gaussian")
-    sharpness: float = setting(2.0, "the Laplace likelihood's weight against the KL terms", 0, 1e6)
+    sharpness: float = setting(8.0, "the Laplace likelihood's weight against the KL terms", 0, 1e6)
     variance: float = setting(5e-5, "the Gaussian likelihood's σ²", 1e-12, 1e6)
     temperature: float = setting(0.5, "the Gumbel-softmax's τ", 0.01, 100)
     no_edge_prior: float = setting(
         0.9, "the fixed prior on type 0; 0 for no fixed prior", 0, 0.9999
     )
     sparsity: str = setting("edge", "what is held to the fixed prior", "edge", "scene")
-    rollout_weight: float = setting(2.0, "the weight of whole forecasts' error; 0 for none", 0, 1e6)
+    rollout_weight: float = setting(8.0, "the weight of whole forecasts' error; 0 for none", 0, 1e6)
     rollout_loss: str = setting("distance", "how that error is measured", "distance", "square")
     elbo_share: float = setting(1.0, "the share of each batch that the ELBO is taken on", 1e-4, 1)
 

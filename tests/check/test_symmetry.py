@@ -1,0 +1,56 @@
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from tmnlite import check
+from tmnlite.check.symmetry import random_rotation
+
+POINTS = {"p": (np.random.default_rng(0).normal(size=(4, 3)), "point")}
+
+
+def test_a_symmetric_function_passes_with_every_kind_of_output():
+    def summary(p, mass):
+        r = p[:, None] - p
+        distance = np.linalg.norm(r, axis=-1)
+        force = r.sum(axis=1) * mass[:, None]
+        return p + force, force, distance.sum(axis=1), distance, distance.max()
+
+    inputs = POINTS | {"mass": ([1.0, 2, 3, 4], "scalar")}
+    assert (
+        check.equivariance(summary, inputs, ["point", "vector", "scalar", "pair", "global"]) < 1e-12
+    )
+    check.invariance(lambda p: p.var(axis=0).sum(), POINTS)
+
+
+@pytest.mark.parametrize(
+    ("function", "broken"),
+    [
+        (lambda p: p + [1, 0, 0], "rotation"),
+        (lambda p: 2 * p, "translation"),
+        (lambda p: 2 * p - p[0], "renaming"),
+        (lambda p: p * np.nan, "rotation"),
+    ],
+)
+def test_a_failure_names_the_transform_and_the_output(function, broken):
+    with pytest.raises(AssertionError, match=f"output 1, a point, is off by .* under {broken};"):
+        check.equivariance(lambda p: (p, function(p)), POINTS, ["point", "point"])
+
+
+def test_gravity_is_symmetric_only_when_upright():
+    check.equivariance(lambda p: p - [0, 0, 1], POINTS, "point", upright=True)
+    with pytest.raises(AssertionError, match="rotation"):
+        check.equivariance(lambda p: p - [0, 0, 1], POINTS, "point")
+
+
+def test_a_check_of_nothing_is_refused():
+    for wrong in ({"under": []}, {"under": ["rotate"]}, {"trials": 0}):
+        with pytest.raises(ValueError):
+            check.equivariance(lambda p: p, POINTS, "point", **wrong)
+
+
+@given(st.sampled_from([2, 3]), st.integers(0, 2**31))
+def test_rotations_are_proper(dimensions, seed):
+    rotation = random_rotation(dimensions, np.random.default_rng(seed))
+    np.testing.assert_allclose(rotation @ rotation.T, np.eye(dimensions), atol=1e-14)
+    assert np.linalg.det(rotation) == pytest.approx(1)

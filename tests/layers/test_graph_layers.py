@@ -1,0 +1,171 @@
+"""The layers of LoCS's encoder and decoders: values against plain oracles, and gradients."""
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy.special import expit, rel_entr, softmax
+
+from tmnlite import check
+from tmnlite.data.graphs import Graph
+from tmnlite.layers import filters
+from tmnlite.layers.activations import ELU
+from tmnlite.layers.batch_norm import BatchNorm
+from tmnlite.layers.categorical import KL, KLToFixed, Softmax, gumbel
+from tmnlite.layers.gru import GRUCell
+from tmnlite.layers.lstm import LSTM
+from tmnlite.layers.messages import IncomingMean, PairAffine
+from tmnlite.layers.mlp import MLP
+from tmnlite.layers.packing import Packing
+from tmnlite.layers.parameters import Parameters
+from tmnlite.layers.running import Running
+from tmnlite.layers.timeline import FRESH, Timeline, TimelineLSTM
+
+seeds, sizes, counts = st.integers(0, 2**31), st.integers(1, 6), st.integers(0, 9)
+
+
+def start(seed):
+    return np.random.default_rng(seed), Parameters(seed, np.float64)
+
+
+def random_graph(rng, nodes, edges):
+    return Graph(nodes, *rng.integers(nodes, size=(2, edges)))
+
+
+@given(counts, st.lists(sizes, min_size=2, max_size=4), st.booleans(), seeds)
+def test_mlp(rows, widths, activate_last, seed):
+    rng, params = start(seed)
+    layer = MLP(params, widths, ELU(), activate_last)
+    check.layer(layer, rng.normal(size=(rows, widths[0])), params=params, seed=seed)
+
+
+@given(counts, sizes, sizes, sizes, seeds)
+def test_anisotropic_filter(edges, posed, hidden, outputs, seed):
+    rng, params = start(seed)
+    layer = filters.AnisotropicFilter(params, posed + 2, slice(1, posed + 1), hidden, outputs)
+    a = rng.normal(size=(edges, posed + 2))
+    h = np.column_stack([layer.first.forward(a[:, 1:-1])[0], np.ones(edges)])
+    matrices = np.einsum("eg,fgh->efh", h, layer.W.value)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(filters, "BLOCK", 4)
+        np.testing.assert_allclose(layer.forward(a)[0], np.einsum("ef,efh->eh", a, matrices))
+        check.layer(layer, a, params=params, seed=seed)
+
+
+@given(sizes, counts, sizes, seeds)
+def test_incoming_mean(nodes, edges, width, seed):
+    rng, _ = start(seed)
+    graph = random_graph(rng, nodes, edges)
+    value, weight = rng.normal(size=(edges, width)), rng.normal(size=edges)
+    y, _ = IncomingMean().forward(value, weight, graph)
+    for i in range(nodes):
+        heard = (weight[:, None] * value)[graph.receiver == i]
+        np.testing.assert_allclose(y[i], heard.mean(axis=0) if len(heard) else 0)
+    check.layer(IncomingMean(), value, weight, graph, seed=seed)
+
+
+@given(sizes, counts, sizes, sizes, seeds)
+def test_pair_affine(nodes, edges, inputs, outputs, seed):
+    rng, params = start(seed)
+    layer, graph = PairAffine(params, inputs, outputs), random_graph(rng, nodes, edges)
+    check.layer(layer, rng.normal(size=(nodes, inputs)), graph, params=params, seed=seed)
+
+
+@given(counts, sizes, st.booleans(), seeds)
+def test_batch_norm_gradient(rows, width, from_batch, seed):
+    rng, params = start(seed)
+    layer = BatchNorm(params, Running(), width)
+    for array in (layer.gamma.value, layer.beta.value, layer.mean.value, layer.variance.value):
+        array[:] = rng.uniform(0.5, 2, width)
+    x = rng.normal(size=(rows, width))
+    check.layer(layer, x, from_batch, params=params, seed=seed, step=1e-5, tolerance=1e-4)
+
+
+def test_batch_norm_statistics_change_only_on_update():
+    running, x = Running(), np.random.default_rng(0).normal(3, 2, (50, 4))
+    layer = BatchNorm(Parameters(0, np.float64), running, 4)
+    y, _ = layer.forward(x, True)
+    np.testing.assert_allclose([y.mean(axis=0), y.std(axis=0) - 1], 0, atol=1e-5)
+    np.testing.assert_allclose(layer.forward(x, False)[0], x, atol=1e-4)
+    for _ in range(300):
+        layer.forward(x, True)
+        running.update()
+    np.testing.assert_allclose(layer.forward(x[:1], False)[0], y[:1], atol=1e-9)
+
+
+@given(counts, sizes, sizes, seeds)
+def test_gru_cell(rows, inputs, hidden, seed):
+    rng, params = start(seed)
+    cell = GRUCell(params, inputs, hidden)
+    x, (m, h0) = rng.normal(size=(rows, inputs + 1)), rng.normal(size=(2, rows, hidden))
+    (xr, xu, xn), (mr, mu, mn) = x @ cell.Wx.value, m @ cell.Wm.value
+    r, u = expit(xr + mr), expit(xu + mu)
+    np.testing.assert_allclose(cell.forward(x, m, h0)[0], (1 - u) * np.tanh(xn + r * mn) + u * h0)
+    check.layer(cell, x, m, h0, params=params, seed=seed)
+
+
+def coming_and_going(rng, steps, things):
+    """A timeline, and the row of each (step, thing), or FRESH where it is absent."""
+    present = rng.random((steps, things)) < 0.7
+    row = np.where(present, present.cumsum().reshape(present.shape) - 1, FRESH)
+    before = np.vstack([np.full(things, FRESH), row[:-1]])[present]
+    return Timeline(np.append(0, present.sum(axis=1).cumsum()), before), row
+
+
+@given(sizes, sizes, sizes, st.booleans(), seeds)
+def test_a_thing_that_reappears_starts_afresh(steps, things, k, backwards, seed):
+    rng, params = start(seed)
+    timeline, row = coming_and_going(rng, steps, things)
+    layer, x = TimelineLSTM(params, 2, k), rng.normal(size=(timeline.rows, 2))
+    way = slice(None, None, -1 if backwards else 1)
+    h = layer.forward(x[way], timeline.reversed() if backwards else timeline)[0][0][way]
+    for life in row.T:
+        for run in np.split(life, np.flatnonzero(life == FRESH)):
+            if len(run := run[run != FRESH][way]):
+                (alone, _), _ = LSTM.forward(layer, x[run], Packing([len(run)]))
+                np.testing.assert_allclose(h[run], alone, atol=1e-14)
+
+
+@given(st.integers(2, 6), sizes, sizes, sizes, st.booleans(), seeds)
+def test_timeline_lstm_gradient(steps, things, inputs, k, handed_over, seed):
+    rng, params = start(seed)
+    timeline = coming_and_going(rng, steps, things)[0].part(int(handed_over), steps)
+    x = rng.normal(size=(timeline.rows, inputs))
+    state = rng.normal(size=(timeline.carried, 2, k)) if handed_over else None
+    check.layer(TimelineLSTM(params, inputs, k), x, timeline, state, params=params, seed=seed)
+
+
+def test_a_timeline_that_points_outside_itself_is_refused():
+    for starts, before in [([0, 2], [FRESH, 2]), ([0, 2], [-2, 0]), ([0, 3], [0, 0]), ([1, 0], [])]:
+        with pytest.raises(ValueError, match="must"):
+            Timeline(starts, before)
+
+
+@given(sizes, counts, st.sampled_from([0.5, 1.0]), seeds)
+def test_softmax(types, edges, temperature, seed):
+    logits = np.random.default_rng(seed).normal(size=(types, edges))
+    check.layer(Softmax(temperature), logits, seed=seed)
+
+
+def test_gumbel_noise_draws_from_the_softmax():
+    p = np.array([[0.7], [0.2], [0.1]])
+    drawn = (np.log(p) + gumbel(np.random.default_rng(0), (3, 20_000), float)).argmax(axis=0)
+    np.testing.assert_allclose(np.bincount(drawn) / 20_000, p[:, 0], atol=0.01)
+
+
+@given(st.integers(2, 5), sizes, seeds)
+def test_kl(types, edges, seed):
+    q, p = np.random.default_rng(seed).normal(size=(2, types, edges))
+    assert KL().forward(q, p)[0] == pytest.approx(rel_entr(softmax(q, 0), softmax(p, 0)).sum())
+    check.layer(KL(), q, p, seed=seed)
+
+
+@given(st.integers(2, 5), sizes, st.booleans(), seeds)
+def test_kl_to_a_fixed_prior(types, edges, grouped, seed):
+    rng, _ = start(seed)
+    logits, fixed = rng.normal(size=(types, edges)), rng.dirichlet(np.ones(types))
+    group = rng.integers(3, size=edges) if grouped else np.arange(edges)
+    means = [softmax(logits, 0)[:, group == g].mean(axis=1) for g in set(group)]
+    layer, given_group = KLToFixed(fixed), group if grouped else None
+    assert layer.forward(logits, given_group)[0] == pytest.approx(rel_entr(means, fixed).sum())
+    check.layer(layer, logits, given_group, seed=seed)

@@ -1,0 +1,139 @@
+"""The published network, against values that the authors' code computed with autograd."""
+
+import numpy as np
+import pytest
+from locs_scenes import random_model
+
+from tmnlite.models.locs.clips import Clip
+from tmnlite.models.locs.elbo import Elbo, Piece
+from tmnlite.models.locs.scales import Scales
+
+SCENES, STEPS, NODES, H = 2, 5, 4, 6
+OWN, FEATURES = [2], [0, 1, 2, 3, 4, 5, 6, 9]  # the published entries that are not always zero
+
+
+def ours(expected, kind, decoder):
+    """The authors' weights or gradients, in our names and layouts. Every one of theirs is used."""
+    theirs = {key.split("/")[1]: expected[key] for key in expected if key.startswith(kind)}
+
+    def matrix(name, live=None):
+        W = theirs.pop(name).T
+        if live is not None and kind == "grad":
+            np.testing.assert_allclose(np.delete(W, live, axis=0), 0, atol=1e-13)
+        return W if live is None else W[live]
+
+    def affine(name, their_name, live=None):
+        named[f"{name}.W"] = matrix(f"{their_name}.W", live)
+        named[f"{name}.b"] = theirs.pop(f"{their_name}.b")
+
+    def added(a, b):
+        """Biases that only ever appear as a sum are one bias here, with the gradient of either."""
+        if kind == "grad":
+            np.testing.assert_allclose(a, b, atol=1e-12)
+        return a + b if kind == "param" else a
+
+    def gates(W, count):
+        return W.reshape(len(W), count, -1).transpose(1, 0, 2)
+
+    named = {}
+    for name in ("filter.1", "node.1", "node.2", "edge.2"):
+        affine(f"encoder.{name}", name)
+    for n in "123":
+        affine(f"encoder.prior.{n}", f"prior.{n}")
+        affine(f"encoder.posterior.{n}", f"posterior.{n}")
+        affine(f"out.{n}", f"out.{n}")
+    affine("encoder.own", "own", OWN)
+    generator = np.vstack([matrix("filter.2.W"), theirs.pop("filter.2.b")])
+    theirs["filter"] = gates(generator, 11).T
+    named["encoder.filter.W"] = matrix("filter", FEATURES)
+    for name in ("node", "edge"):
+        named[f"encoder.{name}_norm.gamma"] = theirs.pop(f"{name}.norm.W")
+        named[f"encoder.{name}_norm.beta"] = theirs.pop(f"{name}.norm.b")
+    parts = ("ends.sender.W", "ends.receiver.W", "middle.W")
+    for part, W in zip(parts, np.split(matrix("edge.1.W"), 3), strict=True):
+        named[f"encoder.edge.{part}"] = W
+    named["encoder.edge.ends.receiver.b"] = theirs.pop("edge.1.b")
+    for name in ("past", "future"):
+        bias = added(theirs.pop(f"{name}.bx"), theirs.pop(f"{name}.bh"))
+        named[f"encoder.{name}.Wx"] = gates(np.vstack([matrix(f"{name}.Wx"), bias]), 4)
+        named[f"encoder.{name}.Wh"] = gates(matrix(f"{name}.Wh"), 4)
+
+    if decoder == "markov":
+        affine("decoder.own", "decoder_own", OWN)
+        affine("decoder.shared.1", "message.1", FEATURES)
+        W, b = matrix("message.2.W"), theirs.pop("message.2.b")
+        for k in (1, 2):
+            named[f"decoder.message{k}.1.W"] = W[:, k - 1 :: 2]
+            named[f"decoder.message{k}.1.b"] = b[k - 1 :: 2]
+    else:
+        for k in (1, 2):
+            affine(f"decoder.message{k}.1", f"state_message{k}.1", FEATURES)
+            affine(f"decoder.message{k}.2", f"state_message{k}.2")
+            affine(f"decoder.memory_message{k}.2", f"hidden_message{k}.2")
+            first = f"decoder.memory_message{k}.1"
+            W = np.split(matrix(f"hidden_message{k}.1.W"), 2)
+            named[f"{first}.receiver.W"], named[f"{first}.sender.W"] = W
+            named[f"{first}.receiver.b"] = theirs.pop(f"hidden_message{k}.1.b")
+        named["decoder.gru.Wm"] = np.stack([matrix(f"hidden_{gate}.W") for gate in "run"])
+        named["decoder.gru.Wx"] = np.stack(
+            [
+                np.vstack(
+                    [
+                        matrix(f"own_{gate}.W", OWN),
+                        matrix(f"state_{gate}.W"),
+                        added(theirs.pop(f"own_{gate}.b"), theirs.pop(f"state_{gate}.b")),
+                    ]
+                )
+                for gate in "run"
+            ]
+        )
+    assert not theirs
+    return named
+
+
+def by_edge(array):
+    """Their (scene, step, sender and then receiver, value) as our (edge, value)."""
+    sender, receiver = np.nonzero(1 - np.eye(NODES))
+    return by_node(array[:, :, np.lexsort([sender, receiver])])
+
+
+def by_node(array):
+    return array.swapaxes(0, 1).reshape(-1, array.shape[-1])
+
+
+@pytest.mark.parametrize("decoder", ["markov", "recurrent"])
+def test_the_published_network_is_reproduced(data_dir, decoder):
+    expected = dict(np.load(data_dir / "expected" / f"locs_2d_{decoder}.npz"))
+    sizes = {"hidden": H, "filter_hidden": H, "edge_hidden": 5, "head_hidden": 7, "edge_types": 3}
+    loss = {"variance": 0.05, "no_edge_prior": 0.8}
+    model = random_model(
+        2, scales=Scales(), preset="paper-particles", decoder=decoder, **sizes, **loss
+    )
+    weights, values = model.params.weights, ours(expected, "param", decoder)
+    assert set(values) == set(weights)
+    for name, weight in weights.items():
+        weight.value[...] = values[name]
+
+    states, agents = expected["states"], SCENES * NODES
+    rows = states[:, :-1].swapaxes(1, 2).reshape(-1, 2, 2)
+    scene = np.repeat(np.arange(SCENES), NODES)
+    clip = Clip(rows, scene, np.zeros(agents, int), np.full(agents, STEPS))
+    motion, spacetime = model.network.geometry.observe(clip)
+    target = by_node(states[:, 1:]).reshape(-1, 2, 2)
+    scored = np.ones(len(target), bool)
+    piece = Piece(motion, spacetime, target, scored, by_edge(expected["gumbel"]).T)
+    loss, (outcome,) = Elbo(model.network).gradient([piece])
+
+    def same(actual, desired):
+        np.testing.assert_allclose(actual, desired, rtol=0, atol=1e-9)
+
+    (_, a), _ = model.network.features(motion, spacetime.graph)
+    padded = np.zeros((len(a), 11))
+    padded[:, FEATURES] = a
+    same(padded, by_edge(expected["edge_features"]))
+    same(outcome.prior.T, by_edge(expected["prior_logits"]))
+    same(outcome.posterior.T, by_edge(expected["posterior_logits"]))
+    same(outcome.predicted.reshape(-1, 4), by_node(expected["next_states"]))
+    same([outcome.nll, outcome.kl, loss], [expected[key] for key in ("nll", "kl", "loss")])
+    for name, grad in ours(expected, "grad", decoder).items():
+        same(weights[name].grad, grad)
