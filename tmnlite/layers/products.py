@@ -50,10 +50,11 @@ def _compiled_product(out: Any, a: Any, b: Any, add: Any) -> Callable[..., None]
             for k in range(0, max(inner, 1), K):
                 for i in range(0, rows, M):
                     m, n = np.int32(min(M, rows - i)), np.int32(min(N, columns - j))
+                    terms = np.int32(min(K, inner - k))
                     # BLAS reads by columns, so it sees every matrix transposed: outᵀ = bᵀ aᵀ.
                     gemm(
-                        _at(order_b), _at(order_a), _at(n), _at(m), _at(np.int32(min(K, inner - k))),
-                        _at(number(1)), _corner(b, k, j), _at(lead_b), _corner(a, i, k), _at(lead_a),
+                        _at(order_b), _at(order_a), _at(n), _at(m), _at(terms), _at(number(1)),
+                        _corner(b, k, j), _at(lead_b), _corner(a, i, k), _at(lead_a),
                         _at(number(add or k > 0)), _corner(out, i, j), _at(lead_out),
                     )  # fmt: skip
 

@@ -65,21 +65,25 @@ def fit(
             if checkpoint:
                 storage.save_checkpoint(model, run, plan, checkpoint)
 
-        def keep() -> None:
-            vars(user_model).update(vars(model))
-            if out is not None:
-                model.save(out)
-
         model.curve = run.record.curve
         try:
             run.train(save_checkpoint, model.name if progress else None)
         except (KeyboardInterrupt, Diverged):
-            keep()
+            if run.record.best_step == 0 and out is not None and Path(out).exists():
+                log.warning(f"nothing has been learnt yet, so {out} is left as it was")
+            else:
+                _keep(model, user_model, out)
             raise
-        keep()
+        _keep(model, user_model, out)
         model.after_training()
         if checkpoint:
             checkpoint.unlink(missing_ok=True)
+
+
+def _keep(trained: Forecaster, user_model: Forecaster, out: PathLike | None) -> None:
+    vars(user_model).update(vars(trained))
+    if out is not None:
+        trained.save(out)
 
 
 def _problem(

@@ -67,6 +67,7 @@ class Record:
     stage: int = 0
     stage_steps: int = 0
     checks: int = 0  # in this stage
+    best_step: int = 0
     to_beat: float | None = None  # the validation error below which weights are the new best
     curve: list[dict[str, float | None]] = field(default_factory=list)
 
@@ -119,7 +120,7 @@ class Run:
         )
         try:
             with ThreadPoolExecutor(len(self.problem.params)) as pool, _ctrl_c() as stop, bar:
-                if not record.step:
+                if not record.curve:
                     self._check()
                 clock = None
                 while self.progress < 1 and not stop.is_set():
@@ -221,7 +222,7 @@ class Run:
             self.values[:] = current
             good &= error < (math.inf if record.to_beat is None else record.to_beat)
         if good:
-            record.to_beat, self.best[:] = error, self.average
+            record.best_step, record.to_beat, self.best[:] = record.step, error, self.average
             for name, array in self.problem.statistics.items():
                 self.best_statistics[name][...] = array
         loss = record.running_loss if record.step else None

@@ -12,10 +12,10 @@ class LSTMSettings(TrainingSettings):
     hidden: int = setting(48, "k, the size of an embedding", 1, 1024)
     loss: str = setting("distance", "mean distance, or its square", "distance", "square")
     off_map: float = setting(
-        0.4, "the share of examples whose place is withheld; 1 for always", 0, 1
+        0.3, "the share of examples whose place is withheld; 1 for always", 0, 1
     )
     learning_rate: float = setting(1e-2, "the learning rate at its highest", 0, 1e30)
-    weight_decay: float = setting(0.1, "each step shrinks weights by this times the rate", 0, 100)
+    weight_decay: float = setting(0.05, "each step shrinks weights by this times the rate", 0, 100)
 
 
 @dataclass(frozen=True)

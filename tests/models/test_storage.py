@@ -1,0 +1,101 @@
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+from scenes import trained, walkers
+
+import tmnlite
+from tmnlite import InputError, Tracks
+from tmnlite.files import atomic_write
+from tmnlite.models import MODELS
+
+RELEASED = Path(__file__).parent / "released"
+TRACKS = Tracks.from_frame(walkers())
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_a_loaded_model_gives_the_same_forecasts(name, tmp_path):
+    model = trained(name)
+    model.save(tmp_path / "model")
+    loaded = tmnlite.load(tmp_path / "model")
+    assert (type(loaded), loaded.settings, loaded.curve) == (
+        type(model),
+        model.settings,
+        model.curve,
+    )
+    np.testing.assert_array_equal(loaded.predict(TRACKS).position, model.predict(TRACKS).position)
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_models_saved_in_format_1_forecast_as_they_did(name):
+    """These files are never made again. A change that fails here needs a migration."""
+    folder = RELEASED / "format1"
+    forecast = tmnlite.load(folder / f"{name}.npz").predict(tmnlite.read(folder / "tracks.csv"))
+    expected = json.loads((folder / "forecasts.json").read_text())[name]
+    np.testing.assert_allclose(forecast.position, expected, atol=1e-3)
+
+
+@pytest.fixture
+def saved(tmp_path):
+    trained("tmn").save(tmp_path / "model.npz")
+    return tmp_path / "model.npz"
+
+
+def rewrite(path, header=None, **changes):
+    with np.load(path) as file:
+        arrays = dict(file)
+    arrays["header"] = json.dumps(json.loads(str(arrays["header"])) | (header or {}))
+    np.savez(path, **{name: a for name, a in (arrays | changes).items() if a is not None})
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({"header": {"format": 2}}, "upgrade tmnlite"),
+        ({"header": {"model": "oracle"}}, "unknown model"),
+        ({"header": {"settings": {"hidden": 10**9}}}, "hidden must be"),
+        ({"header": {"dimensions": 3}}, "dimensions"),
+        ({"header": {"settings": None}}, "damaged"),
+        ({"weights/decoder.W": None}, "decoder.W is missing"),
+        ({"statistics/remembers": None}, "remembers is missing"),
+        ({"weights/decoder.W": np.zeros(3)}, "wrong shape"),
+        ({"statistics/speed": np.array([1, np.inf])}, "not finite"),
+    ],
+)
+def test_a_newer_or_altered_file_is_refused(saved, changes, message):
+    rewrite(saved, **changes)
+    with pytest.raises(InputError, match=message):
+        tmnlite.load(saved)
+
+
+def test_truncated_and_foreign_files_are_refused(saved):
+    whole = saved.read_bytes()
+    for content in [whole[:size] for size in range(0, len(whole), 997)] + [b"time,id,x,y\n"]:
+        saved.write_bytes(content)
+        with pytest.raises(InputError, match="model.npz is damaged, or is not a tmnlite model"):
+            tmnlite.load(saved)
+    np.savez(saved, x=np.zeros(3))
+    with pytest.raises(InputError, match="not a tmnlite model"):
+        tmnlite.load(saved)
+    with pytest.raises(InputError, match="cannot read"):
+        tmnlite.load(saved.parent / "absent.npz")
+
+
+def test_no_pickle_is_loaded(saved, tmp_path):
+    class Trap:
+        def __reduce__(self):
+            return Path.touch, (tmp_path / "sprung",)
+
+    rewrite(saved, **{"weights/decoder.W": np.array([Trap()])})
+    with pytest.raises(InputError):
+        tmnlite.load(saved)
+    assert not (tmp_path / "sprung").exists()
+
+
+def test_a_failed_write_leaves_the_old_file(saved):
+    before = saved.read_bytes()
+    with pytest.raises(InputError, match="No space"), atomic_write(saved) as draft:
+        draft.write_text("half")
+        raise OSError(28, "No space left on device")
+    assert saved.read_bytes() == before and list(saved.parent.iterdir()) == [saved]

@@ -1,0 +1,124 @@
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from scenes import tiny, trained, walkers
+
+import tmnlite
+from tmnlite import InputError, Tracks, check
+from tmnlite.data.grid import Grid
+from tmnlite.data.simulators import simulate
+from tmnlite.models.tmn.examples import Batch
+from tmnlite.models.tmn.network import Inputs, Sequences
+
+sizes = st.integers(1, 4)
+
+
+@given(st.data(), st.integers(2, 3), st.sampled_from(["distance", "square"]), st.integers(0, 2**31))
+def test_gradient_of_the_whole_model_through_the_tree(data, D, loss, seed):
+    observe, horizon, k, n, points = (data.draw(sizes) for _ in range(5))
+    height, writes = data.draw(st.integers(1, 3)), data.draw(st.integers(2, 12))
+    shape = {"slots": 2**height, "levels": data.draw(st.integers(1, height + 1)), "hidden": k + 3}
+    model = tmnlite.TMN(observe, horizon, seed, attention=3, loss=loss, dtype="float64", **shape)
+    model.dimensions = D
+    model.statistics = model.measure(Grid.of(Tracks.from_frame(walkers(agents=2, dimensions=D))))
+    model.assemble()
+    rng = np.random.default_rng(seed)
+    model.params.values[:] = rng.normal(0, 0.5, len(model.params.values))
+
+    def sequences(count, steps):
+        x = rng.normal(size=(count, steps, 3 * D + 1))
+        return Sequences(x, rng.integers(1, steps + 1, count))
+
+    past, finished = sequences(n, observe), sequences(writes, points)
+    inputs = Inputs(past, rng.normal(size=(n, D)), finished, rng.integers(2, writes + 1, n))
+    check.layer(model.network, inputs, params=model.params, seed=seed)
+
+    batch = Batch(inputs, rng.normal(size=(horizon, n, D)))
+    model.params.grads[:] = 0
+    model.gradient(model.network, batch)
+    arrays = {name: (weight.value, weight.grad) for name, weight in model.params.weights.items()}
+    check.gradients(lambda: model.gradient(model.network, batch), arrays, seed=seed)
+
+
+def test_a_training_run_reads_what_a_forecast_would():
+    tracks = Tracks.from_frame(walkers(agents=30))
+    model = tiny("tmn", thinning=0, off_map=0, holdout=0).fit(tracks, epochs=1, progress=False)
+    grid, chosen = model.grid(tracks), []
+    examples = model.examples(grid)
+    make = examples._batch
+    examples._batch = lambda windows, rng: chosen.append(windows) or make(windows, rng)
+    draws = (examples.draw(8, np.random.default_rng(seed)) for seed in range(100))
+    inputs, _ = next(b for b in draws if b.inputs.seen.min() == model.settings.slots)
+
+    leaves, _ = model.network.encode(inputs.finished)
+    nodes, _ = model.network.tree.forward(*leaves, inputs.seen)
+    seen = grid.finished_before(examples.rows[chosen[-1]])
+    expected = model.new_memory().advance(grid.finished(grid.finish_order), seen)
+    np.testing.assert_allclose(nodes, expected, atol=1e-5)
+
+
+@pytest.fixture(scope="module")
+def airport():
+    return Tracks.from_frame(simulate("airport", 1200)[0]).split(0.75)
+
+
+def test_memory_is_kept_where_the_past_tells_what_the_track_cannot(airport):
+    train, test = airport
+    small = {"hidden": 24, "batch": 32}
+    plain = tmnlite.LSTM(25, 25, **small).fit(train, epochs=1, progress=False)
+    model = tmnlite.TMN(25, 25, slots=8, **small).fit(train, epochs=3, progress=False)
+    assert model.remembers
+    assert tmnlite.evaluate(model, test)["ade"] < 0.5 * tmnlite.evaluate(plain, test)["ade"]
+
+
+def test_a_memory_that_does_not_help_leaves_exactly_the_memoryless_model(monkeypatch):
+    monkeypatch.setattr("tmnlite.training.loop.MARGIN", 0.99)
+    tracks = Tracks.from_frame(walkers(agents=30))
+    plain = tiny("lstm").fit(tracks, epochs=2, progress=False)
+    model = tiny("tmn", memory="auto").fit(tracks, epochs=3, progress=False)
+    assert not model.remembers and model.curve[-1]["step"] > plain.curve[-1]["step"]
+    np.testing.assert_allclose(model.predict(tracks).position, plain.predict(tracks).position, 1e-5)
+
+
+def test_far_from_the_training_data_a_forecast_does_not_depend_on_the_place():
+    model, table = trained("lstm"), walkers(agents=3)
+    east, north = (
+        model.predict(Tracks.from_frame(table.assign(x=table.x + dx, y=table.y + dy))).position
+        - (dx, dy)
+        for dx, dy in [(1e4, 0), (0, 5e6)]
+    )
+    np.testing.assert_allclose(east, north, atol=1e-5)
+
+
+def test_the_airport_hides_the_runway_until_an_arrival_turns():
+    table, _ = simulate("airport", 1500)
+    paths = table[table["id"].str.startswith("arr")][["x", "y", "z"]].to_numpy().reshape(-1, 50, 3)
+    from_east = paths[:, -1, 0] > 0
+    assert 0.3 < from_east.mean() < 0.7 and 5 <= np.count_nonzero(np.diff(from_east)) <= 15
+    gap = abs(paths[from_east].mean(0) - paths[~from_east].mean(0)) / paths.std(0)
+    assert gap[:25].max() < 0.25 and gap[40, 0] > 1.5
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"slots": 48}, "power of two"),
+        ({"slots": 4}, "only 3 levels"),
+        ({"hidden": 0}, "hidden must be a whole number from 1"),
+        ({"hidden": 2.5}, "whole number"),
+        ({"learning_rate": "nan"}, "must be a number"),
+        ({"hiden": 4}, "did you mean hidden"),
+        ({"optimiser": "x"}, "choose from: adam, sgd"),
+        ({"preset": "x"}, "choose from: paper"),
+        ({"hidden": 1024, "batch": 60_000}, "over 4 GiB"),
+    ],
+)
+def test_impossible_settings_are_refused(settings, message):
+    with pytest.raises(InputError, match=message):
+        tmnlite.TMN(5, 4, **settings).fit(Tracks.from_frame(walkers()), progress=False)
+
+
+def test_the_papers_preset():
+    s = tmnlite.TMN(25, 25, preset="paper").settings
+    assert (s.hidden, s.slots, s.levels, s.optimiser) == (300, 512, 4, "sgd")

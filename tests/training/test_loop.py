@@ -1,0 +1,145 @@
+import logging
+import signal
+import time
+
+import numpy as np
+import pytest
+from numpy.testing import assert_array_equal
+from scenes import tiny, walkers
+
+import tmnlite
+from tmnlite import InputError, Tracks
+from tmnlite.models import storage
+from tmnlite.training import loop
+
+TRACKS = Tracks.from_frame(walkers(agents=20))
+KINDS = [("tmn", {"memory": "auto"}), ("locs", {})]
+
+
+class Killed(BaseException):
+    """Stands in for a kill: nothing is tidied or saved after it."""
+
+
+def fit(name="tmn", settings=None, tracks=TRACKS, **options):
+    return tiny(name, **settings or {}).fit(tracks, **{"epochs": 2, "progress": False} | options)
+
+
+def after_steps(monkeypatch, count, action):
+    step = loop.Run._step
+
+    def watched(run, pool):
+        step(run, pool)
+        if run.record.step == count:
+            action(run)
+
+    monkeypatch.setattr(loop.Run, "_step", watched)
+
+
+def assert_same_model(one, other):
+    assert_array_equal(one.params.values, other.params.values)
+    np.testing.assert_equal(one.statistics, other.statistics)
+
+
+@pytest.mark.parametrize("threads", [1, 2])
+@pytest.mark.parametrize(("name", "settings"), KINDS)
+def test_the_same_seed_gives_the_same_model(name, settings, threads):
+    first, again, other = (fit(name, settings | {"seed": s}, threads=threads) for s in (3, 3, 4))
+    assert_same_model(first, again)
+    assert not np.array_equal(first.params.values, other.params.values)
+
+
+@pytest.mark.parametrize("share", [0, 0.3, 0.67, 0.9, 1])
+@pytest.mark.parametrize(("name", "settings"), KINDS)
+def test_a_killed_run_resumes_to_the_same_weights(name, settings, share, tmp_path, monkeypatch):
+    unbroken, out = fit(name, settings), tmp_path / "model.npz"
+    last = max(round(share * unbroken.curve[-1]["step"]), 1)
+    save = storage.save_checkpoint
+
+    def save_shortly_before_the_kill(model, run, *rest):
+        if run.record.step == last - 1:
+            save(model, run, *rest)
+
+    def kill(_):
+        raise Killed
+
+    with monkeypatch.context() as patch, pytest.raises(Killed):
+        patch.setattr(loop, "CHECKPOINT_SECONDS", -1)
+        patch.setattr(storage, "save_checkpoint", save_shortly_before_the_kill)
+        after_steps(patch, last, kill)
+        fit(name, settings, out=out)
+    assert [path.name for path in tmp_path.iterdir()] == ["model.npz.checkpoint"] * (last > 1)
+    resumed = fit(name, settings, out=out, resume=True)
+    assert_same_model(resumed, unbroken)
+    assert resumed.curve == unbroken.curve == tmnlite.load(out).curve
+    assert list(tmp_path.iterdir()) == [out]
+
+
+def test_ctrl_c_keeps_the_best_model_and_only_the_same_run_resumes(tmp_path, monkeypatch):
+    model, out = tiny("tmn"), tmp_path / "model.npz"
+    usual = signal.signal(signal.SIGINT, signal.default_int_handler)
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        after_steps(patch, 25, lambda _: signal.raise_signal(signal.SIGINT))
+        model.fit(TRACKS, epochs=2, out=out, progress=False)
+    assert signal.signal(signal.SIGINT, usual) is signal.default_int_handler
+    errors = [check["validation"] for check in model.curve]
+    score = model.validator(model.grid(TRACKS.split(0.9)[1]))
+    assert model.curve[-1]["step"] == 25 and score() == min(errors) < errors[0]
+    assert_same_model(tmnlite.load(out), model)
+
+    with pytest.raises(InputError, match="seed = 0, not 1"):
+        fit(settings={"seed": 1}, out=out, resume=True)
+    with pytest.raises(InputError, match="data = "):
+        fit(tracks=Tracks.from_frame(walkers(agents=20, seed=1)), out=out, resume=True)
+    assert_same_model(fit(out=out, resume=True), fit())
+
+
+@pytest.mark.parametrize("holdout", [0, 0.1])
+def test_divergence_keeps_the_last_good_weights(holdout, tmp_path, monkeypatch):
+    out, good = tmp_path / "model.npz", []
+
+    def spoil(run):
+        good.append(run.best.copy())
+        run.values[:] = np.nan
+
+    after_steps(monkeypatch, 25, spoil)
+    with pytest.raises(loop.Diverged, match="diverged at step 26"):
+        fit(settings={"holdout": holdout}, out=out)
+    assert_array_equal(tmnlite.load(out).params.values, good[0])
+
+
+@pytest.mark.parametrize("optimiser", ["adam", "sgd"])
+def test_a_wild_learning_rate_is_called_divergence(optimiser):
+    with pytest.raises(loop.Diverged, match="learning_rate"):
+        fit(settings={"learning_rate": 1e6, "optimiser": optimiser})
+
+
+def test_a_run_that_learnt_nothing_does_not_replace_an_older_model(tmp_path):
+    older = fit(out=tmp_path / "model.npz")
+    with pytest.raises(loop.Diverged):
+        fit(settings={"learning_rate": 1e6}, out=tmp_path / "model.npz")
+    assert_same_model(tmnlite.load(tmp_path / "model.npz"), older)
+
+
+def test_minutes_fit_the_whole_schedule_into_the_time(monkeypatch):
+    ticks, seen = iter(range(10**6)), []
+    monkeypatch.setattr(time, "monotonic", lambda: next(ticks))  # a second a step
+    monkeypatch.setattr(loop, "cosine_schedule", lambda progress: seen.append(progress) or 1)
+    fit(epochs=None, minutes=1)
+    assert 10 < len(seen) <= 62 and seen[0] == 0 and seen[-1] > 0.9
+
+
+def test_with_too_little_to_hold_out_training_says_so_and_goes_on(caplog):
+    with caplog.at_level(logging.WARNING, "tmnlite"):
+        model = fit(tracks=Tracks.from_frame(walkers(agents=1)))
+    assert "without validation" in caplog.text and model.curve[-1]["validation"] is None
+
+
+def test_a_refused_fit_starts_nothing_and_loses_nothing(tmp_path, monkeypatch):
+    model = fit()
+    before = model.predict(TRACKS).position
+    monkeypatch.setattr(loop.Run, "train", lambda *_: pytest.fail("training began"))
+    with pytest.raises(InputError, match="cannot write"):
+        model.fit(TRACKS, out=tmp_path / "missing" / "model.npz")
+    with pytest.raises(InputError, match="nothing to train on"):
+        model.fit(Tracks.from_frame(walkers(dimensions=3).groupby("id").head(3)))
+    assert_array_equal(model.predict(TRACKS).position, before)

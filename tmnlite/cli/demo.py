@@ -1,0 +1,68 @@
+"""`tmnlite demo`: both papers, from simulation to scores and figures."""
+
+from pathlib import Path
+
+import tmnlite
+from tmnlite import plots
+from tmnlite.data.simulators import simulate
+from tmnlite.errors import InputError
+from tmnlite.evaluation import Scores
+from tmnlite.evaluation.scores import rounded, table
+from tmnlite.files import check_output
+
+FLIGHTS, FLIGHT_EPOCHS = 2000, 3
+SCENES, SCENE_EPOCHS = 150, 100
+
+
+def run(out: Path) -> None:
+    try:
+        out.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise InputError(f"cannot make the folder {out}: {error.strerror}") from error
+    check_output(out / "airport.png")
+    airport(out)
+    particles(out)
+    print(f"The figures and the models are in {out}")
+
+
+def airport(out: Path) -> None:
+    print(
+        "Tree memory. An arrival's first half does not show which way the runway is being used;\n"
+        "the flights that have just ended do.",
+        flush=True,
+    )
+    train, test = tmnlite.Tracks.from_frame(simulate("airport", FLIGHTS)[0]).split(0.7)
+    test.plot(out / "airport.png", "km")
+    scores = {}
+    for name, settings in [("lstm", {}), ("tmn", {"memory": "always"})]:
+        model = tmnlite.models.create(name, observe=25, horizon=25, **settings)
+        model.fit(train, epochs=FLIGHT_EPOCHS, out=out / f"airport_{name}.npz")
+        scores[name] = tmnlite.evaluate(model, test)
+        scores[name].plot(out / f"airport_{name}.png", "km")
+    _show({"tmn, with memory": scores["tmn"], "lstm, without": scores["lstm"]}, " (km)")
+
+
+def particles(out: Path) -> None:
+    print(
+        "Local frames. One of three particles is pushed away when another comes near.\n"
+        "LoCS is shown only their motion, and infers who pushes whom.",
+        flush=True,
+    )
+    train = tmnlite.Tracks.from_frame(simulate("particles", SCENES, seed=0)[0])
+    frame, edges = simulate("particles", SCENES, seed=1)
+    test = tmnlite.Tracks.from_frame(frame)
+    model = tmnlite.LoCS(observe=25, horizon=25)
+    model.fit(train, epochs=SCENE_EPOCHS, out=out / "particles_locs.npz")
+    scores = tmnlite.evaluate(model, test, edges=edges)
+    scores.plot(out / "particles_locs.png")
+    plots.plot_edges(model.infer_edges(test), test, out / "particles_edges.png")
+    _show({"locs": scores}, "")
+    print(f"F1 of the inferred edges against the true pushes: {scores['edge_f1_causal']:.2f}\n")
+
+
+def _show(models: dict[str, Scores], unit: str) -> None:
+    first = next(iter(models.values()))
+    rows = {**models, "constant velocity": first["baselines"]["constant_velocity"]}
+    head = [f"{first['windows']} unseen windows", f"ADE{unit}", f"FDE{unit}"]
+    body = [[name, rounded(row["ade"], 3), rounded(row["fde"], 3)] for name, row in rows.items()]
+    print(f"\n{table([head, *body])}\n", flush=True)
