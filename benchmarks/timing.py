@@ -1,8 +1,10 @@
 """How every timing is taken and reported."""
 
+import os
 import statistics
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache
 
@@ -16,12 +18,26 @@ class Result:
     case: str
     seconds: float
     target: str
-    met: bool
+    met: bool | None  # None where there is no target
     peer: str | None = None
     peer_seconds: float | None = None
     ratio: float | None = None  # the peer's time over ours
     share: float | None = None  # of the machine's float32 matrix-product rate
     note: str = ""
+
+
+@contextmanager
+def one_core(wanted: bool = True) -> Iterator[None]:
+    """Pin this thread, and any that it starts, to one core. Only Linux can."""
+    if not (wanted and hasattr(os, "sched_setaffinity")):
+        yield
+        return
+    cores = os.sched_getaffinity(0)
+    os.sched_setaffinity(0, {min(cores)})
+    try:
+        yield
+    finally:
+        os.sched_setaffinity(0, cores)
 
 
 def medians(works: dict[str, Work], seconds: float = 1.0, least: int = 5) -> dict[str, float]:
@@ -76,6 +92,7 @@ def race(
         met, target = met or share >= or_share, f"{target} or {or_share:.0%}"
     if share and and_share:
         met, target = met and share >= and_share, f"{target} and {and_share:.0%}"
+    met = bool(met)
     note = ", ".join(f"{name} {times[name] / seconds:.2f}x" for name in peers)
     return Result(case, seconds, target, met, peer, times[peer], times[peer] / seconds, share, note)
 
@@ -84,7 +101,7 @@ def line(result: Result) -> str:
     """One result, as a row of a Markdown table under `HEADER`."""
     share = f"{result.share:.0%}" if result.share else ""
     cells = result.case, _duration(result.seconds), result.note, share, result.target
-    return f"| {' | '.join(cells)} | {'yes' if result.met else 'NO'} |"
+    return f"| {' | '.join(cells)} | { {True: 'yes', False: 'no', None: ''}[result.met] } |"
 
 
 HEADER = "| case | time | against | share of product rate | target | met |\n" + "|---" * 6 + "|"

@@ -9,7 +9,7 @@ p, u   (rows, D)   the way travelled so far, from zero, and the velocity
 pace               a number: how far p moves in a step at u = 1
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -137,7 +137,7 @@ class Decoder:
             hidden,
             params.dtype,
         )
-        self.pace = params.dtype.type(2 / steps)  # keeps p near 1, whatever the horizon
+        self.pace: Any = np.array(2 / steps, self.dtype)[()]  # keeps p near 1, whatever the horizon
         self.lstm = LSTM(params.scope("lstm"), 2 * dimensions, hidden)
         # Training starts near constant velocity, with the memory nearly shut out.
         self.W = params.uniform("W", (hidden, dimensions), hidden, gain=0.01)

@@ -19,13 +19,13 @@ from tmnlite.jit import OPTIONS, scalar
 ZERO, HALF, ONE = np.float32(0), np.float32(0.5), np.float32(1)
 
 TANH_LIMIT = np.float32(9)  # beyond it, tanh rounds to ±1
-TANH_P = tuple(np.float32([1, 0.133839804, 0.00349899625, 2.06612655e-05, 1.34198263e-08]))
-TANH_Q = tuple(np.float32([1, 0.467173019, 0.025890207, 0.000329103865, 7.80473109e-07]))
+TANH_P = tuple(map(np.float32, [1, 0.133839804, 0.00349899625, 2.06612655e-05, 1.34198263e-08]))
+TANH_Q = tuple(map(np.float32, [1, 0.467173019, 0.025890207, 0.000329103865, 7.80473109e-07]))
 
 EXP_LIMIT = np.float32(87)  # exp(±87) is near the end of float32's range
 LOG2_E = np.float32(1 / math.log(2))
 LN2 = math.log(2)
-EXP_SERIES = tuple(np.float32([1 / math.factorial(n) for n in range(8)]))
+EXP_SERIES = tuple(map(np.float32, [1 / math.factorial(n) for n in range(8)]))
 
 
 def tanh(x: Any) -> Any:

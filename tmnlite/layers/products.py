@@ -62,7 +62,7 @@ def _compiled_product(out: Any, a: Any, b: Any, add: Any) -> Callable[..., None]
 
 
 @numba.njit(inline="always")
-def _corner(matrix: Array, row: int, column: int) -> int:
+def _corner(matrix: Array, row: int, column: int) -> Any:
     """The address of one element."""
     return np.int64(matrix.ctypes.data) + row * matrix.strides[0] + column * matrix.strides[1]
 

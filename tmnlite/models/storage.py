@@ -111,6 +111,7 @@ def _opened(path: PathLike) -> Iterator[tuple[dict[str, Any], dict[str, Array]]]
     """A model file's header and arrays. Any fault met while using them is blamed on the file."""
     try:
         with open(path, "rb") as file, np.lib.npyio.NpzFile(file, allow_pickle=False) as archive:
+            assert archive.zip
             if sum(entry.file_size for entry in archive.zip.infolist()) > MOST_BYTES:
                 raise InputError(f"it holds more than the limit of {MOST_BYTES >> 30} GiB")
             header = json.loads(str(archive["header"]))

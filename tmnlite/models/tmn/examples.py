@@ -54,7 +54,8 @@ class Windows:
         """
         settings = self.model.settings
         since = self._seen[self._pick(0, len(self.rows), 1, rng)[0]] - rng.integers(size)
-        chosen = self._pick(*np.searchsorted(self._seen, [since, since + size]), size, rng)
+        first, stop = np.searchsorted(self._seen, [since, since + size])
+        chosen = self._pick(first, stop, size, rng)
         seen = self._seen[chosen]
 
         # The same tree at every visit would name the moment, and let its tracks be learnt by heart.

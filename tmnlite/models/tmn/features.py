@@ -38,7 +38,7 @@ class Scales(NamedTuple):
 
     def familiar(self, position: Array) -> Array:
         """(n,) whether each of the positions (n, D) lies where the training data did."""
-        return (abs(position - self.centre) <= self.reach).all(axis=1)
+        return np.max(abs(position - self.centre) - self.reach, axis=1) <= 0
 
 
 def _usual(vectors: Array) -> Array:

@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Callable
 from functools import partial
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -28,7 +28,7 @@ class LSTM(Forecaster):
     """An encoder and a decoder, for each agent alone: the TMN with nothing to read."""
 
     name = "lstm"
-    Settings: type[LSTMSettings] = LSTMSettings
+    Settings: ClassVar[type[LSTMSettings]] = LSTMSettings
     presets = {"paper": PAPER}
 
     @property

@@ -75,6 +75,6 @@ class Network:
         encoded, written, decoded = cache
         dh, dc, _, dnodes = self.decoder.backward(dvelocity, decoded)
         self.encoder.backward((dh, dc), encoded)
-        if self.tree and written:
+        if self.tree and written and dnodes is not None:
             leaves_cache, tree_cache = written
             self.encoder.backward(self.tree.backward(dnodes, tree_cache), leaves_cache)

@@ -1,0 +1,62 @@
+"""Every timing, against its target. Run it on an idle machine.
+
+python -m benchmarks [GROUP ...] [--json] [--compile] [--avx2]
+"""
+
+import argparse
+import json
+import os
+import sys
+from dataclasses import asdict
+from importlib import import_module
+
+GROUPS = {
+    "tmn": "tmn_speed",
+    "locs": "locs_speed",
+    "commands": "commands",
+    "scale": "scale",
+}
+ONE_CORE = {"tmn", "locs"}  # the groups with peers; the others start processes of their own
+
+AVX2 = {
+    "NUMBA_CPU_NAME": "haswell",
+    "NUMBA_CPU_FEATURES": "",
+    "OPENBLAS_CORETYPE": "Haswell",
+    "ATEN_CPU_CAPABILITY": "avx2",
+    "ONEDNN_MAX_CPU_ISA": "AVX2",
+    "MKL_ENABLE_INSTRUCTIONS": "AVX2",
+    "XLA_FLAGS": "--xla_cpu_max_isa=AVX2",
+}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser("python -m benchmarks", description=__doc__.splitlines()[0])
+    parser.add_argument("groups", nargs="*", metavar="GROUP", help=", ".join(GROUPS))
+    parser.add_argument("--json", action="store_true", help="print one JSON list")
+    parser.add_argument("--compile", action="store_true", help="race torch.compile too (slow)")
+    parser.add_argument("--avx2", action="store_true", help="ask every library for AVX2 code")
+    args = parser.parse_args()
+    if unknown := set(args.groups) - set(GROUPS):
+        parser.error(f"no group is called {min(unknown)}")
+
+    # The libraries read all this as they are imported.
+    for name in ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE"):
+        os.environ.pop(name, None)
+    os.environ.update(AVX2 if args.avx2 else {}, OPENBLAS_NUM_THREADS="1", OMP_NUM_THREADS="1")
+    from benchmarks.timing import HEADER, line, one_core, product_rate
+    from tmnlite.machine import blas_kernel
+
+    table, results = sys.stderr if args.json else sys.stdout, []
+    rate = f"{product_rate() / 1e9:.0f} GFLOP/s"
+    print(f"BLAS kernel {blas_kernel()}; float32 products at {rate}\n\n{HEADER}", file=table)
+    for group in args.groups or GROUPS:
+        with one_core(group in ONE_CORE):
+            for result in import_module(f"benchmarks.{GROUPS[group]}").cases(args.compile):
+                print(line(result), file=table, flush=True)
+                results.append(asdict(result))
+    if args.json:
+        print(json.dumps(results))
+
+
+if __name__ == "__main__":
+    main()

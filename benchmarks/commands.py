@@ -1,0 +1,135 @@
+"""Everything around the networks: start-up, live frames, threads, and each part of the workflow."""
+
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterator
+from functools import partial
+from pathlib import Path
+from unittest import mock
+
+import numpy as np
+
+import tmnlite
+from benchmarks import live
+from benchmarks.timing import Result, medians
+from tmnlite.data.grid import Grid
+from tmnlite.data.simulators import simulate
+from tmnlite.models import create
+from tmnlite.training.loop import Run
+
+DATA = {"tmn": "airport", "locs": "particles"}
+SHAPE = {"observe": 25, "horizon": 25}
+
+
+def command(*words: object, cache: Path | None = None) -> float:
+    """The seconds that one `tmnlite` command takes, from start to exit."""
+    env = os.environ | ({"NUMBA_CACHE_DIR": str(cache)} if cache else {})
+    start = time.perf_counter()
+    line = [sys.executable, "-m", "tmnlite", *map(str, words)]
+    subprocess.run(line, env=env, check=True, capture_output=True)
+    return time.perf_counter() - start
+
+
+def within(case: str, seconds: float, limit: float, note: str = "") -> Result:
+    target = f"{limit:g} s" if limit >= 0.1 else f"{limit * 1e3:g} ms"
+    return Result(case, float(seconds), target, bool(seconds < limit), note=note)
+
+
+def start_up(folder: Path) -> Iterator[Result]:
+    yield within("`tmnlite --help`", np.median([command("--help") for _ in range(5)]), 0.3)
+    for name, simulator in DATA.items():
+        data, model, cache = folder / "small.csv", folder / "model.npz", folder / name
+        command("simulate", simulator, "--count", 20, "--out", data)
+        train = "train", data, "--model", name, "--observe", 25, "--horizon", 25, "--epochs", 1
+        cold, warm = (command(*train, "--out", model, cache=cache) for _ in range(2))
+        yield within(f"compilation in the first `train`, {name}", cold - warm, 30)
+        predict = partial(command, "predict", model, data, "--out", folder / "out.csv", cache=cache)
+        yield within(
+            f"`predict`, a small file, {name}", np.median([predict() for _ in range(5)]), 2
+        )
+    yield within("`demo`, first run", command("demo", "--out", folder, cache=folder / "demo"), 120)
+
+
+def frames() -> Iterator[Result]:
+    for name in DATA:
+        seconds = live.frame_seconds(live.default_model(name), 20, 300)
+        note = f"99% within {np.percentile(seconds, 99) * 1e3:.1f} ms"
+        yield within(f"`stream.update`, 20 agents, {name}", np.median(seconds), 0.005, note)
+
+
+def training(name: str, tracks: tmnlite.Tracks) -> Iterator[Result]:
+    """Default training: how much of it is gradient steps, and what a second thread gains."""
+    create(name, **SHAPE).fit(tracks, minutes=0.01, progress=False)  # loads the compiled code
+    seconds, stepping, step = {}, [], Run._step
+
+    def timed_step(*args: object) -> None:
+        start = time.perf_counter()
+        step(*args)
+        stepping.append(time.perf_counter() - start)
+
+    for threads in (2, 1):
+        stepping.clear()
+        with mock.patch.object(Run, "_step", timed_step), tempfile.TemporaryDirectory() as folder:
+            model, start = create(name, **SHAPE), time.perf_counter()
+            model.fit(tracks, threads=threads, out=Path(folder, "model.npz"), progress=False)
+            seconds[threads] = time.perf_counter() - start
+    share = sum(stepping) / seconds[1]
+    note = f"{share:.0%} is gradient steps"
+    yield Result(f"default `fit`, {name}", seconds[1], "85%", share >= 0.85, note=note)
+    yield two_threads(f"default `fit`, {name}", seconds)
+
+    more = tmnlite.Tracks.from_frame(simulate(DATA[name], 5000 if name == "tmn" else 1000, 1)[0])
+    works = {threads: partial(tmnlite.evaluate, model, more, threads=threads) for threads in (1, 2)}
+    yield two_threads(f"`evaluate`, {name}", medians(works, least=3))
+    if model.stochastic:
+        yield timed("20 samples of 150 scenes", partial(model.predict, tracks, samples=20))
+    else:
+        with tempfile.TemporaryDirectory() as folder:
+            file = Path(folder, "model.npz")
+            yield timed(
+                "saving and loading a model", lambda: (model.save(file), tmnlite.load(file))
+            )
+            scores = tmnlite.evaluate(model, tracks)
+            yield timed("the figure of `evaluate`", partial(scores.plot, Path(folder, "a.png")))
+
+
+def two_threads(case: str, seconds: dict[int, float]) -> Result:
+    gain = seconds[1] / seconds[2]
+    note = f"one thread {gain:.2f}x"
+    return Result(
+        f"{case}, two threads",
+        seconds[2],
+        "1.7x",
+        gain >= 1.7,
+        "one thread",
+        seconds[1],
+        gain,
+        note=note,
+    )
+
+
+def timed(case: str, work) -> Result:
+    return Result(case, medians({case: work}, 0.3, 3)[case], "", None)
+
+
+def tables(folder: Path) -> Iterator[Result]:
+    flights = partial(simulate, "airport", 20_000)
+    tracks = tmnlite.Tracks.from_frame(flights()[0])
+    yield timed("simulating a million rows of flights", flights)
+    yield timed("simulating 1,000 charged scenes", partial(simulate, "charged", 1000))
+    yield timed("writing a million rows", partial(tracks.save, folder / "flights.csv"))
+    yield timed("reading them", partial(tmnlite.read, folder / "flights.csv"))
+    yield timed("finding their windows", lambda: Grid.of(tracks).windows(8, 12))
+    yield timed("drawing them", partial(tracks.plot, folder / "flights.png"))
+
+
+def cases(compiled: bool) -> Iterator[Result]:
+    with tempfile.TemporaryDirectory() as folder:
+        yield from start_up(Path(folder))
+        yield from frames()
+        for name, count in [("tmn", 2000), ("locs", 150)]:
+            yield from training(name, tmnlite.Tracks.from_frame(simulate(DATA[name], count)[0]))
+        yield from tables(Path(folder))
