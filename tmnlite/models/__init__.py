@@ -1,4 +1,4 @@
-"""The forecasters, by name."""
+"""The forecasters, by name, and what it takes to write another."""
 
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
@@ -14,6 +14,21 @@ MODELS = {
     "lstm": ("tmn", "LSTM"),
     "locs": ("locs", "LoCS"),
 }
+
+_HOMES = {
+    "Forecaster": "models.forecaster",
+    "Observed": "data.windows",
+    "Paths": "data.windows",
+    "setting": "settings",
+}
+
+__all__ = ["MODELS", "create", *_HOMES]
+
+
+def __getattr__(name: str) -> Any:
+    if name in _HOMES:
+        return getattr(import_module(f"tmnlite.{_HOMES[name]}"), name)
+    raise AttributeError(f"module 'tmnlite.models' has no attribute {name!r}")
 
 
 def create(name: str, /, **arguments: Any) -> "Forecaster":

@@ -35,6 +35,21 @@ class Examples(Protocol):
         """A random batch."""
 
 
+class WholeWindows:
+    """Every window of observe + horizon steps. A batch is (Observed, the true Paths)."""
+
+    def __init__(self, grid: Grid, observe: int, horizon: int) -> None:
+        self.grid, self.observe, self.horizon = grid, observe, horizon
+        self.rows = grid.windows(observe, horizon)
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def draw(self, size: int, rng: np.random.Generator) -> tuple[Observed, Paths]:
+        rows = self.rows[np.sort(rng.integers(len(self), size=size))]
+        return self.grid.observed(rows, self.observe), self.grid.future(rows, self.horizon)
+
+
 class Forecaster:
     """The base of every model: `fit`, `predict`, `stream` and `save`."""
 
@@ -80,7 +95,9 @@ class Forecaster:
 
     def examples(self, grid: Grid) -> Examples:
         """The training examples in `grid`. There may be none."""
-        raise NotImplementedError
+        if self.social:
+            raise NotImplementedError("a social model must draw whole scenes: write `examples`")
+        return WholeWindows(grid, self.observe, self.horizon)
 
     def gradient(self, network: Any, batch: Any, shard: "Shard") -> float:
         """The loss on a batch. Adds its gradient to the weights'."""

@@ -27,18 +27,10 @@ def predict(
     model: "Forecaster", tracks: Tracks, at: Any, samples: int | None, history: Tracks | None
 ) -> Forecast:
     samples = check_samples(model, samples)
-    known = tracks if at is None else tracks.until(at)  # from here on, the future does not exist
-    if len(known) == 0:
-        raise _nobody_present(tracks, at)
-    grid = model.grid(known, from_end=True)
-
-    rows = grid.last_rows()
-    if at is not None:  # a scene may have ended before then
-        rows = rows[tracks.clock.parse(at) - grid.time(rows) < (1 - ON_TIME) * grid.step]
-    if len(rows) == 0:
-        raise _nobody_present(tracks, at)
-    if gone := len(known) - len(rows):
-        log.info(f"left out {gone:,} of {len(known):,} agents: not present at the forecast time")
+    grid, rows = present(model, tracks, at)
+    agents = len(grid.tracks)
+    if gone := agents - len(rows):
+        log.info(f"left out {gone:,} of {agents:,} agents: not present at the forecast time")
     if len(rows) * (samples or 1) * model.horizon > MOST_POINTS:
         raise InputError(f"over {MOST_POINTS:,} points to forecast; use fewer samples or scenes")
 
@@ -49,6 +41,21 @@ def predict(
         draws = [model.forecast_rows(grid, rows, history, rng) for _ in range(samples)]
         paths = Paths(*(np.stack(part) for part in zip(*draws, strict=True) if part[0] is not None))
     return labelled(grid, rows, model.observe, paths)
+
+
+def present(model: "Forecaster", tracks: Tracks, at: Any) -> tuple[Grid, Array]:
+    """The grid of all that is known by then, and the row of each agent to forecast."""
+    known = tracks if at is None else tracks.until(at)  # from here on, the future does not exist
+    if len(known) == 0:
+        raise _nobody_present(tracks, at)
+    grid = model.grid(known, from_end=True)
+
+    rows = grid.last_rows()
+    if at is not None:  # a scene may have ended before then
+        rows = rows[tracks.clock.parse(at) - grid.time(rows) < (1 - ON_TIME) * grid.step]
+    if len(rows) == 0:
+        raise _nobody_present(tracks, at)
+    return grid, rows
 
 
 def labelled(grid: Grid, rows: Array, observe: int, paths: Paths) -> Forecast:
