@@ -9,13 +9,12 @@ from scipy.special import expit, rel_entr, softmax
 from tmnlite import check
 from tmnlite.data.graphs import Graph
 from tmnlite.layers import filters
-from tmnlite.layers.activations import ELU
 from tmnlite.layers.batch_norm import BatchNorm
 from tmnlite.layers.categorical import KL, KLToFixed, Softmax, gumbel
 from tmnlite.layers.gru import GRUCell
 from tmnlite.layers.lstm import LSTM
-from tmnlite.layers.messages import IncomingMean, PairAffine
-from tmnlite.layers.mlp import MLP
+from tmnlite.layers.messages import Ends, IncomingMean
+from tmnlite.layers.mlp import ELU, LINEAR, MLP, RELU, TANH, Dense
 from tmnlite.layers.packing import Packing
 from tmnlite.layers.parameters import Parameters
 from tmnlite.layers.running import Running
@@ -32,10 +31,30 @@ def random_graph(rng, nodes, edges):
     return Graph(nodes, *rng.integers(nodes, size=(2, edges)))
 
 
-@given(counts, st.lists(sizes, min_size=2, max_size=4), st.booleans(), seeds)
-def test_mlp(rows, widths, activate_last, seed):
+ACTIVATIONS = {
+    LINEAR: lambda s: s,
+    RELU: lambda s: np.maximum(s, 0),
+    ELU: lambda s: np.where(s > 0, s, np.expm1(s)),
+    TANH: np.tanh,
+}
+
+
+@pytest.mark.parametrize("activation", ACTIVATIONS)
+@given(counts, sizes, sizes, st.booleans(), seeds)
+def test_dense(activation, rows, inputs, outputs, with_extra, seed):
     rng, params = start(seed)
-    layer = MLP(params, widths, ELU(), activate_last)
+    layer, x = Dense(params, inputs, outputs, activation), rng.normal(size=(rows, inputs))
+    layer.block = 4
+    extra = rng.normal(size=(rows, outputs)) if with_extra else None
+    sums = x @ layer.W.value + layer.b.value + (extra if with_extra else 0)
+    np.testing.assert_allclose(layer.forward(x, extra)[0], ACTIVATIONS[activation](sums))
+    check.layer(layer, x, extra, params=params, seed=seed)
+
+
+@given(counts, st.lists(sizes, min_size=2, max_size=4), seeds)
+def test_mlp(rows, widths, seed):
+    rng, params = start(seed)
+    layer = MLP(params, widths, ELU)
     check.layer(layer, rng.normal(size=(rows, widths[0])), params=params, seed=seed)
 
 
@@ -65,9 +84,9 @@ def test_incoming_mean(nodes, edges, width, seed):
 
 
 @given(sizes, counts, sizes, sizes, seeds)
-def test_pair_affine(nodes, edges, inputs, outputs, seed):
+def test_ends(nodes, edges, inputs, outputs, seed):
     rng, params = start(seed)
-    layer, graph = PairAffine(params, inputs, outputs), random_graph(rng, nodes, edges)
+    layer, graph = Ends(params, inputs, outputs), random_graph(rng, nodes, edges)
     check.layer(layer, rng.normal(size=(nodes, inputs)), graph, params=params, seed=seed)
 
 

@@ -49,10 +49,9 @@ def ours(expected, kind, decoder):
     for name in ("node", "edge"):
         named[f"encoder.{name}_norm.gamma"] = theirs.pop(f"{name}.norm.W")
         named[f"encoder.{name}_norm.beta"] = theirs.pop(f"{name}.norm.b")
-    parts = ("ends.sender.W", "ends.receiver.W", "middle.W")
-    for part, W in zip(parts, np.split(matrix("edge.1.W"), 3), strict=True):
-        named[f"encoder.edge.{part}"] = W
-    named["encoder.edge.ends.receiver.b"] = theirs.pop("edge.1.b")
+    affine("encoder.edge.1", "edge.1")
+    W = named["encoder.edge.1.W"].reshape(3, H, H)  # on the sender, the receiver and the edge
+    named["encoder.edge.ends.W"], named["encoder.edge.1.W"] = W[:2], W[2]
     for name in ("past", "future"):
         bias = added(theirs.pop(f"{name}.bx"), theirs.pop(f"{name}.bh"))
         named[f"encoder.{name}.Wx"] = gates(np.vstack([matrix(f"{name}.Wx"), bias]), 4)
@@ -60,20 +59,19 @@ def ours(expected, kind, decoder):
 
     if decoder == "markov":
         affine("decoder.own", "decoder_own", OWN)
-        affine("decoder.shared.1", "message.1", FEATURES)
+        affine("decoder.shared", "message.1", FEATURES)
         W, b = matrix("message.2.W"), theirs.pop("message.2.b")
         for k in (1, 2):
-            named[f"decoder.message{k}.1.W"] = W[:, k - 1 :: 2]
-            named[f"decoder.message{k}.1.b"] = b[k - 1 :: 2]
+            named[f"decoder.message{k}.W"] = W[:, k - 1 :: 2]
+            named[f"decoder.message{k}.b"] = b[k - 1 :: 2]
     else:
         for k in (1, 2):
             affine(f"decoder.message{k}.1", f"state_message{k}.1", FEATURES)
             affine(f"decoder.message{k}.2", f"state_message{k}.2")
             affine(f"decoder.memory_message{k}.2", f"hidden_message{k}.2")
-            first = f"decoder.memory_message{k}.1"
-            W = np.split(matrix(f"hidden_message{k}.1.W"), 2)
-            named[f"{first}.receiver.W"], named[f"{first}.sender.W"] = W
-            named[f"{first}.receiver.b"] = theirs.pop(f"hidden_message{k}.1.b")
+            ends = f"decoder.memory_message{k}.ends"
+            affine(ends, f"hidden_message{k}.1")
+            named[f"{ends}.W"] = named[f"{ends}.W"].reshape(2, H, H)[::-1]  # theirs: receiver first
         named["decoder.gru.Wm"] = np.stack([matrix(f"hidden_{gate}.W") for gate in "run"])
         named["decoder.gru.Wx"] = np.stack(
             [

@@ -41,7 +41,7 @@ def batch_of(model, rng):
 
 def gradient(model, batch):
     model.params.grads[:] = 0
-    return model.gradient(model.network, batch, Shard(0, 4, np.random.default_rng(0), 0.0))
+    return model.gradient(model.network, batch, Shard(0, 4, np.random.default_rng(0), 1.0))
 
 
 @pytest.mark.parametrize("dimensions", [2, 3])
@@ -59,7 +59,7 @@ def test_training_gradient(dimensions, variant, seed):
 
 @pytest.mark.parametrize("variant", ["default", "published recurrent"])
 def test_working_in_small_parts_changes_nothing(variant, monkeypatch):
-    model = random_model(2, 5, 3, **VARIANTS[variant], **TINY)
+    model = random_model(2, 5, 3, forgetful=0, **VARIANTS[variant], **TINY)
     batch = batch_of(model, np.random.default_rng(0))
     monkeypatch.setattr(model_module, "PIECE", 1)
     monkeypatch.setattr(rollout_module, "EDGES_AT_ONCE", 1)

@@ -24,57 +24,80 @@ class BatchNorm:
         self.variance = running.add("variance", np.ones(size))
 
     def forward(self, x: Array, from_batch: bool) -> tuple[Array, Any]:
-        x = shaped("x", x, (None, len(self.gamma.value)), self.gamma.value.dtype)
-        from_batch = from_batch and len(x) > 0
+        gamma = self.gamma.value
+        x = shaped("x", x, (None, len(gamma)), gamma.dtype)
+        mean, variance, from_batch = self.mean.value, self.variance.value, from_batch and len(x) > 0
         if from_batch:
-            mean, square = _column_sums(x, x) / len(x)
-            variance = np.maximum(square - mean * mean, 0)
+            mean, square = np.zeros((2, len(gamma)))
+            _column_sums(x, x, mean, square)
+            mean /= len(x)
+            variance = np.maximum(square / len(x) - mean * mean, 0)
             self.mean.noted, self.variance.noted = mean, variance
-        else:
-            mean, variance = self.mean.value, self.variance.value
-        precision = 1 / np.sqrt(variance + EPSILON)
-        scale = self.gamma.value * precision
-        y = _weighted(x, x, [scale, 0 * scale, self.beta.value - scale * mean])
-        return y, (x, mean, precision, scale, from_batch)
+        y = np.empty_like(x)
+        _normalise(x, mean, variance, gamma, self.beta.value, np.empty((2, len(gamma)), x.dtype), y)
+        return y, (self, x, mean, variance, from_batch)
 
     def backward(self, dy: Array, cache: Any) -> Array:
-        x, mean, precision, scale, from_batch = cache
-        dy = shaped("dy", dy, x.shape, x.dtype)
-        # dβ = Σ dy, and dγ = Σ dy x̂
-        dbeta, dy_x = _column_sums(dy, x)
-        dgamma = (dy_x - mean * dbeta) * precision
-        self.beta.grad += dbeta
-        self.gamma.grad += dgamma
-        # dx = scale (dy - (dβ + x̂ dγ) / rows). The inner bracket comes from the statistics.
-        through = scale / len(x) if from_batch else 0 * scale
-        of_x = -through * dgamma * precision
-        return _weighted(dy, x, [scale, of_x, -through * dbeta - of_x * mean])
-
-
-def _column_sums(a: Array, b: Array) -> Array:
-    """(2, columns) Σ a and Σ a b down each column, in float64."""
-    sums = np.zeros((2, a.shape[1]))
-    _add_rows(a, b, sums[0], sums[1])
-    return sums
+        owner, x, mean, variance, from_batch = cache
+        if owner is not self:
+            raise ValueError("this cache belongs to another layer")
+        dy, dx = shaped("dy", dy, x.shape, x.dtype), np.empty_like(x)
+        sum_dy, sum_dy_x = np.zeros((2, len(mean)))
+        _column_sums(dy, x, sum_dy, sum_dy_x)
+        weights = self.gamma.value, self.gamma.grad, self.beta.grad
+        share, terms = 1 / len(x) if from_batch else 0.0, np.empty((3, len(mean)), x.dtype)
+        _normalise_backward(dy, x, mean, variance, sum_dy, sum_dy_x, *weights, share, terms, dx)
+        return dx
 
 
 @kernel
-def _add_rows(a: Array, b: Array, sum_a: Array, sum_ab: Array) -> None:
+def _column_sums(a: Array, b: Array, sum_a: Array, sum_ab: Array) -> None:
+    """Σ a and Σ a b down each column, in float64."""
     for row in range(len(a)):
         for c in range(len(sum_a)):
             sum_a[c] += a[row, c]
             sum_ab[c] += np.float64(a[row, c]) * b[row, c]
 
 
-def _weighted(a: Array, b: Array, weights: list[Array]) -> Array:
-    """weights[0] a + weights[1] b + weights[2], with a weight for each column."""
-    y = np.empty_like(a)
-    _weigh_rows(a, b, *shaped("the weights", weights, (3, a.shape[1]), a.dtype), y)
-    return y
+@kernel
+def _normalise(
+    x: Array, mean: Array, variance: Array, gamma: Array, beta: Array, terms: Array, y: Array
+) -> None:
+    scale, shift = terms[0], terms[1]
+    for c in range(len(mean)):
+        scale[c] = gamma[c] / np.sqrt(variance[c] + EPSILON)
+        shift[c] = beta[c] - scale[c] * mean[c]
+    for row in range(len(x)):
+        for c in range(len(mean)):
+            y[row, c] = scale[c] * x[row, c] + shift[c]
 
 
 @kernel
-def _weigh_rows(a: Array, b: Array, of_a: Array, of_b: Array, constant: Array, y: Array) -> None:
-    for row in range(len(a)):
-        for c in range(len(constant)):
-            y[row, c] = of_a[c] * a[row, c] + of_b[c] * b[row, c] + constant[c]
+def _normalise_backward(
+    dy: Array,
+    x: Array,
+    mean: Array,
+    variance: Array,
+    sum_dy: Array,
+    sum_dy_x: Array,
+    gamma: Array,
+    dgamma: Array,
+    dbeta: Array,
+    share: float,  # each row's share in the statistics
+    terms: Array,
+    dx: Array,
+) -> None:
+    of_dy, of_x, constant = terms[0], terms[1], terms[2]
+    for c in range(len(mean)):
+        # dβ = Σ dy, and dγ = Σ dy x̂
+        precision = 1 / np.sqrt(variance[c] + EPSILON)
+        sum_dy_normal = (sum_dy_x[c] - mean[c] * sum_dy[c]) * precision
+        dbeta[c] += sum_dy[c]
+        dgamma[c] += sum_dy_normal
+        # dx = γ precision (dy - share (dβ + x̂ dγ)), sorted into its terms in dy, x and 1
+        of_dy[c] = gamma[c] * precision
+        of_x[c] = -of_dy[c] * share * sum_dy_normal * precision
+        constant[c] = -of_dy[c] * share * sum_dy[c] - of_x[c] * mean[c]
+    for row in range(len(x)):
+        for c in range(len(mean)):
+            dx[row, c] = of_dy[c] * dy[row, c] + of_x[c] * x[row, c] + constant[c]

@@ -15,8 +15,7 @@ from typing import Any
 import numpy as np
 
 from tmnlite.arrays import Array
-from tmnlite.layers.activations import ELU
-from tmnlite.layers.mlp import MLP
+from tmnlite.layers.mlp import ELU, Dense
 from tmnlite.layers.parameters import Parameters
 
 BLOCK = 1000  # edges
@@ -27,7 +26,7 @@ class AnisotropicFilter:
         self, params: Parameters, inputs: int, pose: slice, hidden: int, outputs: int
     ) -> None:
         self.pose = pose
-        self.first = MLP(params, [pose.stop - pose.start, hidden], ELU(), activate_last=True)
+        self.first = Dense(params.scope("1"), pose.stop - pose.start, hidden, ELU)
         self.W = params.uniform("W", (inputs, hidden + 1, outputs), hidden)
 
     def forward(self, a: Array) -> tuple[Array, Any]:

@@ -10,7 +10,6 @@ import numpy as np
 from tmnlite.arrays import Array, indices, shaped
 from tmnlite.data.graphs import Graph
 from tmnlite.jit import kernel
-from tmnlite.layers.affine import Affine
 from tmnlite.layers.parameters import Parameters
 
 
@@ -72,28 +71,30 @@ def _mean_backward(
         dshare[e] = total
 
 
-class PairAffine:
-    """y_e = x_j W_sender + x_i W_receiver + b: an affine layer on [x_j, x_i].
+class Ends:
+    """y_e = x_j W_sender + x_i W_receiver: a linear layer on [x_j, x_i].
 
     Each product is taken once a node, not once an edge.
     """
 
     def __init__(self, params: Parameters, inputs: int, outputs: int, gain: float = 1.0) -> None:
-        self.sender = Affine(params.scope("sender"), inputs, outputs, bias=False, gain=gain)
-        self.receiver = Affine(params.scope("receiver"), inputs, outputs, gain=gain)
+        self.W = params.uniform("W", (2, inputs, outputs), inputs, gain)  # sender's, receiver's
 
     def forward(self, x: Array, graph: Graph) -> tuple[Array, Any]:
-        x = shaped("x", x, (graph.nodes, None), self.sender.W.value.dtype)
-        sent, received = self.sender.forward(x)[0], self.receiver.forward(x)[0]
+        x = shaped("x", x, (graph.nodes, None), self.W.value.dtype)
+        sent, received = x @ self.W.value
         y = np.empty((graph.edges, sent.shape[1]), sent.dtype)
         _add_ends(sent, received, graph.sender, graph.receiver, y)
         return y, (x, graph)
 
     def backward(self, dy: Array, cache: Any) -> Array:
-        x, graph = cache
-        dx = self.sender.backward(sum_into(graph.nodes, dy, graph.sender), x)
-        dx += self.receiver.backward(sum_into(graph.nodes, dy, graph.receiver), x)
-        return dx
+        (x, graph), W = cache, self.W.value
+        dy = shaped("dy", dy, (graph.edges, W.shape[2]), W.dtype)
+        dends = np.zeros((2, graph.nodes, W.shape[2]), W.dtype)
+        _sum_into(dy, graph.sender, dends[0])
+        _sum_into(dy, graph.receiver, dends[1])
+        self.W.grad += x.T @ dends
+        return dends[0] @ W[0].T + dends[1] @ W[1].T
 
 
 @kernel

@@ -1,30 +1,127 @@
-"""A multi-layer perceptron: affine layers called 1, 2, ..., with an activation between them."""
+"""Dense layers, y = activation(x W + b), and perceptrons made of them.
+
+    x  (rows, inputs)      W  (inputs, outputs)
+    y  (rows, outputs)     b  (outputs,)
+
+A rollout runs hundreds of these on few rows, and training runs them on very many. So a layer is one
+kernel, which finishes a block of rows while it is still in the processor's cache.
+"""
 
 from collections.abc import Sequence
 from typing import Any
 
-from tmnlite.arrays import Array
-from tmnlite.layers.affine import Affine
+import numpy as np
+
+from tmnlite.arrays import Array, shaped
+from tmnlite.jit import kernel
+from tmnlite.layers.elementary import ONE, ZERO, exp, tanh
 from tmnlite.layers.parameters import Parameters
+from tmnlite.layers.products import product
+
+LINEAR, RELU, ELU, TANH = range(4)
+GAIN = 2.0  # first weights lie within ±GAIN / sqrt(inputs), which roughly keeps a signal's size
+
+
+class Dense:
+    def __init__(
+        self, params: Parameters, inputs: int, outputs: int, activation: int, gain: float = GAIN
+    ) -> None:
+        self.W = params.uniform("W", (inputs, outputs), inputs, gain)
+        self.b = params.uniform("b", (outputs,), inputs, gain / GAIN)
+        self.activation = activation
+        # Rows at a time. BLAS has a quicker path for products of under a million multiplications.
+        self.block = min(10**6 // self.W.value.size, 256) if self.W.value.size <= 8192 else 2048
+
+    def forward(self, x: Array, extra: Array | None = None) -> tuple[Array, Any]:
+        """`extra`, if given, is added before the activation."""
+        W = self.W.value
+        x = shaped("x", x, (None, len(W)), W.dtype)
+        y = np.empty((len(x), W.shape[1]), W.dtype)
+        added = y[:0] if extra is None else shaped("extra", extra, y.shape, W.dtype)
+        _dense(x, W, self.b.value, added, self.activation, self.block, y)
+        return y, (self, x, y, extra is not None)
+
+    def backward(self, dy: Array, cache: Any) -> Any:
+        """Add to the weights' gradients. Return dx or, if there was an `extra`, (dx, dextra)."""
+        owner, x, y, had_extra = cache
+        if owner is not self:
+            raise ValueError("this cache belongs to another layer")
+        dy, dx = shaped("dy", dy, y.shape, y.dtype), np.empty_like(x)
+        dsum = np.empty_like(y if had_extra else y[: self.block])
+        weights = self.W.value.T.copy(), self.W.grad, self.b.grad
+        _dense_backward(dy, y, x, *weights, self.activation, self.block, dsum, dx)
+        return (dx, dsum) if had_extra else dx
+
+
+@kernel
+def _dense(x: Array, W: Array, b: Array, extra: Array, kind: int, block: int, y: Array) -> None:
+    for first in range(0, len(x), block):
+        rows = slice(first, first + block)
+        sums = y[rows]
+        for row in range(len(sums)):
+            for c in range(len(b)):
+                sums[row, c] = b[c]
+        product(sums, x[rows], W, True)
+        s, more = sums.ravel(), extra[rows].ravel()
+        for n in range(len(more)):
+            s[n] += more[n]
+        if kind == RELU:
+            for n in range(len(s)):
+                s[n] = ZERO if s[n] < 0 else s[n]
+        elif kind == ELU:
+            for n in range(len(s)):
+                s[n] = s[n] if s[n] > 0 else exp(s[n]) - ONE
+        elif kind == TANH:
+            for n in range(len(s)):
+                s[n] = tanh(s[n])
+
+
+@kernel
+def _dense_backward(
+    dy: Array,
+    y: Array,
+    x: Array,
+    WT: Array,
+    dW: Array,
+    db: Array,
+    kind: int,
+    block: int,
+    dsum: Array,  # for all rows, or for one block after another
+    dx: Array,
+) -> None:
+    for first in range(0, len(x), block):
+        rows = slice(first, first + block)
+        dsums = dsum[rows] if len(dsum) == len(y) else dsum[: len(y[rows])]
+        up, out, ds = dy[rows].ravel(), y[rows].ravel(), dsums.ravel()
+        for n in range(len(ds)):
+            # Each slope in terms of y: ReLU's is 0 below zero, ELU's y + 1, and tanh's is 1 - y².
+            below = ZERO if kind == RELU else out[n] + ONE if kind == ELU else ONE
+            slope = ONE - out[n] * out[n] if kind == TANH else ONE if out[n] > 0 else below
+            ds[n] = up[n] * slope
+        # db = Σ dsum,   dW = xᵀ dsum,   dx = dsum Wᵀ
+        for row in range(len(dsums)):
+            for c in range(len(db)):
+                db[c] += dsums[row, c]
+        product(dW, x[rows].T, dsums, True)
+        product(dx[rows], dsums, WT, False)
 
 
 class MLP:
+    """Dense layers called 1, 2, ... `sizes` runs from the input's to the output's."""
+
     def __init__(
         self,
         params: Parameters,
         sizes: Sequence[int],
-        activation: Any,
-        activate_last: bool = False,
-        last_gain: float = 1.0,
+        activation: int,
+        last_activation: int = LINEAR,
+        last_gain: float = GAIN,
     ) -> None:
-        """`sizes` runs from the input's to the output's. `last_gain` scales the last weights."""
-        self.layers: list[Any] = []
-        for n in range(1, len(sizes)):
-            last = n == len(sizes) - 1
-            gain = last_gain if last else 1.0
-            self.layers.append(Affine(params.scope(str(n)), sizes[n - 1], sizes[n], gain=gain))
-            if activate_last or not last:
-                self.layers.append(activation)
+        kinds = [(activation, GAIN)] * (len(sizes) - 2) + [(last_activation, last_gain)]
+        self.layers = [
+            Dense(params.scope(str(n + 1)), sizes[n], sizes[n + 1], *kind)
+            for n, kind in enumerate(kinds)
+        ]
 
     def forward(self, x: Array) -> tuple[Array, list[Any]]:
         caches = []

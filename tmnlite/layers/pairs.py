@@ -44,12 +44,14 @@ class ContinuousFeatures:
     """Features without angles, so without jumps. With r = p_j - p_i and ρ = |r| / reach:
 
         own = Q_iᵀ [u_i, trend_i]
-        a   = [4 (1 - ρ) / (1 + ρ),  Q_iᵀ [r / (reach + |r|), ahead_j, direction(r), u_j - u_i, u_i]]
+        a   = [NEAR (1 - ρ) / (1 + ρ),
+               Q_iᵀ [r / (reach + |r|), ahead_j, direction(r), u_j - u_i, u_i]]
 
     Distances are squeezed into a fixed range, so a far-off neighbour cannot swamp the network.
     """
 
     def __init__(self, dimensions: int, trends: int, reach: float) -> None:
+        self.velocity_size = dimensions  # the part of `own` that is not a trend
         self.own_size = (1 + trends) * dimensions
         self.edge_size = 1 + VECTORS * dimensions
         self.pose = slice(0, 1 + 2 * dimensions)
@@ -79,7 +81,7 @@ class ContinuousFeatures:
 
 
 def neighbour_cues(position: Array, velocity: Array, graph: Graph, reach: float) -> Array:
-    """(nodes, 2, D) two vectors that turn with the scene, for agents whose own motion is not enough.
+    """(nodes, 2, D) two vectors that turn with the scene, to make up an incomplete frame.
 
     The first points at the neighbours. The second favours the near ones, and adds their velocity.
     """

@@ -24,7 +24,7 @@ from tmnlite.layers.vectors import Turn
 class PublishedFeatures:
     def __init__(self, dimensions: int, speed_only: bool) -> None:
         self.D = D = dimensions
-        self.own_size = 1 if speed_only else D
+        self.own_size = self.velocity_size = 1 if speed_only else D
         self.pose = slice(D, 5 if D == 2 else 9)
         self.edge_size = self.pose.stop + D + self.own_size
         self.turn = Turn()

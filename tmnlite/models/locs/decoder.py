@@ -16,11 +16,10 @@ import numpy as np
 
 from tmnlite.arrays import Array
 from tmnlite.data.graphs import Graph
-from tmnlite.layers.activations import ReLU, Tanh
-from tmnlite.layers.affine import Affine
+from tmnlite.layers.activations import Tanh
 from tmnlite.layers.gru import GRUCell
-from tmnlite.layers.messages import IncomingMean, PairAffine
-from tmnlite.layers.mlp import MLP
+from tmnlite.layers.messages import Ends, IncomingMean
+from tmnlite.layers.mlp import LINEAR, MLP, RELU, TANH, Dense
 from tmnlite.layers.parameters import Parameters
 from tmnlite.models.locs.clips import Spacetime
 from tmnlite.models.locs.settings import LoCSSettings
@@ -32,10 +31,11 @@ class TypedMessages:
     def __init__(self, messages: dict[int, Any]) -> None:
         self.messages, self.mean = messages, IncomingMean()
 
-    def forward(self, x: Array, z: Array, graph: Graph) -> tuple[Array, Any]:
+    def forward(self, x: Array, z: Array, graph: Graph, *more: Any) -> tuple[Array, Any]:
+        """`more` goes to the message layers."""
         heard, caches = [], {}
         for k, layer in self.messages.items():
-            message, layer_cache = layer.forward(x, graph) if _on_nodes(layer) else layer.forward(x)
+            message, layer_cache = layer.forward(x, *more)
             mean, mean_cache = self.mean.forward(message, z[k], graph)
             heard.append(mean)
             caches[k] = layer_cache, mean_cache
@@ -51,31 +51,24 @@ class TypedMessages:
 
 
 class MemoryMessage:
-    """tanh(affine(tanh(affine([s_j, s_i])))): a message between two nodes' states."""
+    """tanh(affine(tanh(affine([s_j, s_i])))): a message between two nodes' earlier states."""
 
     def __init__(self, params: Parameters, hidden: int) -> None:
-        self.first = PairAffine(params.scope("1"), hidden, hidden, gain=2**-0.5)
-        self.second = Affine(params.scope("2"), hidden, hidden)
-        self.tanh = Tanh()
+        self.ends = Ends(params.scope("ends"), hidden, hidden, gain=2**-0.5)
+        self.b, self.tanh = params.uniform("ends.b", (hidden,), 2 * hidden), Tanh()
+        self.second = Dense(params.scope("2"), hidden, hidden, TANH, gain=1)
 
     def forward(self, s: Array, graph: Graph) -> tuple[Array, Any]:
-        inner, first_cache = self.first.forward(s, graph)
-        inner = self.tanh.forward(inner)[0]
-        y = self.tanh.forward(self.second.forward(inner)[0])[0]
-        return y, (first_cache, inner, y)
+        y, ends_cache = self.ends.forward(s, graph)
+        y, first_cache = self.tanh.forward(y + self.b.value)
+        y, second_cache = self.second.forward(y)
+        return y, (ends_cache, first_cache, second_cache)
 
     def backward(self, dy: Array, cache: Any) -> Array:
-        first_cache, inner, y = cache
-        dinner = self.second.backward(self.tanh.backward(dy, y), inner)
-        return self.first.backward(self.tanh.backward(dinner, inner), first_cache)
-
-
-def _on_nodes(layer: Any) -> bool:
-    return isinstance(layer, MemoryMessage)
-
-
-def _relu_layers(params: Parameters, *sizes: int) -> MLP:
-    return MLP(params, sizes, ReLU(), activate_last=True)
+        ends_cache, first_cache, second_cache = cache
+        dy = self.tanh.backward(self.second.backward(dy, second_cache), first_cache)
+        self.b.grad += dy.sum(axis=0)
+        return self.ends.backward(dy, ends_cache)
 
 
 class MarkovDecoder:
@@ -83,25 +76,26 @@ class MarkovDecoder:
 
     def __init__(self, params: Parameters, settings: LoCSSettings, own: int, edge: int) -> None:
         H, types = settings.hidden, range(settings.skip_first, settings.edge_types)
-        self.shared = _relu_layers(params.scope("shared"), edge, H)
+        self.shared = Dense(params.scope("shared"), edge, H, RELU)
         self.hear = TypedMessages(
-            {k: _relu_layers(params.scope(f"message{k}"), H, H) for k in types}
+            {k: Dense(params.scope(f"message{k}"), H, H, RELU) for k in types}
         )
-        self.own = Affine(params.scope("own"), own, H)
+        self.own = Dense(params.scope("own"), own, H, LINEAR, gain=1)
 
     def forward(
         self, own: Array, a: Array, z: Array, spacetime: Spacetime, s0: Array | None = None
     ) -> tuple[Array, Any]:
         x, shared_cache = self.shared.forward(a)
-        s, hear_cache = self.hear.forward(x, z, spacetime.graph)
-        s += self.own.forward(own)[0]
-        return s, (own, shared_cache, hear_cache, spacetime.nodes.carried)
+        q, hear_cache = self.hear.forward(x, z, spacetime.graph)
+        s, own_cache = self.own.forward(own, q)
+        return s, (own_cache, shared_cache, hear_cache, spacetime.nodes.carried)
 
     def backward(self, ds: Array, cache: Any) -> tuple[Array, Array, Array, Array]:
-        own, shared_cache, hear_cache, carried = cache
-        dx, dz = self.hear.backward(ds, hear_cache)
+        own_cache, shared_cache, hear_cache, carried = cache
+        down, dq = self.own.backward(ds, own_cache)
+        dx, dz = self.hear.backward(dq, hear_cache)
         ds0 = np.zeros((carried, ds.shape[1]), ds.dtype)
-        return self.own.backward(ds, own), self.shared.backward(dx, shared_cache), dz, ds0
+        return down, self.shared.backward(dx, shared_cache), dz, ds0
 
 
 class RecurrentDecoder:
@@ -110,7 +104,7 @@ class RecurrentDecoder:
     def __init__(self, params: Parameters, settings: LoCSSettings, own: int, edge: int) -> None:
         H, types = settings.hidden, range(settings.skip_first, settings.edge_types)
         self.hear = TypedMessages(
-            {k: _relu_layers(params.scope(f"message{k}"), edge, H, H) for k in types}
+            {k: MLP(params.scope(f"message{k}"), [edge, H, H], RELU, RELU) for k in types}
         )
         self.cell, self.hidden = GRUCell(params.scope("gru"), own + H, H), H
         self.confer = None
@@ -134,7 +128,8 @@ class RecurrentDecoder:
             m = before = table[nodes.before[now]]
             confer_cache = None
             if self.confer:
-                m, confer_cache = self.confer.forward(before, z[:, edges], graph.part(now, edges))
+                among = graph.part(now, edges)
+                m, confer_cache = self.confer.forward(before, z[:, edges], among, among)
             s[now], cell_cache = self.cell.forward(x[now], m, before)
             caches.append((now, edges, confer_cache, cell_cache))
         return s, (nodes, x, z, hear_cache, caches)

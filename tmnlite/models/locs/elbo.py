@@ -11,6 +11,7 @@ runs forwards and backwards a piece at a time, and its caches never pile up.
 """
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -21,6 +22,7 @@ from tmnlite.layers.categorical import KL, KLToFixed, Softmax
 from tmnlite.layers.losses import MeanDistance, MeanSquare
 from tmnlite.layers.messages import sum_into
 from tmnlite.layers.pairs import Motion
+from tmnlite.layers.timeline import FRESH, Timeline
 from tmnlite.models.locs.clips import Spacetime
 from tmnlite.models.locs.network import Network, with_context
 
@@ -36,6 +38,17 @@ class Piece(NamedTuple):
     scored: Array  # (nodes,) whether that target counts
     gumbel: Array  # (types, edges)
     context: Array | None = None  # (agents, width)
+
+
+def without_past(motion: Motion, spacetime: Spacetime, forgets: Array) -> tuple[Motion, Spacetime]:
+    """Deny the decoder these nodes' trends and earlier states.
+
+    A push that lasts can be guessed from the last step's. With that clue gone, only an edge can
+    explain it, and the encoder learns to mark all of an interaction, not just its start.
+    """
+    nodes = Timeline(spacetime.nodes.start, np.where(forgets, FRESH, spacetime.nodes.before))
+    trend = np.where(forgets[:, None, None], 0, motion.trend)
+    return motion._replace(trend=trend), replace(spacetime, nodes=nodes)
 
 
 class Outcome(NamedTuple):

@@ -14,12 +14,10 @@ import numpy as np
 
 from tmnlite.arrays import Array
 from tmnlite.data.graphs import Graph
-from tmnlite.layers.activations import ELU
-from tmnlite.layers.affine import Affine
 from tmnlite.layers.batch_norm import BatchNorm
 from tmnlite.layers.filters import AnisotropicFilter
-from tmnlite.layers.messages import IncomingMean, PairAffine
-from tmnlite.layers.mlp import MLP
+from tmnlite.layers.messages import Ends, IncomingMean
+from tmnlite.layers.mlp import ELU, LINEAR, MLP, Dense
 from tmnlite.layers.parameters import Parameters
 from tmnlite.layers.running import Running
 from tmnlite.layers.timeline import Timeline, TimelineLSTM
@@ -37,48 +35,48 @@ class Embedding:
         if settings.filter == "anisotropic":
             self.filter = AnisotropicFilter(params.scope("filter"), F, features.pose, inner, H)
         else:
-            self.filter = MLP(params.scope("filter"), [F, H, H], ELU())
-        self.mean, self.elu = IncomingMean(), ELU()
-        self.own = Affine(params.scope("own"), features.own_size, H)
-        self.node = MLP(params.scope("node"), [H, H, H], ELU(), activate_last=True)
+            self.filter = MLP(params.scope("filter"), [F, H, H], ELU)
+        self.mean, self.own_size = IncomingMean(), features.velocity_size
+        self.own = Dense(params.scope("own"), self.own_size, H, LINEAR, gain=1)
+        self.node = MLP(params.scope("node"), [H, H, H], ELU, ELU)
         self.node_norm = BatchNorm(params.scope("node_norm"), running.scope("node_norm"), H)
         # The first layer on [n_j, n_i, e_ji] is in two parts, which share a fan-in of 3 H.
-        self.ends = PairAffine(params.scope("edge.ends"), H, H, gain=3**-0.5)
-        self.middle = Affine(params.scope("edge.middle"), H, H, bias=False, gain=3**-0.5)
-        self.second = Affine(params.scope("edge.2"), H, H)
+        self.ends = Ends(params.scope("edge.ends"), H, H, gain=3**-0.5)
+        self.first = Dense(params.scope("edge.1"), H, H, ELU, gain=3**-0.5)
+        self.second = Dense(params.scope("edge.2"), H, H, ELU, gain=1)
         self.edge_norm = BatchNorm(params.scope("edge_norm"), running.scope("edge_norm"), H)
 
     def forward(self, own: Array, a: Array, graph: Graph, from_batch: bool) -> tuple[Array, Any]:
-        """`from_batch` makes the norms use this batch's statistics instead of the running ones."""
+        """`from_batch` makes the norms use this batch's statistics instead of the running ones.
+
+        Of `own` it reads only the velocity. Given the trends too, it learns to see an interaction
+        only once the effect has shown.
+        """
         e, filter_cache = self.filter.forward(a)  # (edges, H)
-        n, mean_cache = self.mean.forward(e, np.ones(graph.edges), graph)  # (nodes, H)
-        n += self.own.forward(own)[0]
+        heard, mean_cache = self.mean.forward(e, np.ones(graph.edges), graph)  # (nodes, H)
+        n, own_cache = self.own.forward(own[:, : self.own_size], heard)
         n, node_cache = self.node.forward(n)
         n, node_norm_cache = self.node_norm.forward(n, from_batch)
 
         g, ends_cache = self.ends.forward(n, graph)  # (edges, H)
-        g += self.middle.forward(e)[0]
-        g = first = self.elu.forward(g)[0]
-        g = second = self.elu.forward(self.second.forward(g)[0])[0]
+        g, first_cache = self.first.forward(e, g)
+        g, second_cache = self.second.forward(g)
         g, edge_norm_cache = self.edge_norm.forward(g, from_batch)
-        nodes = own, filter_cache, mean_cache, node_cache, node_norm_cache
-        return g, [nodes, (e, ends_cache), (first, second, edge_norm_cache)]
+        nodes = filter_cache, mean_cache, own_cache, node_cache, node_norm_cache, ends_cache
+        return g, [own.shape, nodes, first_cache, second_cache, edge_norm_cache]
 
     def backward(self, dg: Array, cache: Any) -> tuple[Array, Array]:
         """Return down and da. The cache is emptied on the way, which frees its large arrays."""
-        dg = self._second_backward(dg, *cache.pop())
-        e, ends_cache = cache.pop()
-        dn, de = self.ends.backward(dg, ends_cache), self.middle.backward(dg, e)
+        dg = self.edge_norm.backward(dg, cache.pop())
+        dg = self.second.backward(dg, cache.pop())
+        de, dg = self.first.backward(dg, cache.pop())
 
-        own, filter_cache, mean_cache, node_cache, node_norm_cache = cache.pop()
-        dn = self.node.backward(self.node_norm.backward(dn, node_norm_cache), node_cache)
-        de += self.mean.backward(dn, mean_cache)[0]
-        return self.own.backward(dn, own), self.filter.backward(de, filter_cache)
-
-    def _second_backward(self, dg: Array, first: Array, second: Array, norm_cache: Any) -> Array:
-        dg = self.elu.backward(self.edge_norm.backward(dg, norm_cache), second)
-        dg = self.second.backward(dg, first)
-        return self.elu.backward(dg, first)
+        filter_cache, mean_cache, own_cache, node_cache, node_norm_cache, ends_cache = cache.pop()
+        dn = self.node_norm.backward(self.ends.backward(dg, ends_cache), node_norm_cache)
+        dn, down = self.node.backward(dn, node_cache), np.zeros(cache.pop(), dn.dtype)
+        down[:, : self.own_size], dheard = self.own.backward(dn, own_cache)
+        de += self.mean.backward(dheard, mean_cache)[0]
+        return down, self.filter.backward(de, filter_cache)
 
 
 class Prior:
@@ -87,7 +85,7 @@ class Prior:
     def __init__(self, params: Parameters, settings: LoCSSettings) -> None:
         k, width = settings.edge_hidden, settings.head_hidden
         self.past = TimelineLSTM(params.scope("past"), settings.hidden, k)
-        self.head = MLP(params.scope("prior"), [k, width, width, settings.edge_types], ELU())
+        self.head = MLP(params.scope("prior"), [k, width, width, settings.edge_types], ELU)
 
     def forward(
         self, g: Array, edges: Timeline, state: Array | None = None
@@ -111,7 +109,7 @@ class Posterior:
         k, width = settings.edge_hidden, settings.head_hidden
         self.future = TimelineLSTM(params.scope("future"), settings.hidden, k)
         sizes = [2 * k, width, width, settings.edge_types]
-        self.head = MLP(params.scope("posterior"), sizes, ELU())
+        self.head = MLP(params.scope("posterior"), sizes, ELU)
 
     def forward(self, g: Array, f: Array, edges: Timeline) -> tuple[Array, Any]:
         (b, _), future_cache = self.future.forward(g[::-1], edges.reversed())

@@ -1,5 +1,6 @@
 """LoCS as a forecaster."""
 
+import math
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
@@ -15,7 +16,7 @@ from tmnlite.layers.running import Running
 from tmnlite.machine import one_core_each
 from tmnlite.models.forecaster import Forecaster
 from tmnlite.models.locs.clips import Clip
-from tmnlite.models.locs.elbo import Elbo, Piece
+from tmnlite.models.locs.elbo import Elbo, Piece, without_past
 from tmnlite.models.locs.examples import Batch, Scenes
 from tmnlite.models.locs.geometry import Geometry
 from tmnlite.models.locs.inference import edge_table
@@ -29,6 +30,7 @@ if TYPE_CHECKING:
 
     from tmnlite.training.loop import Shard
 
+RAMP = 0.8
 VALIDATION_AGENTS = 600
 PIECE = 500_000  # nodes times the network's width, in one piece of the ELBO
 
@@ -106,6 +108,8 @@ class LoCS(Forecaster):
         if self.settings.rollout_weight:
             geometry = network.geometry
             truth, scored = batch.truth()
+            steps = math.ceil(len(truth) * min(shard.progress / RAMP + 1e-9, 1))
+            truth, scored = truth[:steps], scored[:steps]
             rollout = Rollout(network, len(truth))
             path, cache = rollout.forward(
                 *geometry.observe(Clip.of(batch.observed, geometry.scales))
@@ -121,7 +125,7 @@ class LoCS(Forecaster):
     def pieces(self, batch: Batch, rng: np.random.Generator) -> list[Piece]:
         """The ELBO's share of a batch, in pieces of whole examples."""
         settings, geometry, example = self.settings, self.network.geometry, batch.observed.moment
-        examples = max(round(settings.elbo_share * (example[-1] + 1)), 1)
+        examples = example[: settings.elbo_agents or None][-1] + 1
         opens = np.searchsorted(example, np.arange(examples + 1))  # each example's first agent
         nodes = np.cumsum(np.append(0, batch.observed.length + batch.ahead))[opens[:-1]]
         cuts = opens[np.diff(nodes * settings.hidden // PIECE, prepend=-1, append=-1) != 0]
@@ -129,6 +133,9 @@ class LoCS(Forecaster):
         for first, stop in zip(cuts[:-1], cuts[1:], strict=True):
             clip, target, scored = batch.whole(geometry.scales, slice(first, stop))
             motion, spacetime = geometry.observe(clip)
+            if settings.forgetful:
+                forgets = rng.random(stop - first) < settings.forgetful
+                motion, spacetime = without_past(motion, spacetime, forgets[spacetime.agent])
             noise = gumbel(rng, (settings.edge_types, spacetime.graph.edges), settings.dtype)
             pieces.append(Piece(motion, spacetime, target, scored, noise))
         return pieces

@@ -6,8 +6,7 @@ import numpy as np
 
 from tmnlite.arrays import Array
 from tmnlite.data.graphs import Graph
-from tmnlite.layers.activations import ReLU
-from tmnlite.layers.mlp import MLP
+from tmnlite.layers.mlp import MLP, RELU
 from tmnlite.layers.pairs import Motion
 from tmnlite.layers.parameters import Parameters
 from tmnlite.layers.running import Running
@@ -40,7 +39,7 @@ class Network:
             params.scope("decoder"), settings, features.own_size + context, features.edge_size
         )
         sizes = [H, H, H, 2 * geometry.dimensions]
-        self.out = MLP(params.scope("out"), sizes, ReLU(), last_gain=0 if settings.coast else 1)
+        self.out = MLP(params.scope("out"), sizes, RELU, last_gain=0 if settings.coast else 1)
 
         # The usual errors of late, one step ahead and over whole forecasts. They scale the losses.
         self.step_error = running.add("step_error", geometry.scales.change)

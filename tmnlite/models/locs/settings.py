@@ -47,7 +47,8 @@ class LoCSSettings(TrainingSettings):
     sparsity: str = setting("edge", "what is held to the fixed prior", "edge", "scene")
     rollout_weight: float = setting(8.0, "the weight of whole forecasts' error; 0 for none", 0, 1e6)
     rollout_loss: str = setting("distance", "how that error is measured", "distance", "square")
-    elbo_share: float = setting(1.0, "the share of each batch that the ELBO is taken on", 1e-4, 1)
+    elbo_agents: int = setting(48, "the ELBO's part of each batch, in agents; 0 for all", 0, 10**9)
+    forgetful: float = setting(0.5, "the share of those agents denied their own past", 0, 1)
 
     # Training
     batch: int = setting(16, "scenes in each gradient step", 1, 65_536)
@@ -85,7 +86,8 @@ PAPER: dict[str, Any] = {
     "likelihood": "gaussian",
     "sparsity": "scene",
     "rollout_weight": 0.0,
-    "elbo_share": 1.0,
+    "elbo_agents": 0,
+    "forgetful": 0.0,
     "crowd": 0,
     "learning_rate": 5e-4,
     "schedule": "constant",
