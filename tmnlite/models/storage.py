@@ -11,9 +11,10 @@ import json
 import math
 import zipfile
 import zlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import asdict
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -23,7 +24,7 @@ from tmnlite.arrays import Array
 from tmnlite.data.projection import Projection
 from tmnlite.errors import InputError
 from tmnlite.files import PathLike, atomic_write
-from tmnlite.models import create
+from tmnlite.models import MODELS, create
 from tmnlite.models.forecaster import Forecaster
 from tmnlite.settings import number
 
@@ -41,11 +42,14 @@ def save(model: Forecaster, path: PathLike) -> None:
     _write(path, _contents(model, model.params.values, model.statistics))
 
 
-def load(path: PathLike) -> Forecaster:
-    """Open a saved model, or the best model so far in a checkpoint."""
+def load(path: PathLike, kind: type[Forecaster] | None = None) -> Forecaster:
+    """Open a saved model, or the best model so far in a checkpoint.
+
+    A file holds no code. So for a model of your own, give its class as `kind`.
+    """
     with _opened(path) as (header, arrays):
         shape = {name: header[name] for name in ("observe", "horizon", "seed")}
-        model = create(header["model"], **shape, **header["settings"])
+        model = _maker(header["model"], kind)(**shape, **header["settings"])
         model.step = number("step", header["step"], float, 1e-300, 1e300)
         model.dimensions = number("dimensions", header["dimensions"], int, 2, 3)
         model.smoothing = number("smoothing", header["smoothing"], int, 1, model.observe)
@@ -57,6 +61,17 @@ def load(path: PathLike) -> Forecaster:
         _fill(weights, _under("weights/", arrays))
         _fill(model.statistics, _under("statistics/", arrays))
         return model
+
+
+def _maker(name: str, kind: type[Forecaster] | None) -> Callable[..., Forecaster]:
+    if kind is None and name not in MODELS:
+        raise InputError(
+            f"it holds an unknown model, {name!r}; upgrade tmnlite or, if the model is your own, "
+            "open it with tmnlite.load(path, ItsClass)"
+        )
+    if kind is not None and kind.name != name:
+        raise InputError(f"it holds the model {name!r}, not {kind.name!r}")
+    return kind or partial(create, name)
 
 
 def save_checkpoint(model: Forecaster, run: "Run", plan: dict[str, str], path: PathLike) -> None:
