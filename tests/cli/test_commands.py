@@ -167,3 +167,14 @@ def test_a_mistake_gets_one_line_and_touches_no_file(run, tmp_path, line, messag
     assert error.startswith("tmnlite: error: ") and message in error
     assert not printed.out and len(notices) <= 1
     assert {path: path.read_bytes() for path in tmp_path.iterdir()} == before
+
+
+def test_attention_is_drawn_or_refused_before_anything_is_written(run, tmp_path):
+    trained("lstm").save("lstm.npz")
+    draw = "walk.csv --at 30 --out next.csv --attention-plot tree.png"
+    assert "only for a tmn" in run(f"predict lstm.npz {draw}", 2).err
+    assert "no agent 'w9'" in run(f"predict tmn.npz {draw} --agent w9", 2).err
+    assert "--attention-plot" in run("predict tmn.npz walk.csv --out next.csv --agent w9", 2).err
+    assert not (tmp_path / "next.csv").exists()
+    run(f"predict tmn.npz {draw} --agent w7 --history walk.csv")
+    assert (tmp_path / "tree.png").exists() and (tmp_path / "next.csv").exists()

@@ -39,6 +39,7 @@ OPTIONS: dict[str, tuple[str | None, str]] = {
     "--threads": ("N", "threads to use (default: 1)"),
     "--resume": (None, "carry on from the checkpoint of the same command"),
     "--at": ("TIME", "forecast from this time (default: each scene's last)"),
+    "--agent": ("ID", "whose attention to draw (default: the newest with a whole past)"),
     "--samples": ("K", "draw K sampled futures"),
     "--stride": ("N", "score every Nth window of a track (default: 1)"),
     "--max-windows": ("N", "score only the earliest N windows of each track"),
@@ -99,6 +100,8 @@ def parser() -> Parser:
     _add(predict, "--at --samples --history")
     _file(predict, "--edges", "FILE.csv", "write the inferred edges")
     _file(predict, "--edges-plot", "FILE.png", "draw the inferred edges")
+    _file(predict, "--attention-plot", "FILE.png", "draw what one forecast reads in the tree")
+    _add(predict, "--agent")
     _plot(predict, "draw the forecast; a .gif is animated")
 
     evaluate = command("evaluate", "score a model beside constant velocity", model=True)

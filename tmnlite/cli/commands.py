@@ -83,15 +83,25 @@ def predict(args: Namespace) -> None:
     _check_outputs(
         args,
         [args.out, args.edges, args.plot if animated else None],
-        [args.edges_plot, None if animated else args.plot],
+        [args.edges_plot, args.attention_plot, None if animated else args.plot],
     )
     model = tmnlite.load(args.trained)
     if with_edges := args.edges or args.edges_plot:
         from tmnlite.evaluation.edges import check_infers_edges
 
         check_infers_edges(model)
-    tracks = _read(args, args.data)
-    forecast = model.predict(tracks, args.at, args.samples, _read(args, args.history))
+    if args.attention_plot:
+        from tmnlite.models.tmn.inspection import require_tree
+
+        require_tree(model)
+    elif args.agent is not None:
+        raise InputError("--agent chooses whose attention to draw, so it needs --attention-plot")
+    tracks, history = _read(args, args.data), _read(args, args.history)
+    forecast = model.predict(tracks, args.at, args.samples, history)
+    if args.attention_plot:  # first, so that an unknown --agent leaves nothing half done
+        options = _given(args, "at", "agent", "unit")
+        tmnlite.plots.plot_attention(model, tracks, args.attention_plot, history=history, **options)
+        _wrote(args.attention_plot)
     forecast.save(args.out)
     _wrote(args.out, f"{len(forecast):,} agents, {model.horizon} steps of {model.step:g}")
     if args.plot:

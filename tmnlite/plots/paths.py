@@ -40,7 +40,7 @@ def plot_tracks(tracks: Tracks, path: PathLike | None = None, unit: str | None =
     scene = tracks.scene[np.searchsorted(tracks.start, start[:-1], "right") - 1]
     every = -(-count // MOST_TRACKS)
     shown = np.lexsort((tracks.time[start[:-1]], scene))[::every]
-    lines = [_thinned(tracks.position[start[k] : start[k + 1]]) for k in shown]
+    lines = [thinned(tracks.position[start[k] : start[k + 1]]) for k in shown]
 
     views = range(2, tracks.dimensions + 1)  # 3D tracks are seen from above too
     figure = style.new_figure(1.5 + 5.5 * len(views), 5.8)
@@ -59,7 +59,8 @@ def plot_tracks(tracks: Tracks, path: PathLike | None = None, unit: str | None =
     return style.finish(figure, path)
 
 
-def _thinned(line: Array) -> Array:
+def thinned(line: Array) -> Array:
+    """At most MOST_POINTS of a line, with both its ends."""
     return line[np.linspace(0, len(line) - 1, min(len(line), MOST_POINTS)).astype(int)]
 
 
@@ -80,8 +81,10 @@ def plot_forecast(
     return style.finish(figure, path)
 
 
-def draw_forecast(figure: Any, forecast: Forecast, truth: Tracks | None, unit: str | None) -> None:
-    """Fill a figure, or a part of one, with the panels of `plot_forecast`."""
+def draw_forecast(
+    figure: Any, forecast: Forecast, truth: Tracks | None, unit: str | None, columns: int = 5
+) -> None:
+    """Fill a figure, or a part of one, with the panels of `plot_forecast` and their legend."""
     moments = _moments(forecast)
     if len(moments) > MOST_PANELS:
         figure.suptitle(f"the first {MOST_PANELS} of {len(moments):,} scenes")
@@ -99,7 +102,7 @@ def draw_forecast(figure: Any, forecast: Forecast, truth: Tracks | None, unit: s
             for name, point in zip(forecast.ids[agents], now, strict=True):
                 axes.text(*point, f" {style.label(name)}", fontsize=8, clip_on=True, va="bottom")
         kinds |= set(paths)
-    _legend(figure, kinds)
+    _legend(figure, kinds, columns)
 
 
 def animate_forecast(
@@ -188,6 +191,6 @@ def _panel(
     return axes
 
 
-def _legend(figure: Any, kinds: set[str]) -> None:
+def _legend(figure: Any, kinds: set[str], columns: int = 5) -> None:
     handles = [Line2D([], [], label=kind, **LINES[kind]) for kind in LINES if kind in kinds]
-    figure.legend(handles=handles, loc="outside lower center", ncols=len(handles), frameon=False)
+    figure.legend(handles=handles, loc="outside lower center", ncols=columns, frameon=False)

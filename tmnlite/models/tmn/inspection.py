@@ -1,0 +1,95 @@
+"""Looking inside a forecast: which tracks the tree held, and which of its nodes were read."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tmnlite.arrays import Array
+from tmnlite.data.forecast import Forecast
+from tmnlite.data.grid import Grid
+from tmnlite.data.tracks import Tracks
+from tmnlite.data.windows import Finished
+from tmnlite.errors import InputError
+from tmnlite.models.forecaster import Forecaster
+from tmnlite.models.prediction import labelled, present
+from tmnlite.models.tmn.model import TMN
+
+
+class Reading(NamedTuple):
+    """One agent's reads of the N nodes: the root first, and then each level from its oldest."""
+
+    forecast: Forecast  # of that agent alone
+    alpha: Array  # (horizon, N) the attention at each step
+    tracks: list[Array]  # those in the memory, oldest first, each (steps, D)
+    held: list[range]  # for each node, which of `tracks` lie below it
+
+
+def require_tree(model: Forecaster) -> TMN:
+    """`model`, if its forecasts are a TMN's that read the tree."""
+    model.require_weights()
+    if not (isinstance(model, TMN) and model.name == TMN.name):
+        raise InputError(f"attention can be drawn only for a tmn model, and this is {model.name}")
+    if not model.remembers:
+        raise InputError(
+            "this model forecasts without its memory, which did not help on the validation data, "
+            "so it has no attention to draw; train with the setting memory=always to keep it"
+        )
+    return model
+
+
+def read_memory(
+    model: Forecaster,
+    tracks: Tracks,
+    at: Any = None,
+    history: Tracks | None = None,
+    agent: Any = None,
+) -> Reading:
+    """What `model.predict` reads for the agent with this id, in the last scene that has one.
+
+    By default it is the last scene's newest agent with a whole observed past, or else its oldest.
+    """
+    model = require_tree(model)
+    grid, rows = present(model, tracks, at)
+    row = _choose(grid, rows, agent, model.observe)
+
+    tree = model.network.tree
+    remembered = _latest(grid, int(grid.finished_before(row)[0]), tree.slots)
+    if history is not None:
+        past = model.grid(history)
+        remembered = _latest(past, len(past.agent), tree.slots - len(remembered)) + remembered
+    count = len(remembered)
+    position = np.concatenate([np.empty((0, model.dimensions)), *remembered])
+    finished = Finished(position, np.cumsum([0, *map(len, remembered)]))
+    memory: Any = model.new_memory()
+    nodes = memory.advance(finished, np.array([count]))
+
+    observed = grid.observed(row, model.observe)
+    on_map = model.scales.familiar(observed.position[:, -1])
+    inputs, _ = model.inputs(observed.position, observed.length, on_map)
+    _, (*_, (rollout, *_)) = model.network.forward(inputs, nodes)
+    forecast = labelled(grid, row, model.observe, model.forecast(observed, nodes))
+
+    # A node of level d holds the 2^d tracks that end `age` writes ago.
+    stops = count - tree.age
+    firsts = stops - 2**tree.level
+    held = [range(max(a, 0), max(b, 0)) for a, b in zip(firsts, stops, strict=True)]
+    return Reading(forecast, rollout.alpha[:, :, 0], remembered, held)
+
+
+def _choose(grid: Grid, rows: Array, agent: Any, observe: int) -> Array:
+    """(1,) the row of the agent to look at."""
+    if agent is not None:
+        ids = [str(name) for name in grid.tracks.ids[grid.agent[grid.track[rows]]]]
+        if str(agent) not in ids:
+            some = ", ".join(repr(name) for name in ids[-5:])
+            raise InputError(f"no agent {agent!r} is present at the forecast time; try {some}")
+        rows = rows[np.array(ids) == str(agent)]
+    track = grid.track[rows]
+    seen = rows - grid.start[track] + 1
+    return rows[np.lexsort([-seen, np.minimum(seen, observe), grid.scene[track]])[-1:]]
+
+
+def _latest(grid: Grid, ended: int, most: int) -> list[Array]:
+    """The positions of the last `most` of the first `ended` tracks to end."""
+    position, start = grid.finished(grid.finish_order[max(ended - most, 0) : ended])
+    return [position[a:b] for a, b in zip(start[:-1], start[1:], strict=True)]

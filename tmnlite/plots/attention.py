@@ -1,0 +1,113 @@
+"""Attention, drawn on the tree, with the tracks that each node holds."""
+
+from typing import Any
+
+import numpy as np
+from matplotlib.cm import ScalarMappable
+from matplotlib.colors import Normalize
+from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+from matplotlib.patches import Rectangle
+from matplotlib.ticker import MaxNLocator, PercentFormatter
+
+from tmnlite.arrays import Array
+from tmnlite.data.tracks import Tracks
+from tmnlite.evaluation.scores import rounded
+from tmnlite.files import PathLike
+from tmnlite.models.forecaster import Forecaster
+from tmnlite.models.tmn.inspection import Reading, read_memory
+from tmnlite.plots import style
+from tmnlite.plots.paths import LINES, draw_forecast, thinned
+
+MOST_LEVELS, MOST_TRACKS = 4, 128  # drawn as maps; in one map
+SIDE = 0.86  # of a map, where the lowest maps stand 1 apart
+ROW = 1.3  # from one level to the next
+
+
+def plot_attention(
+    model: Forecaster,
+    tracks: Tracks,
+    path: PathLike | None = None,
+    *,
+    at: Any = None,
+    history: Tracks | None = None,
+    agent: Any = None,
+    unit: str | None = None,
+) -> Figure:
+    """What a TMN reads while it forecasts one agent, as `model.predict` would.
+
+    `agent` is an id. By default it is the newest agent with a whole observed past.
+    """
+    reading = read_memory(model, tracks, at, history, agent)
+    figure = style.new_figure(15, 8)
+    left, right = figure.subfigures(1, 2, width_ratios=(1, 2.1))
+    above, below = left.subfigures(2, 1, height_ratios=(1.4, 1))
+    draw_forecast(above, reading.forecast, tracks, unit, columns=2)
+    colours = ScalarMappable(Normalize(0, reading.alpha.max()), "YlOrBr")
+    _draw_steps(below, reading.alpha, colours)
+    _draw_tree(right.add_subplot(), reading, colours, style.unit_of(reading.forecast, unit))
+    handles = [
+        Line2D([], [], color=style.GREY, marker=".", label="a remembered track, and its end"),
+        Line2D([], [], label="this agent, observed", **LINES["observed"]),
+    ]
+    right.legend(handles=handles, loc="outside lower center", ncols=2, frameon=False)
+    return style.finish(figure, path)
+
+
+def _draw_steps(figure: Any, alpha: Array, colours: ScalarMappable) -> None:
+    steps, nodes = alpha.shape
+    axes = figure.add_subplot(xlabel="steps ahead", ylabel="node")
+    edges = 0.5, steps + 0.5, nodes + 0.5, 0.5
+    axes.imshow(alpha.T, colours.cmap, colours.norm, aspect="auto", extent=edges)
+    for axis in (axes.xaxis, axes.yaxis):
+        axis.set_major_locator(MaxNLocator(8, integer=True, min_n_ticks=1))
+    figure.colorbar(colours, ax=axes, label="attention", format=PercentFormatter(1))
+
+
+def _draw_tree(axes: Any, reading: Reading, colours: ScalarMappable, unit: str) -> None:
+    """Each node is a small map, in a frame whose colour and width show its mean attention."""
+    share, observed = reading.alpha.mean(axis=0), reading.forecast.observed.position[0, :, :2]
+    levels = min(len(share).bit_length(), MOST_LEVELS)
+    lines = [thinned(track[:, :2]) for track in reading.tracks]
+    everything = np.concatenate([observed, *lines])
+    middle = (everything.min(axis=0) + everything.max(axis=0)) / 2
+    span = 1.15 * np.ptp(everything, axis=0).max() or 1.0
+
+    def centre(node: int) -> Array:  # numbered from 1, so that its parent is node // 2
+        depth = node.bit_length() - 1
+        return np.array([(node - 2**depth + 0.5) * 2 ** (levels - 1 - depth), -ROW * depth])
+
+    for node in range(1, 2**levels):
+        here, held, weight = centre(node), reading.held[node - 1], share[node - 1]
+        if node > 1:
+            axes.plot(*np.transpose([here, centre(node // 2)]), color="#BBBBBB", zorder=0)
+        frame = {"edgecolor": colours.to_rgba(weight), "linewidth": 1 + 7 * weight / share.max()}
+        for look in (frame, {"edgecolor": style.GREY, "linewidth": 0.4}):
+            axes.add_patch(Rectangle(here - SIDE / 2, SIDE, SIDE, facecolor="white", **look))
+        shown = held[:: len(held) // (MOST_TRACKS + 1) + 1]
+        *others, own = (
+            here + SIDE * (line - middle) / span for line in [*(lines[k] for k in shown), observed]
+        )
+        style.draw_lines(axes, others, color=style.GREY, linewidth=0.5, gid=f"node {node}")
+        ends = np.reshape([line[-1] for line in others], (-1, 2))
+        axes.plot(*ends.T, ".", color=style.GREY, markersize=3)
+        axes.plot(*own.T, marker="o", markersize=3, markevery=[-1], **LINES["observed"])
+        holds = f"{len(held):,} track{'s' * (len(held) > 1)}" if held else "empty"
+        axes.annotate(
+            f"node {node}: {weight:.0%}\n{holds}",
+            here - [0, SIDE / 2],
+            (0, -6),
+            textcoords="offset points",
+            ha="center",
+            va="top",
+            fontsize=9,
+            bbox={"facecolor": "white", "linewidth": 0, "pad": 0},
+        )
+
+    title = f"mean attention on each node; each map is {rounded(span, 3)} {unit} wide, in x and y"
+    if len(lower := share[2**levels - 1 :]):
+        title += f"\nthe {len(lower):,} nodes below these have {lower.sum():.0%}"
+    width, bottom = 2 ** (levels - 1), -ROW * (levels - 1) - 1.05
+    axes.text(width / 2, bottom, "← ended earlier      ended later →", ha="center", va="bottom")
+    axes.set(xlim=(0, width), ylim=(bottom, 0.6), aspect="equal", title=title)
+    axes.set_axis_off()
