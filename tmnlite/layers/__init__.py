@@ -13,7 +13,6 @@ from typing import Any
 _HOMES = {
     "Parameters": "layers.parameters",
     "Affine": "layers.affine",
-    "MLP": "layers.mlp",
     "ELU": "layers.activations",
     "ReLU": "layers.activations",
     "Sigmoid": "layers.activations",
