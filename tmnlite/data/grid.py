@@ -204,6 +204,15 @@ class Grid:
         first = np.searchsorted(moment, wanted)
         return everyone[ranges(first, np.searchsorted(moment, wanted, "right") - first)]
 
+    def around(self, row: int, most: int) -> Array:
+        """`row` and the rows nearest to it at its moment: `most` in all, if there are so many."""
+        rows = self.company(np.array([row]))
+        if len(rows) <= most:
+            return rows
+        offset = self.position[rows] - self.position[row]
+        square = np.where(rows == row, -1, np.einsum("nd,nd->n", offset, offset))
+        return rows[np.argpartition(square, most - 1)[:most]]
+
     def last_rows(self) -> Array:
         """The rows of every agent present at the last step of its scene."""
         end = self._moments.last  # (tracks,)
@@ -228,6 +237,7 @@ class Grid:
             heading=None if self._facing is None else as_angles(sample(self._facing)),
             ids=tracks.ids[self.agent[track]],
             edges=self._graph.among(self.agent[track], moment, runs[2]) if self._graph else None,
+            extra={name: column[self._known[rows]] for name, column in tracks.extra.items()},
         )
 
     @cached_property

@@ -1,6 +1,6 @@
 """What a model is given, and what it gives back."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
@@ -22,6 +22,7 @@ class Observed:
     heading: Array | None = None  # (n, observe), where the data gives it
     ids: Array | None = None  # (n,)
     edges: Array | None = None  # (2, E) senders and receivers, where the data gives a graph
+    extra: dict[str, Array] = field(default_factory=dict)  # (n,) each other column's latest value
 
 
 class Finished(NamedTuple):

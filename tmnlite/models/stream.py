@@ -1,7 +1,7 @@
 """Live use: a frame goes in, and a forecast comes out."""
 
 from collections import Counter
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable, Iterable, Mapping
 from datetime import timedelta
 from numbers import Real
 from typing import TYPE_CHECKING, Any
@@ -43,6 +43,7 @@ class Stream:
         self._clock, self._now = Clock(), -np.inf
         self._given = (False, False)  # velocities, headings
         self._pairs: list[tuple[Any, Any]] | None = None
+        self._extra: dict[str, dict[Hashable, float]] = {}  # each other column's latest, by id
         self._steady = self._broken = False  # whether an agent has come back in time; too late
 
     def new_scene(self) -> None:
@@ -61,18 +62,21 @@ class Stream:
         headings: ArrayLike | None = None,
         *,
         edges: Iterable[tuple[Hashable, Hashable]] | None = None,
+        extra: Mapping[str, ArrayLike] | None = None,
     ) -> Forecast:
         """Take the agents seen at `time`, and forecast all who are present, these first.
 
         `positions` is (n, D): x, y, z or, for a geographic model, latitude, longitude, altitude.
         `edges` are pairs of sender and receiver ids, for a model that uses a given graph. They
-        hold until others are given.
+        hold until others are given. `extra` has a number for each id in any other columns that
+        the model asks for, such as wind.
         """
         model = self.model
         clock = self._clock if self._live else _clock_of(time)
         now, names = clock.parse(time), _names(ids)
         values = self._values(len(names), positions, velocities, headings)
         pairs = self._pairs if edges is None else _pairs(edges)
+        columns = _updated(self._extra, names, extra)
         live, given = self._live, (velocities is not None, headings is not None)
         if live is None:
             keep = max(model.observe, 0 if self.memory is None else REMEMBERED_STEPS)
@@ -88,11 +92,16 @@ class Stream:
         n, recall = len(slots), None
         if self.memory is not None:
             recall = self.memory.advance(ended, np.full(n, len(away)))
-        observed = self._observed(live, slots, now, pairs)
+        columns = {
+            name: {i: column.get(i, np.nan) for i in live.ids[slots]}
+            for name, column in columns.items()
+        }
+        observed = self._observed(live, slots, now, pairs, columns)
         nobody = np.empty((0, model.horizon, model.dimensions))
         paths = model.forecast(observed, recall) if n else Paths(nobody)
         if n or self._live:  # only now: the model may refuse what the first frame gives
             self._live, self._clock, self._now, self._pairs = live, clock, now, pairs
+            self._extra = columns
         scenes, issued = np.full(n, self.scene), np.full(n, now)
         return Forecast(
             live.ids[slots], scenes, issued, model.step, observed, paths, clock, model.projection
@@ -132,7 +141,12 @@ class Stream:
             self._broken = True
 
     def _observed(
-        self, live: LiveTracks, slots: Array, now: float, pairs: list[tuple[Any, Any]] | None
+        self,
+        live: LiveTracks,
+        slots: Array,
+        now: float,
+        pairs: list[tuple[Any, Any]] | None,
+        columns: dict[str, Any],
     ) -> Observed:
         values, length = live.recent(slots, now, self.model.observe)
         d, ids, edges = self.model.dimensions, live.ids[slots], None
@@ -149,6 +163,7 @@ class Stream:
             heading=as_angles(values[..., -2:]) if has_heading else None,
             ids=ids,
             edges=edges,
+            extra={name: np.array([*column.values()]) for name, column in columns.items()},
         )
 
 
@@ -193,6 +208,18 @@ def _numbers(name: str, values: ArrayLike, shape: tuple[int, ...]) -> Array:
             f"{name} must be finite and within ±{LARGEST:g}; leave an unseen agent out of the frame"
         )
     return array
+
+
+def _updated(columns: dict[str, Any], names: list[Hashable], extra: Any) -> dict[str, Any]:
+    """The other columns by id, with this frame's values in place of earlier ones."""
+    columns = dict(columns)
+    try:
+        for name, values in ({} if extra is None else extra).items():
+            given = zip(names, np.asarray(values, np.float64).reshape(len(names)), strict=True)
+            columns[name] = columns.get(name, {}) | dict(given)
+    except (AttributeError, TypeError, ValueError):
+        raise InputError("extra must map each column's name to a number for each id") from None
+    return columns
 
 
 def _pairs(edges: Any) -> list[tuple[Any, Any]]:

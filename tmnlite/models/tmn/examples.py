@@ -36,7 +36,7 @@ class Windows:
         weight = whole / np.sqrt(np.maximum(np.bincount(track, whole), 1))[track]
         short = np.count_nonzero(~whole)
         weight[~whole] = weight.sum() * SHORT_SHARE / (1 - SHORT_SHARE) / max(short, 1)
-        self.cumulative = np.concatenate([[0], np.cumsum(weight)])
+        self.weight, self.cumulative = weight, np.concatenate([[0], np.cumsum(weight)])
 
     def __len__(self) -> int:
         return self.count
@@ -52,19 +52,17 @@ class Windows:
         The writes reach back a whole memory's length, and all are made anew with the current
         weights. So no node is stale, and the gradient is exact.
         """
-        settings = self.model.settings
+        settings, lookback = self.model.settings, self.model.lookback
         since = self._seen[self._pick(0, len(self.rows), 1, rng)[0]] - rng.integers(size)
         first, stop = np.searchsorted(self._seen, [since, since + size])
         chosen = self._pick(first, stop, size, rng)
         seen = self._seen[chosen]
 
         # The same tree at every visit would name the moment, and let its tracks be learnt by heart.
-        reach = (
-            0 if rng.random() < FRESH_SHARE else int(2 * settings.slots / (1 - settings.thinning))
-        )
+        reach = 0 if rng.random() < FRESH_SHARE else int(2 * lookback / (1 - settings.thinning))
         writes = np.arange(max(seen.min() - reach, 0), seen.max())
         writes = writes[rng.random(len(writes)) >= settings.thinning]
-        writes = writes[max(np.searchsorted(writes, seen.min()) - settings.slots, 0) :]
+        writes = writes[max(np.searchsorted(writes, seen.min()) - lookback, 0) :]
 
         inputs, truth = self._batch(chosen, rng)
         finished = Sequences(self._summaries[writes], np.full(len(writes), settings.points))
@@ -79,13 +77,17 @@ class Windows:
         model, rows = self.model, self.rows[chosen]
         observed = self.grid.observed(rows, model.observe)
         past, ahead = observed.position, self.grid.future(rows, model.horizon).position
-        off_map = rng.random(len(rows)) < model.settings.off_map
-        # Off the map, left and right are alike: mirror half of those examples.
-        mirror = np.where(off_map & (rng.random(len(rows)) < 0.5), -1, 1)[:, None]
+        off_map, mirror = self._augment(len(rows), rng)
         past[..., 1] *= mirror
         ahead[..., 1] *= mirror
-        inputs, axes = model.inputs(past, observed.length, ~off_map)
+        inputs, axes = model.inputs(observed, ~off_map)
         return Batch(inputs, ((ahead - past[:, -1:]) @ axes.mT).swapaxes(0, 1))
+
+    def _augment(self, size: int, rng: np.random.Generator) -> tuple[Array, Array]:
+        """Which examples have their place withheld, (size,), and the sign of y, (size, 1)."""
+        off_map = rng.random(size) < self.model.settings.off_map
+        # Off the map, left and right are alike: mirror half of those examples.
+        return off_map, np.where(off_map & (rng.random(size) < 0.5), -1, 1)[:, None]
 
     @cached_property
     def _seen(self) -> Array:

@@ -65,7 +65,7 @@ def read_memory(
 
     observed = grid.observed(row, model.observe)
     on_map = model.scales.familiar(observed.position[:, -1])
-    inputs, _ = model.inputs(observed.position, observed.length, on_map)
+    inputs, _ = model.inputs(observed, on_map)
     _, (*_, (rollout, *_)) = model.network.forward(inputs, nodes)
     forecast = labelled(grid, row, model.observe, model.forecast(observed, nodes))
 

@@ -16,7 +16,7 @@ from tmnlite.layers.parameters import Parameters
 from tmnlite.models.forecaster import Forecaster
 from tmnlite.models.tmn import features
 from tmnlite.models.tmn.examples import Batch, Windows
-from tmnlite.models.tmn.network import Inputs, Network
+from tmnlite.models.tmn.network import Network
 from tmnlite.models.tmn.settings import PAPER, PAPER_MEMORY, LSTMSettings, TMNSettings
 from tmnlite.training.loop import Shard
 
@@ -28,7 +28,7 @@ class LSTM(Forecaster):
     """An encoder and a decoder, for each agent alone: the TMN with nothing to read."""
 
     name = "lstm"
-    Settings: ClassVar[type[LSTMSettings]] = LSTMSettings
+    Settings: ClassVar[Any] = LSTMSettings
     presets = {"paper": PAPER}
 
     @property
@@ -39,6 +39,11 @@ class LSTM(Forecaster):
     def remembers(self) -> bool:
         """Whether forecasts read a memory."""
         return bool(self.statistics.get("remembers", False))
+
+    @property
+    def lookback(self) -> int:
+        """How many earlier writes lead up to a training batch."""
+        return self.settings.slots if self.remembers else 0
 
     def measure(self, grid: Grid) -> dict[str, Array]:
         return features.Scales.of(grid)._asdict()
@@ -53,7 +58,7 @@ class LSTM(Forecaster):
             )
         return self._network(params)
 
-    def _network(self, params: Parameters, *memory: int) -> Network:
+    def _network(self, params: Parameters, *memory: int) -> Any:
         D = self.dimensions
         return Network(params, features.width(D), D, self.horizon, self.settings.hidden, *memory)
 
@@ -69,14 +74,15 @@ class LSTM(Forecaster):
         steps = np.clip(4 * examples // self.settings.batch, 500, min(most, 15_000))
         return int(steps.round(-2))
 
-    def inputs(self, position: Array, length: Array, on_map: Array) -> tuple[Inputs, Array]:
-        """The network's inputs and the agents' axes, for observed positions (n, observe, D)."""
+    def inputs(self, observed: Observed, on_map: Array) -> tuple[Any, Array]:
+        """The network's inputs, and the axes (n, D, D) in which it gives velocities."""
+        position, length = observed.position, observed.length
         on_map = on_map & (self.settings.off_map < 1)
         return features.windows(
             position, length, on_map, self.scales, self.smoothing, self.params.dtype
         )
 
-    def gradient(self, network: Network, batch: Batch, shard: Shard | None = None) -> float:
+    def gradient(self, network: Any, batch: Batch, shard: Shard | None = None) -> float:
         speed, measure = self.scales.speed, LOSSES[self.settings.loss]
         unit = speed[0] * self.horizon / 4  # a usual error, so that the loss is near 1 in any unit
         velocity, cache = network.forward(batch.inputs)  # (horizon, n, D)
@@ -94,7 +100,7 @@ class LSTM(Forecaster):
         rng: np.random.Generator | None = None,
     ) -> Paths:
         scales, now = self.scales, observed.position[:, -1]
-        inputs, axes = self.inputs(observed.position, observed.length, scales.familiar(now))
+        inputs, axes = self.inputs(observed, scales.familiar(now))
         velocity, _ = self.network.forward(inputs, recall)
         way = velocity.cumsum(axis=0, dtype=np.float64).swapaxes(0, 1)  # (n, horizon, D)
         return Paths(now[:, None] + way @ (axes * scales.speed))
@@ -109,7 +115,7 @@ class TMN(LSTM):
     """
 
     name = "tmn"
-    Settings = TMNSettings
+    Settings: ClassVar[Any] = TMNSettings
     presets = {"paper": PAPER | PAPER_MEMORY}
 
     @property

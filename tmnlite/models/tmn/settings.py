@@ -19,15 +19,19 @@ class LSTMSettings(TrainingSettings):
 
 
 @dataclass(frozen=True)
-class TMNSettings(LSTMSettings):
-    slots: int = setting(64, "p, the tracks that the memory holds: a power of two", 1, 2**16)
-    levels: int = setting(4, "l, the levels of the tree that are read, from the top", 1, 10)
+class MemorySettings(LSTMSettings):
     attention: int = setting(16, "the width of the network that scores the nodes", 1, 1024)
     points: int = setting(8, "the steps of a finished track that the encoder sees", 1, 1024)
     thinning: float = setting(0.5, "the share of writes dropped at random in training", 0, 0.99)
     memory: str = setting(
         "auto", "use it if it helps on validation data, or always", "auto", "always"
     )
+
+
+@dataclass(frozen=True)
+class TMNSettings(MemorySettings):
+    slots: int = setting(64, "p, the tracks that the memory holds: a power of two", 1, 2**16)
+    levels: int = setting(4, "l, the levels of the tree that are read, from the top", 1, 10)
 
     def __post_init__(self) -> None:
         super().__post_init__()
