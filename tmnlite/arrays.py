@@ -11,6 +11,8 @@ Array = NDArray[Any]
 def shaped(name: str, array: ArrayLike, shape: tuple[int | None, ...], dtype: DTypeLike) -> Array:
     """`array` as a contiguous `dtype` array. It must have `shape`; None stands for any size."""
     array = np.ascontiguousarray(array, dtype)
+    if array.shape == shape or (None, *array.shape[1:]) == shape:
+        return array  # the usual cases, quickly
     if array.ndim != len(shape) or any(
         want is not None and want != size for want, size in zip(shape, array.shape, strict=True)
     ):

@@ -2,16 +2,23 @@
 
 from pathlib import Path
 
+import numpy as np
+
 import tmnlite
 from tmnlite import plots
+from tmnlite.data.grid import Grid
 from tmnlite.data.simulators import simulate
+from tmnlite.data.tracks import Tracks
 from tmnlite.errors import InputError
 from tmnlite.evaluation import Scores
 from tmnlite.evaluation.scores import rounded, table
 from tmnlite.files import check_output
+from tmnlite.models.forecaster import Forecaster
+from tmnlite.plots import style
+from tmnlite.plots.paths import LINES
 
 FLIGHTS, FLIGHT_EPOCHS = 2000, 3
-SCENES, SCENE_EPOCHS = 150, 100
+SCENES, SCENE_EPOCHS = 100, 3
 
 
 def run(out: Path) -> None:
@@ -31,14 +38,15 @@ def airport(out: Path) -> None:
         "the flights that have just ended do.",
         flush=True,
     )
-    train, test = tmnlite.Tracks.from_frame(simulate("airport", FLIGHTS)[0]).split(0.7)
+    train, test = Tracks.from_frame(simulate("airport", FLIGHTS)[0]).split(0.7)
     test.plot(out / "airport.png", "km")
-    scores = {}
+    scores, models = {}, {}
     for name, settings in [("lstm", {}), ("tmn", {"memory": "always"})]:
-        model = tmnlite.models.create(name, observe=25, horizon=25, **settings)
+        model = models[name] = tmnlite.models.create(name, observe=25, horizon=25, **settings)
         model.fit(train, epochs=FLIGHT_EPOCHS, out=out / f"airport_{name}.npz")
         scores[name] = tmnlite.evaluate(model, test)
         scores[name].plot(out / f"airport_{name}.png", "km")
+    _draw_arrivals(models, test, out / "memory.png")
     _show({"tmn, with memory": scores["tmn"], "lstm, without": scores["lstm"]}, " (km)")
 
 
@@ -48,9 +56,9 @@ def particles(out: Path) -> None:
         "LoCS is shown only their motion, and infers who pushes whom.",
         flush=True,
     )
-    train = tmnlite.Tracks.from_frame(simulate("particles", SCENES, seed=0)[0])
+    train = Tracks.from_frame(simulate("particles", SCENES, seed=0)[0])
     frame, edges = simulate("particles", SCENES, seed=1)
-    test = tmnlite.Tracks.from_frame(frame)
+    test = Tracks.from_frame(frame)
     model = tmnlite.LoCS(observe=25, horizon=25)
     model.fit(train, epochs=SCENE_EPOCHS, out=out / "particles_locs.npz")
     scores = tmnlite.evaluate(model, test, edges=edges)
@@ -58,6 +66,26 @@ def particles(out: Path) -> None:
     plots.plot_edges(model.infer_edges(test), test, out / "particles_edges.png")
     _show({"locs": scores}, "")
     print(f"F1 of the inferred edges against the true pushes: {scores['edge_f1_causal']:.2f}\n")
+
+
+def _draw_arrivals(models: dict[str, Forecaster], test: Tracks, path: Path) -> None:
+    """The same arrivals from above, as each model forecasts them."""
+    figure, grid = style.new_figure(9, 4.6), Grid.of(test)
+    rows = grid.windows(25, 25)
+    rows = rows[[name.startswith("arr") for name in test.ids[grid.agent[grid.track[rows]]]]][20::38]
+    seen, truth = grid.observed(rows, 25).position[:, 13:], grid.future(rows, 25).position
+    titles = {"lstm": "without memory (lstm)", "tmn": "with the tree memory (tmn)"}
+    for place, name in zip(figure.add_gridspec(1, 2), titles, strict=False):
+        axes = style.path_axes(
+            figure, place, np.hstack([seen, truth])[..., :2].reshape(-1, 2), "km"
+        )
+        forecast = models[name].forecast_rows(grid, rows).position
+        for kind, paths in {"observed": seen, "true": truth, "forecast": forecast}.items():
+            joined = paths if paths is seen else np.hstack([seen[:, -1:], paths])
+            style.draw_lines(axes, joined[..., :2], label=kind, **LINES[kind])
+        axes.set_title(f"Arrivals {titles[name]}")
+    figure.legend(*axes.get_legend_handles_labels(), loc="outside lower center", ncols=3)
+    style.finish(figure, path)
 
 
 def _show(models: dict[str, Scores], unit: str) -> None:
