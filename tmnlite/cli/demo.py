@@ -72,8 +72,8 @@ def _draw_arrivals(models: dict[str, Forecaster], test: Tracks, path: Path) -> N
     """The same arrivals from above, as each model forecasts them."""
     figure, grid = style.new_figure(9, 4.6), Grid.of(test)
     rows = grid.windows(25, 25)
-    rows = rows[[name.startswith("arr") for name in test.ids[grid.agent[grid.track[rows]]]]][20::38]
-    seen, truth = grid.observed(rows, 25).position[:, 13:], grid.future(rows, 25).position
+    rows = rows[[name.startswith("arr") for name in test.ids[grid.agent[grid.track[rows]]]]][20::60]
+    seen, truth = grid.observed(rows, 25).position[:, 20:], grid.future(rows, 25).position
     titles = {"lstm": "without memory (lstm)", "tmn": "with the tree memory (tmn)"}
     for place, name in zip(figure.add_gridspec(1, 2), titles, strict=False):
         axes = style.path_axes(
