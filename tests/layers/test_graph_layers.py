@@ -8,9 +8,9 @@ from scipy.special import expit, rel_entr, softmax
 
 from tmnlite import check
 from tmnlite.data.graphs import Graph
-from tmnlite.layers import filters
 from tmnlite.layers.batch_norm import BatchNorm
 from tmnlite.layers.categorical import KL, KLToFixed, Softmax, gumbel
+from tmnlite.layers.filters import AnisotropicFilter
 from tmnlite.layers.gru import GRUCell
 from tmnlite.layers.lstm import LSTM
 from tmnlite.layers.messages import Ends, IncomingMean
@@ -61,14 +61,13 @@ def test_mlp(rows, widths, seed):
 @given(counts, sizes, sizes, sizes, seeds)
 def test_anisotropic_filter(edges, posed, hidden, outputs, seed):
     rng, params = start(seed)
-    layer = filters.AnisotropicFilter(params, posed + 2, slice(1, posed + 1), hidden, outputs)
+    layer = AnisotropicFilter(params, posed + 2, slice(1, posed + 1), hidden, outputs)
     a = rng.normal(size=(edges, posed + 2))
     h = np.column_stack([layer.first.forward(a[:, 1:-1])[0], np.ones(edges)])
     matrices = np.einsum("eg,fgh->efh", h, layer.W.value)
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(filters, "BLOCK", 4)
-        np.testing.assert_allclose(layer.forward(a)[0], np.einsum("ef,efh->eh", a, matrices))
-        check.layer(layer, a, params=params, seed=seed)
+    layer.block = 4
+    np.testing.assert_allclose(layer.forward(a)[0], np.einsum("ef,efh->eh", a, matrices))
+    check.layer(layer, a, params=params, seed=seed)
 
 
 @given(sizes, counts, sizes, seeds)
@@ -150,7 +149,7 @@ def test_timeline_lstm_gradient(steps, things, inputs, k, handed_over, seed):
     rng, params = start(seed)
     timeline = coming_and_going(rng, steps, things)[0].part(int(handed_over), steps)
     x = rng.normal(size=(timeline.rows, inputs))
-    state = rng.normal(size=(timeline.carried, 2, k)) if handed_over else None
+    state = rng.normal(size=(2, timeline.carried, k)) if handed_over else None
     check.layer(TimelineLSTM(params, inputs, k), x, timeline, state, params=params, seed=seed)
 
 

@@ -1,4 +1,4 @@
-"""Under default settings, forecasts turn, move and are renamed with the scene; edges do not care."""
+"""By default, forecasts turn, move and are renamed with the scene, and edges do not change."""
 
 from functools import cache
 

@@ -7,18 +7,18 @@
 
 Summing over g first would build a matrix for every edge. Multiplying a by h first gives the same y
 as one ordinary product, (a ⊗ h) W, and a ⊗ h is cheap to make again, a block of edges at a time.
+Within a block, edges run along the last axis, so that the inner loops are long.
 """
 
-from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
-from tmnlite.arrays import Array
-from tmnlite.layers.mlp import ELU, Dense
+from tmnlite.arrays import Array, shaped
+from tmnlite.jit import kernel
+from tmnlite.layers.mlp import ELU, Dense, rows_at_once
 from tmnlite.layers.parameters import Parameters
-
-BLOCK = 1000  # edges
+from tmnlite.layers.products import product
 
 
 class AnisotropicFilter:
@@ -28,35 +28,90 @@ class AnisotropicFilter:
         self.pose = pose
         self.first = Dense(params.scope("1"), pose.stop - pose.start, hidden, ELU)
         self.W = params.uniform("W", (inputs, hidden + 1, outputs), hidden)
+        self.block = min(rows_at_once(self.W.value.size), 500)
 
     def forward(self, a: Array) -> tuple[Array, Any]:
+        F, G, H = self.W.value.shape
+        a = shaped("a", a, (None, F), self.W.value.dtype)
         h, first_cache = self.first.forward(a[:, self.pose])
-        W = self.W.value.reshape(-1, self.W.value.shape[2])  # (F G, H)
-        y = np.empty((len(a), W.shape[1]), W.dtype)
-        for block, _, _, outer in _blocks(a, h):
-            # y = (a ⊗ h) W
-            np.matmul(outer.reshape(len(W), -1).T, W, out=y[block])
+        y = np.empty((len(a), H), a.dtype)
+        _filter(a, h, self.W.value.reshape(F * G, H), *self._scratch(a), y)
         return y, (a, h, first_cache)
 
     def backward(self, dy: Array, cache: Any) -> Array:
-        a, h, first_cache = cache
-        W, dW = (part.reshape(-1, dy.shape[1]) for part in (self.W.value, self.W.grad))
+        (F, G, H), (a, h, first_cache) = self.W.value.shape, cache
+        a = shaped("the cached a", a, (None, F), self.W.value.dtype)
+        h, dy = shaped("h", h, (len(a), G - 1), a.dtype), shaped("dy", dy, (len(a), H), a.dtype)
+        W, dW = self.W.value.reshape(F * G, H), self.W.grad.reshape(F * G, H)
         da, dh = np.empty_like(a), np.empty_like(h)
-        for block, a_T, h_T, outer in _blocks(a, h):
-            # dW = (a ⊗ h)ᵀ dy, and then d(a ⊗ h) = dy Wᵀ takes the place of a ⊗ h
-            dW += outer.reshape(len(W), -1) @ dy[block]
-            np.matmul(W, dy[block].T, out=outer.reshape(len(W), -1))
-            da[block] = np.einsum("fge,ge->fe", outer, h_T).T
-            dh[block] = np.einsum("fge,fe->ge", outer, a_T)[:-1].T
+        _filter_backward(dy, a, h, W, dW, *self._scratch(a), self._scratch(a)[0], da, dh)
         da[:, self.pose] += self.first.backward(dh, first_cache)
         return da
 
+    def _scratch(self, a: Array) -> tuple[Array, Array]:
+        """Room for one block of [a, h], and of a ⊗ h."""
+        (F, G, _), block = self.W.value.shape, max(min(len(a), self.block), 1)
+        return np.empty((F + G, block), a.dtype), np.empty((F * G, block), a.dtype)
 
-def _blocks(a: Array, h: Array) -> Iterator[tuple[slice, Array, Array, Array]]:
-    """Each block's edges, a, h and a ⊗ h. Edges go last, so that NumPy's inner loops are long."""
-    for first in range(0, len(a), BLOCK):
-        block = slice(first, first + BLOCK)
-        a_T = np.ascontiguousarray(a[block].T)  # (F, block)
-        h_T = np.ones((h.shape[1] + 1, a_T.shape[1]), h.dtype)  # (G, block)
-        h_T[:-1] = h[block].T
-        yield block, a_T, h_T, a_T[:, None] * h_T  # (F, G, block)
+
+@kernel
+def _outer(a: Array, h: Array, factors: Array, outer: Array) -> None:
+    """Fill a block: factors = [a, h, 1] and outer = a ⊗ [h, 1], both transposed."""
+    edges, F, G = len(a), a.shape[1], h.shape[1] + 1
+    for e in range(edges):
+        for f in range(F):
+            factors[f, e] = a[e, f]
+        for g in range(G - 1):
+            factors[F + g, e] = h[e, g]
+        factors[F + G - 1, e] = 1
+    for f in range(F):
+        for g in range(G):
+            a_f, h_g, both = factors[f], factors[F + g], outer[f * G + g]
+            for e in range(edges):
+                both[e] = a_f[e] * h_g[e]
+
+
+@kernel
+def _filter(a: Array, h: Array, W: Array, factors: Array, outer: Array, y: Array) -> None:
+    for first in range(0, len(a), outer.shape[1]):
+        block = slice(first, first + outer.shape[1])
+        _outer(a[block], h[block], factors, outer)
+        # y = (a ⊗ h) W
+        product(y[block], outer[:, : len(y[block])].T, W, False)
+
+
+@kernel
+def _filter_backward(
+    dy: Array,
+    a: Array,
+    h: Array,
+    W: Array,
+    dW: Array,
+    factors: Array,
+    outer: Array,
+    dfactors: Array,
+    da: Array,
+    dh: Array,
+) -> None:
+    F, G = a.shape[1], h.shape[1] + 1
+    for first in range(0, len(a), outer.shape[1]):
+        block = slice(first, first + outer.shape[1])
+        edges = len(a[block])
+        _outer(a[block], h[block], factors, outer)
+        # dW = (a ⊗ h)ᵀ dy, and then d(a ⊗ h) = dy Wᵀ takes the place of a ⊗ h
+        product(dW, outer[:, :edges], dy[block], True)
+        product(outer[:, :edges], W, dy[block].T, False)
+        dfactors.fill(0)
+        for f in range(F):
+            for g in range(G):
+                # da_f = Σ_g d(a ⊗ h)_fg h_g, and dh_g = Σ_f d(a ⊗ h)_fg a_f
+                dboth, da_f, dh_g = outer[f * G + g], dfactors[f], dfactors[F + g]
+                a_f, h_g = factors[f], factors[F + g]
+                for e in range(edges):
+                    da_f[e] += dboth[e] * h_g[e]
+                    dh_g[e] += dboth[e] * a_f[e]
+        for e in range(edges):
+            for f in range(F):
+                da[first + e, f] = dfactors[f, e]
+            for g in range(G - 1):
+                dh[first + e, g] = dfactors[F + g, e]

@@ -15,18 +15,15 @@ import numpy as np
 from tmnlite.arrays import Array
 from tmnlite.layers.vectors import Direction, cross
 
-CUE_SOFTNESS = 0.05  # cues are means of vectors no longer than 1
-
 
 class WorldFrames:
-    """Every agent uses the world's axes. It is the base class, and the translation-only ablation."""
+    """Every agent uses the world's axes: the base class, and the translation-only ablation."""
 
-    def prompt(self, last: Array, u: Array, cues: Array) -> Array:
-        """`last`, with whatever it leaves open taken from `cues` (nodes, 2, D).
+    def prompt(self, last: Array, cues: Array) -> None:
+        """Fill in whatever `last` leaves open from `cues`, (nodes, 2, D) directions.
 
         It is applied to observed steps only, so it needs no backward pass.
         """
-        return last
 
     def forward(self, u: Array, last: Array) -> tuple[Array, Any]:
         return np.tile(np.eye(u.shape[1]), (len(u), 1, 1)), None
@@ -42,10 +39,8 @@ class UprightFrames(WorldFrames):
     def __init__(self, softness: float) -> None:
         self.direction = Direction(softness)
 
-    def prompt(self, last: Array, u: Array, cues: Array) -> Array:
-        last = last.copy()
-        last[:, 0, :2] = _filled(last[:, 0, :2], cues[:, 0, :2])
-        return last
+    def prompt(self, last: Array, cues: Array) -> None:
+        _fill(last[:, 0, :2], cues[:, 0, :2])
 
     def forward(self, u: Array, last: Array) -> tuple[Array, Any]:
         ahead, cache = self.direction.forward(u[:, :2], last[:, 0, :2])
@@ -58,7 +53,7 @@ class UprightFrames(WorldFrames):
 
     def backward(self, daxes: Array, cache: Any) -> tuple[Array, Array]:
         dahead = daxes[:, 0, :2] + daxes[:, 1, 1::-1] * [1, -1]
-        du, dlast = super().backward(daxes, None)
+        du, dlast = np.zeros(daxes.shape[:2]), np.zeros(daxes.shape)
         du[:, :2], dlast[:, 0, :2] = self.direction.backward(dahead, cache)
         return du, dlast
 
@@ -69,11 +64,9 @@ class FreeFrames(WorldFrames):
     def __init__(self, softness: float) -> None:
         self.direction = Direction(softness)
 
-    def prompt(self, last: Array, u: Array, cues: Array) -> Array:
-        last = last.copy()
-        last[:, 0] = _filled(last[:, 0], cues[:, 0])
-        last[:, 2] = _filled(last[:, 2], cross(u + last[:, 0], cues[:, 1]))
-        return last
+    def prompt(self, last: Array, cues: Array) -> None:
+        _fill(last[:, 0], cues[:, 0])
+        _fill(last[:, 2], cross(last[:, 0], cues[:, 1]))
 
     def forward(self, u: Array, last: Array) -> tuple[Array, Any]:
         ahead, ahead_cache = self.direction.forward(u, last[:, 0])
@@ -94,10 +87,9 @@ class FreeFrames(WorldFrames):
         return du + cross(dturn, last[:, 0]), dlast
 
 
-def _filled(axis: Array, cue: Array) -> Array:
-    """`axis`, made up towards length 1 with the direction of `cue`."""
-    lacking = 1 - np.sqrt(np.einsum("nd,nd->n", axis, axis))
-    return axis + lacking[:, None] * Direction(CUE_SOFTNESS).forward(cue, np.zeros(cue.shape))[0]
+def _fill(axis: Array, cue: Array) -> None:
+    """Make `axis` up towards length 1 with `cue`."""
+    axis += (1 - np.sqrt(np.vecdot(axis, axis)))[:, None] * cue
 
 
 class PublishedFrames(WorldFrames):

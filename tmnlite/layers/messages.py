@@ -11,6 +11,7 @@ from tmnlite.arrays import Array, indices, shaped
 from tmnlite.data.graphs import Graph
 from tmnlite.jit import kernel
 from tmnlite.layers.parameters import Parameters
+from tmnlite.layers.products import product
 
 
 def sum_into(rows: int, values: Array, index: Array) -> Array:
@@ -81,25 +82,42 @@ class Ends:
         self.W = params.uniform("W", (2, inputs, outputs), inputs, gain)  # sender's, receiver's
 
     def forward(self, x: Array, graph: Graph) -> tuple[Array, Any]:
-        x = shaped("x", x, (graph.nodes, None), self.W.value.dtype)
-        sent, received = x @ self.W.value
-        y = np.empty((graph.edges, sent.shape[1]), sent.dtype)
-        _add_ends(sent, received, graph.sender, graph.receiver, y)
+        W = self.W.value
+        x = shaped("x", x, (graph.nodes, W.shape[1]), W.dtype)
+        y = np.empty((graph.edges, W.shape[2]), W.dtype)
+        _add_ends(x @ W, graph.sender, graph.receiver, y)
         return y, (x, graph)
 
     def backward(self, dy: Array, cache: Any) -> Array:
         (x, graph), W = cache, self.W.value
+        x = shaped("the cached x", x, (graph.nodes, W.shape[1]), W.dtype)
         dy = shaped("dy", dy, (graph.edges, W.shape[2]), W.dtype)
-        dends = np.zeros((2, graph.nodes, W.shape[2]), W.dtype)
-        _sum_into(dy, graph.sender, dends[0])
-        _sum_into(dy, graph.receiver, dends[1])
-        self.W.grad += x.T @ dends
-        return dends[0] @ W[0].T + dends[1] @ W[1].T
+        dends, dx = np.zeros((2, graph.nodes, W.shape[2]), W.dtype), np.empty_like(x)
+        _ends_backward(dy, x, W.mT.copy(), self.W.grad, graph.sender, graph.receiver, dends, dx)
+        return dx
 
 
 @kernel
-def _add_ends(sent: Array, received: Array, sender: Array, receiver: Array, y: Array) -> None:
+def _add_ends(ends: Array, sender: Array, receiver: Array, y: Array) -> None:
     for e in range(len(y)):
-        y_e, from_j, from_i = y[e], sent[sender[e]], received[receiver[e]]
+        y_e, from_j, from_i = y[e], ends[0, sender[e]], ends[1, receiver[e]]
         for h in range(len(y_e)):
             y_e[h] = from_j[h] + from_i[h]
+
+
+@kernel
+def _ends_backward(
+    dy: Array,
+    x: Array,
+    WT: Array,
+    dW: Array,
+    sender: Array,
+    receiver: Array,
+    dends: Array,
+    dx: Array,
+) -> None:
+    for end in range(2):
+        # Each node collects its edges' dy; from there on, it is an ordinary linear layer.
+        _sum_into(dy, receiver if end else sender, dends[end])
+        product(dW[end], x.T, dends[end], True)
+        product(dx, dends[end], WT[end], end > 0)

@@ -22,6 +22,11 @@ LINEAR, RELU, ELU, TANH = range(4)
 GAIN = 2.0  # first weights lie within ±GAIN / sqrt(inputs), which roughly keeps a signal's size
 
 
+def rows_at_once(weights: int) -> int:
+    """BLAS is quickest on products of under a million multiplications, or else on large ones."""
+    return min(10**6 // weights, 256) if 0 < weights <= 8192 else 2048
+
+
 class Dense:
     def __init__(
         self, params: Parameters, inputs: int, outputs: int, activation: int, gain: float = GAIN
@@ -29,8 +34,7 @@ class Dense:
         self.W = params.uniform("W", (inputs, outputs), inputs, gain)
         self.b = params.uniform("b", (outputs,), inputs, gain / GAIN)
         self.activation = activation
-        # Rows at a time. BLAS has a quicker path for products of under a million multiplications.
-        self.block = min(10**6 // self.W.value.size, 256) if self.W.value.size <= 8192 else 2048
+        self.block = rows_at_once(self.W.value.size)
 
     def forward(self, x: Array, extra: Array | None = None) -> tuple[Array, Any]:
         """`extra`, if given, is added before the activation."""

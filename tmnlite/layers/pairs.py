@@ -14,10 +14,11 @@ from tmnlite.arrays import Array, shaped
 from tmnlite.data.graphs import Graph
 from tmnlite.jit import kernel
 from tmnlite.layers.messages import IncomingMean
-from tmnlite.layers.vectors import Turn
+from tmnlite.layers.vectors import Direction, Turn
 
 TOUCHING = 0.02  # of the reach; nearer than this, the direction to a neighbour fades out
 NEAR = 4.0  # closeness runs from NEAR to -NEAR: wide enough for sharp rules to be learnt quickly
+CUE_SOFTNESS = 0.05  # where the neighbours' directions cancel to less, the cue fades out
 VECTORS = 5  # on each edge
 
 
@@ -36,8 +37,7 @@ class Motion(NamedTuple):
         """The same, contiguous and with shapes that agree."""
         D = np.shape(self.position)[-1]
         shapes = (nodes, D), (nodes, D), (nodes, None, D), (nodes, D, D)
-        parts = zip(self._fields, self, shapes, strict=True)
-        return Motion(*(shaped(name, part, shape, np.float64) for name, part, shape in parts))
+        return Motion(*map(shaped, self._fields, self, shapes, [np.float64] * 4))
 
 
 class ContinuousFeatures:
@@ -63,7 +63,8 @@ class ContinuousFeatures:
         own, own_cache = self.turn.forward(axes, np.concatenate([u[:, None], trend], axis=1))
         closeness, vectors = _world_vectors(motion, graph, self.reach)
         local, edge_cache = self.turn.forward(axes, vectors, graph.receiver)
-        a = np.column_stack([closeness, local.reshape(graph.edges, self.edge_size - 1)])
+        a = np.empty((graph.edges, self.edge_size))
+        a[:, 0], a[:, 1:] = closeness, local.reshape(a[:, 1:].shape)
         return (own.reshape(graph.nodes, self.own_size), a), (p, graph, own_cache, edge_cache)
 
     def backward(self, dfeatures: tuple[Array, Array], cache: Any) -> Motion:
@@ -81,7 +82,7 @@ class ContinuousFeatures:
 
 
 def neighbour_cues(position: Array, velocity: Array, graph: Graph, reach: float) -> Array:
-    """(nodes, 2, D) two vectors that turn with the scene, to make up an incomplete frame.
+    """(nodes, 2, D) two directions that turn with the scene, to make up an incomplete frame.
 
     The first points at the neighbours. The second favours the near ones, and adds their velocity.
     """
@@ -90,7 +91,9 @@ def neighbour_cues(position: Array, velocity: Array, graph: Graph, reach: float)
     vectors = _world_vectors(motion, graph, reach)[1].reshape(graph.edges, VECTORS * D)
     mean = IncomingMean().forward(vectors, np.ones(graph.edges), graph)[0].reshape(n, VECTORS, D)
     offset, _, direction, relative_velocity, own_velocity = mean.transpose(1, 0, 2)
-    return np.stack([direction, direction - offset + relative_velocity + own_velocity], axis=1)
+    cues = np.hstack([direction, direction - offset + relative_velocity + own_velocity])
+    cues, _ = Direction(CUE_SOFTNESS).forward(cues.reshape(2 * n, D), np.zeros((2 * n, D)))
+    return cues.reshape(n, 2, D)
 
 
 def _world_vectors(motion: Motion, graph: Graph, reach: float) -> tuple[Array, Array]:

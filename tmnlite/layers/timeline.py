@@ -57,7 +57,7 @@ class Timeline:
 class TimelineLSTM(LSTM):
     """An LSTM for each thing on a timeline. A cache serves for one backward pass.
 
-    A state is (rows, 2, k): each row's h and c.
+    A state is (2, rows, k): each row's h and c.
     """
 
     def forward(  # type: ignore[override]
@@ -67,81 +67,76 @@ class TimelineLSTM(LSTM):
         rows, k = timeline.rows, self.hidden
         with_ones = np.ones((rows, self.inputs + 1), self.dtype)
         with_ones[:, :-1] = shaped("x", x, (rows, self.inputs), self.dtype)
-        h, c = (
-            timeline.table(None if state is None else state[:, n], (k,), self.dtype) for n in (0, 1)
-        )
-        h0, c0 = np.empty((2, rows, k), self.dtype)
-        gates = np.empty((4 * rows, k), self.dtype)
-        arrays = timeline.start, timeline.before, with_ones, h0, c0, gates
-        _follow(self.weights(), *arrays, h, c)
-        h, c, last = timeline.own(h), timeline.own(c), timeline.steps[-1]
-        return (h, np.stack([h[last], c[last]], axis=1)), (timeline, arrays, c, state is not None)
+        tables = np.zeros((2, timeline.carried + rows + 1, k), self.dtype)  # h and c
+        if state is not None:
+            tables[:, : timeline.carried] = state
+        earlier, gates = np.empty((2, rows, k), self.dtype), np.empty((4 * rows, k), self.dtype)
+        arrays = timeline.start, timeline.before, with_ones, earlier, gates, tables
+        _follow(*self.weights(), *arrays)
+        own = tables[:, timeline.carried : -1]
+        return (own[0], own[:, timeline.steps[-1]]), (self, timeline, arrays, state is not None)
 
     def backward(  # type: ignore[override]
         self, dy: tuple[Array, Array | None], cache: Any
     ) -> tuple[Array, Array] | Array:
         """Return dx and, if a state was handed over, its gradient too."""
-        (doutput, dlast), (timeline, arrays, c, handed_over) = dy, cache
-        shaped("the cached c", c, (None, self.hidden), self.dtype)
-        shaped("the cached x", arrays[2], (None, self.inputs + 1), self.dtype)
-        dh, dc = (timeline.table(None, (self.hidden,), self.dtype) for _ in range(2))
-        timeline.own(dh)[...] = doutput
+        (dh, dlast), (owner, timeline, arrays, handed_over) = dy, cache
+        if owner is not self:
+            raise ValueError("this cache belongs to another layer")
+        dtables, dx = np.zeros_like(arrays[-1]), np.empty((timeline.rows, self.inputs), self.dtype)
+        down = dtables[:, timeline.carried : -1]
+        down[0] = dh
         if dlast is not None:
-            timeline.own(dh)[timeline.steps[-1]] += dlast[:, 0]
-            timeline.own(dc)[timeline.steps[-1]] += dlast[:, 1]
-        dx = np.empty((timeline.rows, self.inputs), self.dtype)
-        _follow_backward(self.transposed(), self.gradients(), *arrays, c, dh, dc, dx)
-        dstate = np.stack([dh[: timeline.carried], dc[: timeline.carried]], axis=1)
-        return (dx, dstate) if handed_over else dx
+            down[:, timeline.steps[-1]] += dlast
+        _follow_backward(*self.transposed(), *self.gradients(), *arrays, dtables, dx)
+        return (dx, dtables[:, : timeline.carried]) if handed_over else dx
 
 
 @kernel
 def _follow(
-    w: LSTMWeights,
+    Wx: Array,
+    Wh: Array,
     start: Array,
     before: Array,
     x: Array,
-    h0: Array,
-    c0: Array,
+    earlier: Array,  # (2, rows, k) each row's h0 and c0
     gates: Array,
-    h: Array,  # a table
-    c: Array,  # a table
+    tables: Array,
 ) -> None:
+    h0, c0, h, c = earlier[0], earlier[1], tables[0], tables[1]
     k, own = h.shape[1], len(h) - len(x) - 1
     for t in range(len(start) - 1):
         a, b = start[t], start[t + 1]
-        if a == b:
-            continue
         for row in range(a, b):
             for n in range(k):
                 h0[row, n], c0[row, n] = h[before[row], n], c[before[row], n]
         block, now = gates[4 * a : 4 * b].reshape(4, b - a, k), slice(own + a, own + b)
-        lstm_step(w, x[a:b], h0[a:b], c0[a:b], block, h[now], c[now])
+        lstm_step(LSTMWeights(Wx, Wh), x[a:b], h0[a:b], c0[a:b], block, h[now], c[now])
 
 
 @kernel
 def _follow_backward(
-    wT: LSTMWeights,
-    dw: LSTMWeights,
+    WxT: Array,
+    WhT: Array,
+    dWx: Array,
+    dWh: Array,
     start: Array,
     before: Array,
     x: Array,
-    h0: Array,
-    c0: Array,
+    earlier: Array,
     gates: Array,
-    c: Array,
-    dh: Array,  # a table
-    dc: Array,  # a table
+    tables: Array,
+    dtables: Array,
     dx: Array,
 ) -> None:
-    k, own = dh.shape[1], len(dh) - len(x) - 1
+    wT, dw = LSTMWeights(WxT, WhT), LSTMWeights(dWx, dWh)
+    h0, c0, c, dh, dc = earlier[0], earlier[1], tables[1], dtables[0], dtables[1]
+    k, own = c.shape[1], len(c) - len(x) - 1
     for t in range(len(start) - 2, -1, -1):
         a, b = start[t], start[t + 1]
-        if a == b:
-            continue
         block, now = gates[4 * a : 4 * b].reshape(4, b - a, k), slice(own + a, own + b)
         lstm_step_backward(
-            wT, dw, x[a:b], h0[a:b], c0[a:b], block, c[a:b], dx[a:b], dh[now], dc[now]
+            wT, dw, x[a:b], h0[a:b], c0[a:b], block, c[now], dx[a:b], dh[now], dc[now]
         )
         for row in range(a, b):
             # The gradients of h0 and c0 go back to the rows that they were copied from.

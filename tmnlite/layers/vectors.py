@@ -93,22 +93,19 @@ class Turn:
     def forward(
         self, matrix: Array, x: Array, owner: Array | None = None
     ) -> tuple[Array, tuple[Array, Array, Array]]:
-        matrix, x, owner = _checked(matrix, x, np.arange(len(x)) if owner is None else owner)
+        x = shaped("x", x, (None, None, None), np.float64)  # (rows, vectors, D)
+        nodes, D = len(x if owner is None else matrix), x.shape[2]
+        matrix = shaped("matrix", matrix, (nodes, D, D), np.float64)
+        owner = np.arange(nodes) if owner is None else indices("owner", owner, (len(x),), nodes)
         y = np.empty_like(x)
         _turn(matrix, x, owner, y)
         return y, (matrix, x, owner)
 
     def backward(self, dy: Array, cache: tuple[Array, Array, Array]) -> tuple[Array, Array]:
-        matrix, x, owner = _checked(*cache)
+        matrix, x, owner = cache
         dmatrix, dx = np.zeros_like(matrix), np.zeros_like(x)
         _turn_backward(shaped("dy", dy, x.shape, np.float64), matrix, x, owner, dmatrix, dx)
         return dmatrix, dx
-
-
-def _checked(matrix: Array, x: Array, owner: Array) -> tuple[Array, Array, Array]:
-    x = shaped("x", x, (None, None, None), np.float64)  # (rows, vectors, D)
-    matrix = shaped("matrix", matrix, (None, x.shape[2], x.shape[2]), np.float64)
-    return matrix, x, indices("owner", owner, (len(x),), len(matrix))
 
 
 @kernel

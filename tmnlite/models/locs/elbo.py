@@ -29,6 +29,15 @@ from tmnlite.models.locs.network import Network, with_context
 LEAST_ERROR = 1e-3  # of the typical change of velocity; keeps a perfect fit's loss finite
 
 
+class StepError(MeanDistance):
+    """sqrt(|error|² + 3²): like a square for ordinary errors, and like a distance for outliers.
+
+    A plain distance would spend all its effort on the many steps that are nearly right already.
+    """
+
+    SMOOTHING = 3.0
+
+
 class Piece(NamedTuple):
     """Some whole scenes of a batch."""
 
@@ -73,24 +82,28 @@ class Elbo:
 
     def gradient(self, pieces: Sequence[Piece]) -> tuple[float, list[Outcome]]:
         """Add to the weights' gradients. Return the loss, and the outcome of each piece."""
+        network, outcomes, caches = self.network, list[Outcome](), list[Any]()
+        # dg is not given a name here, so that the embedding can free it as soon as it is used.
+        network.embedding.backward(self._as_far_as_dg(pieces, outcomes, caches), caches.pop())
+        if error := sum(outcome.error for outcome in outcomes):
+            network.step_error.noted = error + LEAST_ERROR * network.geometry.scales.change
+        return sum(outcome.nll + outcome.kl for outcome in outcomes), outcomes
+
+    def _as_far_as_dg(self, pieces: Sequence[Piece], outcomes: list, caches: list) -> Array:
         network, graphs = self.network, [piece.spacetime.graph for piece in pieces]
         features = [network.features(p.motion, p.spacetime.graph)[0] for p in pieces]
         own, a = (np.concatenate(column) for column in zip(*features, strict=True))
         g, cache = network.embedding.forward(own, a, side_by_side(graphs), from_batch=True)
+        caches.append(cache)
 
         nodes = sum(int(piece.scored.sum()) for piece in pieces)
         groups = sum(self._groups(piece.spacetime)[1] for piece in pieces)
         totals = max(nodes, 1), max(len(g), 1), max(groups, 1)
-        outcomes, g_by_piece = [], np.split(g, np.cumsum([graph.edges for graph in graphs])[:-1])
+        g_by_piece = np.split(g, np.cumsum([graph.edges for graph in graphs])[:-1])
         for piece, (own, a), its_g in zip(pieces, features, g_by_piece, strict=True):
             outcome, its_g[...] = self._piece(piece, own, a, its_g, *totals)  # g becomes dg
             outcomes.append(outcome)
-        network.embedding.backward(g, cache)
-
-        if nodes:
-            floor = LEAST_ERROR * network.geometry.scales.change
-            network.step_error.noted = floor + sum(outcome.error for outcome in outcomes)
-        return sum(outcome.nll + outcome.kl for outcome in outcomes), outcomes
+        return g
 
     def _piece(
         self, piece: Piece, own: Array, a: Array, g: Array, nodes: int, edges: int, groups: int
@@ -132,7 +145,7 @@ class Elbo:
             constant = np.log(2 * np.pi * settings.variance)
         else:
             # nll = sharpness (|error| / b + log b), where b is the usual |error| of late
-            loss, scale = MeanDistance(), self.network.step_error.value.item()
+            loss, scale = StepError(), self.network.step_error.value.item()
             weight, constant = share * settings.sharpness, np.log(scale)
         mean, cache = loss.forward(error / scale)
         return weight * (mean + constant), loss.backward(weight / scale, cache)

@@ -31,7 +31,7 @@ class Batch(NamedTuple):
         return self.grid.position[rows], scored
 
     def whole(self, scales: Scales, agents: slice) -> tuple[Clip, Array, Array]:
-        """These agents' past and future as one clip, with each node's target and whether it counts."""
+        """These agents' past and future as one clip, each node's target, and whether it counts."""
         grid, observed = self.grid, self.observed
         past, length = observed.length[agents], (observed.length + self.ahead)[agents]
         rows = ranges(self.rows[agents] - past + 1, length)

@@ -20,7 +20,7 @@ from tmnlite.models.locs.clips import Clip, Spacetime
 from tmnlite.models.locs.scales import Scales
 from tmnlite.models.locs.settings import LoCSSettings
 
-# A trend is a decaying sum of changes of velocity: trend' = decay trend + sqrt(1 - decay) Δu / change
+# A trend is a fading sum of changes of velocity: trend' = decay trend + √(1 - decay) Δu / change
 TREND_DECAYS = (0.0, 0.6, 0.9)
 
 
@@ -53,7 +53,8 @@ class Geometry:
             if clip.facing is not None:
                 last[:, 0] = 0
                 last[:, 0, :2] = clip.facing[now]
-            axes[now] = self.frames.forward(u[now], self.frames.prompt(last, u[now], cues[now]))[0]
+            self.frames.prompt(last, cues[now])
+            axes[now] = self.frames.forward(u[now], last)[0]
             trend[now] += self.decay * trend[before]
         return Motion(p, u, trend[:-1], axes[:-1]), Spacetime.of(clip, graph)
 
@@ -68,7 +69,7 @@ class Geometry:
         du, daxes = self.frames.backward(dnow.axes, cache)
         dchange = self.gain[:, 0] @ dnow.trend
         dwas = Motion(np.zeros_like(du), -dchange, self.decay * dnow.trend, daxes)
-        return dwas, np.stack([dnow.position, dnow.velocity + du + dchange], axis=1)
+        return dwas, np.array([dnow.position, dnow.velocity + du + dchange]).transpose(1, 0, 2)
 
     def draw(self, position: Array, moment: Array) -> Graph:
         if self.settings.graph == "complete":
@@ -107,28 +108,28 @@ class Advance:
     """From the network's answer d = [d_p, d_u], in the local frame, to the next state:
 
         u' = u + size Q d_u
-        p' = p + size Q d_p + pace u'
+        p' = p + size Q d_p + stride u'
 
-    The paper has size = 1 and pace = 0. With `coast`, d = 0 means constant velocity.
+    The paper has size = 1 and stride = 0. With `coast`, d = 0 means constant velocity.
     """
 
     def __init__(self, coast: bool, scales: Scales) -> None:
         self.size = scales.change if coast else 1.0
-        self.pace = scales.pace * scales.speed / scales.length if coast else 0.0
+        self.stride = scales.stride if coast else 0.0
         self.turn = Turn()
 
-    def forward(self, motion: Motion, d: Array, kick: Array | float = 0.0) -> tuple[Array, Any]:
-        """Return [p', u'] as (nodes, 2, D). `kick` is noise to add to u'."""
+    def forward(self, motion: Motion, d: Array) -> tuple[Array, Any]:
+        """Return [p', u'] as (nodes, 2, D)."""
         state, cache = self.turn.forward(motion.axes.mT, d.reshape(len(d), 2, -1))
         state *= self.size
-        state[:, 1] += motion.velocity + kick
-        state[:, 0] += motion.position + self.pace * state[:, 1]
+        state[:, 1] += motion.velocity
+        state[:, 0] += motion.position + self.stride * state[:, 1]
         return state, (cache, d.dtype)
 
     def backward(self, dstate: Array, cache: Any) -> tuple[Motion, Array]:
         turn_cache, dtype = cache
         dstate = dstate.copy()
-        dstate[:, 1] += self.pace * dstate[:, 0]
+        dstate[:, 1] += self.stride * dstate[:, 0]
         dQ, dd = self.turn.backward(self.size * dstate, turn_cache)
         dmotion = Motion(dstate[:, 0], dstate[:, 1], np.zeros(1), dQ.mT)  # no trend is read
         return dmotion, dd.reshape(len(dd), -1).astype(dtype)

@@ -30,9 +30,9 @@ if TYPE_CHECKING:
 
     from tmnlite.training.loop import Shard
 
-RAMP = 0.8
+FULL_HORIZON_AT = 0.8  # training rollouts start one step long, and grow until this far through
 VALIDATION_AGENTS = 600
-PIECE = 500_000  # nodes times the network's width, in one piece of the ELBO
+PIECE = 400_000  # nodes times the network's width, in one piece of the ELBO
 
 
 class LoCS(Forecaster):
@@ -83,38 +83,35 @@ class LoCS(Forecaster):
     # Training
 
     def examples(self, grid: Grid) -> Scenes:
-        return self._scenes(grid, from_anywhere=self.settings.rollout_weight > 0)
+        scenes = self._scenes(grid, from_anywhere=self.settings.rollout_weight > 0)
+        self._windows = len(scenes.rows)
+        return scenes
 
     def _scenes(self, grid: Grid, from_anywhere: bool) -> Scenes:
-        past, future = self._window(grid)
-        if from_anywhere:  # forecasts from any point of a track are worth learning
-            past, future = min(past, max(past // 4, 2)), -(-future // 2)
-        crowd = 0 if self.network.geometry.scales.given_graph else self.settings.crowd
+        past, future, longest = self.observe, self.horizon, int(np.diff(grid.start).max())
+        if max(past, 3) <= longest < past + future:  # tracks cover what is observed, but no more
+            future = min(future, longest // 2)
+            past = longest - future
+        if from_anywhere and longest >= past + future:  # part of a window is worth learning too
+            past, future = min(past, max(past // 4, 2)), math.ceil(future / 2)
+        whole = self.network.geometry.scales.given_graph or self.settings.graph == "complete"
+        crowd = 0 if whole else self.settings.crowd
         return Scenes(grid, self.observe, self.horizon, past, future, crowd)
 
-    def _window(self, grid: Grid) -> tuple[int, int]:
-        """observe and horizon, shortened to fit where tracks cover the first but not both."""
-        longest = int(np.diff(grid.start).max())
-        if not max(self.observe, 3) <= longest < self.observe + self.horizon:
-            return self.observe, self.horizon
-        future = min(self.horizon, longest // 2)
-        return longest - future, future
-
     def default_steps(self, examples: int) -> int:
-        return int(np.clip(8 * examples // self.settings.batch, 200, 3000))
+        """It grows with the number of agents' windows, however they are grouped into scenes."""
+        return int(np.clip(1.35 * self._windows**0.75, 200, 4000))
 
     def gradient(self, network: Network, batch: Batch, shard: "Shard") -> float:
-        loss, _ = Elbo(network).gradient(self.pieces(batch, shard.rng))
+        share = shard.size / self.settings.batch
+        loss, _ = Elbo(network).gradient(self.pieces(batch, shard.rng, share))
         if self.settings.rollout_weight:
-            geometry = network.geometry
-            truth, scored = batch.truth()
-            steps = math.ceil(len(truth) * min(shard.progress / RAMP + 1e-9, 1))
-            truth, scored = truth[:steps], scored[:steps]
-            rollout = Rollout(network, len(truth))
-            path, cache = rollout.forward(
-                *geometry.observe(Clip.of(batch.observed, geometry.scales))
-            )
-            error, dpath = rollout_loss(network, path, truth / geometry.scales.length, scored)
+            geometry, (truth, scored) = network.geometry, batch.truth()
+            steps = min(int(len(truth) * shard.progress / FULL_HORIZON_AT) + 1, len(truth))
+            rollout, past = Rollout(network, steps), Clip.of(batch.observed, geometry.scales)
+            path, cache = rollout.forward(*geometry.observe(past))
+            truth = truth[:steps] / geometry.scales.length
+            error, dpath = rollout_loss(network, path, truth, scored[:steps])
             rollout.backward(dpath, cache)
             loss += error
         return loss
@@ -122,10 +119,10 @@ class LoCS(Forecaster):
     def after_step(self) -> None:
         self.network.running.update()
 
-    def pieces(self, batch: Batch, rng: np.random.Generator) -> list[Piece]:
-        """The ELBO's share of a batch, in pieces of whole examples."""
+    def pieces(self, batch: Batch, rng: np.random.Generator, share: float = 1.0) -> list[Piece]:
+        """The ELBO's part of one thread's `share` of a batch, in pieces of whole examples."""
         settings, geometry, example = self.settings, self.network.geometry, batch.observed.moment
-        examples = example[: settings.elbo_agents or None][-1] + 1
+        examples = example[: math.ceil(share * settings.elbo_agents) or None][-1] + 1
         opens = np.searchsorted(example, np.arange(examples + 1))  # each example's first agent
         nodes = np.cumsum(np.append(0, batch.observed.length + batch.ahead))[opens[:-1]]
         cuts = opens[np.diff(nodes * settings.hidden // PIECE, prepend=-1, append=-1) != 0]

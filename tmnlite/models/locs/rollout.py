@@ -22,11 +22,15 @@ EDGES_AT_ONCE = 8192  # of the observed steps, so that memory does not grow with
 FAR = 1e100  # a rollout that gets this far has blown up, and keeps its last graph
 
 
+class PathError(MeanDistance):
+    SMOOTHING = 0.3  # of the usual error
+
+
 class State(NamedTuple):
     """What the network carries from one step to the next, or a gradient with respect to it."""
 
     nodes: Any = None  # (agents, H) the decoder's s
-    edges: Any = None  # (edges, 2, k) the prior's LSTM
+    edges: Any = None  # (2, edges, k) the prior's LSTM
 
 
 class Read:
@@ -104,12 +108,13 @@ class Rollout:
                 motion, geometry_cache = geometry.forward(motion, path[t - 1])
                 if not fixed and np.abs(motion.position).max() < FAR:
                     now = now.next(geometry.draw(motion.position, now.moment))
-                elif fixed and t == 1 or not fixed:
+                elif t == 1 or not fixed:  # a fixed graph's second step stands for all the rest
                     now = now.next(now.graph)
                 state, read_cache = self.read.forward(motion, now, state)
                 step_cache = geometry_cache, read_cache
             d, out_cache = net.out.forward(state.nodes)
-            path[t], advance_cache = geometry.advance.forward(motion, d, self._kick(motion))
+            motion = self._kicked(motion)
+            path[t], advance_cache = geometry.advance.forward(motion, d)
             if keep:
                 future.append((step_cache, out_cache, advance_cache))
         return path, (past, future)
@@ -133,14 +138,19 @@ class Rollout:
             _, dstate = self.read.backward(dstate, past.pop(), dcontext, observed=True)
         return dcontext
 
-    def _kick(self, motion: Motion) -> Array | float:
-        """In a sample, noise on each velocity as large as the model's usual error in a step."""
-        if self.rng is None:
-            return 0.0
-        agents, D = motion.velocity.shape
-        return self.rng.normal(
-            0, self.network.step_error.value.item() / np.sqrt(2 * D), (agents, D)
-        )
+    def _kicked(self, motion: Motion) -> Motion:
+        """For a sample, add noise to each velocity. It is not a trend, so it is not extrapolated.
+
+        Kicks of size σ leave an agent about σ stride sqrt(1² + ... + t²) astray after t steps. σ is
+        set so that the mean of this over the horizon is the error seen in training.
+        """
+        net = self.network
+        if self.rng is None or not net.settings.rollout_weight:
+            return motion
+        scales, D = net.geometry.scales, net.geometry.dimensions
+        astray = np.sqrt(D * np.cumsum(np.arange(1.0, self.horizon + 1) ** 2)).mean()
+        size = net.rollout_error.value.item() / (astray * scales.stride)
+        return motion._replace(velocity=self.rng.normal(motion.velocity, size))
 
 
 def rollout_loss(network: Network, path: Array, truth: Array, scored: Array) -> tuple[float, Array]:
@@ -151,7 +161,7 @@ def rollout_loss(network: Network, path: Array, truth: Array, scored: Array) -> 
     settings, dpath = network.settings, np.zeros_like(path)
     if not scored.any():
         return 0.0, dpath
-    loss: Any = MeanDistance() if settings.rollout_loss == "distance" else MeanSquare()
+    loss: Any = PathError() if settings.rollout_loss == "distance" else MeanSquare()
     power = 1 if settings.rollout_loss == "distance" else 2
     scale, weight = network.rollout_error.value.item(), settings.rollout_weight
     mean, cache = loss.forward((path[:, :, 0] - truth)[scored] / scale)

@@ -30,6 +30,11 @@ class Scales(NamedTuple):
     given_velocity: float = 0.0  # 1 if the data had velocities; 0 if they were differences
     given_graph: float = 0.0  # 1 if the graph is the one that comes with the data
 
+    @property
+    def stride(self) -> float:
+        """The pace in the network's units."""
+        return self.pace * self.speed / self.length
+
     @classmethod
     def of(cls, statistics: Mapping[str, Array]) -> "Scales":
         scales = cls(*(float(statistics[name].item()) for name in cls._fields))
@@ -90,7 +95,7 @@ def _velocities(moved: Array, given: Array | None) -> tuple[Array, float]:
 
 
 def _typical(vectors: Array) -> float:
-    """The root mean square length, with the longest cut down so that a stray row decides nothing."""
+    """The root mean square length, with the longest cut down, so a stray row decides nothing."""
     square = np.einsum("nd,nd->n", vectors, vectors)
     if not square.any():
         return 0.0

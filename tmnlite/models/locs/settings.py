@@ -45,10 +45,10 @@ class LoCSSettings(TrainingSettings):
         0.9, "the fixed prior on type 0; 0 for no fixed prior", 0, 0.9999
     )
     sparsity: str = setting("edge", "what is held to the fixed prior", "edge", "scene")
-    rollout_weight: float = setting(8.0, "the weight of whole forecasts' error; 0 for none", 0, 1e6)
+    rollout_weight: float = setting(5.0, "the weight of whole forecasts' error; 0 for none", 0, 1e6)
     rollout_loss: str = setting("distance", "how that error is measured", "distance", "square")
     elbo_agents: int = setting(48, "the ELBO's part of each batch, in agents; 0 for all", 0, 10**9)
-    forgetful: float = setting(0.5, "the share of those agents denied their own past", 0, 1)
+    forgetful: float = setting(0.8, "the share of those agents denied their own past", 0, 1)
 
     # Training
     batch: int = setting(16, "scenes in each gradient step", 1, 65_536)
