@@ -13,6 +13,12 @@ MODELS = {
     "tmn": ("tmn", "TMN"),
     "lstm": ("tmn", "LSTM"),
     "locs": ("locs", "LoCS"),
+    "dmn": ("baselines.dmn", "DMN"),
+    "hmm": ("baselines.hmm", "HMM"),
+    "social-lstm": ("baselines.social_lstm", "SocialLSTM"),
+    "sh-attention": ("baselines.sh_attention", "SHAttention"),
+    "gru": ("baselines.gru", "GRU"),
+    "egnn": ("baselines.egnn", "EGNN"),
 }
 
 _HOMES = {

@@ -3,6 +3,9 @@
 An arrival flies towards the field for its first 25 points, whatever the weather. Only then does it
 swing out to one end of the runway. So its own past cannot say which way it will go, but the flights
 that have just ended can. Distances are in km and times in seconds.
+
+A storm lasts for the middle third of the flights. The runway then changes five times as often, and
+a wind that slowly veers pushes each flight off its course near the field.
 """
 
 import numpy as np
@@ -15,30 +18,50 @@ POINTS, INBOUND = 50, 25  # of a flight, and of an arrival before it turns
 STEP = 15  # seconds between points
 SPACING = 16  # steps between flights, on average
 SPELL = 150  # flights between changes of weather, on average
+STORM_SPELL = 30
+STORM_DRIFT = 5.0  # how far the storm pushes a flight, at most
+VEER = 60  # flights for each turn of the storm's wind
+HEADWIND = 5.0  # m/s along the runway; the storm adds twice as much
 RADAR_NOISE = np.array([0.02, 0.02, 0.005])
 EAST, NORTH, UP = np.eye(3)
 
 
-def simulate(count: int | None = None, seed: int = 0) -> tuple[pd.DataFrame, None]:
-    """`count` flights, two in three of them arrivals. Ids begin with `arr` or `dep`."""
+def simulate(
+    count: int | None = None, seed: int = 0, storm: bool = False, wind: bool = False
+) -> tuple[pd.DataFrame, None]:
+    """`count` flights, two in three of them arrivals. Ids are `arr` or `dep` and a running number.
+
+    `wind` adds the columns wind_x and wind_y: what each flight is told of the weather.
+    """
     count, rng = count or FLIGHTS, np.random.default_rng(seed)
     spells = np.cumsum(rng.uniform(0.5, 1.5, 2 * count // SPELL + 1) * SPELL)
     turns = np.searchsorted(spells, np.arange(count)) + rng.integers(2)
+    gale = np.zeros((count, 3))  # the way that the storm blows
+    if storm:
+        stormy = np.arange(count // 3, 2 * count // 3)
+        turns[stormy] = stormy // STORM_SPELL
+        angle = 2 * np.pi * stormy[:, None] / VEER
+        gale[stormy] = np.cos(angle) * EAST + np.sin(angle) * NORTH
     runway = (-1.0) ** turns[:, None] * EAST  # (flights, 3) the way that aircraft roll
 
     arriving = rng.random(count) < 2 / 3
     paths = np.empty((count, POINTS, 3))
     paths[arriving] = arrivals(runway[arriving], rng)
     paths[~arriving] = departures(runway[~arriving], rng)
+    # Nothing at the runway or beyond 30 km, and most halfway between.
+    out = np.minimum(np.linalg.norm(paths, axis=2, keepdims=True) / 30, 1)
+    paths += STORM_DRIFT * np.sin(np.pi * out) ** 2 * gale[:, None]
     paths += rng.normal(size=paths.shape) * RADAR_NOISE
 
     first = np.cumsum(rng.integers(SPACING // 2, SPACING * 3 // 2 + 1, count))
     ids = np.array([f"{'arr' if a else 'dep'}{n}" for n, a in enumerate(arriving)], object)
     time = STEP * (first[:, None] - first[0] + np.arange(POINTS))
     x, y, z = paths.reshape(-1, 3).round(4).T
-    return pd.DataFrame(
-        {"time": time.ravel(), "id": ids.repeat(POINTS), "x": x, "y": y, "z": z}
-    ), None
+    table = pd.DataFrame({"time": time.ravel(), "id": ids.repeat(POINTS), "x": x, "y": y, "z": z})
+    if wind:
+        told = HEADWIND * (2 * gale - runway) + rng.normal(size=(count, 3))
+        table[["wind_x", "wind_y"]] = told[:, :2].round(1).repeat(POINTS, axis=0)
+    return table, None
 
 
 def arrivals(runway: Array, rng: np.random.Generator) -> Array:

@@ -1,0 +1,66 @@
+"""The Dynamic Memory Network (Kumar et al., 2016), as the TMN paper's section 3.3 describes it.
+
+Departure: the source answers questions about a text, in several passes. This is the TMN with a
+flat memory in the tree's place, so that the two differ in nothing else.
+"""
+
+import sys
+from dataclasses import dataclass
+from typing import Any
+
+from tmnlite.layers.decoder import Decoder
+from tmnlite.layers.lstm import LSTM
+from tmnlite.layers.parameters import Parameters
+from tmnlite.memory import Flat
+from tmnlite.models.tmn import features
+from tmnlite.models.tmn.model import TMN, TrackMemory
+from tmnlite.models.tmn.network import Network
+from tmnlite.models.tmn.settings import PAPER, MemorySettings
+from tmnlite.settings import setting
+
+MOST_STEPS = 7500  # by default: writes come one after another, so a step is slow
+
+
+@dataclass(frozen=True)
+class DMNSettings(MemorySettings):
+    slots: int = setting(16, "p, the slots of the memory", 1, 4096)
+    update: str = setting("lstm", "how a write changes a slot: eq. 15 or 16", "lstm", "overwrite")
+    lookback: int = setting(48, "the earlier writes that training replays for a batch", 1, 4096)
+
+
+class FlatNetwork(Network):
+    def __init__(self, params: Parameters, D: int, horizon: int, settings: DMNSettings) -> None:
+        k, p, width = settings.hidden, settings.slots, settings.attention
+        self.encoder = LSTM(params.scope("encoder"), features.width(D), k)
+        self.decoder = Decoder(params.scope("decoder"), D, horizon, k, p, width)
+        self.tree: Any = Flat(params.scope("memory"), k, p, settings.update, width)
+
+
+class DMN(TMN):
+    """Each forecast reads a row of slots, which every finished track has changed in turn."""
+
+    name = "dmn"
+    Settings = DMNSettings
+    presets = {"paper": PAPER | {"slots": 180, "lookback": 180, "memory": "always"}}
+
+    @property
+    def lookback(self) -> int:
+        return self.settings.lookback
+
+    def _network(self, params: Parameters, *_: int) -> FlatNetwork:
+        return FlatNetwork(params, self.dimensions, self.horizon, self.settings)
+
+    def _numbers_held(self) -> int:
+        s = self.settings
+        writes = (s.lookback + s.batch) * 8 * (s.points + s.slots) * s.hidden
+        reads = s.batch * s.slots * (self.horizon * s.attention + 3 * s.hidden)
+        return super(TMN, self)._numbers_held() + writes + reads
+
+    def default_steps(self, examples: int) -> int:
+        return min(super().default_steps(examples), MOST_STEPS)
+
+    def new_memory(self) -> TrackMemory | None:
+        memory = super().new_memory()
+        if memory:
+            memory.slots = sys.maxsize  # no write is ever pushed out, so none may be skipped
+        return memory

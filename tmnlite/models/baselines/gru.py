@@ -1,0 +1,45 @@
+"""A GRU for each agent alone: the LoCS paper's baseline without interactions.
+
+Departure: it has the inputs of `lstm`, and learns from whole forecasts and not from single steps.
+"""
+
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from tmnlite.arrays import Array
+from tmnlite.layers.gru import GRUCell
+from tmnlite.layers.parameters import Parameters
+from tmnlite.models.baselines.unrolled import Unrolled
+from tmnlite.models.tmn import LSTM
+
+
+class Cell:
+    """The ordinary GRU, whose gates read its own state."""
+
+    parts = 1
+
+    def __init__(self, params: Parameters, inputs: int, hidden: int) -> None:
+        self.gru = GRUCell(params, inputs, hidden)
+
+    def forward(self, x: Array, state: Array, view: None = None) -> tuple[Array, Any]:
+        with_ones = np.ones((len(x), x.shape[1] + 1), state.dtype)
+        with_ones[:, :-1] = x
+        h, cache = self.gru.forward(with_ones, state[0], state[0])
+        return h[None], cache
+
+    def backward(self, dstate: Array, cache: Any) -> tuple[Array, Array]:
+        dx, dread, dkept = self.gru.backward(dstate[0], cache)
+        return dx[:, :-1], (dread + dkept)[None]
+
+
+class GRU(LSTM):
+    """An encoder and a decoder of gated recurrent units."""
+
+    name = "gru"
+    presets = {}
+
+    def _network(self, params: Parameters, *_: int) -> Unrolled:
+        k = self.settings.hidden
+        return Unrolled(params, partial(Cell, hidden=k), self.dimensions, self.horizon, k)
