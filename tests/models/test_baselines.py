@@ -130,7 +130,7 @@ def test_the_hmm_learns_the_runway_from_the_wind():
     errors = []
     for covariates in ("", "wind_x, wind_y"):
         model = create("hmm", observe=25, horizon=25, clusters=8, states=6, covariates=covariates)
-        errors.append(tmnlite.evaluate(model.fit(train, epochs=1, progress=False), test)["ade"])
+        errors.append(tmnlite.evaluate(model.fit(train, epochs=3, progress=False), test)["ade"])
     assert errors[1] < 0.6 * errors[0]
 
 
