@@ -50,7 +50,7 @@ def scene(position):
 def test_gradient(name, chosen, observe, horizon, k, size, D, seed):
     width = {} if name == "hmm" else {"hidden": k + 2}
     model, grid = shaken(name, observe, horizon, D, seed, **chosen, **width)
-    batch = model.examples(grid).draw(size, np.random.default_rng(seed))
+    batch = model.examples(grid).draw(3 * size, np.random.default_rng(seed))
     check.layer(model.network, batch.inputs, params=model.params, seed=seed)
 
     model.params.grads[:] = 0
@@ -63,7 +63,7 @@ def test_gradient(name, chosen, observe, horizon, k, size, D, seed):
 def test_every_weight_gets_a_gradient(name, chosen):
     model, grid = shaken(name, 4, 3, 2, 0, **chosen)
     for seed in range(4):
-        model.gradient(model.network, model.examples(grid).draw(8, np.random.default_rng(seed)))
+        model.gradient(model.network, model.examples(grid).draw(16, np.random.default_rng(seed)))
     assert [name for name, weight in model.params.weights.items() if not weight.grad.any()] == []
 
 

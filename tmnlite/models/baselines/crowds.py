@@ -16,18 +16,17 @@ from tmnlite.data.windows import Observed
 from tmnlite.models.tmn import LSTM
 from tmnlite.models.tmn.examples import Batch, Windows
 from tmnlite.models.tmn.network import Sequences
-from tmnlite.settings import setting
+from tmnlite.settings import Settings, setting
 from tmnlite.training.loop import Shard
-from tmnlite.training.settings import TrainingSettings
 
 
 @dataclass(frozen=True)
-class CrowdSettings(TrainingSettings):
+class CrowdSettings(Settings):
     neighbours: int = setting(6, "how many of the nearest each agent hears", 1, 1000)
     radius: float = setting(
         0.0, "the distance that counts as near; 0 chooses from speed and horizon", 0, 1e30
     )
-    batch: int = setting(16, "scenes in each gradient step", 1, 65_536)
+    batch: int = setting(128, "agents in each gradient step, company included", 1, 65_536)
 
 
 class Crowd(NamedTuple):
@@ -76,13 +75,10 @@ class Social(LSTM):
 
     def default_steps(self, examples: int) -> int:
         most = self.work // (self.observe + self.horizon + 10) + 100
-        return min(super().default_steps(examples), most)
+        return min(4 * super().default_steps(examples), most)  # few of a batch are scored
 
     def gradient(self, network: Any, batch: Any, shard: Shard | None = None) -> float:
         return super().gradient(Only(network, batch.scored), Batch(batch.inputs, batch.truth))
-
-    def _numbers_held(self) -> int:
-        return super()._numbers_held() * 2 * self.settings.neighbours
 
 
 class SceneBatch(NamedTuple):
@@ -101,12 +97,17 @@ class Scenes(Windows):
     def draw(self, size: int, rng: np.random.Generator) -> Any:
         model, grid = self.model, self.grid
         centres = self.rows[self._pick(0, len(self.rows), size, rng)]
-        scenes = [grid.around(row, 2 * model.settings.neighbours) for row in centres]
-        rows, scene = np.concatenate(scenes), np.repeat(np.arange(size), [*map(len, scenes)])
+        scenes: list[Array] = []
+        scene: list[int] = []  # of each agent
+        while len(scene) < size:
+            around = grid.around(centres[len(scenes)], 2 * model.settings.neighbours)
+            scene += [len(scenes)] * len(around)
+            scenes.append(around)
+        rows = np.concatenate(scenes)
         # Companions with a whole future count too, as often as their weight deserves.
         scored = self.row_weight[rows] > rng.random(len(rows)) * self.row_weight[centres][scene]
 
-        observed = replace(grid.observed(rows, model.observe), moment=scene, edges=None)
+        observed = replace(grid.observed(rows, model.observe), moment=np.array(scene), edges=None)
         past, ahead = observed.position, grid.future(rows[scored], model.horizon).position
         off_map, mirror = (each[scene] for each in self._augment(size, rng))
         past[..., 1] *= mirror

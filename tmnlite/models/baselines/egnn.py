@@ -31,12 +31,14 @@ from tmnlite.layers.parameters import Parameters
 from tmnlite.models.baselines.crowds import CrowdSettings, Social
 from tmnlite.models.baselines.gru import Cell
 from tmnlite.settings import setting
+from tmnlite.training.settings import TrainingSettings
 
 
 @dataclass(frozen=True)
-class EGNNSettings(CrowdSettings):
+class EGNNSettings(CrowdSettings, TrainingSettings):
     hidden: int = setting(32, "the width of states and messages", 1, 1024)
     loss: str = setting("distance", "mean distance, or its square", "distance", "square")
+    learning_rate: float = setting(2e-3, "the learning rate at its highest", 0, 1e30)
     off_map: ClassVar[float] = 1.0  # it is never told where it is
 
 

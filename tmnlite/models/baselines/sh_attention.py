@@ -94,5 +94,4 @@ class SHAttention(Social):
 
     def _numbers_held(self) -> int:
         s = self.settings
-        reads = 2 * s.neighbours * s.batch * self.observe * self.horizon * s.attention
-        return super()._numbers_held() + reads
+        return super()._numbers_held() + s.batch * self.observe * self.horizon * s.attention
