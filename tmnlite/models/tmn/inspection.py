@@ -66,7 +66,8 @@ def read_memory(
     observed = grid.observed(row, model.observe)
     on_map = model.scales.familiar(observed.position[:, -1])
     inputs, _ = model.inputs(observed, on_map)
-    _, (*_, (rollout, *_)) = model.network.forward(inputs, nodes)
+    (h, c), _ = model.network.encode(inputs.past)
+    _, (rollout, _, _) = model.network.decoder.forward(h, c, inputs.velocity, nodes)
     forecast = labelled(grid, row, model.observe, model.forecast(observed, nodes))
 
     # A node of level d holds the 2^d tracks that end `age` writes ago.
