@@ -46,11 +46,13 @@ def output_backward(
 ) -> None:
     """Adds to dh and dw. dz takes the place of z."""
     dy = np.empty_like(y)
+    # change = y W
     product(dw.W, y.T, dchange, True)
     product(dy, dchange, w.W.T, False)
     g, dg, z, h = w.gate.ravel(), dw.gate.ravel(), z.ravel(), h.ravel()
     y, dy_flat, dh = y.ravel(), dy.ravel(), dh.ravel()
     for n in range(len(y)):
+        # (7)  y = relu(mix),   mix = g z + (1 - g) h
         upstream = dy_flat[n]
         dmix = upstream if y[n] > 0 else ZERO
         dg[n] += dmix * (z[n] - h[n])
@@ -131,12 +133,8 @@ class Decoder:
     def __init__(
         self, params: Parameters, dimensions: int, steps: int, hidden: int, nodes: int, width: int
     ) -> None:
-        self.dimensions, self.steps, self.hidden, self.dtype = (
-            dimensions,
-            steps,
-            hidden,
-            params.dtype,
-        )
+        self.dimensions, self.steps, self.hidden = dimensions, steps, hidden
+        self.dtype = params.dtype
         self.pace: Any = np.array(2 / steps, self.dtype)[()]  # keeps p near 1, whatever the horizon
         self.lstm = LSTM(params.scope("lstm"), 2 * dimensions, hidden)
         # Training starts near constant velocity, with the memory nearly shut out.
@@ -175,7 +173,8 @@ class Decoder:
     def backward(self, dvelocity: Array, cache: Cache) -> tuple[Array, Array, Array, Array | None]:
         """Return dh, dc, du and, if any nodes were read, dnodes."""
         rollout, memory, out = cache
-        rows, attention = len(out.gate), self.attention if len(memory.nodes) else None
+        rows = len(out.gate)
+        attention = self.attention if len(memory.nodes) else None
         dvelocity = shaped("dvelocity", dvelocity, (self.steps, rows, self.dimensions), self.dtype)
         dh, dc, dgate = np.zeros((3, rows, self.hidden), self.dtype)
         du, dout = np.zeros_like(dvelocity[0]), Output(dgate, self.W.grad)
@@ -183,7 +182,7 @@ class Decoder:
         lstm = self.lstm.transposed(), self.lstm.gradients()
         _roll_backward(*lstm, memory, dmemory, out, dout, self.pace, rollout, dvelocity, dh, dc, du)
         self.gate.grad += Sigmoid().backward(dgate, out.gate).sum(axis=0)
-        dnodes = (
-            attention.close(memory, dmemory, rollout.alpha, dz=rollout.z) if attention else None
-        )
-        return dh, dc, du, dnodes
+        if not attention:
+            return dh, dc, du, None
+        dz = rollout.z  # each step has left its gradient there
+        return dh, dc, du, attention.close(memory, dmemory, rollout.alpha, dz)

@@ -24,7 +24,7 @@ from tmnlite.layers.parameters import Parameters
 from tmnlite.layers.slstm import SLSTM
 from tmnlite.memory.queue import Queue
 
-H, C = 0, 1
+H, C = 0, 1  # the two halves of a node
 
 
 class Tree:
@@ -40,6 +40,7 @@ class Tree:
         top = range(self.height, self.height - levels, -1)
         places = [(d, age) for d in top for age in range(slots - 2**d, -1, -(2**d))]
         self.level, self.age = np.array(places).T
+        # Each level that is read, and which of the nodes are its own.
         self._read = [(d, slice(2**n - 1, 2 ** (n + 1) - 1)) for n, d in enumerate(top)]
         self._lengths = [slots if d in top else 2**d for d in range(self.height + 1)]
         self._nothing = Queue([1] * (self.height + 1), hidden, self.dtype)
@@ -58,19 +59,19 @@ class Tree:
         """
         h = shaped("h", h, (None, self.hidden), self.dtype)
         seen = indices("seen", seen, (None,), len(h) + 1)
-        if queue and [r.shape[1:] for r in queue.rings] != [
-            (n, self.hidden) for n in self._lengths
-        ]:
+        shapes = [(2, length, self.hidden) for length in self._lengths]
+        if queue and [ring.shape for ring in queue.rings] != shapes:
             raise ValueError("this queue belongs to a tree of another shape")
         past = queue or self._nothing
         rings = past.rings
-        ends = seen - 1 - self.age[:, None]  # (nodes, readers)
+        ends = seen - 1 - self.age[:, None]  # (nodes, readers) the s of each node that is read
         made = [np.arange(len(h))] * (self.height + 1) if queue else self.needed(ends, len(h))
 
         levels = np.zeros((self.height + 1, 2, *h.shape), self.dtype)
         levels[0, H], levels[0, C] = h, c
         caches = []
         for d in range(1, self.height + 1 if len(h) else 0):
+            # N(d, s) = cell(N(d - 1, s - 2^(d-1)), N(d - 1, s)), for every s at once
             pairs = np.stack([made[d] - 2 ** (d - 1), made[d]])  # (2, parents) left and right
             children = np.empty((4, len(made[d]), self.hidden), self.dtype)
             _fetch(children[:2], pairs, levels[d - 1, H], rings[d - 1][H], past.written)
@@ -93,6 +94,7 @@ class Tree:
         for d, part in self._read:
             _fetch_backward(dnodes[part], ends[part], dlevels[d, H])
         for d, pairs, cell_cache in reversed(caches):
+            # From the top down, so that both parents of a node have added to it before its turn.
             dchildren = self.cell.backward(dlevels[d][:, pairs[1]], cell_cache)
             _fetch_backward(dchildren[:2], pairs, dlevels[d - 1, H])
             _fetch_backward(dchildren[2:], pairs, dlevels[d - 1, C])
@@ -122,6 +124,7 @@ def _fetch(out: Array, ends: Array, new: Array, ring: Array, written: int) -> No
 
 @kernel
 def _fetch_backward(dout: Array, ends: Array, dnew: Array) -> None:
+    """Add each gradient to the node that it was fetched from. Those of the ring are dropped."""
     for i in range(ends.shape[0]):
         for j in range(ends.shape[1]):
             s = ends[i, j]

@@ -53,7 +53,8 @@ def plot_training(model: Forecaster, path: PathLike | None = None) -> Figure:
     """The training loss and, where data was held out, the validation error."""
     model.require_weights()
     figure = style.new_figure(10, 4)
-    curves = {"loss": "training loss", "validation": "validation error"}
+    unit = style.unit_of(model, None)
+    curves = {"loss": "training loss", "validation": f"validation error ({unit})"}
     keys = [key for key in curves if any(check[key] is not None for check in model.curve)]
     for place, key in enumerate(keys, 1):
         axes = figure.add_subplot(1, len(keys), place, xlabel="gradient steps", ylabel=curves[key])
@@ -84,6 +85,7 @@ def plot_comparison(
             comparison.baselines().items(), BASELINES, strict=True
         ):
             axes.axvline(own[key], color=colour, linestyle=dashes, label=name)
+        axes.locator_params("x", nbins=5)
         axes.set_xlabel(f"{key.upper()} ({style.unit_of(comparison[0].tracks, unit)})")
     axes.invert_yaxis()
     handles, labels = axes.get_legend_handles_labels()
