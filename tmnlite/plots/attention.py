@@ -82,8 +82,9 @@ def _draw_tree(axes: Any, reading: Reading, colours: ScalarMappable, unit: str) 
         if node > 1:
             axes.plot(*np.transpose([here, centre(node // 2)]), color="#BBBBBB", zorder=0)
         frame = {"edgecolor": colours.to_rgba(weight), "linewidth": 1 + 7 * weight / share.max()}
+        corner = here[0] - SIDE / 2, here[1] - SIDE / 2
         for look in (frame, {"edgecolor": style.GREY, "linewidth": 0.4}):
-            axes.add_patch(Rectangle(here - SIDE / 2, SIDE, SIDE, facecolor="white", **look))
+            axes.add_patch(Rectangle(corner, SIDE, SIDE, facecolor="white", **look))
         shown = held[:: len(held) // (MOST_TRACKS + 1) + 1]
         *others, own = (
             here + SIDE * (line - middle) / span for line in [*(lines[k] for k in shown), observed]
