@@ -29,7 +29,7 @@ class Transform(NamedTuple):
     shift: Array  # (D,)
     order: Array  # (agents,)
 
-    def __call__(self, x: Array, kind: str) -> Array:
+    def apply(self, x: Array, kind: str) -> Array:
         if kind == "global":
             return x.copy()
         x = x[self.order]
@@ -99,8 +99,8 @@ def equivariance(
             _shuffled(agents, rng),
         )
         for name, transform in _alone_and_together(drawn, under):
-            for n, got in enumerate(results(transform)):
-                wanted = transform(plain[n], kinds[n])
+            for n, got in enumerate(results(transform.apply)):
+                wanted = transform.apply(plain[n], kinds[n])
                 same_shape = got.shape == wanted.shape
                 error = float(np.abs(got - wanted).max(initial=0)) if same_shape else np.inf
                 if not error <= tolerance:

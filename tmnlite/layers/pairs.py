@@ -17,7 +17,7 @@ from tmnlite.layers.messages import IncomingMean
 from tmnlite.layers.vectors import Direction, Turn
 
 TOUCHING = 0.02  # of the reach; nearer than this, the direction to a neighbour fades out
-NEAR = 4.0  # closeness runs from NEAR to -NEAR: wide enough for sharp rules to be learnt quickly
+NEAR = 8.0  # closeness runs from NEAR to -NEAR: wide enough for sharp rules to be learnt quickly
 CUE_SOFTNESS = 0.05  # where the neighbours' directions cancel to less, the cue fades out
 VECTORS = 5  # on each edge
 

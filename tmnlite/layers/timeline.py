@@ -78,7 +78,7 @@ class TimelineLSTM(LSTM):
 
     def backward(  # type: ignore[override]
         self, dy: tuple[Array, Array | None], cache: Any
-    ) -> tuple[Array, Array] | Array:
+    ) -> Any:
         """Return dx and, if a state was handed over, its gradient too."""
         (dh, dlast), (owner, timeline, arrays, handed_over) = dy, cache
         if owner is not self:
@@ -88,7 +88,8 @@ class TimelineLSTM(LSTM):
         down[0] = dh
         if dlast is not None:
             down[:, timeline.steps[-1]] += dlast
-        _follow_backward(*self.transposed(), *self.gradients(), *arrays, dtables, dx)
+        arguments = *self.transposed(), *self.gradients(), *arrays, dtables, dx
+        _follow_backward(*arguments)
         return (dx, dtables[:, : timeline.carried]) if handed_over else dx
 
 

@@ -82,28 +82,27 @@ class Elbo:
 
     def gradient(self, pieces: Sequence[Piece]) -> tuple[float, list[Outcome]]:
         """Add to the weights' gradients. Return the loss, and the outcome of each piece."""
-        network, outcomes, caches = self.network, list[Outcome](), list[Any]()
-        # dg is not given a name here, so that the embedding can free it as soon as it is used.
-        network.embedding.backward(self._as_far_as_dg(pieces, outcomes, caches), caches.pop())
-        if error := sum(outcome.error for outcome in outcomes):
-            network.step_error.noted = error + LEAST_ERROR * network.geometry.scales.change
-        return sum(outcome.nll + outcome.kl for outcome in outcomes), outcomes
-
-    def _as_far_as_dg(self, pieces: Sequence[Piece], outcomes: list, caches: list) -> Array:
         network, graphs = self.network, [piece.spacetime.graph for piece in pieces]
         features = [network.features(p.motion, p.spacetime.graph)[0] for p in pieces]
         own, a = (np.concatenate(column) for column in zip(*features, strict=True))
         g, cache = network.embedding.forward(own, a, side_by_side(graphs), from_batch=True)
-        caches.append(cache)
 
         nodes = sum(int(piece.scored.sum()) for piece in pieces)
         groups = sum(self._groups(piece.spacetime)[1] for piece in pieces)
-        totals = max(nodes, 1), max(len(g), 1), max(groups, 1)
-        g_by_piece = np.split(g, np.cumsum([graph.edges for graph in graphs])[:-1])
-        for piece, (own, a), its_g in zip(pieces, features, g_by_piece, strict=True):
-            outcome, its_g[...] = self._piece(piece, own, a, its_g, *totals)  # g becomes dg
+        totals, outcomes, stop = (max(nodes, 1), max(len(g), 1), max(groups, 1)), [], 0
+        for piece, (own, a) in zip(pieces, features, strict=True):
+            first, stop = stop, stop + len(a)
+            outcome, g[first:stop] = self._piece(piece, own, a, g[first:stop], *totals)
             outcomes.append(outcome)
-        return g
+
+        # g now holds dg. Hand it over with no name left on it, so that it is freed once used.
+        dg = [g]
+        del g
+        network.embedding.backward(dg.pop(), cache)
+        if nodes:
+            floor = LEAST_ERROR * network.geometry.scales.change
+            network.step_error.noted = floor + sum(outcome.error for outcome in outcomes)
+        return sum(outcome.nll + outcome.kl for outcome in outcomes), outcomes
 
     def _piece(
         self, piece: Piece, own: Array, a: Array, g: Array, nodes: int, edges: int, groups: int

@@ -77,17 +77,9 @@ class Scenes:
         grid = self.grid
         chosen = rng.choice(len(self), min(size, len(self)), replace=False)
         centres = self.rows[self.first[chosen] + rng.integers(self.count[chosen])]
-        scenes = [self._around(centre) for centre in centres]
+        scenes = [grid.around(centre, self.crowd) for centre in centres]
         rows = np.concatenate(scenes)
         example = np.repeat(np.arange(len(scenes)), [len(scene) for scene in scenes])
         observed = replace(grid.observed(rows, self.observe), moment=example)
         ahead = np.minimum(grid.start[grid.track[rows] + 1] - 1 - rows, self.horizon)
         return Batch(grid, rows, observed, ahead)
-
-    def _around(self, centre: int) -> Array:
-        rows = self.grid.company(np.array([centre]))
-        if len(rows) <= self.crowd:
-            return rows
-        offset = self.grid.position[rows] - self.grid.position[centre]
-        square = np.where(rows == centre, -1, np.einsum("nd,nd->n", offset, offset))
-        return rows[np.argpartition(square, self.crowd - 1)[: self.crowd]]

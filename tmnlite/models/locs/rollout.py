@@ -123,7 +123,8 @@ class Rollout:
         """Add to the weights' gradients. Return the context's, if there is one."""
         net, geometry, (past, future) = self.network, self.network.geometry, cache
         dcontext = None if self.read.context is None else np.zeros_like(self.read.context)
-        dstate, dnext, dlater = State(0.0), 0.0, Motion(0.0, 0.0, 0.0, 0.0)  # type: ignore[arg-type]
+        nothing: Any = 0.0  # comes back from beyond the horizon
+        dstate, dnext, dlater = State(nothing), nothing, Motion(*[nothing] * 4)
         for t in reversed(range(self.horizon)):
             step_cache, out_cache, advance_cache = future.pop()
             dadvanced, dd = geometry.advance.backward(dpath[t] + dnext, advance_cache)
@@ -132,7 +133,9 @@ class Rollout:
                 geometry_cache, read_cache = step_cache
                 dread, dstate = self.read.backward(dstate, read_cache, dcontext, observed=False)
                 # This step's motion was read, advanced, and built on by the next step's.
-                dmotion = Motion(*map(sum, zip(dread, dadvanced, dlater, strict=True)))
+                dmotion = Motion(
+                    *(a + b + c for a, b, c in zip(dread, dadvanced, dlater, strict=True))
+                )
                 dlater, dnext = geometry.backward(dmotion, geometry_cache)
         while past:
             _, dstate = self.read.backward(dstate, past.pop(), dcontext, observed=True)

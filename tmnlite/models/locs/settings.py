@@ -38,20 +38,21 @@ class LoCSSettings(TrainingSettings):
 
     # Loss
     likelihood: str = setting("laplace", "the law of one step's error", "laplace", "gaussian")
-    sharpness: float = setting(8.0, "the Laplace likelihood's weight against the KL terms", 0, 1e6)
+    sharpness: float = setting(1.0, "the Laplace likelihood's weight against the KL terms", 0, 1e6)
     variance: float = setting(5e-5, "the Gaussian likelihood's σ²", 1e-12, 1e6)
     temperature: float = setting(0.5, "the Gumbel-softmax's τ", 0.01, 100)
     no_edge_prior: float = setting(
         0.9, "the fixed prior on type 0; 0 for no fixed prior", 0, 0.9999
     )
     sparsity: str = setting("edge", "what is held to the fixed prior", "edge", "scene")
-    rollout_weight: float = setting(5.0, "the weight of whole forecasts' error; 0 for none", 0, 1e6)
+    rollout_weight: float = setting(0.6, "the weight of whole forecasts' error; 0 for none", 0, 1e6)
     rollout_loss: str = setting("distance", "how that error is measured", "distance", "square")
     elbo_agents: int = setting(48, "the ELBO's part of each batch, in agents; 0 for all", 0, 10**9)
     forgetful: float = setting(0.8, "the share of those agents denied their own past", 0, 1)
 
     # Training
     batch: int = setting(16, "scenes in each gradient step", 1, 65_536)
+    weight_decay: float = setting(0.2, "each step shrinks weights by this times the rate", 0, 100)
     crowd: int = setting(12, "the most agents in a training scene; 0 for no limit", 0, 10**6)
 
     def __post_init__(self) -> None:
