@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 
@@ -42,7 +42,8 @@ class LoCS(Forecaster):
     """
 
     name = "locs"
-    Settings = LoCSSettings
+    Settings: ClassVar[Any] = LoCSSettings
+    Rollout: ClassVar[type[Rollout]] = Rollout
     presets = PRESETS
     social = stochastic = True
 
@@ -58,12 +59,13 @@ class LoCS(Forecaster):
     def forecast(
         self, observed: Observed, recall: Any = None, rng: np.random.Generator | None = None
     ) -> Paths:
+        """`recall` is each agent's context, for a network that was built to take one."""
         if not len(observed.length):
             return Paths(np.empty((0, self.horizon, self.dimensions)))
         geometry = self.network.geometry
         scales = geometry.scales
         motion, spacetime = geometry.observe(Clip.of(observed, scales))
-        path, _ = Rollout(self.network, self.horizon, rng=rng).forward(
+        path, _ = self.Rollout(self.network, self.horizon, recall, rng).forward(
             motion, spacetime, keep=False
         )
         position, velocity = path.transpose(2, 1, 0, 3)  # each (agents, horizon, D)
@@ -103,23 +105,41 @@ class LoCS(Forecaster):
         return int(np.clip(1.35 * self._windows**0.75, 200, 4000))
 
     def gradient(self, network: Network, batch: Batch, shard: "Shard") -> float:
-        share = shard.size / self.settings.batch
-        loss, _ = Elbo(network).gradient(self.pieces(batch, shard.rng, share))
+        return self.gradient_in_context(network, batch, shard, None)[0]
+
+    def gradient_in_context(
+        self, network: Network, batch: Batch, shard: "Shard", context: Array | None
+    ) -> tuple[float, Any]:
+        """The loss and, given a context (agents, width), the gradient with respect to that."""
+        pieces = self.pieces(batch, shard.rng, shard.size / self.settings.batch, context)
+        loss, outcomes = Elbo(network).gradient(pieces)
+        dcontext: Any = None
+        if context is not None:  # the pieces hold the batch's first agents
+            first = np.concatenate([np.asarray(outcome.dcontext) for outcome in outcomes])
+            dcontext = np.pad(first, [(0, len(context) - len(first)), (0, 0)])
         if self.settings.rollout_weight:
             geometry, (truth, scored) = network.geometry, batch.truth()
             steps = min(int(len(truth) * shard.progress / FULL_HORIZON_AT) + 1, len(truth))
-            rollout, past = Rollout(network, steps), Clip.of(batch.observed, geometry.scales)
+            rollout = self.Rollout(network, steps, context)
+            past = Clip.of(batch.observed, geometry.scales)
             path, cache = rollout.forward(*geometry.observe(past))
             truth = truth[:steps] / geometry.scales.length
             error, dpath = rollout_loss(network, path, truth, scored[:steps])
-            rollout.backward(dpath, cache)
+            if (dmore := rollout.backward(dpath, cache)) is not None:
+                dcontext += dmore
             loss += error
-        return loss
+        return loss, dcontext
 
     def after_step(self) -> None:
         self.network.running.update()
 
-    def pieces(self, batch: Batch, rng: np.random.Generator, share: float = 1.0) -> list[Piece]:
+    def pieces(
+        self,
+        batch: Batch,
+        rng: np.random.Generator,
+        share: float = 1.0,
+        context: Array | None = None,
+    ) -> list[Piece]:
         """The ELBO's part of one thread's `share` of a batch, in pieces of whole examples."""
         settings, geometry, example = self.settings, self.network.geometry, batch.observed.moment
         examples = example[: math.ceil(share * settings.elbo_agents) or None][-1] + 1
@@ -134,7 +154,8 @@ class LoCS(Forecaster):
                 forgets = rng.random(stop - first) < settings.forgetful
                 motion, spacetime = without_past(motion, spacetime, forgets[spacetime.agent])
             noise = gumbel(rng, (settings.edge_types, spacetime.graph.edges), settings.dtype)
-            pieces.append(Piece(motion, spacetime, target, scored, noise))
+            own = None if context is None else context[first:stop]
+            pieces.append(Piece(motion, spacetime, target, scored, noise, own))
         return pieces
 
     def validator(self, grid: Grid) -> Callable[[], float] | None:
