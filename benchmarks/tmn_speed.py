@@ -70,8 +70,12 @@ def flops(model, windows: int, writes: int, cells: int) -> int:
 
 def training(size: str, compiled: bool) -> Result:
     model, examples = prepared(**SIZES[size])
+
+    def full(inputs: Inputs) -> bool:  # every tree is
+        return inputs.seen.min() == model.settings.slots and inputs.finished.length.all()
+
     draws = (examples.draw(model.settings.batch, np.random.default_rng(n)) for n in range(100))
-    batch = next(b for b in draws if b.inputs.seen.min() == model.settings.slots)  # a full memory
+    batch = next(b for b in draws if full(b.inputs))
     # Whole histories only, so that PyTorch can use its fused LSTM.
     whole = Sequences(batch.inputs.past.x, np.full(model.settings.batch, STEPS))
     batch = batch._replace(inputs=batch.inputs._replace(past=whole))

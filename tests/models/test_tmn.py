@@ -26,11 +26,11 @@ def test_gradient_of_the_whole_model_through_the_tree(data, D, loss, seed):
     rng = np.random.default_rng(seed)
     model.params.values[:] = rng.normal(0, 0.5, len(model.params.values))
 
-    def sequences(count, steps):
+    def sequences(count, steps, least):
         x = rng.normal(size=(count, steps, 3 * D + 1))
-        return Sequences(x, rng.integers(1, steps + 1, count))
+        return Sequences(x, rng.integers(least, steps + 1, count))
 
-    past, finished = sequences(n, observe), sequences(writes, points)
+    past, finished = sequences(n, observe, 1), sequences(writes, points, 0)
     inputs = Inputs(past, rng.normal(size=(n, D)), finished, rng.integers(2, writes + 1, n))
     check.layer(model.network, inputs, params=model.params, seed=seed)
 
@@ -41,21 +41,22 @@ def test_gradient_of_the_whole_model_through_the_tree(data, D, loss, seed):
     check.gradients(lambda: model.gradient(model.network, batch), arrays, seed=seed)
 
 
-def test_a_training_run_reads_what_a_forecast_would():
+def test_a_training_batch_reads_what_forecasts_would(monkeypatch):
+    monkeypatch.setattr("tmnlite.models.tmn.examples.FRESH_SHARE", 0)
     tracks = Tracks.from_frame(walkers(agents=30))
     model = tiny("tmn", thinning=0, off_map=0, holdout=0).fit(tracks, epochs=1, progress=False)
-    grid, chosen = model.grid(tracks), []
+    grid, chosen, gaps = model.grid(tracks), [], 0
     examples = model.examples(grid)
     make = examples._batch
     examples._batch = lambda windows, rng: chosen.append(windows) or make(windows, rng)
-    draws = (examples.draw(8, np.random.default_rng(seed)) for seed in range(100))
-    inputs, _ = next(b for b in draws if b.inputs.seen.min() == model.settings.slots)
-
-    leaves, _ = model.network.encode(inputs.finished)
-    nodes, _ = model.network.tree.forward(*leaves, inputs.seen)
-    seen = grid.finished_before(examples.rows[chosen[-1]])
-    expected = model.new_memory().advance(grid.finished(grid.finish_order), seen)
-    np.testing.assert_allclose(nodes, expected, atol=1e-5)
+    for seed in range(10):
+        inputs, _ = examples.draw(8, np.random.default_rng(seed))
+        gaps += np.count_nonzero(inputs.finished.length == 0)
+        seen = grid.finished_before(examples.rows[chosen[-1]])
+        nodes = model.new_memory().advance(grid.finished(grid.finish_order), seen)
+        expected, _ = model.network.forward(Inputs(inputs.past, inputs.velocity), nodes)
+        np.testing.assert_allclose(model.network.forward(inputs)[0], expected, atol=1e-6)
+    assert gaps  # some runs had a part-filled memory
 
 
 @pytest.fixture(scope="module")
@@ -67,7 +68,7 @@ def test_memory_is_kept_where_the_past_tells_what_the_track_cannot(airport):
     train, test = airport
     small = {"hidden": 24, "batch": 32}
     plain = tmnlite.LSTM(25, 25, **small).fit(train, epochs=1, progress=False)
-    model = tmnlite.TMN(25, 25, slots=8, **small).fit(train, epochs=3, progress=False)
+    model = tmnlite.TMN(25, 25, **small).fit(train, epochs=3, progress=False)
     assert model.remembers
     assert tmnlite.evaluate(model, test)["ade"] < 0.5 * tmnlite.evaluate(plain, test)["ade"]
 

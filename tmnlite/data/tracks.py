@@ -63,7 +63,6 @@ class Tracks:
         positions: ArrayLike,
         velocities: ArrayLike | None = None,
         headings: ArrayLike | None = None,
-        step: float | None = None,
     ) -> Tracks:
         """Take tracks from arrays of (scene, time, agent, value), with NaN for an absent agent.
 
@@ -72,7 +71,7 @@ class Tracks:
         """
         from tmnlite.data.readers.arrays import array_table
 
-        return Tracks.from_frame(array_table(positions, velocities, headings), step=step)
+        return Tracks.from_frame(array_table(positions, velocities, headings))
 
     @property
     def dimensions(self) -> int:

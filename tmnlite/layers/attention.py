@@ -114,7 +114,11 @@ class Attention:
         self.Wq = params.uniform("Wq", (hidden, width), hidden, gain=2)
         # A bias for each place in the tree, by which a read can tell recent nodes from old ones.
         self.place = params.uniform("place", (nodes, 1, width), 4)
-        self.v = params.uniform("v", (width,), width)
+        self.v = params.uniform("v", (width,), width, gain=2)
+
+    def prefer(self, liking: Array) -> None:
+        """Before training, raise the scores of nodes whose `liking`, (N,), is above the mean."""
+        self.place.value += 0.5 * (liking - liking.mean())[:, None, None] * np.sign(self.v.value)
 
     def open(self, nodes: Array, rows: int) -> Readable:
         nodes = shaped("nodes", nodes, (self.nodes, rows, self.hidden), self.dtype)

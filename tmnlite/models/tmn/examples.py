@@ -15,6 +15,7 @@ if TYPE_CHECKING:
 
 SHORT_SHARE = 0.3  # of windows, drawn from agents seen for fewer than `observe` steps
 FRESH_SHARE = 0.1  # of runs, which start from an empty memory
+EMPTY = -1  # in place of a track: a slot that holds nothing
 TRACKS_AT_ONCE = 2048
 
 
@@ -42,31 +43,43 @@ class Windows:
         return self.count
 
     def draw(self, size: int, rng: np.random.Generator) -> Batch:
-        if self.model.remembers:
-            return self._run(size, rng)
-        return self._batch(self._pick(0, len(self.rows), size, rng), rng)
+        model = self.model
+        if not model.remembers:
+            return self._batch(self._pick(0, len(self.rows), size, rng), rng)
 
-    def _run(self, size: int, rng: np.random.Generator) -> Batch:
-        """Windows that lie among one run of writes, so that they share most of a tree.
+        # Runs from several times, end to end. Within one, the memory says much the same to every
+        # window, so only their contrast shows what it is worth.
+        count = min(-(-size * model.runs // model.settings.batch), size)
+        chosen, seen, writes = [], [], np.empty(0, np.int64)
+        for run in range(count):
+            windows, tracks, known = self._run((size + run) // count, rng)
+            gap = np.full(model.lookback - known.min() if run else 0, EMPTY)  # hides the run before
+            chosen.append(windows)
+            seen.append(len(writes) + len(gap) + known)
+            writes = np.concatenate([writes, gap, tracks])
+
+        inputs, truth = self._batch(np.concatenate(chosen), rng)
+        finished = Sequences(self._summaries[writes], (writes != EMPTY) * model.settings.points)
+        return Batch(inputs._replace(finished=finished, seen=np.concatenate(seen)), truth)
+
+    def _run(self, size: int, rng: np.random.Generator) -> tuple[Array, Array, Array]:
+        """Windows close in time, the tracks to write for them, and how many of those each knows.
 
         The writes reach back a whole memory's length, and all are made anew with the current
         weights. So no node is stale, and the gradient is exact.
         """
-        settings, lookback = self.model.settings, self.model.lookback
+        thinning, lookback = self.model.settings.thinning, self.model.lookback
         since = self._seen[self._pick(0, len(self.rows), 1, rng)[0]] - rng.integers(size)
         first, stop = np.searchsorted(self._seen, [since, since + size])
         chosen = self._pick(first, stop, size, rng)
         seen = self._seen[chosen]
 
         # The same tree at every visit would name the moment, and let its tracks be learnt by heart.
-        reach = 0 if rng.random() < FRESH_SHARE else int(2 * lookback / (1 - settings.thinning))
+        reach = 0 if rng.random() < FRESH_SHARE else int(2 * lookback / (1 - thinning))
         writes = np.arange(max(seen.min() - reach, 0), seen.max())
-        writes = writes[rng.random(len(writes)) >= settings.thinning]
+        writes = writes[rng.random(len(writes)) >= thinning]
         writes = writes[max(np.searchsorted(writes, seen.min()) - lookback, 0) :]
-
-        inputs, truth = self._batch(chosen, rng)
-        finished = Sequences(self._summaries[writes], np.full(len(writes), settings.points))
-        return Batch(inputs._replace(finished=finished, seen=np.searchsorted(writes, seen)), truth)
+        return chosen, writes, np.searchsorted(writes, seen)
 
     def _pick(self, first: int, stop: int, size: int, rng: np.random.Generator) -> Array:
         """Windows first to stop - 1, each as likely as its weight."""

@@ -45,6 +45,11 @@ class LSTM(Forecaster):
         """How many earlier writes lead up to a training batch."""
         return self.settings.slots if self.remembers else 0
 
+    @property
+    def runs(self) -> int:
+        """How many runs of writes a training batch has."""
+        return getattr(self.settings, "runs", 1)
+
     def measure(self, grid: Grid) -> dict[str, Array]:
         return features.Scales.of(grid)._asdict()
 
@@ -132,7 +137,9 @@ class TMN(LSTM):
 
     def _numbers_held(self) -> int:
         s = self.settings
-        writes = (s.slots + s.batch) * (8 * s.points + 15 * s.slots.bit_length()) * s.hidden
+        writes = (
+            (s.runs * s.slots + s.batch) * (8 * s.points + 15 * s.slots.bit_length()) * s.hidden
+        )
         reads = s.batch * 2**s.levels * (self.horizon * s.attention + 3 * s.hidden)
         return super()._numbers_held() + writes + reads
 

@@ -9,6 +9,8 @@ One encoder serves both rows, and gets a gradient from both.
 
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from tmnlite.arrays import Array
 from tmnlite.layers.decoder import Decoder
 from tmnlite.layers.lstm import LSTM
@@ -25,11 +27,11 @@ class Sequences(NamedTuple):
 
 
 class Inputs(NamedTuple):
-    """Windows to forecast, with the run of memory writes that they lie among."""
+    """Windows to forecast, with the memory writes that they lie among."""
 
     past: Sequences
     velocity: Array  # (n, D) at which the decoder starts
-    finished: Sequences | None = None
+    finished: Sequences | None = None  # one of length 0 is an empty slot
     seen: Array | None = None  # (n,) how many of the finished tracks each window knows
 
 
@@ -52,6 +54,9 @@ class Network:
             params.scope("decoder"), dimensions, horizon, hidden, 2**levels - 1, attention
         )
         self.tree = Tree(params.scope("tree"), hidden, slots, levels) if slots else None
+        if self.tree and self.decoder.attention:
+            # Even attention would drown the latest tracks in old ones, and be slow to learn better.
+            self.decoder.attention.prefer(-np.log(self.tree.age + 2.0**self.tree.level / 2))
 
     def encode(self, sequences: Sequences) -> tuple[tuple[Array, Array], Any]:
         """The encoder's last (h, c) for each sequence."""
@@ -65,9 +70,11 @@ class Network:
         (h, c), encoded = self.encode(inputs.past)
         written = None
         if self.tree and inputs.finished is not None and inputs.seen is not None:
-            leaves, leaves_cache = self.encode(inputs.finished)
-            nodes, tree_cache = self.tree.forward(*leaves, inputs.seen)
-            written = leaves_cache, tree_cache
+            x, length = inputs.finished
+            leaves, filled = np.zeros((2, len(x), h.shape[1]), h.dtype), length > 0
+            leaves[:, filled], leaves_cache = self.encode(Sequences(x[filled], length[filled]))
+            nodes, tree_cache = self.tree.forward(leaves[0], leaves[1], inputs.seen)
+            written = filled, leaves_cache, tree_cache
         velocity, decoded = self.decoder.forward(h, c, inputs.velocity, nodes)
         return velocity, (encoded, written, decoded)
 
@@ -76,5 +83,6 @@ class Network:
         dh, dc, _, dnodes = self.decoder.backward(dvelocity, decoded)
         self.encoder.backward((dh, dc), encoded)
         if self.tree and written and dnodes is not None:
-            leaves_cache, tree_cache = written
-            self.encoder.backward(self.tree.backward(dnodes, tree_cache), leaves_cache)
+            filled, leaves_cache, tree_cache = written
+            dh, dc = self.tree.backward(dnodes, tree_cache)
+            self.encoder.backward((dh[filled], dc[filled]), leaves_cache)

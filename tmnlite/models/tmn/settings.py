@@ -30,8 +30,9 @@ class MemorySettings(LSTMSettings):
 
 @dataclass(frozen=True)
 class TMNSettings(MemorySettings):
-    slots: int = setting(64, "p, the tracks that the memory holds: a power of two", 1, 2**16)
+    slots: int = setting(32, "p, the tracks that the memory holds: a power of two", 1, 2**16)
     levels: int = setting(4, "l, the levels of the tree that are read, from the top", 1, 10)
+    runs: int = setting(4, "the stretches of time, each with a tree, in a batch", 1, 65_536)
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -45,4 +46,4 @@ class TMNSettings(MemorySettings):
 
 
 PAPER = {"hidden": 300, "optimiser": "sgd", "learning_rate": 0.1, "weight_decay": 0}
-PAPER_MEMORY = {"slots": 512, "levels": 4, "memory": "always"}
+PAPER_MEMORY = {"slots": 512, "levels": 4, "runs": 1, "memory": "always"}
