@@ -6,11 +6,13 @@ from functools import cache
 import numpy as np
 import pandas as pd
 
-from tmnlite import Tracks
+from tmnlite import Tracks, check
 from tmnlite.data.baselines import constant_velocity
+from tmnlite.data.grid import Grid
 from tmnlite.data.windows import Paths
 from tmnlite.models import create
 from tmnlite.models.forecaster import Forecaster
+from tmnlite.training.loop import Shard
 
 OBSERVE, HORIZON = 5, 4
 TIMINGS = ("regular", "gaps", "jittered", "irregular", "out of phase", "dense")
@@ -60,6 +62,31 @@ def trained(name):
     values = model.params.values
     values += np.random.default_rng(0).normal(0, 0.1, values.shape)
     return model
+
+
+def shaken_on_walkers(name, dimensions, seed, **settings):
+    """A float64 model with every weight random, and the grid of walkers that it has measured."""
+    grid = Grid.of(Tracks.from_frame(walkers(agents=9, seed=seed, dimensions=dimensions)))
+    model, rng = tiny(name, dtype="float64", **settings), np.random.default_rng(seed)
+    model.step, model.dimensions, model.statistics = 1.0, dimensions, model.measure(grid)
+    model.assemble()
+    for label, weight in model.params.weights.items():
+        weight.value += 0.5 * label.endswith(".b")  # keeps a narrow ReLU layer alive
+        weight.value += rng.normal(0, 0.15, weight.value.shape)
+    return model, grid
+
+
+def assert_training_gradient(model, grid, seed):
+    """Every weight gets a gradient from a batch, and it is the loss's."""
+    batch = model.examples(grid).draw(6, np.random.default_rng(seed))
+
+    def loss():
+        return model.gradient(model.network, batch, Shard(0, 6, np.random.default_rng(seed), 1.0))
+
+    loss()
+    arrays = {name: (w.value, w.grad.copy()) for name, w in model.params.weights.items()}
+    assert [name for name, (_, grad) in arrays.items() if not grad.any()] == []
+    check.gradients(loss, arrays, directions=1, tolerance=1e-5, seed=seed)
 
 
 class Coasting(Forecaster):

@@ -16,6 +16,7 @@ _HOMES = {
     "TMN": "models.tmn",
     "LSTM": "models.tmn",
     "LoCS": "models.locs",
+    "TreeLoCS": "models.tree_locs",
 }
 _PACKAGES = ("check", "layers", "memory", "models", "plots")
 

@@ -43,7 +43,7 @@ OPTIONS: dict[str, tuple[str | None, str]] = {
     "--samples": ("K", "draw K sampled futures"),
     "--stride": ("N", "score every Nth window of a track (default: 1)"),
     "--max-windows": ("N", "score only the earliest N windows of each track"),
-    "--count": ("N", "how many flights or scenes"),
+    "--count": ("N", "how many flights, scenes or groups"),
     "--points": ("N", "resample each whole track to N points, as the TMN paper does"),
     "--json": (None, "print one JSON value"),
     "--unit": ("NAME", "the data's unit of length, for a figure's axes"),

@@ -13,11 +13,14 @@ MODELS = {
     "tmn": ("tmn", "TMN"),
     "lstm": ("tmn", "LSTM"),
     "locs": ("locs", "LoCS"),
+    "tree-locs": ("tree_locs", "TreeLoCS"),
     "dmn": ("baselines.dmn", "DMN"),
     "hmm": ("baselines.hmm", "HMM"),
     "social-lstm": ("baselines.social_lstm", "SocialLSTM"),
     "sh-attention": ("baselines.sh_attention", "SHAttention"),
     "gru": ("baselines.gru", "GRU"),
+    "nri": ("baselines.nri", "NRI"),
+    "dnri": ("baselines.dnri", "DNRI"),
     "egnn": ("baselines.egnn", "EGNN"),
 }
 

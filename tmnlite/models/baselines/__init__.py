@@ -1,5 +1,6 @@
 """The systems that the two papers compare against, a file each.
 
-All are trained as `lstm` is, on the same examples and with the same loss. Each brings only its
-network, which turns `inputs` into a velocity for every step of the horizon.
+`nri` and `dnri` are made of LoCS's parts, and trained as it is. The others are trained as `lstm`
+is, on the same examples and with the same loss. Each of those brings only its network, which turns
+`inputs` into a velocity for every step of the horizon.
 """

@@ -1,0 +1,115 @@
+"""Neural relational inference (Kipf et al.): `dnri`, with one type for an edge's whole life."""
+
+from typing import Any
+
+import numpy as np
+
+from tmnlite.arrays import Array
+from tmnlite.layers.categorical import gumbel
+from tmnlite.layers.messages import sum_into
+from tmnlite.layers.pairs import Motion
+from tmnlite.layers.parameters import Parameters
+from tmnlite.layers.timeline import FRESH, Timeline
+from tmnlite.models.baselines.dnri import DNRI
+from tmnlite.models.locs.clips import Spacetime
+from tmnlite.models.locs.elbo import Piece
+from tmnlite.models.locs.encoder import Posterior
+from tmnlite.models.locs.geometry import Geometry
+from tmnlite.models.locs.network import Network
+from tmnlite.models.locs.rollout import Rollout, State
+
+
+def births(edges: Timeline) -> Array:
+    """(rows,) for an edge at any step, the row at which that edge appeared."""
+    birth = np.arange(edges.rows)
+    for now in edges.steps:
+        before = edges.before[now]
+        birth[now] = np.where(before == FRESH, birth[now], birth[before])
+    return birth
+
+
+def life_means(x: Array, birth: Array) -> Array:
+    """Each column of x as the mean over its edge's life. The map is its own transpose."""
+    steps = np.bincount(birth)[birth].astype(x.dtype)
+    return np.ascontiguousarray(sum_into(len(birth), x.T, birth)[birth].T / steps)
+
+
+class StaticPosterior:
+    """The mean of the dynamic posterior's logits over the edge's life."""
+
+    def __init__(self, dynamic: Posterior) -> None:
+        self.dynamic = dynamic
+
+    def forward(self, g: Array, f: Array, edges: Timeline) -> tuple[Array, Any]:
+        (logits, cache), birth = self.dynamic.forward(g, f, edges), births(edges)
+        return life_means(logits, birth), (birth, cache)
+
+    def backward(self, dlogits: Array, cache: Any) -> tuple[Array, Array]:
+        birth, dynamic_cache = cache
+        return self.dynamic.backward(life_means(dlogits, birth), dynamic_cache)
+
+
+class StaticGeometry(Geometry):
+    def graph_is_fixed(self, moment: Array) -> bool:
+        return True
+
+
+class HeldTypes:
+    """Reads observed steps as LoCS does. Forecast steps keep the types of the last of them.
+
+    Those types follow from the prior's state, so holding the state holds the types.
+    """
+
+    def __init__(self, read: Any, steps: int) -> None:
+        self.read, self.context, self.unread, self.noise = read, None, steps, 0.0
+
+    def forward(self, motion: Motion, spacetime: Spacetime, state: State) -> tuple[State, Any]:
+        net, rng = self.read.network, self.read.rng
+        if self.unread:
+            self.unread -= len(spacetime.nodes.steps)
+            state, cache = self.read.forward(motion, spacetime, state)
+            logits, self.head_cache = net.prior.head.forward(state.edges[0])
+            noise = gumbel(rng, logits.T.shape, logits.dtype) if rng else 0
+            self.z, self.z_cache = self.read.softmax.forward(logits.T.copy() + noise)
+            return state, cache
+        (own, a), features_cache = net.features(motion, spacetime.graph)
+        s, decoder_cache = net.decoder.forward(own, a, self.z, spacetime, state.nodes)
+        return State(s, state.edges), (features_cache, decoder_cache)
+
+    def backward(self, dstate: State, cache: Any, _: None, observed: bool) -> tuple[Any, State]:
+        if observed:
+            return self.read.backward(dstate, cache, None, observed)
+        net, (features_cache, decoder_cache) = self.read.network, cache
+        down, da, dz, ds = net.decoder.backward(dstate.nodes, decoder_cache)
+        dh = net.prior.head.backward(
+            self.read.softmax.backward(dz, self.z_cache).T, self.head_cache
+        )
+        dedges = np.stack([dh, 0 * dh]) + (0 if dstate.edges is None else dstate.edges)
+        return net.geometry.features.backward((down, da), features_cache), State(ds, dedges)
+
+
+class StaticRollout(Rollout):
+    def forward(self, motion: Motion, spacetime: Spacetime, keep: bool = True) -> tuple[Array, Any]:
+        dynamic = getattr(self.read, "read", self.read)
+        self.read = HeldTypes(dynamic, len(spacetime.nodes.steps))  # type: ignore[assignment]
+        return super().forward(motion, spacetime, keep)
+
+
+class NRI(DNRI):
+    """Latent edges that never change, inferred and used in global coordinates."""
+
+    name = "nri"
+    Geometry = StaticGeometry
+    Rollout = StaticRollout
+
+    def build(self, params: Parameters) -> Network:
+        network: Any = super().build(params)
+        network.posterior = StaticPosterior(network.posterior)
+        return network
+
+    def pieces(self, *arguments: Any, **more: Any) -> list[Piece]:
+        """An edge's type is drawn once, so all its steps share the noise of its first."""
+        return [
+            piece._replace(gumbel=piece.gumbel.take(births(piece.spacetime.edges), axis=1))
+            for piece in super().pieces(*arguments, **more)
+        ]

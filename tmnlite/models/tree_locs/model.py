@@ -1,0 +1,84 @@
+"""TreeLoCS as a forecaster."""
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from tmnlite.arrays import Array
+from tmnlite.data.grid import Grid
+from tmnlite.data.windows import Finished, Observed, Paths
+from tmnlite.layers.parameters import Parameters
+from tmnlite.layers.running import Running
+from tmnlite.models.forecaster import Forecaster
+from tmnlite.models.locs import LoCS
+from tmnlite.models.locs.examples import Batch
+from tmnlite.models.locs.geometry import Geometry
+from tmnlite.models.locs.places import Places
+from tmnlite.models.locs.scales import Scales
+from tmnlite.models.tree_locs.network import ShapeMemory, TreeNetwork
+from tmnlite.models.tree_locs.settings import TreeLoCSSettings
+from tmnlite.models.tree_locs.shapes import Shapes
+
+if TYPE_CHECKING:
+    from tmnlite.training.loop import Shard
+
+YOUNG_SHARE = 0.1  # of training memories, which are empty or not yet full
+
+
+class TreeLoCS(LoCS):
+    """LoCS, in which each agent also reads a tree of the tracks that have ended so far.
+
+    Turn or move a scene and its history, and the forecast turns and moves with them, exactly.
+    `place=True` gives that up, for a fixed site where it matters where things are.
+    """
+
+    name = "tree-locs"
+    Settings = TreeLoCSSettings
+    presets = {}
+    validator = Forecaster.validator  # it goes through the data in order, and fills the memory
+
+    def measure(self, grid: Grid) -> dict[str, Array]:
+        return super().measure(grid) | (Places.measure(grid) if self.settings.place else {})
+
+    def build(self, params: Parameters) -> TreeNetwork:
+        settings, statistics = self.settings, self.statistics
+        geometry = Geometry(settings, self.dimensions, Scales.of(statistics))
+        places = Places(statistics, self.dimensions) if settings.place else None
+        shapes = Shapes(geometry, settings.points, places)
+        return TreeNetwork(params, Running(statistics), settings, shapes)
+
+    def new_memory(self) -> ShapeMemory:
+        return ShapeMemory(self.network)
+
+    def forecast(
+        self, observed: Observed, recall: Any = None, rng: np.random.Generator | None = None
+    ) -> Paths:
+        """`recall` is the nodes that each agent reads. Without it, the memory is empty."""
+        network, agents = self.network, len(observed.length)
+        if recall is None:
+            recall = np.zeros((network.attention.nodes, agents, network.tree.hidden))
+        context = network.read(observed, recall)[0] if agents else None
+        return super().forecast(observed, context, rng)
+
+    def gradient(self, network: Any, batch: Batch, shard: "Shard") -> float:
+        nodes, written = network.write(*self.memories(batch, shard.rng), batch.observed.moment)
+        context, read = network.read(batch.observed, nodes)
+        loss, dcontext = self.gradient_in_context(network, batch, shard, context)
+        network.write_backward(network.read_backward(dcontext, read), written)
+        return loss
+
+    def memories(self, batch: Batch, rng: np.random.Generator) -> tuple[Finished, Array]:
+        """A memory for each example: its tracks, and which slots they fill, (examples, slots).
+
+        The same tree at every visit would name the moment, and let its tracks be learnt by heart.
+        So going back from the latest track to have ended, each is dropped by chance.
+        """
+        grid, slots = batch.grid, self.settings.slots
+        _, first = np.unique(batch.observed.moment, return_index=True)
+        back = rng.geometric(1 - self.settings.thinning, (len(first), slots)).cumsum(axis=1)
+        writes = grid.finished_before(batch.rows[first])[:, None] - back[:, ::-1]
+
+        young = rng.random((len(first), 1)) < YOUNG_SHARE
+        vacant = young * rng.integers(2 * slots, size=young.shape)  # half of them are empty
+        filled = (writes >= 0) & (np.arange(slots) >= vacant)
+        return grid.finished(grid.finish_order[writes[filled]]), filled
