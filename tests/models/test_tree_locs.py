@@ -109,6 +109,12 @@ def test_no_recall_is_an_empty_memory():
     np.testing.assert_array_equal(alone, model.forecast_rows(grid, rows).position)
 
 
+def test_place_goes_with_the_published_features_too():
+    tracks = shaken(2)[1].tracks
+    model = tiny("tree-locs", place=True, features="published", frame="published", holdout=0)
+    assert np.isfinite(model.fit(tracks, epochs=1, progress=False).predict(tracks).position).all()
+
+
 def test_a_model_with_place_is_saved_with_its_map(tmp_path):
     model, grid = shaken(2, place=True)
     model.save(tmp_path / "model.npz")

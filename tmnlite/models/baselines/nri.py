@@ -16,7 +16,7 @@ from tmnlite.models.locs.elbo import Piece
 from tmnlite.models.locs.encoder import Posterior
 from tmnlite.models.locs.geometry import Geometry
 from tmnlite.models.locs.network import Network
-from tmnlite.models.locs.rollout import Rollout, State
+from tmnlite.models.locs.rollout import Read, Rollout, State
 
 
 def births(edges: Timeline) -> Array:
@@ -57,11 +57,14 @@ class StaticGeometry(Geometry):
 class HeldTypes:
     """Reads observed steps as LoCS does. Forecast steps keep the types of the last of them.
 
-    Those types follow from the prior's state, so holding the state holds the types.
+    Those types are z = softmax(head(h)), for the prior's h at that step. Going back, each forecast
+    step adds its share to that h's gradient.
     """
 
-    def __init__(self, read: Any, steps: int) -> None:
-        self.read, self.context, self.unread, self.noise = read, None, steps, 0.0
+    context = None
+
+    def __init__(self, read: Read, observed_steps: int) -> None:
+        self.read, self.unread = read, observed_steps
 
     def forward(self, motion: Motion, spacetime: Spacetime, state: State) -> tuple[State, Any]:
         net, rng = self.read.network, self.read.rng
@@ -90,7 +93,7 @@ class HeldTypes:
 
 class StaticRollout(Rollout):
     def forward(self, motion: Motion, spacetime: Spacetime, keep: bool = True) -> tuple[Array, Any]:
-        dynamic = getattr(self.read, "read", self.read)
+        dynamic = Read(self.network, None, self.rng)
         self.read = HeldTypes(dynamic, len(spacetime.nodes.steps))  # type: ignore[assignment]
         return super().forward(motion, spacetime, keep)
 

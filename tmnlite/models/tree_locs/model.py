@@ -13,7 +13,7 @@ from tmnlite.models.forecaster import Forecaster
 from tmnlite.models.locs import LoCS
 from tmnlite.models.locs.examples import Batch
 from tmnlite.models.locs.geometry import Geometry
-from tmnlite.models.locs.places import Places
+from tmnlite.models.locs.places import PlacedFeatures, Places
 from tmnlite.models.locs.scales import Scales
 from tmnlite.models.tree_locs.network import ShapeMemory, TreeNetwork
 from tmnlite.models.tree_locs.settings import TreeLoCSSettings
@@ -44,6 +44,8 @@ class TreeLoCS(LoCS):
         settings, statistics = self.settings, self.statistics
         geometry = Geometry(settings, self.dimensions, Scales.of(statistics))
         places = Places(statistics, self.dimensions) if settings.place else None
+        if places:
+            geometry.features = PlacedFeatures(geometry.features, places)
         shapes = Shapes(geometry, settings.points, places)
         return TreeNetwork(params, Running(statistics), settings, shapes)
 

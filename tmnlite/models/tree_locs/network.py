@@ -29,7 +29,7 @@ class TreeNetwork(Network):
         self, params: Parameters, running: Running, settings: TreeLoCSSettings, shapes: Shapes
     ) -> None:
         k, memory = settings.embedding, params.scope("memory")
-        super().__init__(params, running, settings, shapes.geometry, k + shapes.place_size)
+        super().__init__(params, running, settings, shapes.geometry, context=k)
         self.shapes = shapes
         self.track_encoder = LSTM(memory.scope("encoder"), shapes.size, k)
         self.tree = Tree(memory.scope("tree"), k, settings.slots, settings.levels)
@@ -61,17 +61,15 @@ class TreeNetwork(Network):
             self.track_encoder.backward((dh[filled], dc[filled]), encoded)
 
     def read(self, observed: Observed, nodes: Array) -> tuple[Array, Any]:
-        """Each agent's context: what it reads from its nodes and, with `place`, where it is."""
-        x = self.shapes.of_observed(observed)
-        (query, _), encoded = self.encode(x)
+        """Each agent's context: what it reads from its nodes."""
+        (query, _), encoded = self.encode(self.shapes.of_observed(observed))
         z, attention_cache = self.attention.forward(nodes, query)
-        place = x[:, -1, self.shapes.size - self.shapes.place_size :]
-        return np.hstack([z, place], dtype=self.dtype), (encoded, attention_cache)
+        return z, (encoded, attention_cache)
 
     def read_backward(self, dcontext: Array, cache: Any) -> Array:
         """Return dnodes."""
         encoded, attention_cache = cache
-        dnodes, dquery = self.attention.backward(dcontext[:, : self.tree.hidden], attention_cache)
+        dnodes, dquery = self.attention.backward(dcontext, attention_cache)
         self.track_encoder.backward((dquery, 0.0), encoded)
         return dnodes
 

@@ -5,7 +5,7 @@ a frame Q_k, just as an agent's step has. Its description is
 
     [Q_kᵀ m_k,  Q_kᵀ (m_k - m_k-1),  Q_kᵀ (the mean of m_1 ... m_k),  log(the track's steps) / 4]
 
-which no turn or move of the track changes. With `place`, where the leg ends is added.
+which no turn or move of the track changes. `place` adds [place_k, m_k, Q_kᵀ place_k].
 """
 
 import numpy as np
@@ -19,8 +19,7 @@ from tmnlite.models.locs.places import Places
 class Shapes:
     def __init__(self, geometry: Geometry, points: int, places: Places | None) -> None:
         self.geometry, self.points, self.places = geometry, points, places
-        self.place_size = 3 * geometry.dimensions if places else 0  # the last of the features
-        self.size = 3 * geometry.dimensions + 1 + self.place_size
+        self.size = (6 if places else 3) * geometry.dimensions + 1
 
     def of_finished(self, finished: Finished) -> Array:
         """(tracks, points, size)"""
