@@ -31,7 +31,8 @@ def _merge(w: SLSTMWeights, children: Array, gates: Array, parent: Array) -> Non
             product(gates[gate], children[side], w.Wh[side, gate], side > 0)
             if gate < 3:
                 product(gates[gate], children[2 + side], w.Wc[side, gate], True)
-    i, fL, fR, g, o = gates.reshape(5, gates.size // 5)
+    flat = gates.reshape(5, gates.size // 5)
+    i, fL, fR, g, o = flat[0], flat[1], flat[2], flat[3], flat[4]
     cL, cR = children[2].ravel(), children[3].ravel()
     h, c = parent[0].ravel(), parent[1].ravel()
     for n in range(len(c)):
@@ -57,7 +58,8 @@ def _merge_backward(
     dchildren: Array,
 ) -> None:
     """Fills dchildren and adds to dw. The gates' gradients take the place of the gates."""
-    i, fL, fR, g, o = gates.reshape(5, gates.size // 5)
+    flat = gates.reshape(5, gates.size // 5)
+    i, fL, fR, g, o = flat[0], flat[1], flat[2], flat[3], flat[4]
     cL, cR, c = children[2].ravel(), children[3].ravel(), parent[1].ravel()
     dh, dc = dparent[0].ravel(), dparent[1].ravel()
     dcL, dcR = dchildren[2].ravel(), dchildren[3].ravel()
