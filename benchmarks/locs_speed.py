@@ -1,8 +1,6 @@
-"""LoCS against its PyTorch twin, which is first checked to compute the same thing.
+"""LoCS against its twins, each first checked to compute the same thing.
 
-    python -m benchmarks.locs_speed
-
-Our times include cutting the batch into clips, and building its graphs and frames. The twin is
+Our times include cutting the batch into clips, and building its graphs and frames. The twins are
 handed those ready made.
 """
 
@@ -11,16 +9,17 @@ import sys
 from collections.abc import Iterator
 from functools import partial
 
+import jax
 import numpy as np
 import torch
 
+from benchmarks import locs_jax
 from benchmarks.locs_cases import CASES, gradient, prepared
 from benchmarks.locs_torch import Twin, converted
-from benchmarks.steps import our_step, torch_step
-from benchmarks.timing import HEADER, Result, line, medians, race
+from benchmarks.steps import jax_step, our_step, torch_step
+from benchmarks.timing import Result, medians, race
 from tmnlite.data.windows import Observed
 from tmnlite.layers.timeline import FRESH
-from tmnlite.machine import one_core_each
 from tmnlite.models.locs.clips import Clip
 
 
@@ -38,8 +37,16 @@ def twin_with_past(model, observed: Observed) -> tuple[Twin, list[torch.Tensor]]
     return Twin(model, graph.sender, graph.receiver), [by_step(model.observe, x) for x in motion]
 
 
-def twin_loss(model, batch):
-    """The twin, and a function for its loss on the same batch with the same noise."""
+def in_jax(model, twin: Twin, tensors):
+    """The weights and `tensors` as JAX arrays, and a function from weights to the JAX twin."""
+    weights = {name: weight.detach() for name, weight in twin.w.items()}
+    arrays = jax.tree.map(lambda x: jax.numpy.array(x.numpy()), (weights, tensors))
+    edges = {"sender": twin.j.numpy(), "receiver": twin.i.numpy()}
+    return *arrays, partial(locs_jax.Twin, model=model, **edges)
+
+
+def twin_batch(model, batch):
+    """The PyTorch twin, and the same batch with the same noise as its tensors."""
     (twin, past), steps = twin_with_past(model, batch.observed), model.observe + model.horizon - 1
     pieces = model.pieces(batch, np.random.default_rng(0))
     motion = [by_step(steps, *parts) for parts in zip(*(p.motion for p in pieces), strict=True)]
@@ -47,12 +54,12 @@ def twin_loss(model, batch):
     noise = by_step(steps, *(piece.gumbel.T for piece in pieces))
     fresh = by_step(steps, *(piece.spacetime.nodes.before == FRESH for piece in pieces))[1].bool()
     truth = torch.tensor(batch.truth()[0] / twin.geometry.scales.length).float()
+    return twin, (motion, target, noise, fresh, past, truth)
 
-    def loss():
-        elbo = twin.elbo(motion, target, noise, fresh if fresh.any() else None)
-        return elbo + twin.rollout_loss(past, truth) if model.settings.rollout_weight else elbo
 
-    return twin, loss
+def twin_loss(twin, motion, target, noise, fresh, past, truth):
+    elbo = twin.elbo(motion, target, noise, fresh)
+    return elbo + twin.rollout_loss(past, truth) if twin.settings.rollout_weight else elbo
 
 
 def assert_same(ours, theirs, what: str, floor: float = 0.0) -> None:
@@ -73,33 +80,51 @@ def flops(model, agents: int, steps: int, posterior: bool) -> int:
 
 def training(case: str, compiled: bool) -> Result:
     model, batch = prepared(case)
-    (twin, loss), ours = twin_loss(model, batch), gradient(model, batch)
-    (theirs := loss()).backward()
-    assert_same(ours, theirs.item(), "the loss")
-    floor = 1e-5 * np.linalg.norm(model.params.grads)  # batch norm leaves some gradients near 0
-    for name, grad in converted(model.params.named(model.params.grads)).items():
-        assert_same(grad, twin.gradients()[name], f"the gradient of {name}", floor)
+    (twin, tensors), ours = twin_batch(model, batch), gradient(model, batch)
+    loss, (weights, arrays, jax_twin) = (
+        partial(twin_loss, twin, *tensors),
+        in_jax(model, twin, tensors),
+    )
 
-    peers = {"PyTorch": torch_step(twin, loss)}
+    def jax_loss(w, *arrays):
+        return twin_loss(jax_twin(w), *arrays)
+
+    (torch_value := loss()).backward()
+    floor = 1e-5 * np.linalg.norm(model.params.grads)  # batch norm leaves some gradients near 0
+    for value, theirs in (
+        (torch_value.item(), twin.gradients()),
+        jax.jit(jax.value_and_grad(jax_loss))(weights, *arrays),
+    ):
+        assert_same(ours, value, "the loss")
+        for name, grad in converted(model.params.named(model.params.grads)).items():
+            assert_same(grad, theirs[name], f"the gradient of {name}", floor)
+
+    peers = {"PyTorch": torch_step(twin, loss), "JAX": jax_step(weights, jax_loss, *arrays)}
     if compiled and "paper" in case:  # a rollout unrolls into more than it can compile in minutes
         peers["torch.compile"] = torch_step(twin, torch.compile(loss))
     size = model, len(batch.rows), model.observe + model.horizon - 1
     work = 3 * (flops(*size, True) + (flops(*size, False) if model.settings.rollout_weight else 0))
     step = our_step(model.params, partial(gradient, model, batch))
-    return race(f"LoCS training step, {case}", step, peers, 2.5 if "paper" in case else 4, work)
+    bar = {"ratio": 2, "or_share": 0.8} if "paper" in case else {"ratio": 3}
+    return race(f"LoCS training step, {case}", step, peers, flops=work, **bar)
 
 
 def forecasting(scenes: int) -> Result:
     model, batch = prepared("default size", batch=scenes)
     twin, past = twin_with_past(model, batch.observed)
     ours = partial(model.forecast, batch.observed)
-    theirs = partial(torch.inference_mode()(twin.rollout), past, model.horizon)
-    assert_same(
-        ours().position.swapaxes(0, 1) / twin.geometry.scales.length, theirs(), "a forecast"
-    )
+    weights, arrays, jax_twin = in_jax(model, twin, past)
+    rollout = jax.jit(lambda w, past: jax_twin(w).rollout(past, model.horizon))
+    peers = {
+        "PyTorch": partial(torch.inference_mode()(twin.rollout), past, model.horizon),
+        "JAX": lambda: rollout(weights, arrays).block_until_ready(),
+    }
+    for name, peer in peers.items():
+        path = ours().position.swapaxes(0, 1) / twin.geometry.scales.length
+        assert_same(path, peer(), f"the forecast of {name}")
     work = flops(model, len(batch.rows), model.observe + model.horizon - 1, False)
     case = f"LoCS, {len(batch.rows)} forecasts, default size"
-    return race(case, ours, {"PyTorch": theirs}, 2, work)
+    return race(case, ours, peers, 2, work)
 
 
 def crowds() -> Result:
@@ -131,11 +156,3 @@ def cases(compiled: bool) -> Iterator[Result]:
     yield from (training(case, compiled) for case in CASES)
     yield from (forecasting(scenes) for scenes in (1, 40))
     yield crowds()
-
-
-if __name__ == "__main__":
-    torch.set_num_threads(1)
-    print(HEADER)
-    with one_core_each():
-        for result in cases(compiled=False):
-            print(line(result), flush=True)

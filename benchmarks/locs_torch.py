@@ -146,7 +146,7 @@ class Twin(torch.nn.Module):
         if self.settings.decoder == "markov":
             return q + self.linear("decoder.own", own)
         x = torch.cat([own, q], dim=-1)
-        if forgets is None:
+        if forgets is None or not forgets.any():
             return self.gru(x, s0)
         s = q.new_empty(q.shape)
         s[:, ~forgets] = self.gru(x[:, ~forgets])

@@ -1,4 +1,6 @@
 import json
+import logging
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -34,6 +36,15 @@ def test_models_saved_in_format_1_forecast_as_they_did(name):
     forecast = tmnlite.load(folder / f"{name}.npz").predict(tmnlite.read(folder / "tracks.csv"))
     expected = json.loads((folder / "forecasts.json").read_text())[name]
     np.testing.assert_allclose(forecast.position, expected, atol=1e-3)
+
+
+def test_a_checkpoint_of_format_1_opens_and_resumes(tmp_path, caplog):
+    folder = RELEASED / "format1"
+    model = tmnlite.load(shutil.copy(folder / "stopped.npz.checkpoint", tmp_path))
+    with caplog.at_level(logging.INFO, "tmnlite"):
+        tracks, out = tmnlite.read(folder / "tracks.csv"), tmp_path / "stopped.npz"
+        model.fit(tracks, epochs=2, out=out, resume=True, progress=False)
+    assert "resuming from step 5" in caplog.text and model.curve[-1]["step"] > 5
 
 
 @pytest.fixture

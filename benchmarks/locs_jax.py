@@ -1,0 +1,187 @@
+"""LoCS in JAX: the same cases as `locs_torch`, with every recurrence and the rollout as a scan."""
+
+import math
+
+import jax.numpy as jnp
+from jax.lax import rsqrt, scan
+from jax.nn import elu, log_softmax, relu, sigmoid, softmax
+
+from benchmarks.tmn_jax import lstm_cell
+from tmnlite.layers.batch_norm import EPSILON
+from tmnlite.layers.pairs import NEAR, TOUCHING
+from tmnlite.models.locs.elbo import StepError
+from tmnlite.models.locs.rollout import PathError
+
+
+class Twin:
+    """Made inside a traced function, from weights `w` laid out by `locs_torch.converted`."""
+
+    def __init__(self, w, model, sender, receiver) -> None:
+        self.w, self.settings, self.geometry = w, model.settings, model.network.geometry
+        self.statistics = {name: jnp.float32(x) for name, x in model.statistics.items()}
+        self.j, self.i, self.degree = sender, receiver, len(sender) // (receiver.max() + 1)
+
+    def linear(self, name, x):
+        return x @ self.w[f"{name}.W"].T + self.w[f"{name}.b"]
+
+    def mlp(self, name, x, activation, depth, activate_last=False):
+        for n in range(1, depth + 1):
+            x = self.linear(f"{name}.{n}", x)
+            x = activation(x) if n < depth or activate_last else x
+        return x
+
+    def norm(self, name, x, from_batch):
+        mean, variance = self.statistics[f"{name}.mean"], self.statistics[f"{name}.variance"]
+        if from_batch:
+            mean, variance = x.mean((0, 1)), x.var((0, 1))
+        scale = self.w[f"{name}.gamma"] * rsqrt(variance + EPSILON)
+        return (x - mean) * scale + self.w[f"{name}.beta"]
+
+    def mean(self, x):
+        return x.reshape(len(x), -1, self.degree, x.shape[2]).mean(2)
+
+    def recur(self, name, cell, x, state, reverse=False):
+        """`cell(x Wx + b, state, Wh)` over the steps. Return (the last state, every output)."""
+        Wh = self.w[f"{name}.Wh"].T
+        projected = x @ self.w[f"{name}.Wx"].T + self.w[f"{name}.b"]
+        return scan(lambda state, x: cell(x, state, Wh), state, projected, reverse=reverse)
+
+    def lstm(self, name, x, state=None, reverse=False):
+        def cell(x, state, Wh):
+            h, c = lstm_cell(x + state[0] @ Wh, state[1])
+            return (h, c), h
+
+        zero = jnp.zeros((x.shape[1], self.settings.edge_hidden))
+        return self.recur(name, cell, x, state or (zero, zero), reverse)
+
+    def features(self, p, u, trend, axes):
+        j, i = self.j, self.i
+        r = p[:, j] - p[:, i]
+        distance = length(r)
+        if self.settings.features == "published":
+            vectors = jnp.concatenate([r[:, :, None], u[:, j, None], axes[:, j]], 2)
+            local, speed = turn(axes[:, i], vectors), length(u)
+            pose = published_pose(local[:, :, 0], local[:, :, 2:], distance[..., 0])
+            return speed, jnp.concatenate([local[:, :, 0], pose, local[:, :, 1], speed[:, i]], -1)
+        reach = self.geometry.scales.reach
+        direction = r * distance / (distance**2 + (TOUCHING * reach) ** 2)
+        vectors = [r / (reach + distance), axes[:, j, 0], direction, u[:, j] - u[:, i], u[:, i]]
+        local = turn(axes[:, i], jnp.stack(vectors, 2)).reshape(*r.shape[:2], -1)
+        own = turn(axes, jnp.concatenate([u[:, :, None], trend], 2)).reshape(*u.shape[:2], -1)
+        return own, jnp.concatenate([NEAR * (reach - distance) / (reach + distance), local], -1)
+
+    def advance(self, p, u, axes, s):
+        d = self.mlp("out", s, relu, 3).reshape(*s.shape[:2], 2, -1)
+        d = self.geometry.advance.size * turn(axes.mT, d)
+        u = u + d[:, :, 1]
+        return p + d[:, :, 0] + self.geometry.advance.stride * u, u
+
+    def embed(self, own, a, from_batch):
+        pose, W = self.geometry.features.pose, self.w["encoder.filter.W"]
+        h = elu(self.linear("encoder.filter.1", a[..., pose]))
+        h = jnp.concatenate([h, jnp.ones_like(h[..., :1])], -1)
+        e = (a[..., None] * h[..., None, :]).reshape(*a.shape[:2], -1) @ W.reshape(-1, W.shape[2])
+        velocity = own[..., : self.geometry.features.velocity_size]
+        n = self.mean(e) + self.linear("encoder.own", velocity)
+        n = self.norm("encoder.node_norm", self.mlp("encoder.node", n, elu, 2, True), from_batch)
+        sent, received = (n @ W for W in self.w["encoder.edge.ends.W"])
+        g = elu(sent[:, self.j] + received[:, self.i] + self.linear("encoder.edge.1", e))
+        return self.norm("encoder.edge_norm", elu(self.linear("encoder.edge.2", g)), from_batch)
+
+    def decode(self, own, a, z, s0=None, remembers=1.0):
+        types = range(self.settings.skip_first, self.settings.edge_types)
+        if self.settings.decoder == "markov":
+            x = relu(self.linear("decoder.shared", a))
+            messages = {k: relu(self.linear(f"decoder.message{k}", x)) for k in types}
+        else:
+            messages = {k: self.mlp(f"decoder.message{k}", a, relu, 2, True) for k in types}
+        q = self.mean(sum(message * z[..., k, None] for k, message in messages.items()))
+        if self.settings.decoder == "markov":
+            return q + self.linear("decoder.own", own)
+
+        def gru(x, s, Wh):
+            s = s * remembers
+            (xr, xu, xn), (hr, hu, hn) = jnp.split(x, 3, 1), jnp.split(s @ Wh, 3, 1)
+            n = jnp.tanh(xn + sigmoid(xr + hr) * hn)
+            s = n + sigmoid(xu + hu) * (s - n)
+            return s, s
+
+        s0 = jnp.zeros_like(q[0]) if s0 is None else s0[0]
+        return self.recur("decoder.gru", gru, jnp.concatenate([own, q], -1), s0)[1]
+
+    def elbo(self, motion, target, noise, forgets):
+        settings, (p, u, _, axes) = self.settings, motion
+        own, a = self.features(*motion)
+        g = self.embed(own, a, from_batch=True)
+        f, b = self.lstm("encoder.past", g)[1], self.lstm("encoder.future", g, reverse=True)[1]
+        prior = self.mlp("encoder.prior", f, elu, 3)
+        posterior = self.mlp("encoder.posterior", jnp.concatenate([f, b], -1), elu, 3)
+        z = softmax((posterior + noise) / settings.temperature)
+        s = self.decode(own, a, z, remembers=~forgets[:, None])
+        error = jnp.concatenate(self.advance(p, u, axes, s), -1) - target
+        if settings.likelihood == "gaussian":
+            nll = jnp.square(error).sum(-1).mean() / (2 * settings.variance)
+            nll += math.log(2 * math.pi * settings.variance) / 2
+        else:
+            nll = settings.sharpness * self.distance(error, "step_error", StepError.SMOOTHING)
+
+        log_q = log_softmax(posterior)
+        q = jnp.exp(log_q)
+        kl = (q * (log_q - log_softmax(prior))).sum(-1).mean()
+        if settings.sparsity == "scene":
+            q = q.reshape(len(q), -1, self.degree * (self.degree + 1), q.shape[2]).mean(2)
+            log_q = jnp.log(q)
+        others = settings.edge_types - 1
+        fixed = jnp.array(
+            [settings.no_edge_prior] + [(1 - settings.no_edge_prior) / others] * others
+        )
+        return nll + (kl + (q * (log_q - jnp.log(fixed))).sum(-1).mean()) / 2
+
+    def rollout(self, motion, horizon):
+        """(horizon, agents, D) positions."""
+
+        def step(state, _=None):
+            motion, edges, s = state
+            own, a = self.features(*motion)
+            edges, f = self.lstm("encoder.past", self.embed(own, a, from_batch=False), edges)
+            s = self.decode(own, a, softmax(self.mlp("encoder.prior", f, elu, 3)), s)[-1:]
+            p, was, trend, axes = (x[-1:] for x in motion)
+            p, u = self.advance(p, was, axes, s)
+            trend = self.geometry.decay * trend + self.geometry.gain * (u - was)[:, :, None]
+            speed, softness = length(u), self.settings.softness**2
+            ahead = (speed * u + softness * axes[:, :, 0]) / (speed**2 + softness)
+            axes = jnp.stack([ahead, ahead[..., ::-1] * jnp.array([-1.0, 1.0])], 2)
+            return ((p, u, trend, axes), edges, s), p[0]
+
+        state, first = step((motion, None, None))
+        return jnp.concatenate([first[None], scan(step, state, length=horizon - 1)[1]])
+
+    def rollout_loss(self, motion, truth):
+        error = self.rollout(motion, len(truth)) - truth
+        distance = self.distance(error, "rollout_error", PathError.SMOOTHING)
+        return self.settings.rollout_weight * distance
+
+    def distance(self, error, usual, smoothing):
+        scale = self.statistics[usual].squeeze()
+        return jnp.sqrt(jnp.square(error / scale).sum(-1) + smoothing**2).mean() + jnp.log(scale)
+
+
+def length(vectors):
+    return jnp.linalg.norm(vectors, axis=-1, keepdims=True)
+
+
+def turn(matrix, vectors):
+    return (matrix[:, :, None] * vectors[:, :, :, None]).sum(-1)
+
+
+def published_pose(r, R, distance):
+    def angles(v):
+        return jnp.arctan2(v[..., 1], v[..., 0]), jnp.arctan2(
+            v[..., -1], length(v[..., :2])[..., 0]
+        )
+
+    (azimuth, elevation), (yaw, climb) = angles(r), angles(R[:, :, 0])
+    if r.shape[-1] == 2:
+        return jnp.stack([yaw / math.pi, distance, azimuth / math.pi], -1)
+    roll, polar = jnp.arctan2(R[:, :, 1, 2], R[:, :, 2, 2]), math.pi / 2 - elevation
+    return jnp.stack([yaw, -climb, roll, math.pi * distance, azimuth, polar], -1) / math.pi
