@@ -62,18 +62,23 @@ class Embedding:
         g, first_cache = self.first.forward(e, g)
         g, second_cache = self.second.forward(g)
         g, edge_norm_cache = self.edge_norm.forward(g, from_batch)
-        nodes = filter_cache, mean_cache, own_cache, node_cache, node_norm_cache, ends_cache
-        return g, [own.shape, nodes, first_cache, second_cache, edge_norm_cache]
+        node_part = filter_cache, mean_cache, own_cache, node_cache, node_norm_cache, ends_cache
+        edge_part = {"first": first_cache, "second": second_cache, "norm": edge_norm_cache}
+        return g, (own.shape, node_part, edge_part)
 
     def backward(self, dg: Array, cache: Any) -> tuple[Array, Array]:
-        """Return down and da. The cache is emptied on the way, which frees its large arrays."""
-        dg = self.edge_norm.backward(dg, cache.pop())
-        dg = self.second.backward(dg, cache.pop())
-        de, dg = self.first.backward(dg, cache.pop())
+        """Return down and da. Each edge layer's cache is dropped once used, as it is large."""
+        own_shape, node_part, edge_part = cache
+        filter_cache, mean_cache, own_cache, node_cache, node_norm_cache, ends_cache = node_part
+        # g = norm(mlp([n_j, n_i, e]))
+        dg = self.edge_norm.backward(dg, edge_part.pop("norm"))
+        dg = self.second.backward(dg, edge_part.pop("second"))
+        de, dg = self.first.backward(dg, edge_part.pop("first"))
+        dn = self.ends.backward(dg, ends_cache)
 
-        filter_cache, mean_cache, own_cache, node_cache, node_norm_cache, ends_cache = cache.pop()
-        dn = self.node_norm.backward(self.ends.backward(dg, ends_cache), node_norm_cache)
-        dn, down = self.node.backward(dn, node_cache), np.zeros(cache.pop(), dn.dtype)
+        # n = norm(mlp(mean_j e + affine(own))), which is e's second use
+        dn = self.node.backward(self.node_norm.backward(dn, node_norm_cache), node_cache)
+        down = np.zeros(own_shape, dn.dtype)
         down[:, : self.own_size], dheard = self.own.backward(dn, own_cache)
         de += self.mean.backward(dheard, mean_cache)[0]
         return down, self.filter.backward(de, filter_cache)

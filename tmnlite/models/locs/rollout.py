@@ -26,6 +26,10 @@ class PathError(MeanDistance):
     SMOOTHING = 0.3  # of the usual error
 
 
+# Each loss, and the power of the error that it grows with.
+LOSSES: dict[str, tuple[Any, int]] = {"distance": (PathError(), 1), "square": (MeanSquare(), 2)}
+
+
 class State(NamedTuple):
     """What the network carries from one step to the next, or a gradient with respect to it."""
 
@@ -123,13 +127,19 @@ class Rollout:
         """Add to the weights' gradients. Return the context's, if there is one."""
         net, geometry, (past, future) = self.network, self.network.geometry, cache
         dcontext = None if self.read.context is None else np.zeros_like(self.read.context)
-        nothing: Any = 0.0  # comes back from beyond the horizon
+        # Three gradients come back to a step from the one after it, and none from past the horizon:
+        #   dstate  of the network's recurrent state
+        #   dnext   of this step's output, path[t], which the next step took as its input
+        #   dlater  of this step's motion, whose frame and trends the next step built on
+        nothing: Any = 0.0
         dstate, dnext, dlater = State(nothing), nothing, Motion(*[nothing] * 4)
         for t in reversed(range(self.horizon)):
             step_cache, out_cache, advance_cache = future.pop()
+            # path[t] = advance(motion, d),   d = out(state)
             dadvanced, dd = geometry.advance.backward(dpath[t] + dnext, advance_cache)
             dstate = State(dstate.nodes + net.out.backward(dd, out_cache), dstate.edges)
             if t:
+                # state = read(motion, state before),   motion = geometry(before, path[t - 1])
                 geometry_cache, read_cache = step_cache
                 dread, dstate = self.read.backward(dstate, read_cache, dcontext, observed=False)
                 # This step's motion was read, advanced, and built on by the next step's.
@@ -137,7 +147,7 @@ class Rollout:
                     *(a + b + c for a, b, c in zip(dread, dadvanced, dlater, strict=True))
                 )
                 dlater, dnext = geometry.backward(dmotion, geometry_cache)
-        while past:
+        while past:  # the observed steps are data, so only the state's gradient goes on
             _, dstate = self.read.backward(dstate, past.pop(), dcontext, observed=True)
         return dcontext
 
@@ -164,8 +174,7 @@ def rollout_loss(network: Network, path: Array, truth: Array, scored: Array) -> 
     settings, dpath = network.settings, np.zeros_like(path)
     if not scored.any():
         return 0.0, dpath
-    loss: Any = PathError() if settings.rollout_loss == "distance" else MeanSquare()
-    power = 1 if settings.rollout_loss == "distance" else 2
+    loss, power = LOSSES[settings.rollout_loss]
     scale, weight = network.rollout_error.value.item(), settings.rollout_weight
     mean, cache = loss.forward((path[:, :, 0] - truth)[scored] / scale)
     dpath[:, :, 0][scored] = loss.backward(weight / power / scale, cache)
