@@ -35,7 +35,7 @@ def in_chunks(
 
     def jobs() -> Iterator[tuple[Any, ...]]:
         written = 0
-        for wanted, agents in _chunks(model, grid, rows):
+        for wanted, agents in _chunks(grid, rows, model.social, memory is not None):
             recall = None
             if memory is not None:
                 seen = grid.finished_before(agents)
@@ -77,17 +77,19 @@ def _catch_up(memory: Any, grid: Grid, written: int, ended: int) -> None:
         memory.advance(grid.finished(tracks), np.empty(0, np.int64))
 
 
-def _chunks(model: "Forecaster", grid: Grid, rows: Array) -> Iterator[tuple[Array, Array]]:
+def _chunks(
+    grid: Grid, rows: Array, social: bool, remembers: bool
+) -> Iterator[tuple[Array, Array]]:
     """(rows wanted, rows to forecast for them). A social model needs everyone at those moments."""
-    agents = grid.company(rows) if model.social else rows
+    agents = grid.company(rows) if social else rows
     moment, wanted_moment = grid.moment[agents], grid.moment[rows]
-    seen = None if model.new_memory() is None else grid.finished_before(agents)
+    seen = grid.finished_before(agents) if remembers else None
     first = 0
     while first < len(agents):
         stop = min(first + AGENTS_AT_ONCE, len(agents))
         if seen is not None:
             stop = min(stop, int(np.searchsorted(seen, seen[first] + WRITES_AT_ONCE)))
-        if model.social:
+        if social:
             stop = int(np.searchsorted(moment, moment[stop - 1], "right"))
             a, b = np.searchsorted(wanted_moment, [moment[first], moment[stop - 1] + 1])
             yield rows[a:b], agents[first:stop]
