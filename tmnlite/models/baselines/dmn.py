@@ -13,9 +13,10 @@ from tmnlite.layers.lstm import LSTM
 from tmnlite.layers.parameters import Parameters
 from tmnlite.memory import Flat
 from tmnlite.models.tmn import features
-from tmnlite.models.tmn.model import TMN, TrackMemory
+from tmnlite.models.tmn.model import TMN
 from tmnlite.models.tmn.network import Network
 from tmnlite.models.tmn.settings import PAPER, MemorySettings
+from tmnlite.models.track_memory import TrackMemory
 from tmnlite.settings import setting
 
 MOST_STEPS = 7500  # by default: writes come one after another, so a step is slow

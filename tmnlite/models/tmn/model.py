@@ -1,7 +1,6 @@
 """The Tree Memory Network as a forecaster, and the same network without its memory."""
 
 import logging
-from collections.abc import Callable
 from functools import partial
 from typing import Any, ClassVar
 
@@ -9,7 +8,7 @@ import numpy as np
 
 from tmnlite.arrays import Array
 from tmnlite.data.grid import Grid
-from tmnlite.data.windows import Finished, Observed, Paths
+from tmnlite.data.windows import Observed, Paths
 from tmnlite.errors import InputError
 from tmnlite.layers.losses import MeanDistance, MeanSquare
 from tmnlite.layers.parameters import Parameters
@@ -18,6 +17,7 @@ from tmnlite.models.tmn import features
 from tmnlite.models.tmn.examples import Batch, Windows
 from tmnlite.models.tmn.network import Network
 from tmnlite.models.tmn.settings import PAPER, PAPER_MEMORY, LSTMSettings, TMNSettings
+from tmnlite.models.track_memory import TrackMemory
 from tmnlite.training.loop import Shard
 
 LOSSES: dict[str, Any] = {"distance": MeanDistance(), "square": MeanSquare()}
@@ -156,26 +156,9 @@ class TMN(LSTM):
                 "without it; the setting memory=always keeps it"
             )
 
-    def new_memory(self) -> "TrackMemory | None":
-        return TrackMemory(self) if self.remembers else None
-
-
-class TrackMemory:
-    """The tree memory of a trained model, as tracks end."""
-
-    def __init__(self, model: TMN) -> None:
-        self.network, self.slots = model.network, model.settings.slots
-        self.summarise: Callable[[Finished], Any] = partial(
-            features.summaries,
-            points=model.settings.points,
-            scales=model.scales,
-            dtype=model.params.dtype,
-        )
-        self.queue = self.network.tree.queue()
-
-    def advance(self, finished: Finished, seen: Array) -> Array:
-        """Write these tracks. Return the nodes that agent i reads, after seen[i] of the writes."""
-        h = c = np.empty((0, self.network.tree.hidden))
-        if len(finished.start) > 1:
-            (h, c), _ = self.network.encode(self.summarise(finished))
-        return self.network.tree.forward(h, c, seen, self.queue)[0]
+    def new_memory(self) -> TrackMemory | None:
+        if not self.remembers:
+            return None
+        points, dtype = self.settings.points, self.params.dtype
+        summarise = partial(features.summaries, points=points, scales=self.scales, dtype=dtype)
+        return TrackMemory(self.network, summarise)

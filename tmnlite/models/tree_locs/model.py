@@ -15,7 +15,8 @@ from tmnlite.models.locs.examples import Batch
 from tmnlite.models.locs.geometry import Geometry
 from tmnlite.models.locs.places import PlacedFeatures, Places
 from tmnlite.models.locs.scales import Scales
-from tmnlite.models.tree_locs.network import ShapeMemory, TreeNetwork
+from tmnlite.models.track_memory import TrackMemory
+from tmnlite.models.tree_locs.network import TreeNetwork
 from tmnlite.models.tree_locs.settings import TreeLoCSSettings
 from tmnlite.models.tree_locs.shapes import Shapes
 
@@ -49,8 +50,8 @@ class TreeLoCS(LoCS):
         shapes = Shapes(geometry, settings.points, places)
         return TreeNetwork(params, Running(statistics), settings, shapes)
 
-    def new_memory(self) -> ShapeMemory:
-        return ShapeMemory(self.network)
+    def new_memory(self) -> TrackMemory:
+        return TrackMemory(self.network, self.network.shapes.of_finished)
 
     def forecast(
         self, observed: Observed, recall: Any = None, rng: np.random.Generator | None = None

@@ -72,18 +72,3 @@ class TreeNetwork(Network):
         dnodes, dquery = self.attention.backward(dcontext, attention_cache)
         self.track_encoder.backward((dquery, 0.0), encoded)
         return dnodes
-
-
-class ShapeMemory:
-    """The tree memory of a trained network, as tracks end."""
-
-    def __init__(self, network: TreeNetwork) -> None:
-        self.network, self.slots, self.queue = network, network.tree.slots, network.tree.queue()
-
-    def advance(self, finished: Finished, seen: Array) -> Array:
-        """Write these tracks. Return the nodes that agent i reads, after seen[i] of the writes."""
-        net = self.network
-        h = c = np.empty((0, net.tree.hidden))
-        if len(finished.start) > 1:
-            (h, c), _ = net.encode(net.shapes.of_finished(finished))
-        return net.tree.forward(h, c, seen, self.queue)[0]
