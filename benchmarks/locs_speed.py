@@ -17,10 +17,12 @@ from benchmarks import locs_jax
 from benchmarks.locs_cases import CASES, gradient, prepared
 from benchmarks.locs_torch import Twin, converted
 from benchmarks.steps import jax_step, our_step, torch_step
-from benchmarks.timing import Result, medians, race
+from benchmarks.timing import Result, assert_close, medians, race
 from tmnlite.data.windows import Observed
 from tmnlite.layers.timeline import FRESH
 from tmnlite.models.locs.clips import Clip
+
+assert_same = partial(assert_close, tolerance=5e-3)
 
 
 def by_step(steps: int, *parts: np.ndarray) -> torch.Tensor:
@@ -62,11 +64,6 @@ def twin_loss(twin, motion, target, noise, fresh, past, truth):
     return elbo + twin.rollout_loss(past, truth) if twin.settings.rollout_weight else elbo
 
 
-def assert_same(ours, theirs, what: str, floor: float = 0.0) -> None:
-    error = np.linalg.norm(ours - np.asarray(theirs)) / (np.linalg.norm(ours) + floor)
-    assert error < 5e-3, f"{what} differs from the twin's by {error:.1e}"
-
-
 def flops(model, agents: int, steps: int, posterior: bool) -> int:
     """Of the matrix products in a forward pass on complete graphs. Backwards has twice as many."""
     others = {2: 2, 3: 4}[model.dimensions]  # each particle's, or each charge's
@@ -97,7 +94,7 @@ def training(case: str, compiled: bool) -> Result:
     ):
         assert_same(ours, value, "the loss")
         for name, grad in converted(model.params.named(model.params.grads)).items():
-            assert_same(grad, theirs[name], f"the gradient of {name}", floor)
+            assert_same(grad, theirs[name], f"the gradient of {name}", floor=floor)
 
     peers = {"PyTorch": torch_step(twin, loss), "JAX": jax_step(weights, jax_loss, *arrays)}
     if compiled and "paper" in case:  # a rollout unrolls into more than it can compile in minutes

@@ -71,6 +71,12 @@ def product_rate() -> float:
     return 2 * 1024**3 / medians({"product": lambda: a @ a})["product"]
 
 
+def assert_close(ours, theirs, what: str, tolerance: float, floor: float = 0.0) -> None:
+    """A twin is timed only once it computes what we do, to this relative error."""
+    error = np.linalg.norm(ours - np.asarray(theirs)) / (np.linalg.norm(ours) + floor)
+    assert error < tolerance, f"{what} differs from the twin's by {error:.1e}"
+
+
 def race(
     case: str,
     ours: Work,

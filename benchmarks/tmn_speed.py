@@ -10,7 +10,7 @@ import torch
 import tmnlite
 from benchmarks import tmn_jax, tmn_torch
 from benchmarks.steps import jax_step, our_step, torch_step
-from benchmarks.timing import Result, medians, race
+from benchmarks.timing import Result, assert_close, medians, race
 from tmnlite.data.grid import Grid
 from tmnlite.data.simulators import simulate
 from tmnlite.layers.parameters import Parameters
@@ -24,6 +24,8 @@ SIZES = {
     "k = 50, a batch of 7": {"hidden": 50, "batch": 7},
 }
 STEPS = 25  # observed, and forecast
+
+assert_same = partial(assert_close, tolerance=1e-3)
 
 
 @cache
@@ -52,11 +54,6 @@ def peer_inputs(model, inputs: Inputs, every: bool) -> tuple:
 def twins(model) -> tuple[tmn_torch.Twin, dict]:
     weights = model.params.named(model.params.values.copy())
     return tmn_torch.Twin(weights, STEPS), jax.device_put(tmn_torch.fused(weights))
-
-
-def assert_same(ours, theirs, what: str) -> None:
-    error = np.linalg.norm(ours - np.asarray(theirs)) / np.linalg.norm(ours)
-    assert error < 1e-3, f"{what} differs from the twin's by {error:.1e}"
 
 
 def flops(model, windows: int, writes: int, cells: int) -> int:
