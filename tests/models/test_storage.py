@@ -63,7 +63,7 @@ def rewrite(path, header=None, **changes):
 @pytest.mark.parametrize(
     ("changes", "message"),
     [
-        ({"header": {"format": 2}}, "upgrade tmnlite"),
+        ({"header": {"format": 99}}, "upgrade tmnlite"),
         ({"header": {"model": "oracle"}}, "unknown model"),
         ({"header": {"settings": {"hidden": 10**9}}}, "hidden must be"),
         ({"header": {"dimensions": 3}}, "dimensions"),

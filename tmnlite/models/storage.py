@@ -31,9 +31,9 @@ from tmnlite.settings import number
 if TYPE_CHECKING:
     from tmnlite.training.loop import Run
 
-# Every earlier format must keep opening. A new setting whose default differs from how older models
-# behaved, or a change to a network, needs a new number and a migration in `load`.
-FORMAT = 1
+# Every earlier format must keep opening. A release that adds a setting takes a new number, and the
+# setting says what its absence means. Any other change to a network needs a migration in `load`.
+FORMAT = 2
 MOST_BYTES = 2**32
 
 
@@ -49,7 +49,8 @@ def load(path: PathLike, kind: type[Forecaster] | None = None) -> Forecaster:
     """
     with _opened(path) as (header, arrays):
         shape = {name: header[name] for name in ("observe", "horizon", "seed")}
-        model = _maker(header["model"], kind)(**shape, **header["settings"])
+        make = _maker(header["model"], kind)
+        model = make(**shape, **make(**shape).Settings.when_absent() | header["settings"])
         model.step = number("step", header["step"], float, 1e-300, 1e300)
         model.dimensions = number("dimensions", header["dimensions"], int, 2, 3)
         model.smoothing = number("smoothing", header["smoothing"], int, 1, model.observe)
