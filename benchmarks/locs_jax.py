@@ -147,7 +147,10 @@ class Twin:
             s = self.decode(own, a, softmax(self.mlp("encoder.prior", f, elu, 3)), s)[-1:]
             p, was, trend, axes = (x[-1:] for x in motion)
             p, u = self.advance(p, was, axes, s)
-            trend = self.geometry.decay * trend + self.geometry.gain * (u - was)[:, :, None]
+            trend = (
+                self.geometry.decay[:, None] * trend
+                + self.geometry.gain[:, None] * (u - was)[:, :, None]
+            )
             speed, softness = length(u), self.settings.softness**2
             ahead = (speed * u + softness * axes[:, :, 0]) / (speed**2 + softness)
             axes = jnp.stack([ahead, ahead[..., ::-1] * jnp.array([-1.0, 1.0])], 2)

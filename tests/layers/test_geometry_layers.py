@@ -12,20 +12,28 @@ from tmnlite.data.graphs import Graph, complete
 from tmnlite.layers.frames import FreeFrames, PublishedFrames, UprightFrames, WorldFrames
 from tmnlite.layers.pairs import ContinuousFeatures, Motion
 from tmnlite.layers.published_pairs import PublishedFeatures
-from tmnlite.layers.vectors import Direction, Turn, cross
+from tmnlite.layers.vectors import Turn, direction, direction_backward
 
 seeds, rows, dimensions = st.integers(0, 2**31), st.integers(1, 6), st.sampled_from([2, 3])
 
 
-@given(rows, dimensions, st.sampled_from([0.1, 2.0]), seeds)
-def test_direction(n, D, softness, seed):
-    check.layer(Direction(softness), *np.random.default_rng(seed).normal(size=(2, n, D)), seed=seed)
+@given(st.sampled_from([0.1, 2.0]), seeds)
+def test_direction(softness, seed):
+    def forward(v, fallback):
+        y = direction(tuple(v), tuple(fallback), softness)
+        return np.array(y), (tuple(v), y)
+
+    def backward(dy, cache):
+        return direction_backward(tuple(dy), *cache, softness)
+
+    layer = SimpleNamespace(forward=forward, backward=backward)
+    check.layer(layer, *np.random.default_rng(seed).normal(size=(2, 3)), seed=seed)
 
 
 def test_direction_gives_way_to_its_fallback_and_damps_rounding_error():
-    v, fallback = np.array([[300.0, 400], [0, 0], [1e-9, 0]]), np.array([[1.0, 0], [0, 1], [0, 0]])
-    y, _ = Direction(0.1).forward(v, fallback)
-    np.testing.assert_allclose(y[:2], [[0.6, 0.8], [0, 1]], atol=1e-6)
+    v, fallback = np.array([[300.0, 400, 0], [0, 0, 0], [1e-9, 0, 0]]), np.diag([1.0, 1, 0])
+    y = np.array([direction(tuple(a), tuple(b), 0.1) for a, b in zip(v, fallback, strict=True)])
+    np.testing.assert_allclose(y[:2], [[0.6, 0.8, 0], [0, 1, 0]], atol=1e-6)
     assert 0 < y[2, 0] < 1e-15
 
 
@@ -88,8 +96,9 @@ def test_published_features_in_3d():
 def test_wrong_shapes_never_reach_the_kernels():
     wrong = Motion(np.zeros((2, 2)), np.zeros((2, 3)), np.zeros((2, 0, 2)), np.zeros((2, 2, 2)))
     for call in (
-        lambda: Direction(1).forward(np.zeros((2, 3)), np.zeros((1, 3))),
-        lambda: cross(np.zeros((2, 2)), np.zeros((2, 2))),
+        lambda: UprightFrames(1).forward(np.zeros((2, 3)), np.zeros((1, 3, 3))),
+        lambda: UprightFrames(1).forward(np.zeros((2, 1)), np.zeros((2, 1, 1))),
+        lambda: FreeFrames(1).forward(np.zeros((2, 2)), np.zeros((2, 2, 2))),
         lambda: Turn().forward(np.zeros((1, 2, 2)), np.zeros((2, 1, 2))),
         lambda: ContinuousFeatures(2, 0, 1).forward(wrong, Graph(2, [0], [1])),
     ):

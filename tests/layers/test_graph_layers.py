@@ -1,5 +1,7 @@
 """The layers of LoCS's encoder and decoders: values against plain oracles, and gradients."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -11,7 +13,7 @@ from tmnlite.data.graphs import Graph
 from tmnlite.layers.batch_norm import BatchNorm
 from tmnlite.layers.categorical import KL, KLToFixed, Softmax, gumbel
 from tmnlite.layers.filters import AnisotropicFilter
-from tmnlite.layers.gru import GRUCell
+from tmnlite.layers.gru import GRUCell, TimelineGRU
 from tmnlite.layers.lstm import LSTM
 from tmnlite.layers.messages import Ends, IncomingMean
 from tmnlite.layers.mlp import ELU, LINEAR, MLP, RELU, TANH, Dense
@@ -48,7 +50,9 @@ def test_dense(activation, rows, inputs, outputs, with_extra, seed):
     extra = rng.normal(size=(rows, outputs)) if with_extra else None
     sums = x @ layer.W.value + layer.b.value + (extra if with_extra else 0)
     np.testing.assert_allclose(layer.forward(x, extra)[0], ACTIVATIONS[activation](sums))
-    check.layer(layer, x, extra, params=params, seed=seed)
+    backward = layer.backward_with_extra if with_extra else layer.backward
+    both = SimpleNamespace(forward=layer.forward, backward=backward)
+    check.layer(both, x, extra, params=params, seed=seed)
 
 
 @given(counts, st.lists(sizes, min_size=2, max_size=4), seeds)
@@ -136,7 +140,8 @@ def test_a_thing_that_reappears_starts_afresh(steps, things, k, backwards, seed)
     timeline, row = coming_and_going(rng, steps, things)
     layer, x = TimelineLSTM(params, 2, k), rng.normal(size=(timeline.rows, 2))
     way = slice(None, None, -1 if backwards else 1)
-    h = layer.forward(x[way], timeline.reversed() if backwards else timeline)[0][0][way]
+    none = np.empty((2, 0, k))
+    h = layer.forward(x[way], timeline.reversed() if backwards else timeline, *none)[0][0][way]
     for life in row.T:
         for run in np.split(life, np.flatnonzero(life == FRESH)):
             if len(run := run[run != FRESH][way]):
@@ -149,8 +154,21 @@ def test_timeline_lstm_gradient(steps, things, inputs, k, handed_over, seed):
     rng, params = start(seed)
     timeline = coming_and_going(rng, steps, things)[0].part(int(handed_over), steps)
     x = rng.normal(size=(timeline.rows, inputs))
-    state = rng.normal(size=(2, timeline.carried, k)) if handed_over else None
-    check.layer(TimelineLSTM(params, inputs, k), x, timeline, state, params=params, seed=seed)
+    h0, c0 = rng.normal(size=(2, timeline.carried, k))
+    check.layer(TimelineLSTM(params, inputs, k), x, timeline, h0, c0, params=params, seed=seed)
+
+
+@given(st.integers(2, 6), sizes, sizes, sizes, st.booleans(), seeds)
+def test_timeline_gru(steps, things, inputs, k, handed_over, seed):
+    rng, params = start(seed)
+    timeline = coming_and_going(rng, steps, things)[0].part(int(handed_over), steps)
+    layer, x = TimelineGRU(params, inputs, k), rng.normal(size=(timeline.rows, inputs))
+    h0 = rng.normal(size=(timeline.carried, k))
+    h = layer.forward(x, timeline, h0)[0]
+    before = np.vstack([h0, h, np.zeros(k)])[timeline.before]
+    with_ones = np.column_stack([x, np.ones(len(x))])
+    np.testing.assert_allclose(h, GRUCell.forward(layer, with_ones, before, before)[0], atol=1e-14)
+    check.layer(layer, x, timeline, h0, params=params, seed=seed)
 
 
 def test_a_timeline_that_points_outside_itself_is_refused():

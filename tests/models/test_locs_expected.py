@@ -125,7 +125,7 @@ def test_the_published_network_is_reproduced(data_dir, decoder):
     def same(actual, desired):
         np.testing.assert_allclose(actual, desired, rtol=0, atol=1e-9)
 
-    (_, a), _ = model.network.features(motion, spacetime.graph)
+    (_, a), _ = model.network.geometry.features.forward(motion, spacetime.graph)
     padded = np.zeros((len(a), 11))
     padded[:, FEATURES] = a
     same(padded, by_edge(expected["edge_features"]))

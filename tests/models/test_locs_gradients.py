@@ -80,7 +80,7 @@ def test_a_context_vector_gets_its_gradient(dimensions, seed):
     network = Network(params, Running(), model.settings, geometry, context=2)
 
     past = geometry.observe(Clip.of(observed(walkers(rng, 3, 4, dimensions)), geometry.scales))
-    context, upstream = rng.normal(size=(3, 2)), rng.normal(size=(3, 3, 2, dimensions))
+    context, upstream = rng.normal(size=(3, 2)), rng.normal(size=(2, 3, 3, dimensions))
     rollout = Rollout(network, 3, context)
     dcontext = rollout.backward(upstream, rollout.forward(*past)[1])
     assert dcontext.any()

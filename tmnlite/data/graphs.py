@@ -5,30 +5,38 @@ with the same value share a scene and a time. No edge leaves its group.
 """
 
 from collections.abc import Sequence
+from typing import NamedTuple, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy.spatial import cKDTree
 
-from tmnlite.arrays import Array, indices
+from tmnlite.arrays import Array, indices, shaped
 from tmnlite.data.windows import ranges
 from tmnlite.errors import InputError
+from tmnlite.jit import kernel, scalar
 
 # Distances this close count as tied, so that rounding never decides who is a neighbour.
 RELATIVE_SLACK, ABSOLUTE_SLACK = 1e-4, 1e-6
 MOST_EDGES = 20_000_000
 
 
-class Graph:
+class _Graph(NamedTuple):
+    nodes: int
+    sender: Array  # (edges,)
+    receiver: Array  # (edges,)
+
+
+class Graph(_Graph):
     """Edge e carries a message from node sender[e] to node receiver[e]."""
 
-    def __init__(self, nodes: int, sender: ArrayLike, receiver: ArrayLike) -> None:
-        self.nodes = nodes
-        self.sender = indices("sender", sender, (None,), nodes)  # (edges,)
-        self.receiver = indices("receiver", receiver, self.sender.shape, nodes)  # (edges,)
-        self.edges = len(self.sender)
-        # (edges,) each edge's share of its receiver's mean
-        self.share = 1 / np.bincount(self.receiver, minlength=nodes)[self.receiver]
+    def __new__(cls, nodes: int, sender: ArrayLike, receiver: ArrayLike) -> Self:
+        sender = indices("sender", sender, (None,), nodes)
+        receiver = indices("receiver", receiver, sender.shape, nodes)
+        return super().__new__(cls, int(nodes), sender, receiver)
+
+    @property
+    def edges(self) -> int:
+        return len(self.sender)
 
     def part(self, nodes: slice, edges: slice) -> "Graph":
         """These nodes, numbered from zero, with these edges among them."""
@@ -58,7 +66,8 @@ def given(nodes: int, sender: Array, receiver: Array) -> Graph:
 
 def complete(group: Array) -> Graph:
     """Every node hears every other in its group."""
-    first, size = _extent(group)
+    first = np.searchsorted(group, group)
+    size = np.searchsorted(group, group, "right") - first
     _refuse_beyond_limit(size.sum())
     sender, receiver = ranges(first, size), np.repeat(np.arange(len(group)), size)
     return Graph(len(group), sender[sender != receiver], receiver[sender != receiver])
@@ -66,55 +75,125 @@ def complete(group: Array) -> Graph:
 
 def within(position: Array, group: Array, radius: float) -> Graph:
     """Every node hears those of its group that are no further off than `radius`."""
-    tree, _ = _tree(position, group)
-    radius = min(radius, _diameter(position))
-    if (_extent(group)[1].sum()) > MOST_EDGES:
-        _refuse_beyond_limit(tree.count_neighbors(tree, _with_slack(radius)))
-    one, other = tree.query_pairs(_with_slack(radius), output_type="ndarray").T
-    return given(len(group), np.concatenate([one, other]), np.concatenate([other, one]))
+    return near(position, group, 0, float(radius))
 
 
 def nearest(position: Array, group: Array, k: int) -> Graph:
     """Every node hears the k nearest of its group, and all who tie for k-th place."""
-    if _extent(group)[1].max(initial=0) <= k + 1:
-        return complete(group)
-    tree, beyond = _tree(position, group)
-    senders, receivers = [], []
-    asking, asked = np.arange(len(group)), k + 2  # itself, k others, and one to show a tie
-    while len(asking):
-        _refuse_beyond_limit(len(asking) * asked)
-        distance, found = tree.query(tree.data[asking], asked, distance_upper_bound=beyond)
-        kept = (distance <= _with_slack(distance[:, k, None])) & (distance < beyond)
-        more = kept[:, -1].copy()  # the tie may go on, so these ask again for more
-        kept[more] = False
-        senders.append(found[kept])
-        receivers.append(np.repeat(asking, kept.sum(axis=1)))
-        asking, asked = asking[more], 4 * asked
-    return given(len(group), np.concatenate(senders), np.concatenate(receivers))
+    return near(position, group, k, np.inf)
 
 
-def _tree(position: Array, group: Array) -> tuple[cKDTree, float]:
-    """One KD-tree for all groups, and a distance that exceeds any within a group.
+def near(position: Array, group: Array, k: int, radius: float) -> Graph:
+    """The k nearest within `radius` or, if k is 0, all within it."""
+    position = shaped("position", position, (None, max(position.shape[1], 1)), np.float64)
+    group = shaped("group", group, (len(position),), np.int64)
+    room = 8 * len(group)
+    while True:  # twice at most: a search that runs out of room tells how much it needs
+        sender, receiver = np.empty(room, np.int64), np.empty(room, np.int64)
+        edges = _search(position, group, k, radius, MOST_EDGES, sender, receiver)
+        _refuse_beyond_limit(edges)
+        if edges <= room:
+            return Graph._make((len(group), sender[:edges], receiver[:edges]))  # needs no check
+        room = edges
 
-    An extra coordinate sets the groups further apart than that.
+
+@kernel
+def _search(
+    position: Array, group: Array, k: int, radius: float, most: int, sender: Array, receiver: Array
+) -> int:
+    """Fill in the edges, and count them. Each group is searched along its widest axis."""
+    n, edges, first = len(group), 0, 0
+    order, place, found = np.empty(n, np.int64), np.empty(n, np.int64), np.empty(n, np.int64)
+    x, number, square, best = np.empty(n), np.empty(n), np.empty(n), np.empty(min(k, n))
+    while first < n and edges <= most:
+        stop = first + 1
+        while stop < n and group[stop] == group[first]:
+            stop += 1
+        axis, row = _widest(position[first:stop]), order[first:stop]
+        for i in range(first, stop):
+            order[i], x[i], number[i] = i, position[i, axis], i
+        _sort(row, x)
+        for rank in range(len(row)):
+            place[row[rank]] = rank
+        for i in range(first, stop):
+            heard = found[: _around(position, x, row, place[i], radius, best, square, found)]
+            if edges + len(heard) <= len(sender):
+                _sort(heard, number)
+                for e in range(len(heard)):
+                    sender[edges + e], receiver[edges + e] = heard[e], i
+            edges += len(heard)
+            if edges > most:
+                break
+        first = stop
+    return edges
+
+
+@scalar
+def _around(
+    position: Array,
+    x: Array,  # each node's coordinate along the axis
+    row: Array,  # the group's nodes, in order of x
+    rank: int,
+    radius: float,
+    best: Array,  # room for the k least squared distances
+    square: Array,  # and for each node's
+    found: Array,
+) -> int:
+    """Put the neighbours of node row[rank] in `found`, and count them.
+
+    Walk outwards on both sides, until x alone is further off than the k-th nearest so far.
     """
-    beyond = 2 * _diameter(position)
-    points = np.column_stack([position, 2 * beyond * np.cumsum(np.diff(group, prepend=0) != 0)])
-    return cKDTree(points, balanced_tree=False), beyond
+    i, limit, count = row[rank], _with_slack(radius) ** 2, 0
+    best.fill(np.inf)
+    for step in range(1, len(row)):
+        in_reach = False
+        for other in (rank - step, rank + step):
+            if 0 <= other < len(row) and (x[row[other]] - x[i]) ** 2 < limit:
+                in_reach, j, total = True, row[other], 0.0
+                for d in range(position.shape[1]):
+                    total += (position[j, d] - position[i, d]) ** 2
+                if total < limit:
+                    found[count], square[j], count = j, total, count + 1
+                    for m in range(len(best)):  # keeps `best` in rising order
+                        best[m], total = min(best[m], total), max(best[m], total)
+                    if len(best):
+                        limit = min(limit, _with_slack(np.sqrt(best[-1])) ** 2)
+        if not in_reach:
+            break
+    kept = 0
+    for m in range(count):
+        found[kept] = found[m]
+        kept += square[found[m]] < limit
+    return kept
 
 
-def _diameter(position: Array) -> float:
-    """No two positions are as far apart as this."""
-    return 2 * float(np.ptp(position)) + 1 if len(position) else 1.0
+@scalar
+def _widest(position: Array) -> int:
+    axis, widest = 0, 0.0
+    for d in range(position.shape[1]):
+        low, high = np.inf, -np.inf
+        for n in range(len(position)):
+            low, high = min(low, position[n, d]), max(high, position[n, d])
+        if high - low > widest:
+            axis, widest = d, high - low
+    return axis
 
 
-def _extent(group: Array) -> tuple[Array, Array]:
-    """For each node, the first node of its group and the group's size."""
-    first = np.searchsorted(group, group)
-    return first, np.searchsorted(group, group, "right") - first
+@kernel
+def _sort(nodes: Array, key: Array) -> None:
+    """Put `nodes` in order of key[node]. Shell's sort is quick on few, and good enough on many."""
+    gap = len(nodes)
+    while gap > 1:
+        gap = gap // 3 + 1 if gap > 8 else 1
+        for n in range(gap, len(nodes)):
+            node, slot = nodes[n], n
+            while slot >= gap and key[nodes[slot - gap]] > key[node]:
+                nodes[slot], slot = nodes[slot - gap], slot - gap
+            nodes[slot] = node
 
 
-def _with_slack(distance: Array | float) -> Array | float:
+@scalar
+def _with_slack(distance: float) -> float:
     return distance * (1 + RELATIVE_SLACK) + ABSOLUTE_SLACK
 
 

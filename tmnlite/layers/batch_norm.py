@@ -33,20 +33,19 @@ class BatchNorm:
             mean /= len(x)
             variance = np.maximum(square / len(x) - mean * mean, 0)
             self.mean.noted, self.variance.noted = mean, variance
-        y = np.empty_like(x)
-        _normalise(x, mean, variance, gamma, self.beta.value, np.empty((2, len(gamma)), x.dtype), y)
+        y = np.empty(x.shape, x.dtype)
+        _normalise(x, mean, variance, gamma, self.beta.value, y)
         return y, (self, x, mean, variance, from_batch)
 
     def backward(self, dy: Array, cache: Any) -> Array:
-        owner, x, mean, variance, from_batch = cache
+        (owner, x, mean, variance, from_batch), gamma = cache, self.gamma
         if owner is not self:
             raise ValueError("this cache belongs to another layer")
-        dy, dx = shaped("dy", dy, x.shape, x.dtype), np.empty_like(x)
-        sum_dy, sum_dy_x = np.zeros((2, len(mean)))
-        _column_sums(dy, x, sum_dy, sum_dy_x)
-        weights = self.gamma.value, self.gamma.grad, self.beta.grad
-        share, terms = 1 / len(x) if from_batch else 0.0, np.empty((3, len(mean)), x.dtype)
-        _normalise_backward(dy, x, mean, variance, sum_dy, sum_dy_x, *weights, share, terms, dx)
+        dy, dx = shaped("dy", dy, x.shape, x.dtype), np.empty(x.shape, x.dtype)
+        share = 1 / len(x) if from_batch else 0.0
+        _normalise_backward(
+            dy, x, mean, variance, gamma.value, gamma.grad, self.beta.grad, share, dx
+        )
         return dx
 
 
@@ -60,9 +59,8 @@ def _column_sums(a: Array, b: Array, sum_a: Array, sum_ab: Array) -> None:
 
 
 @kernel
-def _normalise(
-    x: Array, mean: Array, variance: Array, gamma: Array, beta: Array, terms: Array, y: Array
-) -> None:
+def _normalise(x: Array, mean: Array, variance: Array, gamma: Array, beta: Array, y: Array) -> None:
+    terms = np.empty((2, len(mean)), x.dtype)
     scale, shift = terms[0], terms[1]
     for c in range(len(mean)):
         scale[c] = gamma[c] / np.sqrt(variance[c] + EPSILON)
@@ -78,15 +76,15 @@ def _normalise_backward(
     x: Array,
     mean: Array,
     variance: Array,
-    sum_dy: Array,
-    sum_dy_x: Array,
     gamma: Array,
     dgamma: Array,
     dbeta: Array,
     share: float,  # each row's share in the statistics
-    terms: Array,
     dx: Array,
 ) -> None:
+    sum_dy, sum_dy_x = np.zeros(len(mean)), np.zeros(len(mean))
+    _column_sums(dy, x, sum_dy, sum_dy_x)
+    terms = np.empty((3, len(mean)), x.dtype)
     of_dy, of_x, constant = terms[0], terms[1], terms[2]
     for c in range(len(mean)):
         # dβ = Σ dy, and dγ = Σ dy x̂

@@ -8,7 +8,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from tmnlite.arrays import Array
+from tmnlite.arrays import Array, shaped
+from tmnlite.jit import kernel
+from tmnlite.layers.elementary import exp
 from tmnlite.layers.messages import sum_into
 
 TINY = 1e-30  # keeps the logarithm of a probability that has underflowed finite
@@ -28,16 +30,54 @@ class Softmax:
     """z = softmax(logits / τ). With Gumbel noise added to the logits, z is a relaxed sample."""
 
     def __init__(self, temperature: float = 1.0) -> None:
-        self.temperature = temperature
+        self.temperature = float(temperature)
 
     def forward(self, logits: Array) -> tuple[Array, Array]:
-        z = np.exp((logits - logits.max(axis=0)) / self.temperature)
-        z /= z.sum(axis=0)
+        logits = shaped(
+            "logits", logits, (max(len(logits), 1), None), np.result_type(logits, np.float32)
+        )
+        z = np.empty(logits.shape, logits.dtype)
+        _softmax(logits, self.temperature, z)
         return z, z
 
     def backward(self, dz: Array, z: Array) -> Array:
+        dlogits = np.empty(z.shape, z.dtype)
+        _softmax_backward(shaped("dz", dz, z.shape, z.dtype), z, self.temperature, dlogits)
+        return dlogits
+
+
+@kernel
+def _softmax(logits: Array, temperature: float, z: Array) -> None:
+    for e in range(z.shape[1]):
+        greatest, total = logits[0, e], 0.0
+        for k in range(len(z)):
+            greatest = max(greatest, logits[k, e])
+        for k in range(len(z)):
+            z[k, e] = exp(z.dtype.type((logits[k, e] - greatest) / temperature))
+            total += z[k, e]
+        for k in range(len(z)):
+            z[k, e] /= total
+
+
+@kernel
+def _softmax_backward(dz: Array, z: Array, temperature: float, dlogits: Array) -> None:
+    for e in range(z.shape[1]):
         # dlogits = z (dz - Σ z dz) / τ
-        return z * (dz - (z * dz).sum(axis=0)) / self.temperature
+        total = 0.0
+        for k in range(len(z)):
+            total += z[k, e] * dz[k, e]
+        for k in range(len(z)):
+            dlogits[k, e] = z[k, e] * (dz[k, e] - total) / temperature
+
+
+class Draw(Softmax):
+    """A relaxed sample of the types, with noise of its own."""
+
+    def __init__(self, temperature: float, rng: np.random.Generator) -> None:
+        self.temperature, self.rng = float(temperature), rng
+
+    def forward(self, logits: Array) -> tuple[Array, Array]:
+        return super().forward(logits + gumbel(self.rng, logits.shape, logits.dtype))
 
 
 class KL:

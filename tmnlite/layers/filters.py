@@ -35,23 +35,26 @@ class AnisotropicFilter:
         a = shaped("a", a, (None, F), self.W.value.dtype)
         h, first_cache = self.first.forward(a[:, self.pose])
         y = np.empty((len(a), H), a.dtype)
-        _filter(a, h, self.W.value.reshape(F * G, H), *self._scratch(a), y)
+        _filter(a, h, self.W.value.reshape(F * G, H), self.block, y)
         return y, (a, h, first_cache)
 
     def backward(self, dy: Array, cache: Any) -> Array:
         (F, G, H), (a, h, first_cache) = self.W.value.shape, cache
         a = shaped("the cached a", a, (None, F), self.W.value.dtype)
-        h, dy = shaped("h", h, (len(a), G - 1), a.dtype), shaped("dy", dy, (len(a), H), a.dtype)
+        h = shaped("the cached h", h, (len(a), G - 1), a.dtype)
+        dy = shaped("dy", dy, (len(a), H), a.dtype)
         W, dW = self.W.value.reshape(F * G, H), self.W.grad.reshape(F * G, H)
-        da, dh = np.empty_like(a), np.empty_like(h)
-        _filter_backward(dy, a, h, W, dW, *self._scratch(a), self._scratch(a)[0], da, dh)
+        da, dh = np.empty(a.shape, a.dtype), np.empty(h.shape, h.dtype)
+        _filter_backward(dy, a, h, W, dW, self.block, da, dh)
         da[:, self.pose] += self.first.backward(dh, first_cache)
         return da
 
-    def _scratch(self, a: Array) -> tuple[Array, Array]:
-        """Room for one block of [a, h], and of a ⊗ h."""
-        (F, G, _), block = self.W.value.shape, max(min(len(a), self.block), 1)
-        return np.empty((F + G, block), a.dtype), np.empty((F * G, block), a.dtype)
+
+@kernel
+def _scratch(a: Array, h: Array, block: int) -> tuple[Array, Array]:
+    """Room for one block of [a, h, 1], and of a ⊗ [h, 1]."""
+    F, G, edges = a.shape[1], h.shape[1] + 1, max(min(len(a), block), 1)
+    return np.empty((F + G, edges), a.dtype), np.empty((F * G, edges), a.dtype)
 
 
 @kernel
@@ -72,7 +75,8 @@ def _outer(a: Array, h: Array, factors: Array, outer: Array) -> None:
 
 
 @kernel
-def _filter(a: Array, h: Array, W: Array, factors: Array, outer: Array, y: Array) -> None:
+def _filter(a: Array, h: Array, W: Array, size: int, y: Array) -> None:
+    factors, outer = _scratch(a, h, size)
     for first in range(0, len(a), outer.shape[1]):
         block = slice(first, first + outer.shape[1])
         _outer(a[block], h[block], factors, outer)
@@ -82,18 +86,10 @@ def _filter(a: Array, h: Array, W: Array, factors: Array, outer: Array, y: Array
 
 @kernel
 def _filter_backward(
-    dy: Array,
-    a: Array,
-    h: Array,
-    W: Array,
-    dW: Array,
-    factors: Array,
-    outer: Array,
-    dfactors: Array,
-    da: Array,
-    dh: Array,
+    dy: Array, a: Array, h: Array, W: Array, dW: Array, size: int, da: Array, dh: Array
 ) -> None:
-    F, G = a.shape[1], h.shape[1] + 1
+    (factors, outer), F, G = _scratch(a, h, size), a.shape[1], h.shape[1] + 1
+    dfactors = np.empty(factors.shape, a.dtype)
     for first in range(0, len(a), outer.shape[1]):
         block = slice(first, first + outer.shape[1])
         edges = len(a[block])

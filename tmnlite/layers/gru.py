@@ -17,6 +17,8 @@ from tmnlite.jit import kernel
 from tmnlite.layers.elementary import ONE, sigmoid, tanh
 from tmnlite.layers.parameters import Parameters
 from tmnlite.layers.products import product
+from tmnlite.layers.rows import add_at, take, transposed
+from tmnlite.layers.timeline import Timeline, with_ones
 
 
 class GRUCell:
@@ -42,8 +44,8 @@ class GRUCell:
             raise ValueError("this cache belongs to another cell")
         dh = shaped("dh", dh, m.shape, m.dtype)
         dx, dm, dh0 = np.empty_like(x), np.empty_like(m), np.empty_like(m)
-        weights = self.Wx.value, self.Wm.value, self.Wx.grad, self.Wm.grad
-        _step_backward(*weights, x, m, h0, gates, dh, dx, dm, dh0)
+        WxT, WmT = self.Wx.value.mT.copy(), self.Wm.value.mT.copy()
+        _step_backward(WxT, WmT, self.Wx.grad, self.Wm.grad, x, m, h0, gates, dh, dx, dm, dh0)
         return dx, dm, dh0
 
 
@@ -63,8 +65,8 @@ def _step(Wx: Array, Wm: Array, x: Array, m: Array, h0: Array, gates: Array, h: 
 
 @kernel
 def _step_backward(
-    Wx: Array,
-    Wm: Array,
+    WxT: Array,
+    WmT: Array,
     dWx: Array,
     dWm: Array,
     x: Array,
@@ -91,5 +93,59 @@ def _step_backward(
         dof_x, dof_m = gates[gate], gates[gate if gate < 2 else 3]
         product(dWx[gate], x.T, dof_x, True)
         product(dWm[gate], m.T, dof_m, True)
-        product(dx, dof_x, Wx[gate].T, gate > 0)
-        product(dm, dof_m, Wm[gate].T, gate > 0)
+        product(dx, dof_x, WxT[gate], gate > 0)
+        product(dm, dof_m, WmT[gate], gate > 0)
+
+
+class TimelineGRU(GRUCell):
+    """An ordinary GRU for each thing on a timeline. It adds the column of ones itself."""
+
+    def forward(self, x: Array, timeline: Timeline, h0: Array) -> tuple[Array, Any]:  # type: ignore[override]
+        """Return h at every row. h0 is the rows handed over."""
+        Wx, Wm = self.Wx.value, self.Wm.value
+        x = with_ones(x, (timeline.rows, Wx.shape[1]), Wx.dtype)
+        gates = np.empty((4 * len(x), Wm.shape[1]), Wx.dtype)
+        h = timeline.table(h0, gates)
+        _follow(Wx, Wm, timeline, x, gates, h)
+        return timeline.own(h), (self, timeline, x, gates, h)
+
+    def backward(self, dy: Array, cache: Any) -> tuple[Array, Array]:  # type: ignore[override]
+        """Return dx and dh0. dy may be that of the last rows alone."""
+        (owner, timeline, x, gates, h), Wx, Wm = cache, self.Wx, self.Wm
+        if owner is not self:
+            raise ValueError("this cache belongs to another layer")
+        dh, dx = timeline.gradients(dy, h), np.empty((len(x), x.shape[1] - 1), x.dtype)
+        _follow_backward(Wx.value, Wm.value, Wx.grad, Wm.grad, timeline, x, gates, h, dh, dx)
+        return dx, dh[: timeline.carried]
+
+
+@kernel
+def _follow(Wx: Array, Wm: Array, timeline: Timeline, x: Array, gates: Array, h: Array) -> None:
+    for t in range(len(timeline.start) - 1):
+        a, b = timeline.start[t], timeline.start[t + 1]
+        h0, now = take(h, timeline.before[a:b]), slice(timeline.carried + a, timeline.carried + b)
+        _step(Wx, Wm, x[a:b], h0, h0, gates[4 * a : 4 * b].reshape(4, b - a, h.shape[1]), h[now])
+
+
+@kernel
+def _follow_backward(
+    Wx: Array,
+    Wm: Array,
+    dWx: Array,
+    dWm: Array,
+    timeline: Timeline,
+    x: Array,
+    gates: Array,
+    h: Array,
+    dh: Array,
+    dx: Array,
+) -> None:
+    WxT, WmT = transposed(Wx, dx.shape[1]), transposed(Wm, h.shape[1])
+    for t in range(len(timeline.start) - 2, -1, -1):
+        a, b = timeline.start[t], timeline.start[t + 1]
+        before, now = timeline.before[a:b], slice(timeline.carried + a, timeline.carried + b)
+        h0, block = take(h, before), gates[4 * a : 4 * b].reshape(4, b - a, h.shape[1])
+        dm, dh0 = np.empty(h0.shape, h.dtype), np.empty(h0.shape, h.dtype)
+        _step_backward(WxT, WmT, dWx, dWm, x[a:b], h0, h0, block, dh[now], dx[a:b], dm, dh0)
+        add_at(dh, before, dh0)
+        add_at(dh, before, dm)  # h0 was m too

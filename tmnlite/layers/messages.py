@@ -12,22 +12,15 @@ from tmnlite.data.graphs import Graph
 from tmnlite.jit import kernel
 from tmnlite.layers.parameters import Parameters
 from tmnlite.layers.products import product
+from tmnlite.layers.rows import add_at, transposed
 
 
 def sum_into(rows: int, values: Array, index: Array) -> Array:
     """y[n] = Σ values[e] over the e with index[e] = n: the backward pass of values = y[index]."""
     values = shaped("values", values, (None, None), values.dtype)
     y = np.zeros((rows, values.shape[1]), values.dtype)
-    _sum_into(values, indices("index", index, (len(values),), rows), y)
+    add_at(y, indices("index", index, (len(values),), rows), values)
     return y
-
-
-@kernel
-def _sum_into(values: Array, index: Array, y: Array) -> None:
-    for e in range(len(values)):
-        row, value = y[index[e]], values[e]
-        for h in range(len(row)):
-            row[h] += value[h]
 
 
 class IncomingMean:
@@ -35,41 +28,51 @@ class IncomingMean:
 
     def forward(self, value: Array, weight: Array, graph: Graph) -> tuple[Array, Any]:
         value = shaped("value", value, (graph.edges, None), value.dtype)
-        share = shaped("weight", weight * graph.share, (graph.edges,), value.dtype)
-        y = np.zeros((graph.nodes, value.shape[1]), value.dtype)
-        _mean(value, share, graph.receiver, y)
-        return y, (value, share, graph)
+        weight = shaped("weight", weight, (len(value),), value.dtype)
+        y, share = np.zeros((graph.nodes, value.shape[1]), value.dtype), np.zeros(graph.nodes)
+        _mean(value, weight, graph.receiver, share, y)
+        return y, (value, weight, graph.receiver, share)
 
     def backward(self, dy: Array, cache: Any) -> tuple[Array, Array]:
         """Return dvalue and dweight."""
-        value, share, graph = cache
-        dy = shaped("dy", dy, (graph.nodes, value.shape[1]), value.dtype)
-        dvalue, dshare = np.empty_like(value), np.empty_like(share)
-        _mean_backward(dy, value, share, graph.receiver, dvalue, dshare)
-        dshare *= graph.share
-        return dvalue, dshare
+        value, weight, receiver, share = cache
+        dy = shaped("dy", dy, (len(share), value.shape[1]), value.dtype)
+        dvalue, dweight = np.empty(value.shape, value.dtype), np.empty(len(value), value.dtype)
+        _mean_backward(dy, value, weight, receiver, share, dvalue, dweight)
+        return dvalue, dweight
 
 
 @kernel
-def _mean(value: Array, share: Array, receiver: Array, y: Array) -> None:
+def _mean(value: Array, weight: Array, receiver: Array, share: Array, y: Array) -> None:
     for e in range(len(value)):
-        y_i, value_e, share_e = y[receiver[e]], value[e], share[e]
+        share[receiver[e]] += 1
+    for i in range(len(y)):
+        share[i] = 1 / max(share[i], 1.0)  # each edge's share of node i's mean
+    for e in range(len(value)):
+        y_i, value_e = y[receiver[e]], value[e]
+        scale = y.dtype.type(weight[e] * share[receiver[e]])
         for h in range(len(y_i)):
-            y_i[h] += share_e * value_e[h]
+            y_i[h] += scale * value_e[h]
 
 
 @kernel
 def _mean_backward(
-    dy: Array, value: Array, share: Array, receiver: Array, dvalue: Array, dshare: Array
+    dy: Array,
+    value: Array,
+    weight: Array,
+    receiver: Array,
+    share: Array,
+    dvalue: Array,
+    dweight: Array,
 ) -> None:
     for e in range(len(value)):
-        dy_i, value_e, dvalue_e, share_e = dy[receiver[e]], value[e], dvalue[e], share[e]
-        total = share_e - share_e  # zero, in the arrays' own precision
+        dy_i, value_e, dvalue_e, share_i = dy[receiver[e]], value[e], dvalue[e], share[receiver[e]]
+        scale, total = dy.dtype.type(weight[e] * share_i), dy.dtype.type(0)
         for h in range(len(dy_i)):
-            # dvalue_e = share_e dy_i, and dshare_e = dy_i · value_e
-            dvalue_e[h] = share_e * dy_i[h]
+            # dvalue_e = share_i weight_e dy_i, and dweight_e = share_i dy_i · value_e
+            dvalue_e[h] = scale * dy_i[h]
             total += dy_i[h] * value_e[h]
-        dshare[e] = total
+        dweight[e] = share_i * total
 
 
 class Ends:
@@ -85,39 +88,37 @@ class Ends:
         W = self.W.value
         x = shaped("x", x, (graph.nodes, W.shape[1]), W.dtype)
         y = np.empty((graph.edges, W.shape[2]), W.dtype)
-        _add_ends(x @ W, graph.sender, graph.receiver, y)
+        _ends(x, W, graph, y)
         return y, (x, graph)
 
     def backward(self, dy: Array, cache: Any) -> Array:
         (x, graph), W = cache, self.W.value
         x = shaped("the cached x", x, (graph.nodes, W.shape[1]), W.dtype)
-        dy = shaped("dy", dy, (graph.edges, W.shape[2]), W.dtype)
-        dends, dx = np.zeros((2, graph.nodes, W.shape[2]), W.dtype), np.empty_like(x)
-        _ends_backward(dy, x, W.mT.copy(), self.W.grad, graph.sender, graph.receiver, dends, dx)
+        dy, dx = (
+            shaped("dy", dy, (graph.edges, W.shape[2]), W.dtype),
+            np.empty(x.shape, W.dtype),
+        )
+        _ends_backward(dy, x, W, self.W.grad, graph, dx)
         return dx
 
 
 @kernel
-def _add_ends(ends: Array, sender: Array, receiver: Array, y: Array) -> None:
+def _ends(x: Array, W: Array, graph: Graph, y: Array) -> None:
+    ends = np.empty((2, len(x), y.shape[1]), y.dtype)
+    for end in range(2):
+        product(ends[end], x, W[end], False)
     for e in range(len(y)):
-        y_e, from_j, from_i = y[e], ends[0, sender[e]], ends[1, receiver[e]]
+        y_e, from_j, from_i = y[e], ends[0, graph.sender[e]], ends[1, graph.receiver[e]]
         for h in range(len(y_e)):
             y_e[h] = from_j[h] + from_i[h]
 
 
 @kernel
-def _ends_backward(
-    dy: Array,
-    x: Array,
-    WT: Array,
-    dW: Array,
-    sender: Array,
-    receiver: Array,
-    dends: Array,
-    dx: Array,
-) -> None:
+def _ends_backward(dy: Array, x: Array, W: Array, dW: Array, graph: Graph, dx: Array) -> None:
+    WT = transposed(W, W.shape[1])
     for end in range(2):
         # Each node collects its edges' dy; from there on, it is an ordinary linear layer.
-        _sum_into(dy, receiver if end else sender, dends[end])
-        product(dW[end], x.T, dends[end], True)
-        product(dx, dends[end], WT[end], end > 0)
+        dend = np.zeros((len(x), dy.shape[1]), dy.dtype)
+        add_at(dend, graph.receiver if end else graph.sender, dy)
+        product(dW[end], x.T, dend, True)
+        product(dx, dend, WT[end], end > 0)

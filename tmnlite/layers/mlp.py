@@ -17,6 +17,7 @@ from tmnlite.jit import kernel
 from tmnlite.layers.elementary import ONE, ZERO, exp, tanh
 from tmnlite.layers.parameters import Parameters
 from tmnlite.layers.products import product
+from tmnlite.layers.rows import transposed
 
 LINEAR, RELU, ELU, TANH = range(4)
 GAIN = 2.0  # first weights lie within ±GAIN / sqrt(inputs), which roughly keeps a signal's size
@@ -43,18 +44,27 @@ class Dense:
         y = np.empty((len(x), W.shape[1]), W.dtype)
         added = y[:0] if extra is None else shaped("extra", extra, y.shape, W.dtype)
         _dense(x, W, self.b.value, added, self.activation, self.block, y)
-        return y, (self, x, y, extra is not None)
+        return y, (self, x, y)
 
-    def backward(self, dy: Array, cache: Any) -> Any:
-        """Add to the weights' gradients. Return dx or, if there was an `extra`, (dx, dextra)."""
-        owner, x, y, had_extra = cache
+    def backward(self, dy: Array, cache: Any) -> Array:
+        """Add to the weights' gradients, and return dx."""
+        return self._backward(dy, cache, min(self.block, len(dy)))[0]
+
+    def backward_with_extra(self, dy: Array, cache: Any) -> tuple[Array, Array]:
+        """The same, but return dx and dextra."""
+        return self._backward(dy, cache, len(dy))
+
+    def _backward(self, dy: Array, cache: Any, kept: int) -> tuple[Array, Array]:
+        """dx, and `kept` rows of the gradient of the sum that the activation was given."""
+        (owner, x, y), W = cache, self.W
         if owner is not self:
             raise ValueError("this cache belongs to another layer")
-        dy, dx = shaped("dy", dy, y.shape, y.dtype), np.empty_like(x)
-        dsum = np.empty_like(y if had_extra else y[: self.block])
-        weights = self.W.value.T.copy(), self.W.grad, self.b.grad
-        _dense_backward(dy, y, x, *weights, self.activation, self.block, dsum, dx)
-        return (dx, dsum) if had_extra else dx
+        dy = shaped("dy", dy, y.shape, y.dtype)
+        dx, dsum = np.empty(x.shape, x.dtype), np.empty((kept, y.shape[1]), x.dtype)
+        _dense_backward(
+            dy, y, x, W.value, W.grad, self.b.grad, self.activation, self.block, dsum, dx
+        )
+        return dx, dsum
 
 
 @kernel
@@ -85,7 +95,7 @@ def _dense_backward(
     dy: Array,
     y: Array,
     x: Array,
-    WT: Array,
+    W: Array,
     dW: Array,
     db: Array,
     kind: int,
@@ -93,6 +103,7 @@ def _dense_backward(
     dsum: Array,  # for all rows, or for one block after another
     dx: Array,
 ) -> None:
+    WT = transposed(W.reshape(1, W.shape[0], W.shape[1]), len(W))[0]
     for first in range(0, len(x), block):
         rows = slice(first, first + block)
         dsums = dsum[rows] if len(dsum) == len(y) else dsum[: len(y[rows])]

@@ -9,12 +9,26 @@ Nothing here changes when the whole scene is turned or moved.
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from tmnlite.arrays import Array, shaped
 from tmnlite.data.graphs import Graph
-from tmnlite.jit import kernel
-from tmnlite.layers.messages import IncomingMean
-from tmnlite.layers.vectors import Direction, Turn
+from tmnlite.jit import kernel, scalar
+from tmnlite.layers.vectors import (
+    NOWHERE,
+    Vector,
+    add_to,
+    dimensions,
+    direction,
+    dot,
+    minus,
+    plus,
+    put,
+    times,
+    to_local,
+    to_local_backward,
+    vector,
+)
 
 TOUCHING = 0.02  # of the reach; nearer than this, the direction to a neighbour fades out
 NEAR = 8.0  # closeness runs from NEAR to -NEAR: wide enough for sharp rules to be learnt quickly
@@ -35,9 +49,13 @@ class Motion(NamedTuple):
 
     def checked(self, nodes: int) -> "Motion":
         """The same, contiguous and with shapes that agree."""
-        D = np.shape(self.position)[-1]
+        D = dimensions(self.position)
         shapes = (nodes, D), (nodes, D), (nodes, None, D), (nodes, D, D)
         return Motion(*map(shaped, self._fields, self, shapes, [np.float64] * 4))
+
+    def zeros(self) -> "Motion":
+        """For a gradient to be added to."""
+        return Motion(*[np.zeros(array.shape) for array in self])
 
 
 class ContinuousFeatures:
@@ -50,35 +68,102 @@ class ContinuousFeatures:
     Distances are squeezed into a fixed range, so a far-off neighbour cannot swamp the network.
     """
 
-    def __init__(self, dimensions: int, trends: int, reach: float) -> None:
+    def __init__(
+        self, dimensions: int, trends: int, reach: float, dtype: DTypeLike = np.float64
+    ) -> None:
         self.velocity_size = dimensions  # the part of `own` that is not a trend
         self.own_size = (1 + trends) * dimensions
         self.edge_size = 1 + VECTORS * dimensions
         self.pose = slice(0, 1 + 2 * dimensions)
-        self.reach = float(reach)
-        self.turn = Turn()
+        self.trend_shape = trends, dimensions
+        self.reach, self.dtype = float(reach), np.dtype(dtype)
 
     def forward(self, motion: Motion, graph: Graph) -> tuple[tuple[Array, Array], Any]:
-        p, u, trend, axes = motion = motion.checked(graph.nodes)
-        own, own_cache = self.turn.forward(axes, np.concatenate([u[:, None], trend], axis=1))
-        closeness, vectors = _world_vectors(motion, graph, self.reach)
-        local, edge_cache = self.turn.forward(axes, vectors, graph.receiver)
-        a = np.empty((graph.edges, self.edge_size))
-        a[:, 0], a[:, 1:] = closeness, local.reshape(a[:, 1:].shape)
-        return (own.reshape(graph.nodes, self.own_size), a), (p, graph, own_cache, edge_cache)
+        motion, n = motion.checked(graph.nodes), graph.nodes
+        if motion.trend.shape[1:] != self.trend_shape:
+            raise ValueError(f"each node's trend must have shape {self.trend_shape}")
+        own = np.empty((n, self.own_size), self.dtype)
+        a = np.empty((graph.edges, self.edge_size), self.dtype)
+        _features(motion, graph, self.reach, own, a)
+        return (own, a), (motion, graph)
 
     def backward(self, dfeatures: tuple[Array, Array], cache: Any) -> Motion:
-        (down, da), (p, graph, own_cache, edge_cache) = dfeatures, cache
-        D = p.shape[1]
-        daxes, dmoving = self.turn.backward(down.reshape(-1, self.own_size // D, D), own_cache)
-        dseeing, dvectors = self.turn.backward(da[:, 1:].reshape(-1, VECTORS, D), edge_cache)
-        daxes += dseeing
-        dp, du = np.zeros_like(p), dmoving[:, 0].copy()
-        dcloseness = shaped("da", da[:, 0], (graph.edges,), np.float64)
-        _pairs_backward(
-            dcloseness, dvectors, p, graph.sender, graph.receiver, self.reach, dp, du, daxes
-        )
-        return Motion(dp, du, dmoving[:, 1:], daxes)
+        (down, da), (motion, graph) = dfeatures, cache
+        down = shaped("down", down, (graph.nodes, self.own_size), self.dtype)
+        da = shaped("da", da, (graph.edges, self.edge_size), self.dtype)
+        dmotion = motion.zeros()
+        _features_backward(down, da, motion, graph, self.reach, dmotion)
+        return dmotion
+
+
+@scalar
+def _slot(row: Array, first: int, k: int, D: int) -> Array:
+    """The k-th of the vectors that lie end to end in a row, from column `first` on."""
+    return row[first + k * D : first + (k + 1) * D]
+
+
+@scalar
+def _lengths(r: Vector, reach: float) -> tuple[float, float, float]:
+    """|r|, and the factors that make r / (reach + |r|) and direction(r) of r."""
+    square = dot(r, r)
+    distance = np.sqrt(square)
+    return distance, 1 / (reach + distance), distance / (square + (TOUCHING * reach) ** 2)
+
+
+@kernel
+def _features(motion: Motion, graph: Graph, reach: float, own: Array, a: Array) -> None:
+    p, u, trend, axes = motion.position, motion.velocity, motion.trend, motion.axes
+    D = p.shape[1]
+    for i in range(len(p)):
+        for k in range(1 + trend.shape[1]):
+            v = vector(trend[i, k - 1] if k else u[i])
+            put(_slot(own[i], 0, k, D), to_local(axes[i], v))
+    for e in range(len(a)):
+        j, i = graph.sender[e], graph.receiver[e]
+        r, u_i = minus(vector(p[j]), vector(p[i])), vector(u[i])
+        distance, squeeze, to_unit = _lengths(r, reach)
+        a[e, 0] = NEAR * (reach - distance) * squeeze
+        ahead_j, closing = vector(axes[j, 0]), minus(vector(u[j]), u_i)
+        vectors = times(squeeze, r), ahead_j, times(to_unit, r), closing, u_i
+        for k in range(VECTORS):
+            put(_slot(a[e], 1, k, D), to_local(axes[i], vectors[k]))
+
+
+@kernel
+def _features_backward(
+    down: Array, da: Array, motion: Motion, graph: Graph, reach: float, dmotion: Motion
+) -> None:
+    p, u, trend, axes = motion.position, motion.velocity, motion.trend, motion.axes
+    dp, du, dtrend, daxes = dmotion.position, dmotion.velocity, dmotion.trend, dmotion.axes
+    D = p.shape[1]
+    for i in range(len(p)):
+        for k in range(1 + trend.shape[1]):
+            v, dy = vector(trend[i, k - 1] if k else u[i]), vector(_slot(down[i], 0, k, D))
+            add_to(dtrend[i, k - 1] if k else du[i], to_local_backward(dy, axes[i], v, daxes[i]))
+    dworld = np.empty((VECTORS, 3))
+    for e in range(len(da)):
+        j, i = graph.sender[e], graph.receiver[e]
+        r, u_i = minus(vector(p[j]), vector(p[i])), vector(u[i])
+        distance, squeeze, to_unit = _lengths(r, reach)
+        ahead_j, closing = vector(axes[j, 0]), minus(vector(u[j]), u_i)
+        vectors = times(squeeze, r), ahead_j, times(to_unit, r), closing, u_i
+        for k in range(VECTORS):
+            dy = vector(_slot(da[e], 1, k, D))
+            put(dworld[k], to_local_backward(dy, axes[i], vectors[k], daxes[i]))
+        doffset, dunit, dclosing = vector(dworld[0]), vector(dworld[2]), vector(dworld[3])
+        add_to(daxes[j, 0], vector(dworld[1]))
+        add_to(du[j], dclosing)
+        add_to(du[i], minus(vector(dworld[4]), dclosing))
+
+        # The slopes in |r| of squeeze, closeness and to_unit are
+        # -squeeze², -2 NEAR reach squeeze² and (below - 2 |r|²) / below².
+        below = distance**2 + (TOUCHING * reach) ** 2
+        ddistance = -(dot(doffset, r) + 2 * NEAR * reach * da[e, 0]) * squeeze**2
+        ddistance += dot(dunit, r) * (below - 2 * distance**2) / below**2
+        along = ddistance / distance if distance > 0 else 0.0  # the slope of |r| is r / |r|
+        dr = plus(plus(times(squeeze, doffset), times(to_unit, dunit)), times(along, r))
+        add_to(dp[j], dr)
+        add_to(dp[i], times(-1.0, dr))
 
 
 def neighbour_cues(position: Array, velocity: Array, graph: Graph, reach: float) -> Array:
@@ -86,83 +171,21 @@ def neighbour_cues(position: Array, velocity: Array, graph: Graph, reach: float)
 
     The first points at the neighbours. The second favours the near ones, and adds their velocity.
     """
-    n, D = position.shape
-    motion = Motion(position, velocity, np.zeros((n, 0, D)), np.zeros((n, D, D))).checked(n)
-    vectors = _world_vectors(motion, graph, reach)[1].reshape(graph.edges, VECTORS * D)
-    mean = IncomingMean().forward(vectors, np.ones(graph.edges), graph)[0].reshape(n, VECTORS, D)
-    offset, _, direction, relative_velocity, own_velocity = mean.transpose(1, 0, 2)
-    cues = np.hstack([direction, direction - offset + relative_velocity + own_velocity])
-    cues, _ = Direction(CUE_SOFTNESS).forward(cues.reshape(2 * n, D), np.zeros((2 * n, D)))
-    return cues.reshape(n, 2, D)
-
-
-def _world_vectors(motion: Motion, graph: Graph, reach: float) -> tuple[Array, Array]:
-    p, u, _, axes = motion
-    closeness, vectors = np.empty(graph.edges), np.empty((graph.edges, VECTORS, p.shape[1]))
-    _pairs(p, u, axes, graph.sender, graph.receiver, float(reach), closeness, vectors)
-    return closeness, vectors
+    n, D = graph.nodes, dimensions(position)
+    p, u = (shaped("a state", x, (n, D), np.float64) for x in (position, velocity))
+    cues = np.zeros((n, 2, D))
+    _cues(p, u, graph, np.bincount(graph.receiver, minlength=n), float(reach), cues)
+    return cues
 
 
 @kernel
-def _pairs(
-    p: Array,
-    u: Array,
-    axes: Array,
-    sender: Array,
-    receiver: Array,
-    reach: float,
-    closeness: Array,  # (edges,)
-    vectors: Array,  # (edges, VECTORS, D)
-) -> None:
-    for e in range(len(sender)):
-        j, i, square = sender[e], receiver[e], 0.0
-        for d in range(p.shape[1]):
-            square += (p[j, d] - p[i, d]) * (p[j, d] - p[i, d])
-        distance = np.sqrt(square)
-        squeeze = 1 / (reach + distance)
-        to_unit = distance / (square + TOUCHING * reach * TOUCHING * reach)
-        closeness[e] = NEAR * (reach - distance) * squeeze
-        for d in range(p.shape[1]):
-            r = p[j, d] - p[i, d]
-            vectors[e, 0, d] = r * squeeze
-            vectors[e, 1, d] = axes[j, 0, d]
-            vectors[e, 2, d] = r * to_unit
-            vectors[e, 3, d] = u[j, d] - u[i, d]
-            vectors[e, 4, d] = u[i, d]
-
-
-@kernel
-def _pairs_backward(
-    dcloseness: Array,
-    dvectors: Array,
-    p: Array,
-    sender: Array,
-    receiver: Array,
-    reach: float,
-    dp: Array,
-    du: Array,
-    daxes: Array,
-) -> None:
-    for e in range(len(sender)):
-        j, i = sender[e], receiver[e]
-        square = dsqueeze = dto_unit = 0.0
-        for d in range(p.shape[1]):
-            r = p[j, d] - p[i, d]
-            square += r * r
-            dsqueeze += dvectors[e, 0, d] * r
-            dto_unit += dvectors[e, 2, d] * r
-        distance = np.sqrt(square)
-        squeeze, below = 1 / (reach + distance), square + TOUCHING * reach * TOUCHING * reach
-        # The slopes in |r| of squeeze, closeness and to_unit are
-        # -squeeze², -2 NEAR reach squeeze² and (below - 2 |r|²) / below².
-        ddistance = -(dsqueeze + 2 * NEAR * reach * dcloseness[e]) * squeeze * squeeze
-        ddistance += dto_unit * (below - 2 * square) / (below * below)
-        along = ddistance / distance if distance > 0 else 0.0  # the slope of |r| is r / |r|
-        for d in range(p.shape[1]):
-            dr = dvectors[e, 0, d] * squeeze + dvectors[e, 2, d] * distance / below
-            dr += along * (p[j, d] - p[i, d])
-            dp[j, d] += dr
-            dp[i, d] -= dr
-            daxes[j, 0, d] += dvectors[e, 1, d]
-            du[j, d] += dvectors[e, 3, d]
-            du[i, d] += dvectors[e, 4, d] - dvectors[e, 3, d]
+def _cues(p: Array, u: Array, graph: Graph, heard: Array, reach: float, cues: Array) -> None:
+    for e in range(len(graph.sender)):
+        j, i = graph.sender[e], graph.receiver[e]
+        r, share = minus(vector(p[j]), vector(p[i])), 1 / heard[i]
+        _, squeeze, to_unit = _lengths(r, reach)
+        add_to(cues[i, 0], times(share * to_unit, r))
+        add_to(cues[i, 1], times(share, plus(times(to_unit - squeeze, r), vector(u[j]))))
+    for i in range(len(p)):
+        for k in range(2):
+            put(cues[i, k], direction(vector(cues[i, k]), NOWHERE, CUE_SOFTNESS))

@@ -12,6 +12,7 @@ the speed where frames follow the velocity. Those zeros are left out, with the w
 from typing import Any
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from tmnlite.arrays import Array
 from tmnlite.data.graphs import Graph
@@ -22,8 +23,9 @@ from tmnlite.layers.vectors import Turn
 
 
 class PublishedFeatures:
-    def __init__(self, dimensions: int, speed_only: bool) -> None:
+    def __init__(self, dimensions: int, speed_only: bool, dtype: DTypeLike = np.float64) -> None:
         self.D = D = dimensions
+        self.dtype = dtype
         self.own_size = self.velocity_size = 1 if speed_only else D
         self.pose = slice(D, 5 if D == 2 else 9)
         self.edge_size = self.pose.stop + D + self.own_size
@@ -47,7 +49,8 @@ class PublishedFeatures:
             pose = [yaw / np.pi, -climb / np.pi, roll / np.pi]
             pose += [distance, azimuth / np.pi, 0.5 - elevation / np.pi]
         a = np.column_stack([r, *pose, u_j, own[i]])
-        return (own, a), (local, trend.shape, graph, own_cache, edge_cache)
+        cache = local, trend.shape, graph, own_cache, edge_cache
+        return (own.astype(self.dtype), a.astype(self.dtype)), cache
 
     def backward(self, dfeatures: tuple[Array, Array], cache: Any) -> Motion:
         (down, da), (local, trend_shape, graph, own_cache, edge_cache) = dfeatures, cache
@@ -76,7 +79,7 @@ class PublishedFeatures:
         dsent = sum_into(n, dvectors.reshape(-1, (2 + D) * D), j).reshape(n, 2 + D, D)
         dp = dsent[:, 0] - sum_into(n, dvectors[:, 0], i)
         daxes += dseeing + dsent[:, 2:]
-        return Motion(dp, du[:, 0] + dsent[:, 1], np.zeros(trend_shape), daxes)
+        return Motion(dp, du[:, 0] + dsent[:, 1], np.zeros(trend_shape), daxes).checked(n)
 
 
 def _spherical(v: Array) -> tuple[Array, Array, Array]:

@@ -1,18 +1,27 @@
 """Things that come and go over time, such as agents or edges, and an LSTM that follows them."""
 
-from typing import Any
+from functools import cached_property
+from itertools import pairwise
+from typing import Any, NamedTuple, Self
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, DTypeLike
 
 from tmnlite.arrays import Array, indices, shaped
 from tmnlite.jit import kernel
 from tmnlite.layers.lstm import LSTM, LSTMWeights, lstm_step, lstm_step_backward
+from tmnlite.layers.rows import add_at, take, transposed
 
 FRESH = -1
 
 
-class Timeline:
+class _Timeline(NamedTuple):
+    start: Array  # (steps + 1,)
+    before: Array  # (rows,)
+    carried: int
+
+
+class Timeline(_Timeline):
     """One row for each thing at each step. Step t owns rows start[t]:start[t + 1].
 
     A recurrence keeps its states in a table: `carried` rows that were handed over from the step
@@ -20,25 +29,21 @@ class Timeline:
     same thing one step earlier or, for a thing that has just appeared, FRESH: the zeros.
     """
 
-    def __init__(self, start: ArrayLike, before: ArrayLike, carried: int = 0) -> None:
-        self.rows, self.carried = len(np.asarray(before)), carried
-        self.before = indices("before + 1", np.add(before, 1), (None,), carried + self.rows + 1) - 1
-        self.start = indices("start", start, (None,), self.rows + 1)
-        ends = self.start.tolist()
-        if len(ends) < 2 or ends[0] != 0 or ends[-1] != self.rows or ends != sorted(ends):
+    def __new__(cls, start: ArrayLike, before: ArrayLike, carried: int = 0) -> Self:
+        start, before = (shaped("rows", x, (None,), np.int64) for x in (start, before))
+        indices("before + 1", before + 1, (None,), carried + len(before) + 1)
+        ends = start.tolist()
+        if len(ends) < 2 or ends[0] != 0 or ends[-1] != len(before) or ends != sorted(ends):
             raise ValueError("start must rise from 0 to the number of rows")
-        self.steps = [slice(a, b) for a, b in zip(ends[:-1], ends[1:], strict=True)]
+        return super().__new__(cls, start, before, int(carried))
 
-    def table(self, carried: Array | None, shape: tuple[int, ...], dtype: Any) -> Array:
-        """A table of states, zero but for those handed over."""
-        table = np.zeros((self.carried + self.rows + 1, *shape), dtype)
-        if carried is not None:
-            table[: self.carried] = carried
-        return table
+    @property
+    def rows(self) -> int:
+        return len(self.before)
 
-    def own(self, table: Array) -> Array:
-        """A view of the table's own rows."""
-        return table[self.carried : -1]
+    @cached_property
+    def steps(self) -> list[slice]:
+        return [slice(a, b) for a, b in pairwise(self.start.tolist())]
 
     def part(self, first: int, stop: int) -> "Timeline":
         """Steps first to stop - 1, carrying on from step first - 1."""
@@ -53,94 +58,91 @@ class Timeline:
         after[self.before] = np.arange(self.rows)[::-1]
         return Timeline(self.rows - self.start[::-1], self.own(after)[::-1])
 
+    def table(self, carried: Array, like: Array) -> Array:
+        """A table of states, as wide as `like`, and zero but for those handed over."""
+        table = np.zeros((self.carried + len(self.before) + 1, like.shape[1]), like.dtype)
+        table[: self.carried] = carried
+        return table
+
+    def gradients(self, last: Array, like: Array) -> Array:
+        """A table that is zero but for its last own rows, which may be all of them."""
+        table = np.zeros((self.carried + len(self.before) + 1, like.shape[1]), like.dtype)
+        table[-1 - len(last) : -1] = last
+        return table
+
+    def own(self, table: Array) -> Array:
+        """A view of the table's own rows."""
+        return table[self.carried : -1]
+
+
+def with_ones(x: Array, shape: tuple[int, int], dtype: DTypeLike) -> Array:
+    """[x, 1], for weights whose last row is a bias. It must come to this shape."""
+    both = np.empty(shape, dtype)
+    both[:, :-1], both[:, -1] = shaped("x", x, (shape[0], shape[1] - 1), dtype), 1
+    return both
+
 
 class TimelineLSTM(LSTM):
-    """An LSTM for each thing on a timeline. A cache serves for one backward pass.
-
-    A state is (2, rows, k): each row's h and c.
-    """
+    """An LSTM for each thing on a timeline. A cache serves for one backward pass."""
 
     def forward(  # type: ignore[override]
-        self, x: Array, timeline: Timeline, state: Array | None = None
+        self, x: Array, timeline: Timeline, h0: Array, c0: Array
     ) -> tuple[tuple[Array, Array], Any]:
-        """Return h at every row, and the last step's state. `state` is the one handed over."""
-        rows, k = timeline.rows, self.hidden
-        with_ones = np.ones((rows, self.inputs + 1), self.dtype)
-        with_ones[:, :-1] = shaped("x", x, (rows, self.inputs), self.dtype)
-        tables = np.zeros((2, timeline.carried + rows + 1, k), self.dtype)  # h and c
-        if state is not None:
-            tables[:, : timeline.carried] = state
-        earlier, gates = np.empty((2, rows, k), self.dtype), np.empty((4 * rows, k), self.dtype)
-        arrays = timeline.start, timeline.before, with_ones, earlier, gates, tables
-        _follow(*self.weights(), *arrays)
-        own = tables[:, timeline.carried : -1]
-        return (own[0], own[:, timeline.steps[-1]]), (self, timeline, arrays, state is not None)
+        """Return h and c at every row. h0 and c0 are the rows handed over."""
+        x = with_ones(x, (timeline.rows, self.inputs + 1), self.dtype)
+        gates = np.empty((4 * len(x), self.hidden), self.dtype)
+        h, c = timeline.table(h0, gates), timeline.table(c0, gates)
+        _follow(self.Wx.value, self.Wh.value, timeline, x, gates, h, c)
+        return (timeline.own(h), timeline.own(c)), (self, timeline, x, gates, h, c)
 
     def backward(  # type: ignore[override]
-        self, dy: tuple[Array, Array | None], cache: Any
-    ) -> Any:
-        """Return dx and, if a state was handed over, its gradient too."""
-        (dh, dlast), (owner, timeline, arrays, handed_over) = dy, cache
+        self, dy: tuple[Array, Array], cache: Any
+    ) -> tuple[Array, Array, Array]:
+        """Return dx, dh0 and dc0. dh and dc may be those of the last rows alone."""
+        (owner, timeline, x, gates, h, c), Wx, Wh = cache, self.Wx, self.Wh
         if owner is not self:
             raise ValueError("this cache belongs to another layer")
-        dtables, dx = np.zeros_like(arrays[-1]), np.empty((timeline.rows, self.inputs), self.dtype)
-        down = dtables[:, timeline.carried : -1]
-        down[0] = dh
-        if dlast is not None:
-            down[:, timeline.steps[-1]] += dlast
-        arguments = *self.transposed(), *self.gradients(), *arrays, dtables, dx
-        _follow_backward(*arguments)
-        return (dx, dtables[:, : timeline.carried]) if handed_over else dx
+        dh, dc = timeline.gradients(dy[0], h), timeline.gradients(dy[1], c)
+        dx = np.empty((len(x), self.inputs), self.dtype)
+        _follow_backward(Wx.value, Wh.value, Wx.grad, Wh.grad, timeline, x, gates, h, c, dh, dc, dx)
+        return dx, dh[: timeline.carried], dc[: timeline.carried]
 
 
 @kernel
 def _follow(
-    Wx: Array,
-    Wh: Array,
-    start: Array,
-    before: Array,
-    x: Array,
-    earlier: Array,  # (2, rows, k) each row's h0 and c0
-    gates: Array,
-    tables: Array,
+    Wx: Array, Wh: Array, timeline: Timeline, x: Array, gates: Array, h: Array, c: Array
 ) -> None:
-    h0, c0, h, c = earlier[0], earlier[1], tables[0], tables[1]
-    k, own = h.shape[1], len(h) - len(x) - 1
-    for t in range(len(start) - 1):
-        a, b = start[t], start[t + 1]
-        for row in range(a, b):
-            for n in range(k):
-                h0[row, n], c0[row, n] = h[before[row], n], c[before[row], n]
-        block, now = gates[4 * a : 4 * b].reshape(4, b - a, k), slice(own + a, own + b)
-        lstm_step(LSTMWeights(Wx, Wh), x[a:b], h0[a:b], c0[a:b], block, h[now], c[now])
+    for t in range(len(timeline.start) - 1):
+        a, b = timeline.start[t], timeline.start[t + 1]
+        before, now = timeline.before[a:b], slice(timeline.carried + a, timeline.carried + b)
+        block = gates[4 * a : 4 * b].reshape(4, b - a, h.shape[1])
+        h0, c0 = take(h, before), take(c, before)
+        lstm_step(LSTMWeights(Wx, Wh), x[a:b], h0, c0, block, h[now], c[now])
 
 
 @kernel
 def _follow_backward(
-    WxT: Array,
-    WhT: Array,
+    Wx: Array,
+    Wh: Array,
     dWx: Array,
     dWh: Array,
-    start: Array,
-    before: Array,
+    timeline: Timeline,
     x: Array,
-    earlier: Array,
     gates: Array,
-    tables: Array,
-    dtables: Array,
+    h: Array,
+    c: Array,
+    dh: Array,
+    dc: Array,
     dx: Array,
 ) -> None:
-    wT, dw = LSTMWeights(WxT, WhT), LSTMWeights(dWx, dWh)
-    h0, c0, c, dh, dc = earlier[0], earlier[1], tables[1], dtables[0], dtables[1]
-    k, own = c.shape[1], len(c) - len(x) - 1
-    for t in range(len(start) - 2, -1, -1):
-        a, b = start[t], start[t + 1]
-        block, now = gates[4 * a : 4 * b].reshape(4, b - a, k), slice(own + a, own + b)
-        lstm_step_backward(
-            wT, dw, x[a:b], h0[a:b], c0[a:b], block, c[now], dx[a:b], dh[now], dc[now]
-        )
-        for row in range(a, b):
-            # The gradients of h0 and c0 go back to the rows that they were copied from.
-            for n in range(k):
-                dh[before[row], n] += dh[own + row, n]
-                dc[before[row], n] += dc[own + row, n]
+    wT = LSTMWeights(transposed(Wx, dx.shape[1]), transposed(Wh, h.shape[1]))
+    dw = LSTMWeights(dWx, dWh)
+    for t in range(len(timeline.start) - 2, -1, -1):
+        a, b = timeline.start[t], timeline.start[t + 1]
+        before, now = timeline.before[a:b], slice(timeline.carried + a, timeline.carried + b)
+        block = gates[4 * a : 4 * b].reshape(4, b - a, h.shape[1])
+        h0, c0 = take(h, before), take(c, before)
+        lstm_step_backward(wT, dw, x[a:b], h0, c0, block, c[now], dx[a:b], dh[now], dc[now])
+        # Those rows now hold dh0 and dc0, which go back to the rows that h0 and c0 came from.
+        add_at(dh, before, dh[now])
+        add_at(dc, before, dc[now])

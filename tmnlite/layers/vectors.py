@@ -1,86 +1,117 @@
-"""Operations on rows of 2D or 3D vectors, from which frames are built.
+"""Arithmetic on single 2D or 3D vectors, from which frames are built. A 2D vector has z = 0.
 
 Geometry is always float64, whatever the network's precision: it is little of the work, and it is
 what keeps a turned or far-off scene from rounding differently.
 
-    axes  (nodes, D, D)  row a is a node's a-th axis in world coordinates, so axes = Qᵀ
+    axes  (D, D)  row a is a node's a-th axis in world coordinates, so axes = Qᵀ
 """
 
 import numpy as np
 
 from tmnlite.arrays import Array, indices, shaped
-from tmnlite.jit import kernel
+from tmnlite.jit import kernel, scalar
+
+Vector = tuple[float, float, float]
+NOWHERE = 0.0, 0.0, 0.0
 
 
-class Direction:
+def dimensions(vectors: Array) -> int:
+    """2 or 3, whichever is nearer the length of these vectors: the length that they must have."""
+    return 3 if np.shape(vectors)[-1] > 2 else 2
+
+
+@scalar
+def vector(row: Array) -> Vector:
+    return np.float64(row[0]), np.float64(row[1]), np.float64(row[2]) if len(row) > 2 else 0.0
+
+
+@scalar
+def put(row: Array, v: Vector) -> None:
+    row[0], row[1] = v[0], v[1]
+    if len(row) > 2:
+        row[2] = v[2]
+
+
+@scalar
+def add_to(row: Array, v: Vector) -> None:
+    put(row, plus(vector(row), v))
+
+
+@scalar
+def plus(a: Vector, b: Vector) -> Vector:
+    return a[0] + b[0], a[1] + b[1], a[2] + b[2]
+
+
+@scalar
+def minus(a: Vector, b: Vector) -> Vector:
+    return a[0] - b[0], a[1] - b[1], a[2] - b[2]
+
+
+@scalar
+def times(s: float, v: Vector) -> Vector:
+    return s * v[0], s * v[1], s * v[2]
+
+
+@scalar
+def dot(a: Vector, b: Vector) -> float:
+    return a[0] * b[0] + a[1] * b[1] + a[2] * b[2]
+
+
+@scalar
+def cross(a: Vector, b: Vector) -> Vector:
+    """y = a × b. Backwards, da = b × dy and db = dy × a."""
+    return a[1] * b[2] - a[2] * b[1], a[2] * b[0] - a[0] * b[2], a[0] * b[1] - a[1] * b[0]
+
+
+@scalar
+def direction(v: Vector, fallback: Vector, sigma: float) -> Vector:
     """The direction of v, giving way smoothly to `fallback` as v shrinks to nothing.
-
-        y = (|v| v + σ² fallback) / (|v|² + σ²)
 
     With no fallback, y shrinks like |v|², faster than v itself. So where v should be zero and is
     only rounding error, a rollout damps that error instead of growing a direction from it.
     """
-
-    def __init__(self, softness: float) -> None:
-        self.softness = float(softness)  # σ
-
-    def forward(self, v: Array, fallback: Array) -> tuple[Array, tuple[Array, Array]]:
-        v = shaped("v", v, (None, None), np.float64)
-        y = np.empty_like(v)
-        _direction(v, shaped("fallback", fallback, v.shape, np.float64), self.softness, y)
-        return y, (v, y)
-
-    def backward(self, dy: Array, cache: tuple[Array, Array]) -> tuple[Array, Array]:
-        v, y = cache
-        y, dy = (shaped("y", part, v.shape, np.float64) for part in (y, dy))
-        dv, dfallback = np.empty_like(v), np.empty_like(v)
-        _direction_backward(dy, v, y, self.softness, dv, dfallback)
-        return dv, dfallback
+    # y = (|v| v + σ² fallback) / (|v|² + σ²)
+    square = dot(v, v)
+    below = square + sigma * sigma
+    return plus(times(np.sqrt(square) / below, v), times(sigma * sigma / below, fallback))
 
 
-@kernel
-def _direction(v: Array, fallback: Array, sigma: float, y: Array) -> None:
-    for n in range(len(v)):
-        square = 0.0
-        for d in range(v.shape[1]):
-            square += v[n, d] * v[n, d]
-        length, below = np.sqrt(square), square + sigma * sigma
-        for d in range(v.shape[1]):
-            y[n, d] = (length * v[n, d] + sigma * sigma * fallback[n, d]) / below
+@scalar
+def direction_backward(dy: Vector, v: Vector, y: Vector, sigma: float) -> tuple[Vector, Vector]:
+    """Return dv and dfallback."""
+    # dv = (|v| dy + (dy·v / |v| - 2 dy·y) v) / (|v|² + σ²)
+    square = dot(v, v)
+    length, below = np.sqrt(square), square + sigma * sigma
+    along = (dot(dy, v) / length if length > 0 else 0.0) - 2 * dot(dy, y)
+    return plus(times(length / below, dy), times(along / below, v)), times(sigma**2 / below, dy)
 
 
-@kernel
-def _direction_backward(
-    dy: Array, v: Array, y: Array, sigma: float, dv: Array, dfallback: Array
-) -> None:
-    for n in range(len(v)):
-        square = dy_v = dy_y = 0.0
-        for d in range(v.shape[1]):
-            square += v[n, d] * v[n, d]
-            dy_v += dy[n, d] * v[n, d]
-            dy_y += dy[n, d] * y[n, d]
-        length, below = np.sqrt(square), square + sigma * sigma
-        # dv = (|v| dy + (dy·v / |v| - 2 dy·y) v) / (|v|² + σ²)
-        along = (dy_v / length if length > 0 else 0.0) - 2 * dy_y
-        for d in range(v.shape[1]):
-            dv[n, d] = (length * dy[n, d] + along * v[n, d]) / below
-            dfallback[n, d] = sigma * sigma * dy[n, d] / below
+@scalar
+def to_local(axes: Array, v: Vector) -> Vector:
+    """Qᵀ v"""
+    z = dot(vector(axes[2]), v) if len(axes) > 2 else 0.0
+    return dot(vector(axes[0]), v), dot(vector(axes[1]), v), z
 
 
-def cross(a: Array, b: Array) -> Array:
-    """y = a × b, row by row. Backwards, da = b × dy and db = dy × a."""
-    a = shaped("a", a, (None, 3), np.float64)
-    y = np.empty_like(a)
-    _cross(a, shaped("b", b, a.shape, np.float64), y)
-    return y
+@scalar
+def to_world(axes: Array, v: Vector) -> Vector:
+    """Q v"""
+    flat = plus(times(v[0], vector(axes[0])), times(v[1], vector(axes[1])))
+    return plus(flat, times(v[2], vector(axes[2]))) if len(axes) > 2 else flat
 
 
-@kernel
-def _cross(a: Array, b: Array, y: Array) -> None:
-    for n in range(len(a)):
-        y[n, 0] = a[n, 1] * b[n, 2] - a[n, 2] * b[n, 1]
-        y[n, 1] = a[n, 2] * b[n, 0] - a[n, 0] * b[n, 2]
-        y[n, 2] = a[n, 0] * b[n, 1] - a[n, 1] * b[n, 0]
+@scalar
+def add_outer(daxes: Array, local: Vector, world: Vector) -> None:
+    """daxes += local worldᵀ. For either turn, one of the two is its input and the other dy."""
+    for a in range(len(daxes)):
+        add_to(daxes[a], times(local[a], world))
+
+
+@scalar
+def to_local_backward(dy: Vector, axes: Array, v: Vector, daxes: Array) -> Vector:
+    """Add to daxes, and return dv = Q dy."""
+    add_outer(daxes, dy, v)
+    return to_world(axes, dy)
 
 
 class Turn:
@@ -93,8 +124,8 @@ class Turn:
     def forward(
         self, matrix: Array, x: Array, owner: Array | None = None
     ) -> tuple[Array, tuple[Array, Array, Array]]:
-        x = shaped("x", x, (None, None, None), np.float64)  # (rows, vectors, D)
-        nodes, D = len(x if owner is None else matrix), x.shape[2]
+        nodes, D = len(x if owner is None else matrix), dimensions(x)
+        x = shaped("x", x, (None, None, D), np.float64)  # (rows, vectors, D)
         matrix = shaped("matrix", matrix, (nodes, D, D), np.float64)
         owner = np.arange(nodes) if owner is None else indices("owner", owner, (len(x),), nodes)
         y = np.empty_like(x)
@@ -103,7 +134,7 @@ class Turn:
 
     def backward(self, dy: Array, cache: tuple[Array, Array, Array]) -> tuple[Array, Array]:
         matrix, x, owner = cache
-        dmatrix, dx = np.zeros_like(matrix), np.zeros_like(x)
+        dmatrix, dx = np.zeros_like(matrix), np.empty_like(x)
         _turn_backward(shaped("dy", dy, x.shape, np.float64), matrix, x, owner, dmatrix, dx)
         return dmatrix, dx
 
@@ -111,13 +142,8 @@ class Turn:
 @kernel
 def _turn(matrix: Array, x: Array, owner: Array, y: Array) -> None:
     for m in range(len(x)):
-        n = owner[m]
-        for a in range(x.shape[2]):
-            for k in range(x.shape[1]):
-                total = 0.0
-                for d in range(x.shape[2]):
-                    total += matrix[n, a, d] * x[m, k, d]
-                y[m, k, a] = total
+        for k in range(x.shape[1]):
+            put(y[m, k], to_local(matrix[owner[m]], vector(x[m, k])))
 
 
 @kernel
@@ -125,12 +151,6 @@ def _turn_backward(
     dy: Array, matrix: Array, x: Array, owner: Array, dmatrix: Array, dx: Array
 ) -> None:
     for m in range(len(x)):
-        n = owner[m]
-        for a in range(x.shape[2]):
-            for d in range(x.shape[2]):
-                # dmatrix = Σ dy xᵀ and dx = matrixᵀ dy
-                total = 0.0
-                for k in range(x.shape[1]):
-                    total += dy[m, k, a] * x[m, k, d]
-                    dx[m, k, d] += dy[m, k, a] * matrix[n, a, d]
-                dmatrix[n, a, d] += total
+        axes, daxes = matrix[owner[m]], dmatrix[owner[m]]
+        for k in range(x.shape[1]):
+            put(dx[m, k], to_local_backward(vector(dy[m, k]), axes, vector(x[m, k]), daxes))

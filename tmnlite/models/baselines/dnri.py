@@ -34,15 +34,15 @@ class GlobalSettings(LoCSSettings):
 class GlobalFeatures:
     """With the state x = [place, u]:  own_i = [x_i, trend_i],  a_ji = [x_j, x_i]."""
 
-    def __init__(self, dimensions: int, trends: int, places: Places) -> None:
-        self.places, self.dimensions = places, dimensions
+    def __init__(self, dimensions: int, trends: int, places: Places, dtype: str) -> None:
+        self.places, self.dimensions, self.dtype = places, dimensions, dtype
         self.velocity_size = 2 * dimensions  # the part of `own` that is not a trend
         self.own_size, self.edge_size = (2 + trends) * dimensions, 4 * dimensions
 
     def forward(self, motion: Motion, graph: Graph) -> tuple[tuple[Array, Array], Any]:
         place, cache = self.places.forward(motion.position)
-        x = np.hstack([place, motion.velocity])
-        own = np.hstack([x, motion.trend.reshape(len(x), -1)])
+        x = np.hstack([place, motion.velocity], dtype=self.dtype)
+        own = np.hstack([x, motion.trend.reshape(len(x), -1)], dtype=self.dtype)
         return (own, np.hstack([x[graph.sender], x[graph.receiver]])), (graph, cache)
 
     def backward(self, dfeatures: tuple[Array, Array], cache: Any) -> Motion:
@@ -51,7 +51,8 @@ class GlobalFeatures:
         for end, dend in zip((graph.sender, graph.receiver), np.hsplit(da, 2), strict=True):
             dx += sum_into(len(dx), dend, end)
         dp, dtrend = self.places.backward(dx[:, :D], place_cache), down[:, 2 * D :]
-        return Motion(dp, dx[:, D:], dtrend.reshape(len(dx), -1, D), np.zeros((len(dx), D, D)))
+        n = len(dx)
+        return Motion(dp, dx[:, D:], dtrend.reshape(n, -1, D), np.zeros((n, D, D))).checked(n)
 
 
 class DNRI(LoCS):
@@ -68,5 +69,7 @@ class DNRI(LoCS):
     def build(self, params: Parameters) -> Network:
         D, statistics = self.dimensions, self.statistics
         geometry = self.Geometry(self.settings, D, Scales.of(statistics))
-        geometry.features = GlobalFeatures(D, len(geometry.decay), Places(statistics, D))
+        geometry.features = GlobalFeatures(
+            D, len(geometry.decay), Places(statistics, D), self.settings.dtype
+        )
         return Network(params, Running(statistics), self.settings, geometry)

@@ -5,7 +5,6 @@ from typing import Any
 import numpy as np
 
 from tmnlite.arrays import Array
-from tmnlite.layers.categorical import gumbel
 from tmnlite.layers.messages import sum_into
 from tmnlite.layers.pairs import Motion
 from tmnlite.layers.parameters import Parameters
@@ -15,8 +14,8 @@ from tmnlite.models.locs.clips import Spacetime
 from tmnlite.models.locs.elbo import Piece
 from tmnlite.models.locs.encoder import Posterior
 from tmnlite.models.locs.geometry import Geometry
-from tmnlite.models.locs.network import Network
-from tmnlite.models.locs.rollout import Read, Rollout, State
+from tmnlite.models.locs.network import Network, State
+from tmnlite.models.locs.rollout import Read, Rollout
 
 
 def births(edges: Timeline) -> Array:
@@ -57,8 +56,8 @@ class StaticGeometry(Geometry):
 class HeldTypes:
     """Reads observed steps as LoCS does. Forecast steps keep the types of the last of them.
 
-    Those types are z = softmax(head(h)), for the prior's h at that step. Going back, each forecast
-    step adds its share to that h's gradient.
+    Those types are z = softmax(head(f)), for the prior's f at that step. Going back, each forecast
+    step adds its share to that f's gradient.
     """
 
     context = None
@@ -66,29 +65,25 @@ class HeldTypes:
     def __init__(self, read: Read, observed_steps: int) -> None:
         self.read, self.unread = read, observed_steps
 
-    def forward(self, motion: Motion, spacetime: Spacetime, state: State) -> tuple[State, Any]:
-        net, rng = self.read.network, self.read.rng
+    def forward(self, own: Array, a: Array, now: Spacetime, state: State) -> tuple[State, Any]:
+        net = self.read.network
         if self.unread:
-            self.unread -= len(spacetime.nodes.steps)
-            state, cache = self.read.forward(motion, spacetime, state)
-            logits, self.head_cache = net.prior.head.forward(state.edges[0])
-            noise = gumbel(rng, logits.T.shape, logits.dtype) if rng else 0
-            self.z, self.z_cache = self.read.softmax.forward(logits.T.copy() + noise)
-            return state, cache
-        (own, a), features_cache = net.features(motion, spacetime.graph)
-        s, decoder_cache = net.decoder.forward(own, a, self.z, spacetime, state.nodes)
-        return State(s, state.edges), (features_cache, decoder_cache)
+            self.unread -= len(now.nodes.steps)
+            state, cache = self.read.forward(own, a, now, state)
+            logits, self.head_cache = net.prior.head.forward(state.f)
+            self.z, self.z_cache = self.read.choose.forward(logits.T)
+            return state, (True, cache)
+        s, cache = net.decoder.forward(own, a, self.z, now, state.s)
+        return state._replace(s=s), (False, cache)
 
-    def backward(self, dstate: State, cache: Any, _: None, observed: bool) -> tuple[Any, State]:
+    def backward(self, dstate: State, cache: Any, _: None) -> tuple[tuple[Array, Array], State]:
+        net, (observed, cache) = self.read.network, cache
         if observed:
-            return self.read.backward(dstate, cache, None, observed)
-        net, (features_cache, decoder_cache) = self.read.network, cache
-        down, da, dz, ds = net.decoder.backward(dstate.nodes, decoder_cache)
-        dh = net.prior.head.backward(
-            self.read.softmax.backward(dz, self.z_cache).T, self.head_cache
-        )
-        dedges = np.stack([dh, 0 * dh]) + (0 if dstate.edges is None else dstate.edges)
-        return net.geometry.features.backward((down, da), features_cache), State(ds, dedges)
+            return self.read.backward(dstate, cache, None)
+        down, da, dz, ds = net.decoder.backward(dstate.s, cache)
+        df = net.prior.head.backward(self.read.choose.backward(dz, self.z_cache).T, self.head_cache)
+        df[: len(dstate.f)] += dstate.f  # past the horizon, dstate has no rows
+        return (down, da), State(ds, df, dstate.c)
 
 
 class StaticRollout(Rollout):

@@ -5,13 +5,14 @@ their receiver. So everything at one step is one slice, whatever the sizes of th
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
 from tmnlite.arrays import Array
 from tmnlite.data.graphs import Graph
 from tmnlite.data.windows import Observed, as_vectors, ranges
+from tmnlite.jit import kernel
 from tmnlite.layers.timeline import FRESH, Timeline
 from tmnlite.models.locs.scales import Scales
 
@@ -74,8 +75,7 @@ def lasting(edges: Array | None, first: Array, length: Array) -> Array | None:
     return np.stack([ranges(row_at_step_0[end] + begin, shared) for end in edges])
 
 
-@dataclass(frozen=True)
-class Spacetime:
+class Spacetime(NamedTuple):
     """A clip's graph, and which node and which edge each continues from the step before."""
 
     graph: Graph
@@ -116,14 +116,23 @@ class Spacetime:
     def next(self, graph: Graph) -> "Spacetime":
         """The step after this single step, with the same agents joined by `graph`."""
         n, before = graph.nodes, _find(self.graph, graph.sender, graph.receiver)
-        nodes = Timeline([0, n], np.arange(n), carried=n)
-        edges = Timeline([0, graph.edges], before, carried=self.graph.edges)
+        # These are right by construction, so they skip the checks.
+        nodes = Timeline._make((np.array([0, n]), np.arange(n), n))
+        edges = Timeline._make((np.array([0, graph.edges]), before, self.graph.edges))
         return Spacetime(graph, nodes, edges, self.agent, self.moment)
 
 
+@kernel
 def _find(graph: Graph, sender: Array, receiver: Array) -> Array:
-    """The number of each of these edges in `graph`, or FRESH where it has no such edge."""
-    have = np.append(graph.receiver * graph.nodes + graph.sender, graph.nodes**2)
-    wanted = receiver * graph.nodes + sender
-    place = np.searchsorted(have, wanted)
-    return np.where((have[place] == wanted) & (sender != FRESH), place, FRESH)
+    """The number of each of these edges in `graph`, or FRESH where it has no such edge.
+
+    Both lists are in order of receiver and then sender, so one walk down them is enough.
+    """
+    found, e, edges = np.empty(len(sender), np.int64), 0, len(graph.sender)
+    for n in range(len(sender)):
+        wanted = receiver[n] * graph.nodes + sender[n]
+        while e < edges and graph.receiver[e] * graph.nodes + graph.sender[e] < wanted:
+            e += 1
+        same = e < edges and graph.receiver[e] == receiver[n] and graph.sender[e] == sender[n]
+        found[n] = e if same else FRESH
+    return found

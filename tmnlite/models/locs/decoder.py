@@ -7,9 +7,10 @@
     recurrent   the same, but the gates read messages between the neighbours' earlier states
 
 All have forward(own, a, z, spacetime, s0) -> s, where s0 is s at the step before the first, and
-backward(ds) -> (down, da, dz, ds0).
+backward(ds) -> (down, da, dz, ds0), where ds may be that of the last rows alone.
 """
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -17,7 +18,7 @@ import numpy as np
 from tmnlite.arrays import Array
 from tmnlite.data.graphs import Graph
 from tmnlite.layers.activations import Tanh
-from tmnlite.layers.gru import GRUCell
+from tmnlite.layers.gru import GRUCell, TimelineGRU
 from tmnlite.layers.messages import Ends, IncomingMean
 from tmnlite.layers.mlp import LINEAR, MLP, RELU, TANH, Dense
 from tmnlite.layers.parameters import Parameters
@@ -28,8 +29,9 @@ from tmnlite.models.locs.settings import LoCSSettings
 class TypedMessages:
     """y_i = mean_j Σ_k z_k,ji message_k(x_ji), over the types k that have a message layer."""
 
-    def __init__(self, messages: dict[int, Any]) -> None:
-        self.messages, self.mean = messages, IncomingMean()
+    def __init__(self, settings: LoCSSettings, layer: Callable[[int], Any]) -> None:
+        self.messages = {k: layer(k) for k in range(settings.skip_first, settings.edge_types)}
+        self.mean = IncomingMean()
 
     def forward(self, x: Array, z: Array, graph: Graph, *more: Any) -> tuple[Array, Any]:
         """`more` goes to the message layers."""
@@ -43,7 +45,7 @@ class TypedMessages:
 
     def backward(self, dy: Array, cache: Any) -> tuple[Array, Array]:
         caches, z = cache
-        dx, dz = [], np.zeros_like(z)
+        dx, dz = [], np.zeros(z.shape, z.dtype)
         for k, (layer_cache, mean_cache) in caches.items():
             dmessage, dz[k] = self.mean.backward(dy, mean_cache)
             dx.append(self.messages[k].backward(dmessage, layer_cache))
@@ -75,75 +77,97 @@ class MarkovDecoder:
     """It remembers nothing, so all steps are done at once. The types share a first layer."""
 
     def __init__(self, params: Parameters, settings: LoCSSettings, own: int, edge: int) -> None:
-        H, types = settings.hidden, range(settings.skip_first, settings.edge_types)
+        H = settings.hidden
         self.shared = Dense(params.scope("shared"), edge, H, RELU)
         self.hear = TypedMessages(
-            {k: Dense(params.scope(f"message{k}"), H, H, RELU) for k in types}
+            settings, lambda k: Dense(params.scope(f"message{k}"), H, H, RELU)
         )
         self.own = Dense(params.scope("own"), own, H, LINEAR, gain=1)
 
     def forward(
-        self, own: Array, a: Array, z: Array, spacetime: Spacetime, s0: Array | None = None
+        self, own: Array, a: Array, z: Array, spacetime: Spacetime, s0: Array
     ) -> tuple[Array, Any]:
         x, shared_cache = self.shared.forward(a)
         q, hear_cache = self.hear.forward(x, z, spacetime.graph)
         s, own_cache = self.own.forward(own, q)
-        return s, (own_cache, shared_cache, hear_cache, spacetime.nodes.carried)
+        return s, (own_cache, shared_cache, hear_cache, spacetime.nodes)
 
     def backward(self, ds: Array, cache: Any) -> tuple[Array, Array, Array, Array]:
-        own_cache, shared_cache, hear_cache, carried = cache
-        down, dq = self.own.backward(ds, own_cache)
+        own_cache, shared_cache, hear_cache, nodes = cache
+        dtable = nodes.gradients(ds, ds)
+        down, dq = self.own.backward_with_extra(nodes.own(dtable), own_cache)
         dx, dz = self.hear.backward(dq, hear_cache)
-        ds0 = np.zeros((carried, ds.shape[1]), ds.dtype)
-        return down, self.shared.backward(dx, shared_cache), dz, ds0
+        return down, self.shared.backward(dx, shared_cache), dz, dtable[: nodes.carried]
+
+
+def _hearing(params: Parameters, settings: LoCSSettings, edge: int) -> TypedMessages:
+    sizes = [edge, settings.hidden, settings.hidden]
+    return TypedMessages(settings, lambda k: MLP(params.scope(f"message{k}"), sizes, RELU, RELU))
+
+
+class GRUDecoder:
+    """A GRU for each agent."""
+
+    def __init__(self, params: Parameters, settings: LoCSSettings, own: int, edge: int) -> None:
+        self.hear, self.own_size = _hearing(params, settings, edge), own
+        self.gru = TimelineGRU(params.scope("gru"), own + settings.hidden, settings.hidden)
+        # Messages start with no effect, so a model that never saw a neighbour ignores them.
+        self.gru.Wx.value[:, own:-1] = 0
+
+    def forward(
+        self, own: Array, a: Array, z: Array, spacetime: Spacetime, s0: Array
+    ) -> tuple[Array, Any]:
+        q, hear_cache = self.hear.forward(a, z, spacetime.graph)
+        s, gru_cache = self.gru.forward(np.concatenate([own, q], axis=1), spacetime.nodes, s0)
+        return s, (hear_cache, gru_cache)
+
+    def backward(self, ds: Array, cache: Any) -> tuple[Array, Array, Array, Array]:
+        hear_cache, gru_cache = cache
+        dx, ds0 = self.gru.backward(ds, gru_cache)
+        da, dz = self.hear.backward(dx[:, self.own_size :], hear_cache)
+        return dx[:, : self.own_size], da, dz, ds0
 
 
 class RecurrentDecoder:
-    """A GRU for each agent. The paper's (`recurrent`) also passes messages between their states."""
+    """The paper's: a GRU for each agent, whose gates read messages between the earlier states."""
 
     def __init__(self, params: Parameters, settings: LoCSSettings, own: int, edge: int) -> None:
-        H, types = settings.hidden, range(settings.skip_first, settings.edge_types)
-        self.hear = TypedMessages(
-            {k: MLP(params.scope(f"message{k}"), [edge, H, H], RELU, RELU) for k in types}
+        H, self.own_size = settings.hidden, own
+        self.hear = _hearing(params, settings, edge)
+        self.cell = GRUCell(params.scope("gru"), own + H, H)
+        self.confer = TypedMessages(
+            settings, lambda k: MemoryMessage(params.scope(f"memory_message{k}"), H)
         )
-        self.cell, self.hidden = GRUCell(params.scope("gru"), own + H, H), H
-        self.confer = None
-        if settings.decoder == "recurrent":
-            self.confer = TypedMessages(
-                {k: MemoryMessage(params.scope(f"memory_message{k}"), H) for k in types}
-            )
-        else:
-            # Messages start with no effect, so a model that never saw a neighbour ignores them.
-            self.cell.Wx.value[:, own:-1] = 0
 
     def forward(
-        self, own: Array, a: Array, z: Array, spacetime: Spacetime, s0: Array | None = None
+        self, own: Array, a: Array, z: Array, spacetime: Spacetime, s0: Array
     ) -> tuple[Array, Any]:
         nodes, graph = spacetime.nodes, spacetime.graph
         q, hear_cache = self.hear.forward(a, z, graph)
         x = np.concatenate([own, q, np.ones((len(q), 1), q.dtype)], axis=1)
-        table, caches = nodes.table(s0, (self.hidden,), q.dtype), []
-        s = nodes.own(table)
+        states, caches = nodes.table(s0, q), []
+        s = nodes.own(states)
         for now, edges in zip(nodes.steps, spacetime.edges.steps, strict=True):
-            m = before = table[nodes.before[now]]
-            confer_cache = None
-            if self.confer:
-                among = graph.part(now, edges)
-                m, confer_cache = self.confer.forward(before, z[:, edges], among, among)
+            before, among = states[nodes.before[now]], graph.part(now, edges)
+            m, confer_cache = self.confer.forward(before, z[:, edges], among, among)
             s[now], cell_cache = self.cell.forward(x[now], m, before)
             caches.append((now, edges, confer_cache, cell_cache))
         return s, (nodes, x, z, hear_cache, caches)
 
     def backward(self, ds: Array, cache: Any) -> tuple[Array, Array, Array, Array]:
         nodes, x, z, hear_cache, caches = cache
-        dtable, dx, dz = nodes.table(None, (self.hidden,), x.dtype), np.empty_like(x), 0 * z
-        dstates = nodes.own(dtable)
-        dstates[...] = ds
+        dstates, dx, dz = nodes.gradients(ds, ds), np.empty_like(x), np.zeros_like(z)
+        ds = nodes.own(dstates)
         for now, edges, confer_cache, cell_cache in reversed(caches):
-            dx[now], dm, dbefore = self.cell.backward(dstates[now], cell_cache)
-            if self.confer:
-                dm, dz[:, edges] = self.confer.backward(dm, confer_cache)
-            dtable[nodes.before[now]] += dm + dbefore
-        own = x.shape[1] - self.hidden - 1
-        da, dz_heard = self.hear.backward(dx[:, own:-1], hear_cache)
-        return dx[:, :own], da, dz + dz_heard, dtable[: nodes.carried]
+            dx[now], dm, dbefore = self.cell.backward(ds[now], cell_cache)
+            dconferred, dz[:, edges] = self.confer.backward(dm, confer_cache)
+            dstates[nodes.before[now]] += dconferred + dbefore
+        da, dz_heard = self.hear.backward(dx[:, self.own_size : -1], hear_cache)
+        return dx[:, : self.own_size], da, dz + dz_heard, dstates[: nodes.carried]
+
+
+DECODERS: dict[str, Any] = {
+    "markov": MarkovDecoder,
+    "gru": GRUDecoder,
+    "recurrent": RecurrentDecoder,
+}

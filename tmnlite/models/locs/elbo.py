@@ -11,7 +11,6 @@ runs forwards and backwards a piece at a time, and its caches never pile up.
 """
 
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -57,7 +56,7 @@ def without_past(motion: Motion, spacetime: Spacetime, forgets: Array) -> tuple[
     """
     nodes = Timeline(spacetime.nodes.start, np.where(forgets, FRESH, spacetime.nodes.before))
     trend = np.where(forgets[:, None, None], 0, motion.trend)
-    return motion._replace(trend=trend), replace(spacetime, nodes=nodes)
+    return motion._replace(trend=trend), spacetime._replace(nodes=nodes)
 
 
 class Outcome(NamedTuple):
@@ -83,7 +82,9 @@ class Elbo:
     def gradient(self, pieces: Sequence[Piece]) -> tuple[float, list[Outcome]]:
         """Add to the weights' gradients. Return the loss, and the outcome of each piece."""
         network, graphs = self.network, [piece.spacetime.graph for piece in pieces]
-        features = [network.features(p.motion, p.spacetime.graph)[0] for p in pieces]
+        features = [
+            network.geometry.features.forward(p.motion, p.spacetime.graph)[0] for p in pieces
+        ]
         own, a = (np.concatenate(column) for column in zip(*features, strict=True))
         g, cache = network.embedding.forward(own, a, side_by_side(graphs), from_batch=True)
 
@@ -109,13 +110,15 @@ class Elbo:
     ) -> tuple[Outcome, Array]:
         """Forwards from g to the loss, and back to dg. The counts are the whole batch's."""
         net, spacetime, scored = self.network, piece.spacetime, piece.scored
-        (prior, f, _), prior_cache = net.prior.forward(g, spacetime.edges)
+        s0, f0, c0 = net.nothing()
+        (prior, f, _), prior_cache = net.prior.forward(g, spacetime.edges, f0, c0)
         posterior, posterior_cache = net.posterior.forward(g, f, spacetime.edges)
         z, z_cache = self.sample.forward(posterior + piece.gumbel)
         inputs = with_context(own, piece.context, spacetime.agent)
-        s, decoder_cache = net.decoder.forward(inputs, a, z, spacetime)
+        s, decoder_cache = net.decoder.forward(inputs, a, z, spacetime, s0)
         d, out_cache = net.out.forward(s)
-        predicted, advance_cache = net.geometry.advance.forward(piece.motion, d)
+        moved, advance_cache = net.geometry.advance.forward(piece.motion, d)
+        predicted = np.stack(moved, axis=1)
 
         error = (predicted - piece.target)[scored].reshape(-1, d.shape[1])
         distance = float(np.sqrt(np.einsum("nd,nd->n", error, error)).sum()) / nodes
@@ -124,11 +127,12 @@ class Elbo:
 
         dpredicted = np.zeros_like(predicted)
         dpredicted[scored] = derror.reshape(-1, *predicted.shape[1:])
-        _, dd = net.geometry.advance.backward(dpredicted, advance_cache)
+        dp, du = dpredicted.swapaxes(0, 1)
+        dd = net.geometry.advance.backward(dp, du, advance_cache, piece.motion.zeros())
         dinputs, _, dz, _ = net.decoder.backward(net.out.backward(dd, out_cache), decoder_cache)
         dposterior += self.sample.backward(dz, z_cache)
         dg, df = net.posterior.backward(dposterior, posterior_cache)
-        dg = dg + net.prior.backward((dprior, df, None), prior_cache)
+        dg = dg + net.prior.backward((dprior, df, c0), prior_cache)[0]
         dcontext = None
         if piece.context is not None:
             dcontext = sum_into(len(piece.context), dinputs[:, own.shape[1] :], spacetime.agent)

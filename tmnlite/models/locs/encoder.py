@@ -53,7 +53,7 @@ class Embedding:
         only once the effect has shown.
         """
         e, filter_cache = self.filter.forward(a)  # (edges, H)
-        heard, mean_cache = self.mean.forward(e, np.ones(graph.edges), graph)  # (nodes, H)
+        heard, mean_cache = self.mean.forward(e, np.ones(len(e), e.dtype), graph)  # (nodes, H)
         n, own_cache = self.own.forward(own[:, : self.own_size], heard)
         n, node_cache = self.node.forward(n)
         n, node_norm_cache = self.node_norm.forward(n, from_batch)
@@ -73,13 +73,13 @@ class Embedding:
         # g = norm(mlp([n_j, n_i, e]))
         dg = self.edge_norm.backward(dg, edge_part.pop("norm"))
         dg = self.second.backward(dg, edge_part.pop("second"))
-        de, dg = self.first.backward(dg, edge_part.pop("first"))
+        de, dg = self.first.backward_with_extra(dg, edge_part.pop("first"))
         dn = self.ends.backward(dg, ends_cache)
 
         # n = norm(mlp(mean_j e + affine(own))), which is e's second use
         dn = self.node.backward(self.node_norm.backward(dn, node_norm_cache), node_cache)
         down = np.zeros(own_shape, dn.dtype)
-        down[:, : self.own_size], dheard = self.own.backward(dn, own_cache)
+        down[:, : self.own_size], dheard = self.own.backward_with_extra(dn, own_cache)
         de += self.mean.backward(dheard, mean_cache)[0]
         return down, self.filter.backward(de, filter_cache)
 
@@ -93,18 +93,19 @@ class Prior:
         self.head = MLP(params.scope("prior"), [k, width, width, settings.edge_types], ELU)
 
     def forward(
-        self, g: Array, edges: Timeline, state: Array | None = None
+        self, g: Array, edges: Timeline, f0: Array, c0: Array
     ) -> tuple[tuple[Array, Array, Array], Any]:
-        """Return the logits, f, and the LSTM's state to carry on from."""
-        (f, state), past_cache = self.past.forward(g, edges, state)
+        """Return the logits, and the LSTM's f and c. It carries on from f0 and c0."""
+        (f, c), past_cache = self.past.forward(g, edges, f0, c0)
         logits, head_cache = self.head.forward(f)
-        return (logits.T.copy(), f, state), (past_cache, head_cache)
+        return (logits.T.copy(), f, c), (past_cache, head_cache)
 
-    def backward(self, dy: tuple[Array, Array | float, Array | None], cache: Any) -> Any:
-        """Return dg and, if a state was given, its gradient too."""
-        (dlogits, df, dstate), (past_cache, head_cache) = dy, cache
-        df = df + self.head.backward(dlogits.T, head_cache)
-        return self.past.backward((df, dstate), past_cache)
+    def backward(self, dy: tuple[Array, Array, Array], cache: Any) -> tuple[Array, Array, Array]:
+        """Return dg, df0 and dc0. df and dc may be those of the last rows alone."""
+        (dlogits, dlater_f, dc), (past_cache, head_cache) = dy, cache
+        df = self.head.backward(dlogits.T, head_cache)
+        df[len(df) - len(dlater_f) :] += dlater_f
+        return self.past.backward((df, dc), past_cache)
 
 
 class Posterior:
@@ -117,7 +118,7 @@ class Posterior:
         self.head = MLP(params.scope("posterior"), sizes, ELU)
 
     def forward(self, g: Array, f: Array, edges: Timeline) -> tuple[Array, Any]:
-        (b, _), future_cache = self.future.forward(g[::-1], edges.reversed())
+        (b, _), future_cache = self.future.forward(g[::-1], edges.reversed(), f[:0], f[:0])
         logits, head_cache = self.head.forward(np.concatenate([f, b[::-1]], axis=1))
         return logits.T.copy(), (future_cache, head_cache)
 
@@ -125,4 +126,4 @@ class Posterior:
         """Return dg and df."""
         future_cache, head_cache = cache
         df, db = np.split(self.head.backward(dlogits.T, head_cache), 2, axis=1)
-        return self.future.backward((db[::-1], None), future_cache)[::-1], df
+        return self.future.backward((db[::-1], db[:0]), future_cache)[0][::-1], df

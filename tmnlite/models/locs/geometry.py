@@ -8,14 +8,15 @@ from typing import Any
 
 import numpy as np
 
-from tmnlite.arrays import Array
+from tmnlite.arrays import Array, shaped
 from tmnlite.data import graphs
-from tmnlite.data.graphs import Graph
+from tmnlite.data.graphs import Graph, near
 from tmnlite.errors import InputError
+from tmnlite.jit import kernel
 from tmnlite.layers.frames import FreeFrames, PublishedFrames, UprightFrames, WorldFrames
 from tmnlite.layers.pairs import ContinuousFeatures, Motion, neighbour_cues
 from tmnlite.layers.published_pairs import PublishedFeatures
-from tmnlite.layers.vectors import Turn
+from tmnlite.models.locs.advance import Advance
 from tmnlite.models.locs.clips import Clip, Spacetime
 from tmnlite.models.locs.scales import Scales
 from tmnlite.models.locs.settings import LoCSSettings
@@ -30,53 +31,50 @@ class Geometry:
         self.frames = _frames(settings, dimensions)
         self.features: Any
         if settings.features == "published":
-            self.decay = np.zeros((0, 1))
-            self.features = PublishedFeatures(dimensions, settings.frame == "published")
+            self.decay = np.zeros(0)
+            speed_only = settings.frame == "published"
+            self.features = PublishedFeatures(dimensions, speed_only, settings.dtype)
         else:
-            self.decay = np.array(TREND_DECAYS)[:, None]
-            self.features = ContinuousFeatures(dimensions, len(self.decay), scales.reach)
-        self.gain = np.sqrt(1 - self.decay) / scales.change  # (trends, 1)
+            self.decay = np.array(TREND_DECAYS)
+            trends = len(self.decay)
+            self.features = ContinuousFeatures(dimensions, trends, scales.reach, settings.dtype)
+        self.gain = np.sqrt(1 - self.decay) / scales.change  # (trends,)
         self.advance = Advance(settings.coast, scales)
+        self.neighbours = 0 if settings.radius else settings.neighbours
+        self.radius = settings.radius / scales.length or np.inf
 
     def observe(self, clip: Clip) -> tuple[Motion, Spacetime]:
         """The graph of a clip, and the frame and trends of each node. They depend on no weight."""
-        p, u, timeline, D = clip.position, clip.velocity, clip.timeline, self.dimensions
-        graph = self._given(clip) if self.scales.given_graph else self.draw(p, clip.moment)
+        p, u, before = clip.position, clip.velocity, clip.timeline.before
+        if self.scales.given_graph:
+            graph = self._given(clip)
+        elif self.settings.graph == "complete":
+            graph = graphs.complete(clip.moment)
+        else:
+            graph = self.draw(p, clip.moment)
         cues = neighbour_cues(p, u, graph, self.scales.reach)
-        axes = timeline.table(None, (D, D), np.float64)
-        trend = timeline.table(None, (len(self.decay), D), np.float64)
-        change = (u - u[timeline.before]) * (timeline.before >= 0)[:, None]
-        trend[:-1] = self.gain * change[:, None]
-        for now in timeline.steps:
-            before = timeline.before[now]
-            last = axes[before]
-            if clip.facing is not None:
-                last[:, 0] = 0
-                last[:, 0, :2] = clip.facing[now]
-            self.frames.prompt(last, cues[now])
-            axes[now] = self.frames.forward(u[now], last)[0]
-            trend[now] += self.decay * trend[before]
-        return Motion(p, u, trend[:-1], axes[:-1]), Spacetime.of(clip, graph)
+        axes = self.frames.along(u, before, cues, clip.facing)
+        trend = np.zeros((len(u), len(self.decay), self.dimensions))
+        _trends(self.decay, self.gain, u, trend, before, u, trend)
+        return Motion(p, u, trend, axes), Spacetime.of(clip, graph)
 
-    def forward(self, was: Motion, state: Array) -> tuple[Motion, Any]:
-        """The motion one step after `was`, given its positions and velocities, (nodes, 2, D)."""
-        p, u = np.ascontiguousarray(state.transpose(1, 0, 2))
-        axes, cache = self.frames.forward(u, was.axes)
-        trend = self.decay * was.trend + self.gain * (u - was.velocity)[:, None]
+    def forward(self, was: Motion, p: Array, u: Array) -> tuple[Motion, Any]:
+        """The motion one step after `was`, given its positions and velocities."""
+        u = shaped("u", u, was.velocity.shape, np.float64)
+        (axes, cache), trend = self.frames.forward(u, was.axes), np.zeros(was.trend.shape)
+        _trends(self.decay, self.gain, was.velocity, was.trend, np.arange(len(u)), u, trend)
         return Motion(p, u, trend, axes), cache
 
-    def backward(self, dnow: Motion, cache: Any) -> tuple[Motion, Array]:
+    def backward(self, dnow: Motion, cache: Any) -> tuple[Motion, Array, Array]:
+        """Return dwas, dp and du."""
         du, daxes = self.frames.backward(dnow.axes, cache)
-        dchange = self.gain[:, 0] @ dnow.trend
-        dwas = Motion(np.zeros_like(du), -dchange, self.decay * dnow.trend, daxes)
-        return dwas, np.array([dnow.position, dnow.velocity + du + dchange]).transpose(1, 0, 2)
+        du += dnow.velocity
+        dwas = Motion(np.zeros(du.shape), np.zeros(du.shape), np.zeros(dnow.trend.shape), daxes)
+        _trends_backward(self.decay, self.gain, dnow.trend, dwas.velocity, dwas.trend, du)
+        return dwas, dnow.position, du
 
     def draw(self, position: Array, moment: Array) -> Graph:
-        if self.settings.graph == "complete":
-            return graphs.complete(moment)
-        if self.settings.radius:
-            return graphs.within(position, moment, self.settings.radius / self.scales.length)
-        return graphs.nearest(position, moment, self.settings.neighbours)
+        return near(position, moment, self.neighbours, self.radius)
 
     def graph_is_fixed(self, moment: Array) -> bool:
         """Whether these agents keep their graph however they move."""
@@ -94,7 +92,31 @@ class Geometry:
         return graphs.given(len(clip.agent), *clip.edges)
 
 
-def _frames(settings: LoCSSettings, dimensions: int) -> WorldFrames:
+@kernel
+def _trends(
+    decay: Array, gain: Array, was_u: Array, was_trend: Array, before: Array, u: Array, trend: Array
+) -> None:
+    """Node n goes on from row before[n] of `was`. A newcomer's trends are left at zero."""
+    for n in range(len(u)):
+        for k in range(len(decay) if before[n] >= 0 else 0):
+            for d in range(u.shape[1]):
+                change = u[n, d] - was_u[before[n], d]
+                trend[n, k, d] = decay[k] * was_trend[before[n], k, d] + gain[k] * change
+
+
+@kernel
+def _trends_backward(
+    decay: Array, gain: Array, dtrend: Array, dwas_u: Array, dwas_trend: Array, du: Array
+) -> None:
+    for n in range(len(du)):
+        for k in range(len(decay)):
+            for d in range(du.shape[1]):
+                dwas_trend[n, k, d] = decay[k] * dtrend[n, k, d]
+                du[n, d] += gain[k] * dtrend[n, k, d]
+                dwas_u[n, d] -= gain[k] * dtrend[n, k, d]
+
+
+def _frames(settings: LoCSSettings, dimensions: int) -> Any:
     if settings.frame == "world":
         return WorldFrames()
     if settings.frame == "published":
@@ -102,34 +124,3 @@ def _frames(settings: LoCSSettings, dimensions: int) -> WorldFrames:
     if settings.frame == "free" and dimensions == 3:
         return FreeFrames(settings.softness)
     return UprightFrames(settings.softness)
-
-
-class Advance:
-    """From the network's answer d = [d_p, d_u], in the local frame, to the next state:
-
-        u' = u + size Q d_u
-        p' = p + size Q d_p + stride u'
-
-    The paper has size = 1 and stride = 0. With `coast`, d = 0 means constant velocity.
-    """
-
-    def __init__(self, coast: bool, scales: Scales) -> None:
-        self.size = scales.change if coast else 1.0
-        self.stride = scales.stride if coast else 0.0
-        self.turn = Turn()
-
-    def forward(self, motion: Motion, d: Array) -> tuple[Array, Any]:
-        """Return [p', u'] as (nodes, 2, D)."""
-        state, cache = self.turn.forward(motion.axes.mT, d.reshape(len(d), 2, -1))
-        state *= self.size
-        state[:, 1] += motion.velocity
-        state[:, 0] += motion.position + self.stride * state[:, 1]
-        return state, (cache, d.dtype)
-
-    def backward(self, dstate: Array, cache: Any) -> tuple[Motion, Array]:
-        turn_cache, dtype = cache
-        dstate = dstate.copy()
-        dstate[:, 1] += self.stride * dstate[:, 0]
-        dQ, dd = self.turn.backward(self.size * dstate, turn_cache)
-        dmotion = Motion(dstate[:, 0], dstate[:, 1], np.zeros(1), dQ.mT)  # no trend is read
-        return dmotion, dd.reshape(len(dd), -1).astype(dtype)

@@ -53,10 +53,10 @@ def _infer(network: Network, grid: Grid, tracks: slice) -> tuple[Array, Array, A
 
     embedded = []
     for nodes, span in spacetime.spans(EDGES_AT_ONCE):
-        own, a = network.features(motion.part(nodes), span.graph)[0]
+        own, a = geometry.features.forward(motion.part(nodes), span.graph)[0]
         embedded.append(network.embedding.forward(own, a, span.graph, from_batch=False)[0])
     g = np.concatenate(embedded)
-    f = network.prior.forward(g, spacetime.edges)[0][1]
+    f = network.prior.forward(g, spacetime.edges, *network.nothing()[1:])[0][1]
     q = Softmax().forward(network.posterior.forward(g, f, spacetime.edges)[0])[0]
     row = rows[clip.row]
     return row[spacetime.graph.sender], row[spacetime.graph.receiver], q

@@ -68,7 +68,7 @@ class LoCS(Forecaster):
         path, _ = self.Rollout(self.network, self.horizon, recall, rng).forward(
             motion, spacetime, keep=False
         )
-        position, velocity = path.transpose(2, 1, 0, 3)  # each (agents, horizon, D)
+        position, velocity = path.swapaxes(1, 2)  # each (agents, horizon, D)
         with_velocity = scales.given_velocity and observed.velocity is not None
         return Paths(position * scales.length, velocity * scales.speed if with_velocity else None)
 

@@ -1,19 +1,25 @@
 """LoCS's layers, gathered. `elbo` and `rollout` are the two ways through them."""
 
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 
 from tmnlite.arrays import Array
-from tmnlite.data.graphs import Graph
 from tmnlite.layers.mlp import MLP, RELU
-from tmnlite.layers.pairs import Motion
 from tmnlite.layers.parameters import Parameters
 from tmnlite.layers.running import Running
-from tmnlite.models.locs.decoder import MarkovDecoder, RecurrentDecoder
+from tmnlite.models.locs.decoder import DECODERS
 from tmnlite.models.locs.encoder import Embedding, Posterior, Prior
 from tmnlite.models.locs.geometry import Geometry
 from tmnlite.models.locs.settings import LoCSSettings
+
+
+class State(NamedTuple):
+    """What the network carries from one step to the next, or a gradient with respect to it."""
+
+    s: Array  # (agents, H) the decoder's
+    f: Array  # (edges, k) the prior's LSTM: its output
+    c: Array  # (edges, k) and its cell
 
 
 class Network:
@@ -34,8 +40,7 @@ class Network:
         self.embedding = Embedding(encoder, running.scope("encoder"), settings, features)
         self.prior, self.posterior = Prior(encoder, settings), Posterior(encoder, settings)
 
-        Decoder = MarkovDecoder if settings.decoder == "markov" else RecurrentDecoder
-        self.decoder = Decoder(
+        self.decoder = DECODERS[settings.decoder](
             params.scope("decoder"), settings, features.own_size + context, features.edge_size
         )
         sizes = [H, H, H, 2 * geometry.dimensions]
@@ -45,10 +50,10 @@ class Network:
         self.step_error = running.add("step_error", geometry.scales.change)
         self.rollout_error = running.add("rollout_error", 10 * geometry.scales.change)
 
-    def features(self, motion: Motion, graph: Graph) -> tuple[tuple[Array, Array], Any]:
-        """own and a, in the network's precision."""
-        (own, a), cache = self.geometry.features.forward(motion, graph)
-        return (own.astype(self.dtype), a.astype(self.dtype)), cache
+    def nothing(self) -> State:
+        """The state before the first step."""
+        H, k = self.settings.hidden, self.settings.edge_hidden
+        return State(*(np.empty((0, width), self.dtype) for width in (H, k, k)))
 
 
 def with_context(own: Array, context: Array | None, agent: Array) -> Array:

@@ -50,7 +50,7 @@ class PlacedFeatures:
         (own, a), local_cache = self.local.forward(motion, graph)
         place, place_cache = self.places.forward(motion.position)
         turned, turn_cache = self.turn.forward(motion.axes, place[:, None])
-        own = np.hstack([own, place, motion.velocity, turned[:, 0]])
+        own = np.hstack([own, place, motion.velocity, turned[:, 0]], dtype=own.dtype)
         return (own, a), (local_cache, place_cache, turn_cache)
 
     def backward(self, dfeatures: tuple[Array, Array], cache: Any) -> Motion:
@@ -60,4 +60,4 @@ class PlacedFeatures:
         daxes, dunturned = self.turn.backward(dturned[:, None], turn_cache)
         dp = self.places.backward(dplace + dunturned[:, 0], place_cache)
         d = self.local.backward((down, da), local_cache)
-        return Motion(d.position + dp, d.velocity + du, d.trend, d.axes + daxes)
+        return Motion(d.position + dp, d.velocity + du, d.trend, d.axes + daxes).checked(len(dp))
