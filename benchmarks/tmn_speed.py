@@ -133,7 +133,7 @@ def forecasting(size: str, compiled: bool, count: int = 1000) -> Result:
             past, finished = (Sequences(s.x[part], s.length[part]) for s in inputs[::2])
             leaves, _ = network.encode(finished)
             nodes, _ = network.tree.forward(*leaves, inputs.seen[part] - first, queue)
-            parts.append(network.forward(Inputs(past, inputs.velocity[part]), nodes)[0])
+            parts.append(network.forecast(Inputs(past, inputs.velocity[part]), nodes))
         return np.concatenate(parts, axis=1)
 
     (twin, weights), arrays = twins(model), peer_inputs(model, inputs, every=True)
@@ -152,7 +152,7 @@ def live(agents: int, compiled: bool) -> Result:
     arrays = *peer_inputs(model, inputs, every=True)[:2], nodes.astype(np.float32)
 
     def ours():
-        return model.network.forward(Inputs(*inputs[:2]), arrays[2])[0]
+        return model.network.forecast(inputs, arrays[2])
 
     def in_torch(past, u, nodes):
         return twin.decode(*twin.encode(past), u, nodes)
@@ -201,7 +201,7 @@ def lengths() -> Result:
         model, _ = prepared(observe=steps, horizon=steps)
         past = Sequences(np.ones((128, steps, 10), np.float32), np.full(128, steps))
         nodes = np.ones((15, 128, model.settings.hidden), np.float32)
-        works[2 * steps] = partial(model.network.forward, Inputs(past, np.ones((128, 3))), nodes)
+        works[2 * steps] = partial(model.network.forecast, Inputs(past, np.ones((128, 3))), nodes)
     times = medians(works, 0.3)
     each_step = [seconds / steps for steps, seconds in times.items()]
     note = ", ".join(f"{steps} steps: {seconds * 1e3:.1f} ms" for steps, seconds in times.items())

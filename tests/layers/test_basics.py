@@ -90,6 +90,17 @@ def test_product_of_blocks_and_transposes(shape, turn_a, turn_b, add):
     np.testing.assert_allclose(out.base, expected, atol=1e-11)
 
 
+@pytest.mark.parametrize(("dtype", "atol"), [(np.float64, 1e-12), (np.float32, 1e-4)])
+@given(m=st.integers(0, 11), k=st.integers(0, 9), n=st.integers(0, 110), add=st.booleans())
+@example(m=11, k=9, n=110, add=True)  # every kind of tile
+def test_product_in_tiles_touches_only_its_block(dtype, atol, m, k, n, add):
+    a, b, whole = np.random.default_rng(0).normal(size=(3, 120, 120)).astype(dtype)
+    a, b, expected = a[: 2 * m : 2, : 3 * k : 3], b[:k, :n], whole.copy()  # BLAS cannot take this a
+    expected[1 : m + 1, 2 : n + 2] = a @ b + add * whole[1 : m + 1, 2 : n + 2]
+    compiled_product(whole[1 : m + 1, 2 : n + 2], a, b, add)
+    np.testing.assert_allclose(whole, expected, atol=atol)
+
+
 def test_packed_weights_are_views_of_one_buffer():
     params, other = Parameters(), Parameters(seed=1)
     layer, twin = Affine(params.scope("a"), 2, 3), Affine(other.scope("a"), 2, 3)

@@ -71,6 +71,7 @@ def decoders(draw):
 def test_decoder_is_equation_7_in_a_free_rollout(made):
     decoder, _, inputs = made
     velocity, _ = decoder.forward(*inputs)
+    np.testing.assert_array_equal(decoder.forward(*inputs, keep=False)[0], velocity)
     h, c, u, nodes = inputs
     p = np.zeros_like(u)
     lstm, gate = decoder.lstm, expit(decoder.gate.value)

@@ -15,8 +15,9 @@ from typing import NamedTuple
 import numpy as np
 
 from tmnlite.arrays import Array, shaped
-from tmnlite.jit import kernel
+from tmnlite.jit import kernel, scalar
 from tmnlite.layers.elementary import ONE, ZERO, exp, tanh
+from tmnlite.layers.lanes import dot, lanes, larger
 from tmnlite.layers.parameters import Parameters
 from tmnlite.layers.products import product
 
@@ -31,82 +32,116 @@ class Readable(NamedTuple):
 
 
 @kernel
-def read(memory: Readable, h: Array, hidden: Array, alpha: Array, z: Array) -> None:
-    """Fills hidden, alpha and z."""
-    N, rows, A = hidden.shape
-    nodes, v, query = memory.nodes, memory.v, np.empty((rows, A), h.dtype)
-    product(query, h, memory.Wq, False)
-    for node in range(N):
-        # (4)  hidden = tanh(key + h Wq),   m = v · hidden
-        out, key, q = hidden[node].ravel(), memory.keys[node].ravel(), query.ravel()
-        for n in range(len(out)):
-            out[n] = tanh(key[n] + q[n])
-        for row in range(rows):
-            score = ZERO
-            for a in range(A):
-                score += v[a] * hidden[node, row, a]
-            alpha[node, row] = score
-    _softmax(alpha)
-    z[:] = 0
-    for node in range(N):
-        for row in range(rows):
-            # (6)  z = Σ α M
-            weight = alpha[node, row]
-            for j in range(z.shape[1]):
-                z[row, j] += weight * nodes[node, row, j]
+def _make_keys(memory: Readable, Wk: Array, place: Array) -> None:
+    nodes, keys = memory.nodes, memory.keys
+    for node in range(len(nodes)):
+        # key = M Wk + place
+        product(keys[node], nodes[node], Wk, False)
+        for row in range(keys.shape[1]):
+            for a in lanes(keys.shape[2]):
+                keys[node, row, a] += place[node, 0, a]
 
 
 @kernel
+def read(memory: Readable, h: Array, hidden: Array, alpha: Array, z: Array) -> None:
+    """Fills hidden, alpha and z."""
+    N, rows, A = hidden.shape
+    nodes, keys, Wq, v = memory
+    query = np.empty((rows, A), h.dtype)
+    product(query, h, Wq, False)
+    # (4)  hidden = tanh(key + h Wq),   m = v · hidden
+    for node in range(N):
+        for row in range(rows):
+            for a in lanes(A):
+                hidden[node, row, a] = keys[node, row, a] + query[row, a]
+    flat = hidden.ravel()
+    for n in range(len(flat)):
+        flat[n] = tanh(flat[n])
+    for node in range(N):
+        for row in range(rows):
+            alpha[node, row] = dot(v, hidden[node, row])
+    _softmax(alpha)
+    for row in range(rows):
+        for j in lanes(z.shape[1]):
+            # (6)  z = Σ α M
+            total = ZERO
+            for node in range(N):
+                total += alpha[node, row] * nodes[node, row, j]
+            z[row, j] = total
+
+
+@scalar
 def _softmax(scores: Array) -> None:
     """(5)  α = exp(m) / Σ exp(m) down each column, in place. Taking off the largest m is free."""
     N, rows = scores.shape
-    top, total = scores[0].copy(), np.zeros(rows, scores.dtype)
-    for node in range(N):
-        for row in range(rows):
-            top[row] = max(top[row], scores[node, row])
-    for node in range(N):
-        for row in range(rows):
-            scores[node, row] = exp(scores[node, row] - top[row])
-            total[row] += scores[node, row]
-    for node in range(N):
-        for row in range(rows):
-            scores[node, row] /= total[row]
+    for row in lanes(rows):
+        top = scores[0, row]
+        for node in range(N):
+            top = larger(top, scores[node, row])
+        for node in range(N):
+            scores[node, row] -= top
+    flat = scores.ravel()
+    for n in range(len(flat)):
+        flat[n] = exp(flat[n])
+    for row in lanes(rows):
+        total = ZERO
+        for node in range(N):
+            total += scores[node, row]
+        for node in range(N):
+            scores[node, row] /= total
 
 
 @kernel
 def read_backward(
     memory: Readable, dmemory: Readable, h: Array, hidden: Array, alpha: Array, dz: Array, dh: Array
 ) -> None:
-    """Adds to dh and to dmemory, but for its nodes: `Attention.close` does those for all steps."""
+    """Adds to dh and to dmemory, but for its nodes: `Attention.close` does those for all steps.
+
+    memory.Wq is transposed here, as `Attention.reopen` gives it.
+    """
     N, rows, A = hidden.shape
     nodes, v, dkeys, dv = memory.nodes, memory.v, dmemory.keys, dmemory.v
-    dalpha, mean = np.empty((N, rows), h.dtype), np.zeros(rows, h.dtype)
+    dalpha, dquery = np.empty((rows, N), h.dtype), np.empty((rows, A), h.dtype)
     for node in range(N):
         for row in range(rows):
             # (6)  dα = M · dz
-            total = ZERO
-            for j in range(dz.shape[1]):
-                total += nodes[node, row, j] * dz[row, j]
-            dalpha[node, row] = total
-            mean[row] += alpha[node, row] * total
-    dquery = np.zeros((rows, A), h.dtype)
-    for node in range(N):
-        for row in range(rows):
-            # (5)  dm = α (dα - Σ α dα)
-            dscore = alpha[node, row] * (dalpha[node, row] - mean[row])
-            for a in range(A):
+            dalpha[row, node] = dot(nodes[node, row], dz[row])
+    for row in range(rows):
+        mean = ZERO
+        for node in range(N):
+            mean += alpha[node, row] * dalpha[row, node]
+        for a in lanes(A):
+            to_v = to_query = ZERO
+            for node in range(N):
+                # (5)  dm = α (dα - Σ α dα)
+                dscore = alpha[node, row] * (dalpha[row, node] - mean)
                 # (4)  m = v · hidden,   hidden = tanh(key + h Wq)
                 out = hidden[node, row, a]
                 dsum = dscore * v[a] * (ONE - out * out)
-                dv[a] += dscore * out
                 dkeys[node, row, a] += dsum
-                dquery[row, a] += dsum
+                to_v, to_query = to_v + dscore * out, to_query + dsum
+            dv[a] += to_v
+            dquery[row, a] = to_query
     product(dmemory.Wq, h.T, dquery, True)
-    product(dh, dquery, memory.Wq.T, True)
+    product(dh, dquery, memory.Wq, True)
+
+
+@kernel
+def _close(
+    nodes: Array, dkeys: Array, alpha: Array, dz: Array, WkT: Array, dWk: Array, dnodes: Array
+) -> None:
+    for node in range(len(nodes)):
+        # key = M Wk + place
+        product(dWk, nodes[node].T, dkeys[node], True)
+        product(dnodes[node], dkeys[node], WkT, False)
+    for row in range(nodes.shape[1]):
+        # (6)  dM = Σ α dz over the steps
+        product(dnodes[:, row], alpha[:, :, row].T, dz[:, row], True)
 
 
 class Attention:
-    """`forward` is one read. A decoder calls `open`, the kernels at each step, then `close`."""
+    """`forward` is one read. A decoder calls `open` and `read`, then `reopen`, `read_backward`
+    and `close`."""
 
     def __init__(self, params: Parameters, hidden: int, nodes: int, width: int) -> None:
         self.hidden, self.nodes, self.width, self.dtype = hidden, nodes, width, params.dtype
@@ -122,23 +157,24 @@ class Attention:
 
     def open(self, nodes: Array, rows: int) -> Readable:
         nodes = shaped("nodes", nodes, (self.nodes, rows, self.hidden), self.dtype)
-        # key = M Wk + place
-        return Readable(
-            nodes, nodes @ self.Wk.value + self.place.value, self.Wq.value, self.v.value
-        )
+        keys = np.empty((self.nodes, rows, self.width), self.dtype)
+        memory = Readable(nodes, keys, self.Wq.value, self.v.value)
+        _make_keys(memory, self.Wk.value, self.place.value)
+        return memory
 
-    def gradients(self, memory: Readable) -> Readable:
-        """Where `read_backward` adds its results."""
-        return Readable(memory.nodes[:0], np.zeros_like(memory.keys), self.Wq.grad, self.v.grad)
+    def reopen(self, memory: Readable) -> tuple[Readable, Readable]:
+        """What `read_backward` reads, and where it adds its results."""
+        nodes, keys, Wq, v = memory
+        dmemory = Readable(nodes[:0], np.zeros_like(keys), self.Wq.grad, self.v.grad)
+        return Readable(nodes, keys, Wq.T.copy(), v), dmemory
 
     def close(self, memory: Readable, dmemory: Readable, alpha: Array, dz: Array) -> Array:
         """Return dnodes, given every step's alpha (steps, N, rows) and dz (steps, rows, k)."""
-        # key = M Wk + place
-        self.Wk.grad += (memory.nodes.mT @ dmemory.keys).sum(axis=0)
-        self.place.grad += dmemory.keys.sum(axis=1, keepdims=True)
-        dnodes = dmemory.keys @ self.Wk.value.T
-        # (6)  dM = Σ α dz over the steps: one product for each row
-        dnodes += (alpha.transpose(2, 1, 0).copy() @ dz.swapaxes(0, 1)).swapaxes(0, 1)
+        nodes, dkeys, dnodes = memory.nodes, dmemory.keys, np.empty_like(memory.nodes)
+        alpha = shaped("alpha", alpha, (None, *nodes.shape[:2]), self.dtype)
+        dz = shaped("dz", dz, (len(alpha), nodes.shape[1], self.hidden), self.dtype)
+        self.place.grad += np.ones((1, nodes.shape[1]), self.dtype) @ dkeys  # Σ over the rows
+        _close(nodes, dkeys, alpha, dz, self.Wk.value.T.copy(), self.Wk.grad, dnodes)
         return dnodes
 
     def forward(self, nodes: Array, h: Array) -> tuple[Array, tuple[Readable, Array, Array, Array]]:
@@ -156,6 +192,6 @@ class Attention:
         """Return dnodes and dh."""
         memory, h, hidden, alpha = cache
         dz, dh = shaped("dz", dz, h.shape, self.dtype), np.zeros_like(h)
-        dmemory = self.gradients(memory)
+        memory, dmemory = self.reopen(memory)
         read_backward(memory, dmemory, h, hidden, alpha, dz, dh)
         return self.close(memory, dmemory, alpha[None], dz[None]), dh

@@ -14,10 +14,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tmnlite.arrays import Array, shaped
-from tmnlite.jit import kernel
-from tmnlite.layers.activations import Sigmoid
+from tmnlite.jit import kernel, scalar
 from tmnlite.layers.attention import Attention, Readable, read, read_backward
-from tmnlite.layers.elementary import ZERO
+from tmnlite.layers.elementary import ZERO, sigmoid
 from tmnlite.layers.lstm import LSTM, LSTMWeights, lstm_step, lstm_step_backward
 from tmnlite.layers.parameters import Parameters
 from tmnlite.layers.products import product
@@ -27,10 +26,10 @@ class Output(NamedTuple):
     """The weights of the output. The same shapes hold the gradients."""
 
     gate: Array  # (rows, k), the same in every row
-    W: Array  # (k, D)
+    W: Array  # (k, D), or its transpose for the backward pass
 
 
-@kernel
+@scalar
 def output(w: Output, z: Array, h: Array, y: Array, change: Array) -> None:
     """Fills y and the change of velocity."""
     g, z, h, out = w.gate.ravel(), z.ravel(), h.ravel(), y.ravel()
@@ -40,7 +39,7 @@ def output(w: Output, z: Array, h: Array, y: Array, change: Array) -> None:
     product(change, y, w.W, False)
 
 
-@kernel
+@scalar
 def output_backward(
     w: Output, dw: Output, z: Array, h: Array, y: Array, dchange: Array, dh: Array
 ) -> None:
@@ -48,7 +47,7 @@ def output_backward(
     dy = np.empty_like(y)
     # change = y W
     product(dw.W, y.T, dchange, True)
-    product(dy, dchange, w.W.T, False)
+    product(dy, dchange, w.W, False)
     g, dg, z, h = w.gate.ravel(), dw.gate.ravel(), z.ravel(), h.ravel()
     y, dy_flat, dh = y.ravel(), dy.ravel(), dh.ravel()
     for n in range(len(y)):
@@ -61,7 +60,10 @@ def output_backward(
 
 
 class Rollout(NamedTuple):
-    """Every step's values. x, h and c have one more, the start."""
+    """Every step's values. x, h and c have one more, the start.
+
+    With no backward pass to come, all but x hold only the latest step.
+    """
 
     x: Array  # (steps + 1, rows, 2 D + 1): p, u and a one for the LSTM's bias
     h: Array  # (steps + 1, rows, k)
@@ -74,15 +76,22 @@ class Rollout(NamedTuple):
 
 
 @kernel
-def _roll(lstm: LSTMWeights, memory: Readable, out: Output, pace: float, rollout: Rollout) -> None:
+def _roll(
+    lstm: LSTMWeights, memory: Readable, logit: Array, out: Output, pace: float, rollout: Rollout
+) -> None:
+    """Fills the rollout from its start, and out.gate = σ(logit)."""
     x, h, c, gates, hidden, alpha, z, y = rollout
     rows, D = x.shape[1], out.W.shape[1]
     change = np.empty((rows, D), x.dtype)
-    for t in range(len(y)):
-        lstm_step(lstm, x[t], h[t], c[t], gates[t], h[t + 1], c[t + 1])
+    for row in range(rows):
+        for unit in range(len(logit)):
+            out.gate[row, unit] = sigmoid(logit[unit])
+    for t in range(len(x) - 1):
+        now, before, after = t % len(y), t % len(h), (t + 1) % len(h)
+        lstm_step(lstm, x[t], h[before], c[before], gates[now], h[after], c[after])
         if len(memory.nodes):
-            read(memory, h[t + 1], hidden[t], alpha[t], z[t])
-        output(out, z[t], h[t + 1], y[t], change)
+            read(memory, h[after], hidden[now], alpha[now], z[now])
+        output(out, z[now], h[after], y[now], change)
         for d in range(D):
             for row in range(rows):
                 # u = u + change,   p = p + pace u
@@ -146,16 +155,19 @@ class Decoder:
         self._nothing = Readable(*(np.empty((0,) * axes, self.dtype) for axes in (3, 3, 2, 1)))
 
     def forward(
-        self, h: Array, c: Array, u: Array, nodes: Array | None = None
+        self, h: Array, c: Array, u: Array, nodes: Array | None = None, keep: bool = True
     ) -> tuple[Array, Cache]:
-        """Return each step's velocity, (steps, rows, D), setting out at velocity u."""
-        steps, rows, k, D, dtype = self.steps, len(h), self.hidden, self.dimensions, self.dtype
-        memory = self._nothing
+        """Return each step's velocity, (steps, rows, D), setting out at velocity u.
+
+        Without `keep`, the cache is of no use.
+        """
+        rows, k, D, dtype = len(h), self.hidden, self.dimensions, self.dtype
+        memory, steps = self._nothing, self.steps if keep else 1
         if self.attention and nodes is not None:
             memory = self.attention.open(nodes, rows)
         N, _, A = memory.keys.shape
         rollout = Rollout(
-            x=np.ones((steps + 1, rows, 2 * D + 1), dtype),
+            x=np.zeros((self.steps + 1, rows, 2 * D + 1), dtype),
             h=np.empty((steps + 1, rows, k), dtype),
             c=np.empty((steps + 1, rows, k), dtype),
             gates=np.empty((steps, 4, rows, k), dtype),
@@ -164,25 +176,27 @@ class Decoder:
             z=(np.empty if N else np.zeros)((steps, rows, k), dtype),
             y=np.empty((steps, rows, k), dtype),
         )
-        rollout.h[0], rollout.c[0], rollout.x[0, :, :D], rollout.x[0, :, D:-1] = h, c, 0, u
-        gate, _ = Sigmoid().forward(self.gate.value)
-        out = Output(np.tile(gate, (rows, 1)), self.W.value)
-        _roll(self.lstm.weights(), memory, out, self.pace, rollout)
+        rollout.h[0], rollout.c[0], rollout.x[0, :, D:-1], rollout.x[..., -1] = h, c, u, 1
+        out = Output(np.empty((rows, k), dtype), self.W.value)
+        _roll(self.lstm.weights(), memory, self.gate.value, out, self.pace, rollout)
         return rollout.x[1:, :, D:-1], (rollout, memory, out)
 
     def backward(self, dvelocity: Array, cache: Cache) -> tuple[Array, Array, Array, Array | None]:
         """Return dh, dc, du and, if any nodes were read, dnodes."""
-        rollout, memory, out = cache
-        rows = len(out.gate)
+        rollout, memory, (gate, W) = cache
+        rows = len(gate)
+        shaped("the cached y", rollout.y, (self.steps, rows, self.hidden), self.dtype)
         attention = self.attention if len(memory.nodes) else None
         dvelocity = shaped("dvelocity", dvelocity, (self.steps, rows, self.dimensions), self.dtype)
         dh, dc, dgate = np.zeros((3, rows, self.hidden), self.dtype)
-        du, dout = np.zeros_like(dvelocity[0]), Output(dgate, self.W.grad)
-        dmemory = attention.gradients(memory) if attention else memory
+        du = np.zeros((rows, self.dimensions), self.dtype)
         lstm = self.lstm.transposed(), self.lstm.gradients()
-        _roll_backward(*lstm, memory, dmemory, out, dout, self.pace, rollout, dvelocity, dh, dc, du)
-        self.gate.grad += Sigmoid().backward(dgate, out.gate).sum(axis=0)
+        reads = attention.reopen(memory) if attention else (memory, memory)
+        outputs = Output(gate, W.T.copy()), Output(dgate, self.W.grad)
+        _roll_backward(*lstm, *reads, *outputs, self.pace, rollout, dvelocity, dh, dc, du)
+        # σ' = σ (1 - σ)
+        self.gate.grad += (dgate * gate * (1 - gate)).sum(axis=0)
         if not attention:
             return dh, dc, du, None
         dz = rollout.z  # each step has left its gradient there
-        return dh, dc, du, attention.close(memory, dmemory, rollout.alpha, dz)
+        return dh, dc, du, attention.close(*reads, rollout.alpha, dz)

@@ -16,7 +16,8 @@ from numba.extending import overload
 from tmnlite.jit import OPTIONS, scalar
 
 # A float32 times a Python number is a float64, so kernels use these constants.
-ZERO, HALF, ONE = np.float32(0), np.float32(0.5), np.float32(1)
+ZERO: Any = np.float32(0)  # a sum that starts from it may become float64, or lanes
+HALF, ONE = np.float32(0.5), np.float32(1)
 
 TANH_LIMIT = np.float32(9)  # beyond it, tanh rounds to ±1
 TANH_P = tuple(map(np.float32, [1, 0.133839804, 0.00349899625, 2.06612655e-05, 1.34198263e-08]))

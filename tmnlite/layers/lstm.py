@@ -29,11 +29,11 @@ class LSTMWeights(NamedTuple):
 def lstm_step(
     w: LSTMWeights, x: Array, h0: Array, c0: Array, gates: Array, h: Array, c: Array
 ) -> None:
-    """One step. Fills gates, h and c."""
+    """One step. Fills gates, h and c. h0 may stop short: the rows that it lacks are zero."""
     for gate in range(4):
         # gate = x Wx + h0 Wh
         product(gates[gate], x, w.Wx[gate], False)
-        product(gates[gate], h0, w.Wh[gate], True)
+        product(gates[gate, : len(h0)], h0, w.Wh[gate], True)
     i, f, g, o = gates[0].ravel(), gates[1].ravel(), gates[2].ravel(), gates[3].ravel()
     c0, c, h = c0.ravel(), c.ravel(), h.ravel()
     for n in range(len(h)):
@@ -60,6 +60,7 @@ def lstm_step_backward(
     """One step back. dh and dc become the gradients of h0 and c0; dx is filled; dw is added to.
 
     wT holds the weights transposed. The gates are used up: their gradients take their place.
+    Rows that h0 lacks get no gradient, and dx may have no rows if it is not wanted.
     """
     i, f, g, o = gates[0].ravel(), gates[1].ravel(), gates[2].ravel(), gates[3].ravel()
     c0, c, dh_flat, dc = c0.ravel(), c.ravel(), dh.ravel(), dc.ravel()
@@ -79,9 +80,10 @@ def lstm_step_backward(
         # gate = x Wx + h0 Wh
         dgate = gates[gate]
         product(dw.Wx[gate], x.T, dgate, True)
-        product(dw.Wh[gate], h0.T, dgate, True)
-        product(dx, dgate, wT.Wx[gate], gate > 0)
-        product(dh, dgate, wT.Wh[gate], gate > 0)
+        product(dw.Wh[gate], h0.T, dgate[: len(h0)], True)
+        product(dh[: len(h0)], dgate[: len(h0)], wT.Wh[gate], gate > 0)
+        if len(dx):
+            product(dx, dgate, wT.Wx[gate], gate > 0)
 
 
 class LSTMCache(NamedTuple):

@@ -1,8 +1,9 @@
-"""Matrix products inside kernels, straight from BLAS.
+"""Matrix products inside kernels: small ones by `tiles.py`, and the rest straight from BLAS.
 
 Numba's `np.dot` cannot add to its output, and a backward pass does little else. Each argument here
-is a matrix, a block of one, or (but for `out`) the transpose of either. Shapes are not checked,
-unless Numba's bounds checks are on.
+is a matrix, a block of one, or (but for `out`) the transpose of either. A transposed b is the slow
+case. If b is not transposed, a may skip both rows and columns. Shapes are not checked, unless
+Numba's bounds checks are on.
 """
 
 from collections.abc import Callable
@@ -13,19 +14,23 @@ import numpy as np
 from llvmlite import binding
 from numba import types
 from numba.core import cgutils
-from numba.extending import get_cython_function_address, intrinsic, overload
+from numba.extending import get_cython_function_address, intrinsic, lower_builtin, type_callable
 
 from tmnlite.arrays import Array
-from tmnlite.jit import OPTIONS
+from tmnlite.layers.tiles import WIDE, tiled_product
 from tmnlite.machine import blas_kernel
 
 CHECKED = bool(numba.config.BOUNDSCHECK)
-BY_ROWS, BY_COLUMNS = b"NT"
+BY_ROWS, BY_COLUMNS, SCATTERED = b"NTS"
 
 # With AVX-512, OpenBLAS multiplies small matrices in place, and first copies larger ones. A wide
-# product done in tiles of these rows, inner terms and columns is up to a third faster.
-TILED = blas_kernel() in ("SkylakeX", "Cooperlake", "SapphireRapids")
+# product done in blocks of these rows, inner terms and columns is up to a third faster.
+IN_PLACE = blas_kernel() in ("SkylakeX", "Cooperlake", "SapphireRapids")
 ROWS, INNER, COLUMNS = 48, 320, 64
+
+# Elsewhere it always copies, so our tiles win while b fits the cache. Other libraries do not copy.
+SMALL = 2**15 if blas_kernel() else 0  # numbers in b
+FEW = 4  # rows, for which the call alone costs more than the sums
 
 
 def product(out: Array, a: Array, b: Array, add: bool) -> None:
@@ -33,19 +38,20 @@ def product(out: Array, a: Array, b: Array, add: bool) -> None:
     out[...] = out + a @ b if add else a @ b
 
 
-@overload(product, jit_options=OPTIONS)
-def _compiled_product(out: Any, a: Any, b: Any, add: Any) -> Callable[..., None] | None:
-    if not (out.dtype == a.dtype == b.dtype and out.ndim == a.ndim == b.ndim == 2):
-        return None
-    number, gemm = _GEMM[out.dtype]
+def _product_by(number: Any, gemm: Any) -> Callable[..., None]:
+    """`product` for one type of number."""
 
-    def call(out: Any, a: Any, b: Any, add: Any) -> None:
+    def compiled(out: Any, a: Any, b: Any, add: Any) -> None:
         (rows, columns), inner = out.shape, a.shape[1]
         if CHECKED and (a.shape[0] != rows or b.shape != (inner, columns)):
             raise IndexError("the shapes of a product do not agree")
         (order_a, lead_a), (order_b, lead_b), lead_out = _layout(a), _layout(b), _layout(out)[1]
-        tiled = TILED and order_b == BY_ROWS and rows * inner * columns > ROWS * INNER * COLUMNS
-        M, K, N = (ROWS, INNER, COLUMNS) if tiled else (rows + 1, inner + 1, columns + 1)
+        small = inner * columns <= SMALL and (columns % WIDE == 0 or not IN_PLACE)
+        if order_b == BY_ROWS and (small or rows <= FEW or order_a == SCATTERED):
+            tiled_product(out, a, b, add)
+            return
+        split = IN_PLACE and order_b == BY_ROWS and rows * inner * columns > ROWS * INNER * COLUMNS
+        M, K, N = (ROWS, INNER, COLUMNS) if split else (rows + 1, inner + 1, columns + 1)
         for j in range(0, columns, N):
             for k in range(0, max(inner, 1), K):
                 for i in range(0, rows, M):
@@ -58,7 +64,26 @@ def _compiled_product(out: Any, a: Any, b: Any, add: Any) -> Callable[..., None]
                         _at(number(add or k > 0)), _corner(out, i, j), _at(lead_out),
                     )  # fmt: skip
 
-    return call
+    return compiled
+
+
+@type_callable(product)
+def _one_signature(context: Any) -> Any:
+    """Whatever the layouts, so that it is compiled once. Numba refuses arrays that do not fit."""
+
+    def signature(out: Any, a: Any, b: Any, add: Any) -> Any:
+        matrix = types.Array(out.dtype, 2, "A")
+        factor = matrix.copy(readonly=True)
+        return types.none(matrix, factor, factor, types.boolean)
+
+    return signature
+
+
+@lower_builtin(product, types.Array, types.Array, types.Array, types.boolean)
+def _call_product(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+    return context.compile_internal(
+        builder, _COMPILED[signature.args[0].dtype], signature, arguments
+    )
 
 
 @numba.njit(inline="always")
@@ -71,9 +96,10 @@ def _corner(matrix: Array, row: int, column: int) -> Any:
 def _layout(matrix: Array) -> tuple[Any, Any]:
     """Whether a matrix is stored by rows or by columns, and the distance between them."""
     down, across = matrix.strides[0] // matrix.itemsize, matrix.strides[1] // matrix.itemsize
-    by_rows = across == 1 or matrix.shape[1] <= 1
-    lead = max(down, matrix.shape[1], 1) if by_rows else max(across, matrix.shape[0], 1)
-    return np.uint8(BY_ROWS if by_rows else BY_COLUMNS), np.int32(lead)
+    if across == 1 or matrix.shape[1] <= 1:
+        return np.uint8(BY_ROWS), np.int32(max(down, matrix.shape[1], 1))
+    order = BY_COLUMNS if down == 1 or matrix.shape[0] <= 1 else SCATTERED
+    return np.uint8(order), np.int32(max(across, matrix.shape[0], 1))
 
 
 @intrinsic
@@ -94,4 +120,7 @@ def _link(name: str) -> Any:
     return types.ExternalFunction(f"tmnlite_{name}", types.void(*[types.voidptr] * 13))
 
 
-_GEMM = {types.float32: (np.float32, _link("sgemm")), types.float64: (np.float64, _link("dgemm"))}
+_COMPILED = {
+    types.float32: _product_by(np.float32, _link("sgemm")),
+    types.float64: _product_by(np.float64, _link("dgemm")),
+}

@@ -49,7 +49,7 @@ def _merge(w: SLSTMWeights, children: Array, gates: Array, parent: Array) -> Non
 
 @kernel
 def _merge_backward(
-    w: SLSTMWeights,
+    wT: SLSTMWeights,
     dw: SLSTMWeights,
     children: Array,
     gates: Array,
@@ -70,7 +70,7 @@ def _merge_backward(
         o[n] = dh[n] * squashed * o[n] * (ONE - o[n])
     # (13)  o looks at c, so dc is complete only after this
     product(dw.Wco, parent[1].T, gates[4], True)
-    product(dparent[1], gates[4], w.Wco.T, True)
+    product(dparent[1], gates[4], wT.Wco, True)
     for n in range(len(c)):
         # (12)  c = fL cL + fR cR + i g
         dcL[n], dcR[n] = dc[n] * fL[n], dc[n] * fR[n]
@@ -81,10 +81,10 @@ def _merge_backward(
         for gate in range(5):
             # (8-11, 13)  each gate is a sum of products
             product(dw.Wh[side, gate], children[side].T, gates[gate], True)
-            product(dchildren[side], gates[gate], w.Wh[side, gate].T, gate > 0)
+            product(dchildren[side], gates[gate], wT.Wh[side, gate], gate > 0)
             if gate < 3:
                 product(dw.Wc[side, gate], children[2 + side].T, gates[gate], True)
-                product(dchildren[2 + side], gates[gate], w.Wc[side, gate].T, True)
+                product(dchildren[2 + side], gates[gate], wT.Wc[side, gate], True)
 
 
 class SLSTM:
@@ -103,13 +103,19 @@ class SLSTM:
         _merge(self._weights(), children, gates, parent)
         return parent, (children, gates, parent)
 
-    def backward(self, dparent: Array, cache: tuple[Array, Array, Array]) -> Array:
+    def backward(
+        self, dparent: Array, cache: tuple[Array, Array, Array], wT: SLSTMWeights | None = None
+    ) -> Array:
+        """Return dchildren. A caller with many merges may make `wT = transposed()` once."""
         children, gates, parent = cache
         dparent = shaped("dparent", dparent, (2, parent.shape[1], self.hidden), self.dtype).copy()
         dchildren = np.empty((4, *dparent.shape[1:]), self.dtype)
         dw = SLSTMWeights(self.Wh.grad, self.Wc.grad, self.Wco.grad)
-        _merge_backward(self._weights(), dw, children, gates, parent, dparent, dchildren)
+        _merge_backward(wT or self.transposed(), dw, children, gates, parent, dparent, dchildren)
         return dchildren
+
+    def transposed(self) -> SLSTMWeights:
+        return SLSTMWeights(*(W.mT.copy() for W in self._weights()))
 
     def _weights(self) -> SLSTMWeights:
         return SLSTMWeights(self.Wh.value, self.Wc.value, self.Wco.value)

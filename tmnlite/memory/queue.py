@@ -17,10 +17,9 @@ class Queue:
         self.rings = [np.zeros((2, length, hidden), dtype) for length in lengths]  # h and c
         self.written = 0
 
-    def push(self, levels: Array) -> None:
-        """Keep the nodes of a run of writes, (levels, 2, writes, k)."""
-        writes = levels.shape[2]
+    def push(self, levels: list[Array]) -> None:
+        """Keep the nodes of a run of writes, (2, writes, k) for each level."""
+        self.written += levels[0].shape[1]
         for ring, level in zip(self.rings, levels, strict=True):
-            kept = np.arange(max(writes - ring.shape[1], 0), writes)
-            ring[:, (self.written + kept) % ring.shape[1]] = level[:, kept]
-        self.written += writes
+            kept = level[:, -ring.shape[1] :]
+            ring[:, np.arange(self.written - kept.shape[1], self.written) % ring.shape[1]] = kept

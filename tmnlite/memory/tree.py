@@ -10,7 +10,8 @@ every node, so a node depends only on the run of leaves below it. Let N(d, s) be
 After write s, level d of the tree is N(d, s), N(d, s - 2^d), ... and all but the first were made by
 earlier writes. So a write costs log2(p) cells, and a run of writes is one batch for each level.
 
-levels   (log2(p) + 1, 2, writes, k)   (h, c) of N(d, s), with s counted from the run's first write
+levels   log2(p) + 1 of (2, made, k)   (h, c) of N(d, s), with s counted from the run's first write
+row      (log2(p) + 1, writes)         where in its level each N(d, s) is, if it is made at all
 nodes    (2^l - 1, readers, k)         h of the top l levels: root first, each level oldest first
 """
 
@@ -20,11 +21,10 @@ import numpy as np
 
 from tmnlite.arrays import Array, indices, shaped
 from tmnlite.jit import kernel
+from tmnlite.layers.lanes import lanes
 from tmnlite.layers.parameters import Parameters
 from tmnlite.layers.slstm import SLSTM
 from tmnlite.memory.queue import Queue
-
-H, C = 0, 1  # the two halves of a node
 
 
 class Tree:
@@ -43,6 +43,7 @@ class Tree:
         # Each level that is read, and which of the nodes are its own.
         self._read = [(d, slice(2**n - 1, 2 ** (n + 1) - 1)) for n, d in enumerate(top)]
         self._lengths = [slots if d in top else 2**d for d in range(self.height + 1)]
+        self._sides = [np.array([[2**d], [0]]) for d in range(self.height)]  # the children's ages
         self._nothing = Queue([1] * (self.height + 1), hidden, self.dtype)
 
     def queue(self) -> Queue:
@@ -63,71 +64,85 @@ class Tree:
         if queue and [ring.shape for ring in queue.rings] != shapes:
             raise ValueError("this queue belongs to a tree of another shape")
         past = queue or self._nothing
-        rings = past.rings
+        rings, written = past.rings, past.written
         ends = seen - 1 - self.age[:, None]  # (nodes, readers) the s of each node that is read
-        made = [np.arange(len(h))] * (self.height + 1) if queue else self.needed(ends, len(h))
+        made = np.ones((self.height + 1, len(h)), bool) if queue else self.needed(ends, len(h))
+        row = made.cumsum(axis=1) - 1
 
-        levels = np.zeros((self.height + 1, 2, *h.shape), self.dtype)
-        levels[0, H], levels[0, C] = h, c
-        caches = []
-        for d in range(1, self.height + 1 if len(h) else 0):
-            # N(d, s) = cell(N(d - 1, s - 2^(d-1)), N(d - 1, s)), for every s at once
-            pairs = np.stack([made[d] - 2 ** (d - 1), made[d]])  # (2, parents) left and right
-            children = np.empty((4, len(made[d]), self.hidden), self.dtype)
-            _fetch(children[:2], pairs, levels[d - 1, H], rings[d - 1][H], past.written)
-            _fetch(children[2:], pairs, levels[d - 1, C], rings[d - 1][C], past.written)
-            levels[d][:, made[d]], cache = self.cell.forward(children)
-            caches.append((d, pairs, cache))
+        levels, merges = [np.empty((2, *h.shape), self.dtype)], []
+        levels[0][0], levels[0][1] = h, c
+        for d in range(self.height):
+            # N(d + 1, s) = cell(N(d, s - 2^d), N(d, s)), for every s at once
+            pairs = made[d + 1].nonzero()[0] - self._sides[d]  # (2, parents) left and right
+            children = np.empty((2, *pairs.shape, self.hidden), self.dtype)
+            _fetch(children, pairs, levels[d], row[d], rings[d], written)
+            parents, cache = self.cell.forward(children.reshape(4, -1, self.hidden))
+            levels.append(parents)
+            merges.append((pairs, cache))
 
         nodes = np.empty((*ends.shape, self.hidden), self.dtype)
         for d, part in self._read:
-            _fetch(nodes[part], ends[part], levels[d, H], rings[d][H], past.written)
+            _fetch(nodes[part][None], ends[part], levels[d], row[d], rings[d], written)
         if queue and len(h):
             queue.push(levels)
-        return nodes, (levels.shape, ends, caches)
+        return nodes, (levels, row, ends, merges)
 
     def backward(self, dnodes: Array, cache: Any) -> tuple[Array, Array]:
         """Return the leaves' dh and dc. A node's gradient sums over its readers and parents."""
-        shape, ends, caches = cache
-        dnodes = shaped("dnodes", dnodes, (*ends.shape, shape[-1]), self.dtype)
-        dlevels = np.zeros(shape, self.dtype)
+        levels, row, ends, merges = cache
+        dnodes = shaped("dnodes", dnodes, (*ends.shape, levels[0].shape[2]), self.dtype)
+        dlevels, wT = (
+            [np.zeros(level.shape, self.dtype) for level in levels],
+            self.cell.transposed(),
+        )
         for d, part in self._read:
-            _fetch_backward(dnodes[part], ends[part], dlevels[d, H])
-        for d, pairs, cell_cache in reversed(caches):
+            _fetch_backward(dnodes[part][None], ends[part], dlevels[d], row[d])
+        for d in reversed(range(self.height)):
             # From the top down, so that both parents of a node have added to it before its turn.
-            dchildren = self.cell.backward(dlevels[d][:, pairs[1]], cell_cache)
-            _fetch_backward(dchildren[:2], pairs, dlevels[d - 1, H])
-            _fetch_backward(dchildren[2:], pairs, dlevels[d - 1, C])
-        return dlevels[0, H], dlevels[0, C]
+            pairs, cell_cache = merges[d]
+            dchildren = self.cell.backward(dlevels[d + 1], cell_cache, wT)
+            _fetch_backward(
+                dchildren.reshape(2, *pairs.shape, self.hidden), pairs, dlevels[d], row[d]
+            )
+        return dlevels[0][0], dlevels[0][1]
 
-    def needed(self, ends: Array, writes: int) -> list[Array]:
-        """For each level, the s of every node that is read or lies below one that is."""
+    def needed(self, ends: Array, writes: int) -> Array:
+        """(levels, writes) whether N(d, s) is a leaf, is read, or lies below a node that is."""
         needed = np.zeros((self.height + 1, writes + 1), bool)  # the last column is for s < 0
-        needed[self.level[:, None], np.maximum(ends, -1)] = True
+        needed[self.level[:, None], np.maximum(ends, -1)] = needed[0] = True
         needed = needed[:, :-1]
-        for d in range(self.height, 0, -1):
-            needed[d - 1] |= needed[d]
-            needed[d - 1, : -(2 ** (d - 1))] |= needed[d, 2 ** (d - 1) :]
-        return [np.flatnonzero(level) for level in needed]
+        for d in range(self.height - 1, 0, -1):
+            needed[d] |= needed[d + 1]
+            needed[d, : -(2**d)] |= needed[d + 1, 2**d :]
+        return needed
 
 
 @kernel
-def _fetch(out: Array, ends: Array, new: Array, ring: Array, written: int) -> None:
-    """out[i, j] = N(d, ends[i, j]): from this run's nodes or, before the run, from the ring."""
-    for i in range(ends.shape[0]):
-        for j in range(ends.shape[1]):
-            s = ends[i, j]
-            node = new[s] if s >= 0 else ring[(written + s) % len(ring)]
-            for unit in range(len(node)):
-                out[i, j, unit] = node[unit]
+def _fetch(out: Array, ends: Array, level: Array, row: Array, ring: Array, written: int) -> None:
+    """out[:, i, j] = N(d, ends[i, j]): from this run's nodes or, before the run, from the ring.
+
+    With one half, `out` gets h; with two, h and c.
+    """
+    for half in range(len(out)):
+        for i in range(ends.shape[0]):
+            for j in range(ends.shape[1]):
+                s = ends[i, j]
+                if s >= 0:
+                    for unit in lanes(out.shape[3]):
+                        out[half, i, j, unit] = level[half, row[s], unit]
+                else:
+                    place = (written + s) % ring.shape[1]
+                    for unit in lanes(out.shape[3]):
+                        out[half, i, j, unit] = ring[half, place, unit]
 
 
 @kernel
-def _fetch_backward(dout: Array, ends: Array, dnew: Array) -> None:
+def _fetch_backward(dout: Array, ends: Array, dlevel: Array, row: Array) -> None:
     """Add each gradient to the node that it was fetched from. Those of the ring are dropped."""
-    for i in range(ends.shape[0]):
-        for j in range(ends.shape[1]):
-            s = ends[i, j]
-            if s >= 0:
-                for unit in range(dnew.shape[1]):
-                    dnew[s, unit] += dout[i, j, unit]
+    for half in range(len(dout)):
+        for i in range(ends.shape[0]):
+            for j in range(ends.shape[1]):
+                s = ends[i, j]
+                if s >= 0:
+                    for unit in lanes(dout.shape[3]):
+                        dlevel[half, row[s], unit] += dout[half, i, j, unit]

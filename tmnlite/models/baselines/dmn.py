@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from tmnlite.layers.decoder import Decoder
-from tmnlite.layers.lstm import LSTM
+from tmnlite.layers.encoder import Encoder
 from tmnlite.layers.parameters import Parameters
 from tmnlite.memory import Flat
 from tmnlite.models.tmn import features
@@ -32,7 +32,7 @@ class DMNSettings(MemorySettings):
 class FlatNetwork(Network):
     def __init__(self, params: Parameters, D: int, horizon: int, settings: DMNSettings) -> None:
         k, p, width = settings.hidden, settings.slots, settings.attention
-        self.encoder = LSTM(params.scope("encoder"), features.width(D), k)
+        self.encoder = Encoder(params.scope("encoder"), features.width(D), k)
         self.decoder = Decoder(params.scope("decoder"), D, horizon, k, p, width)
         self.tree: Any = Flat(params.scope("memory"), k, p, settings.update, width)
 

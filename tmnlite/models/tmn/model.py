@@ -106,7 +106,10 @@ class LSTM(Forecaster):
     ) -> Paths:
         scales, now = self.scales, observed.position[:, -1]
         inputs, axes = self.inputs(observed, scales.familiar(now))
-        velocity, _ = self.network.forward(inputs, recall)
+        if isinstance(self.network, Network):
+            velocity = self.network.forecast(inputs, recall)
+        else:  # a baseline's, with no quicker way
+            velocity, _ = self.network.forward(inputs, recall)
         way = velocity.cumsum(axis=0, dtype=np.float64).swapaxes(0, 1)  # (n, horizon, D)
         return Paths(now[:, None] + way @ (axes * scales.speed))
 

@@ -13,8 +13,7 @@ import numpy as np
 
 from tmnlite.arrays import Array
 from tmnlite.layers.decoder import Decoder
-from tmnlite.layers.lstm import LSTM
-from tmnlite.layers.packing import Packing
+from tmnlite.layers.encoder import Encoder
 from tmnlite.layers.parameters import Parameters
 from tmnlite.memory import Tree
 
@@ -49,7 +48,7 @@ class Network:
         levels: int = 0,
         attention: int = 0,
     ) -> None:
-        self.encoder = LSTM(params.scope("encoder"), features, hidden)
+        self.encoder = Encoder(params.scope("encoder"), features, hidden)
         self.decoder = Decoder(
             params.scope("decoder"), dimensions, horizon, hidden, 2**levels - 1, attention
         )
@@ -58,23 +57,23 @@ class Network:
             # Even attention would drown the latest tracks in old ones, and be slow to learn better.
             self.decoder.attention.prefer(-np.log(self.tree.age + 2.0**self.tree.level / 2))
 
-    def encode(self, sequences: Sequences) -> tuple[tuple[Array, Array], Any]:
-        """The encoder's last (h, c) for each sequence."""
-        x, length = sequences
-        packing = Packing(length)
-        step = packing.step + (x.shape[1] - length)[packing.sequence]
-        return self.encoder.forward(x[packing.sequence, step], packing, packing.last)
+    def encode(self, sequences: Sequences, keep: bool = False) -> tuple[Array, Any]:
+        """The encoder's last h and c, (2, n, k), and with `keep` a cache."""
+        return self.encoder.forward(*sequences, keep)
+
+    def forecast(self, inputs: Inputs, nodes: Array | None) -> Array:
+        """`forward`'s velocities, from a memory already written, and with nothing kept."""
+        state, _ = self.encode(inputs.past)
+        return self.decoder.forward(state[0], state[1], inputs.velocity, nodes, keep=False)[0]
 
     def forward(self, inputs: Inputs, nodes: Array | None = None) -> tuple[Array, Any]:
         """Each step's velocity, (horizon, n, D). `nodes`, if given, stand in for the writes."""
-        (h, c), encoded = self.encode(inputs.past)
+        (h, c), encoded = self.encode(inputs.past, keep=True)
         written = None
         if self.tree and inputs.finished is not None and inputs.seen is not None:
-            x, length = inputs.finished
-            leaves, filled = np.zeros((2, len(x), h.shape[1]), h.dtype), length > 0
-            leaves[:, filled], leaves_cache = self.encode(Sequences(x[filled], length[filled]))
+            leaves, leaves_cache = self.encode(inputs.finished, keep=True)
             nodes, tree_cache = self.tree.forward(leaves[0], leaves[1], inputs.seen)
-            written = filled, leaves_cache, tree_cache
+            written = leaves_cache, tree_cache
         velocity, decoded = self.decoder.forward(h, c, inputs.velocity, nodes)
         return velocity, (encoded, written, decoded)
 
@@ -83,6 +82,5 @@ class Network:
         dh, dc, _, dnodes = self.decoder.backward(dvelocity, decoded)
         self.encoder.backward((dh, dc), encoded)
         if self.tree and written and dnodes is not None:
-            filled, leaves_cache, tree_cache = written
-            dh, dc = self.tree.backward(dnodes, tree_cache)
-            self.encoder.backward((dh[filled], dc[filled]), leaves_cache)
+            leaves_cache, tree_cache = written
+            self.encoder.backward(self.tree.backward(dnodes, tree_cache), leaves_cache)
