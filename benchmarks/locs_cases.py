@@ -18,16 +18,32 @@ from tmnlite.training.loop import Shard
 # name: simulator, steps observed, steps forecast, settings
 CASES = {
     "default size": ("particles", 25, 25, {}),
+    "default size, 37 scenes of 5": ("walkers", 8, 12, {"batch": 37}),
     "paper's size, particles": ("particles", 25, 25, {"preset": "paper-particles"}),
-    "paper's size, charged": ("charged", 29, 20, {"preset": "paper-charged"}),
+    "paper's size, 16 charged scenes": (
+        "charged",
+        29,
+        20,
+        {"preset": "paper-charged", "batch": 16},
+    ),
+    "paper's size, a body of 31 joints": ("body", 25, 25, {"preset": "paper-motion", "batch": 1}),
 }
+WANDERERS = {"walkers": (5, 2), "body": (31, 3)}  # agents in a scene, and dimensions
+
+
+def scenes(simulator: str, count: int, steps: int) -> Tracks:
+    if simulator not in WANDERERS:
+        return Tracks.from_frame(simulate(simulator, count)[0])
+    jolts = np.random.default_rng(0).normal(size=(count, steps, *WANDERERS[simulator]))
+    velocity = 0.1 * jolts.cumsum(axis=1)
+    return Tracks.from_arrays(10 * jolts[:, -1:] + velocity.cumsum(axis=1), velocity)
 
 
 def prepared(case: str, **changes):
     """A model with random weights of ordinary size, and a batch of whole windows."""
     simulator, observe, horizon, settings = CASES[case]
     model = LoCS(observe, horizon, **settings | changes)
-    tracks = Tracks.from_frame(simulate(simulator, model.settings.batch)[0])
+    tracks = scenes(simulator, model.settings.batch, observe + horizon)
     grid = Grid.of(tracks.until(observe + horizon - 1))
     model.step, model.dimensions, model.statistics = 1.0, tracks.dimensions, model.measure(grid)
     model.assemble()
@@ -44,7 +60,7 @@ def gradient(model, batch) -> float:
 
 
 if __name__ == "__main__":
-    charged = prepared("paper's size, charged")
+    charged = prepared("paper's size, 16 charged scenes", batch=128)
     began = time.process_time()
     gradient(*charged)
     seconds = time.process_time() - began

@@ -3,7 +3,7 @@
 import math
 
 import jax.numpy as jnp
-from jax.lax import rsqrt, scan
+from jax.lax import collapse, rsqrt, scan
 from jax.nn import elu, log_softmax, relu, sigmoid, softmax
 
 from benchmarks.tmn_jax import lstm_cell
@@ -16,10 +16,11 @@ from tmnlite.models.locs.rollout import PathError
 class Twin:
     """Made inside a traced function, from weights `w` laid out by `locs_torch.converted`."""
 
-    def __init__(self, w, model, sender, receiver) -> None:
+    def __init__(self, w, model, graph) -> None:
         self.w, self.settings, self.geometry = w, model.settings, model.network.geometry
         self.statistics = {name: jnp.float32(x) for name, x in model.statistics.items()}
-        self.j, self.i, self.degree = sender, receiver, len(sender) // (receiver.max() + 1)
+        self.nodes, self.j, self.i = graph
+        self.degree = graph.edges // graph.nodes
 
     def linear(self, name, x):
         return x @ self.w[f"{name}.W"].T + self.w[f"{name}.b"]
@@ -38,21 +39,21 @@ class Twin:
         return (x - mean) * scale + self.w[f"{name}.beta"]
 
     def mean(self, x):
-        return x.reshape(len(x), -1, self.degree, x.shape[2]).mean(2)
+        return x.reshape(len(x), self.nodes, self.degree, x.shape[2]).sum(2) / max(self.degree, 1)
 
-    def recur(self, name, cell, x, state, reverse=False):
-        """`cell(x Wx + b, state, Wh)` over the steps. Return (the last state, every output)."""
-        Wh = self.w[f"{name}.Wh"].T
-        projected = x @ self.w[f"{name}.Wx"].T + self.w[f"{name}.b"]
-        return scan(lambda state, x: cell(x, state, Wh), state, projected, reverse=reverse)
+    def projected(self, name, x):
+        """A recurrence's x Wx + b at every step, and its Wh."""
+        return x @ self.w[f"{name}.Wx"].T + self.w[f"{name}.b"], self.w[f"{name}.Wh"].T
 
     def lstm(self, name, x, state=None, reverse=False):
-        def cell(x, state, Wh):
+        """Return (the last state, every output)."""
+
+        def cell(state, x):
             h, c = lstm_cell(x + state[0] @ Wh, state[1])
             return (h, c), h
 
-        zero = jnp.zeros((x.shape[1], self.settings.edge_hidden))
-        return self.recur(name, cell, x, state or (zero, zero), reverse)
+        (x, Wh), zero = self.projected(name, x), jnp.zeros((x.shape[1], self.settings.edge_hidden))
+        return scan(cell, state or (zero, zero), x, reverse=reverse)
 
     def features(self, p, u, trend, axes):
         j, i = self.j, self.i
@@ -66,7 +67,8 @@ class Twin:
         reach = self.geometry.scales.reach
         direction = r * distance / (distance**2 + (TOUCHING * reach) ** 2)
         vectors = [r / (reach + distance), axes[:, j, 0], direction, u[:, j] - u[:, i], u[:, i]]
-        local = turn(axes[:, i], jnp.stack(vectors, 2)).reshape(*r.shape[:2], -1)
+        local = turn(axes[:, i], jnp.stack(vectors, 2))
+        local = collapse(local, 2)
         own = turn(axes, jnp.concatenate([u[:, :, None], trend], 2)).reshape(*u.shape[:2], -1)
         return own, jnp.concatenate([NEAR * (reach - distance) / (reach + distance), local], -1)
 
@@ -80,7 +82,7 @@ class Twin:
         pose, W = self.geometry.features.pose, self.w["encoder.filter.W"]
         h = elu(self.linear("encoder.filter.1", a[..., pose]))
         h = jnp.concatenate([h, jnp.ones_like(h[..., :1])], -1)
-        e = (a[..., None] * h[..., None, :]).reshape(*a.shape[:2], -1) @ W.reshape(-1, W.shape[2])
+        e = collapse(a[..., None] * h[..., None, :], 2) @ W.reshape(-1, W.shape[2])
         velocity = own[..., : self.geometry.features.velocity_size]
         n = self.mean(e) + self.linear("encoder.own", velocity)
         n = self.norm("encoder.node_norm", self.mlp("encoder.node", n, elu, 2, True), from_batch)
@@ -99,15 +101,24 @@ class Twin:
         if self.settings.decoder == "markov":
             return q + self.linear("decoder.own", own)
 
-        def gru(x, s, Wh):
-            s = s * remembers
-            (xr, xu, xn), (hr, hu, hn) = jnp.split(x, 3, 1), jnp.split(s @ Wh, 3, 1)
+        def confer(k, s, z):
+            name = f"decoder.memory_message{k}"
+            sent, received = (s @ W for W in self.w[f"{name}.ends.W"])
+            first = jnp.tanh(sent[self.j] + received[self.i] + self.w[f"{name}.ends.b"])
+            return jnp.tanh(self.linear(f"{name}.2", first)) * z[:, k, None]
+
+        def gru(s, step):
+            (x, z), m = step, (s := s * remembers)
+            if self.settings.decoder == "recurrent":
+                m = self.mean(sum(confer(k, s, z) for k in types)[None])[0]
+            (xr, xu, xn), (hr, hu, hn) = jnp.split(x, 3, 1), jnp.split(m @ Wh, 3, 1)
             n = jnp.tanh(xn + sigmoid(xr + hr) * hn)
             s = n + sigmoid(xu + hu) * (s - n)
             return s, s
 
         s0 = jnp.zeros_like(q[0]) if s0 is None else s0[0]
-        return self.recur("decoder.gru", gru, jnp.concatenate([own, q], -1), s0)[1]
+        x, Wh = self.projected("decoder.gru", jnp.concatenate([own, q], -1))
+        return scan(gru, s0, (x, z))[1]
 
     def elbo(self, motion, target, noise, forgets):
         settings, (p, u, _, axes) = self.settings, motion
@@ -128,6 +139,8 @@ class Twin:
         log_q = log_softmax(posterior)
         q = jnp.exp(log_q)
         kl = (q * (log_q - log_softmax(prior))).sum(-1).mean()
+        if not settings.no_edge_prior:
+            return nll + kl
         if settings.sparsity == "scene":
             q = q.reshape(len(q), -1, self.degree * (self.degree + 1), q.shape[2]).mean(2)
             log_q = jnp.log(q)
@@ -151,7 +164,7 @@ class Twin:
                 self.geometry.decay[:, None] * trend
                 + self.geometry.gain[:, None] * (u - was)[:, :, None]
             )
-            speed, softness = length(u), self.settings.softness**2
+            speed, softness = length(u), getattr(self.geometry.frames, "softness", 0) ** 2
             ahead = (speed * u + softness * axes[:, :, 0]) / (speed**2 + softness)
             axes = jnp.stack([ahead, ahead[..., ::-1] * jnp.array([-1.0, 1.0])], 2)
             return ((p, u, trend, axes), edges, s), p[0]

@@ -4,6 +4,7 @@ Our times include cutting the batch into clips, and building its graphs and fram
 handed those ready made.
 """
 
+import copy
 import subprocess
 import sys
 from collections.abc import Iterator
@@ -18,6 +19,7 @@ from benchmarks.locs_cases import CASES, gradient, prepared
 from benchmarks.locs_torch import Twin, converted
 from benchmarks.steps import jax_step, our_step, torch_step
 from benchmarks.timing import Result, assert_close, medians, race
+from tmnlite.data.graphs import side_by_side
 from tmnlite.data.windows import Observed
 from tmnlite.layers.timeline import FRESH
 from tmnlite.models.locs.clips import Clip
@@ -35,20 +37,18 @@ def by_step(steps: int, *parts: np.ndarray) -> torch.Tensor:
 def twin_with_past(model, observed: Observed) -> tuple[Twin, list[torch.Tensor]]:
     geometry = model.network.geometry
     motion, spacetime = geometry.observe(Clip.of(observed, geometry.scales))
-    graph = spacetime.last().graph
-    return Twin(model, graph.sender, graph.receiver), [by_step(model.observe, x) for x in motion]
+    return Twin(model, spacetime.last().graph), [by_step(model.observe, x) for x in motion]
 
 
 def in_jax(model, twin: Twin, tensors):
     """The weights and `tensors` as JAX arrays, and a function from weights to the JAX twin."""
     weights = {name: weight.detach() for name, weight in twin.w.items()}
     arrays = jax.tree.map(lambda x: jax.numpy.array(x.numpy()), (weights, tensors))
-    edges = {"sender": twin.j.numpy(), "receiver": twin.i.numpy()}
-    return *arrays, partial(locs_jax.Twin, model=model, **edges)
+    return *arrays, partial(locs_jax.Twin, model=model, graph=twin.graph)
 
 
 def twin_batch(model, batch):
-    """The PyTorch twin, and the same batch with the same noise as its tensors."""
+    """PyTorch twins for the rollout and for the ELBO's part of the batch, and their tensors."""
     (twin, past), steps = twin_with_past(model, batch.observed), model.observe + model.horizon - 1
     pieces = model.pieces(batch, np.random.default_rng(0))
     motion = [by_step(steps, *parts) for parts in zip(*(p.motion for p in pieces), strict=True)]
@@ -56,35 +56,33 @@ def twin_batch(model, batch):
     noise = by_step(steps, *(piece.gumbel.T for piece in pieces))
     fresh = by_step(steps, *(piece.spacetime.nodes.before == FRESH for piece in pieces))[1].bool()
     truth = torch.tensor(batch.truth()[0] / twin.geometry.scales.length).float()
-    return twin, (motion, target, noise, fresh, past, truth)
+    part = copy.copy(twin).use(side_by_side([piece.spacetime.last().graph for piece in pieces]))
+    return twin, part, (motion, target, noise, fresh, past, truth)
 
 
-def twin_loss(twin, motion, target, noise, fresh, past, truth):
-    elbo = twin.elbo(motion, target, noise, fresh)
+def twin_loss(twin, part, motion, target, noise, fresh, past, truth):
+    elbo = part.elbo(motion, target, noise, fresh)
     return elbo + twin.rollout_loss(past, truth) if twin.settings.rollout_weight else elbo
 
 
-def flops(model, agents: int, steps: int, posterior: bool) -> int:
-    """Of the matrix products in a forward pass on complete graphs. Backwards has twice as many."""
-    others = {2: 2, 3: 4}[model.dimensions]  # each particle's, or each charge's
+def flops(model, twin: Twin, posterior: bool = False) -> int:
+    """Of the matrix products in a forward pass. Backwards has twice as many."""
     total = 0
     for name, weight in model.params.weights.items():
         if weight.value.ndim > 1 and (posterior or not ("future" in name or "posterior" in name)):
             on_nodes = any(part in name for part in ("own", "node", "ends", "gru", "out."))
-            total += weight.value.size * (1 if on_nodes else others)
-    return 2 * total * agents * steps
+            total += weight.value.size * (twin.graph.nodes if on_nodes else twin.graph.edges)
+    return 2 * total * (model.observe + model.horizon - 1)
 
 
 def training(case: str, compiled: bool) -> Result:
     model, batch = prepared(case)
-    (twin, tensors), ours = twin_batch(model, batch), gradient(model, batch)
-    loss, (weights, arrays, jax_twin) = (
-        partial(twin_loss, twin, *tensors),
-        in_jax(model, twin, tensors),
-    )
+    (twin, part, tensors), ours = twin_batch(model, batch), gradient(model, batch)
+    loss = partial(twin_loss, twin, part, *tensors)
+    weights, arrays, jax_twin = in_jax(model, twin, tensors)
 
     def jax_loss(w, *arrays):
-        return twin_loss(jax_twin(w), *arrays)
+        return twin_loss(jax_twin(w), jax_twin(w, graph=part.graph), *arrays)
 
     (torch_value := loss()).backward()
     floor = 1e-5 * np.linalg.norm(model.params.grads)  # batch norm leaves some gradients near 0
@@ -99,17 +97,15 @@ def training(case: str, compiled: bool) -> Result:
     peers = {"PyTorch": torch_step(twin, loss), "JAX": jax_step(weights, jax_loss, *arrays)}
     if compiled and "paper" in case:  # a rollout unrolls into more than it can compile in minutes
         peers["torch.compile"] = torch_step(twin, torch.compile(loss))
-    size = model, len(batch.rows), model.observe + model.horizon - 1
-    work = 3 * (flops(*size, True) + (flops(*size, False) if model.settings.rollout_weight else 0))
+    work = 3 * (flops(model, part, True) + bool(model.settings.rollout_weight) * flops(model, twin))
     step = our_step(model.params, partial(gradient, model, batch))
     bar = {"ratio": 2, "or_share": 0.8} if "paper" in case else {"ratio": 3}
     return race(f"LoCS training step, {case}", step, peers, flops=work, **bar)
 
 
-def forecasting(scenes: int) -> Result:
-    model, batch = prepared("default size", batch=scenes)
-    twin, past = twin_with_past(model, batch.observed)
-    ours = partial(model.forecast, batch.observed)
+def forecasting(case: str, model, observed: Observed, **bar: float) -> Result:
+    twin, past = twin_with_past(model, observed)
+    ours = partial(model.forecast, observed)
     weights, arrays, jax_twin = in_jax(model, twin, past)
     rollout = jax.jit(lambda w, past: jax_twin(w).rollout(past, model.horizon))
     peers = {
@@ -119,9 +115,26 @@ def forecasting(scenes: int) -> Result:
     for name, peer in peers.items():
         path = ours().position.swapaxes(0, 1) / twin.geometry.scales.length
         assert_same(path, peer(), f"the forecast of {name}")
-    work = flops(model, len(batch.rows), model.observe + model.horizon - 1, False)
-    case = f"LoCS, {len(batch.rows)} forecasts, default size"
-    return race(case, ours, peers, 2, work)
+    work = flops(model, twin)
+    return race(f"LoCS, {case}", ours, peers, flops=work, **bar)
+
+
+def batches() -> Iterator[Result]:
+    for case, size, bar in (
+        ("default size", 333, {"ratio": 2}),
+        ("paper's size, particles", 40, {"ratio": 1, "and_share": 0.7}),
+    ):
+        model, batch = prepared(case, batch=size)
+        yield forecasting(f"{len(batch.rows)} forecasts, {case}", model, batch.observed, **bar)
+
+
+def live_frame(agents: int) -> Result:
+    """One scene, in far-apart fives. We look for neighbours at each step; the twins need not."""
+    (model, _), rng = prepared("default size, 37 scenes of 5"), np.random.default_rng(0)
+    start = rng.normal(size=(agents, 1, 2)) + 100 * (np.arange(agents) // 5)[:, None, None]
+    position = start + rng.normal(size=(agents, 1, 2)) * np.arange(model.observe)[:, None]
+    observed = Observed(position, np.full(agents, model.observe), np.zeros(agents, int))
+    return forecasting(f"one live frame of {agents}", model, observed, ratio=2)
 
 
 def crowds() -> Result:
@@ -151,5 +164,6 @@ def memory() -> Result:
 def cases(compiled: bool) -> Iterator[Result]:
     yield memory()
     yield from (training(case, compiled) for case in CASES)
-    yield from (forecasting(scenes) for scenes in (1, 40))
+    yield from batches()
+    yield from map(live_frame, (1, 20))
     yield crowds()

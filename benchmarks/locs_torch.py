@@ -2,7 +2,7 @@
 
 It is written for speed on batches in which everyone is always present and the graph is fixed.
 Arrays are then (steps, nodes or edges, values), and the fused LSTM and GRU apply. It has the
-default network in 2D, and the published one with the Markov decoder in 2D and 3D.
+default network in 2D, and the published one with either decoder. Its rollouts are 2D.
 """
 
 import math
@@ -33,19 +33,23 @@ def converted(named: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
 
 
 class Twin(torch.nn.Module):
-    def __init__(self, model, sender: np.ndarray, receiver: np.ndarray) -> None:
-        """`sender` and `receiver` are one step's edges. All nodes must hear equally many."""
+    def __init__(self, model, graph) -> None:
+        """`graph` is one step's. All its nodes must hear equally many."""
         super().__init__()
         self.settings, self.geometry = model.settings, model.network.geometry
         weights = converted(model.params.named(model.params.values))
         self.w = {name: torch.nn.Parameter(torch.from_numpy(x)) for name, x in weights.items()}
         self.all = torch.nn.ParameterList(self.w.values())
         self.statistics = {k: torch.tensor(x).float() for k, x in model.statistics.items()}
-        self.j, self.i = torch.tensor(sender), torch.tensor(receiver)
-        self.degree = len(sender) // (receiver.max() + 1)
+        self.use(graph)
         self.decay, self.gain = (
-            torch.tensor(x).float() for x in (self.geometry.decay, self.geometry.gain)
+            torch.tensor(x[:, None]).float() for x in (self.geometry.decay, self.geometry.gain)
         )
+
+    def use(self, graph) -> "Twin":
+        self.graph, self.degree = graph, graph.edges // graph.nodes
+        self.j, self.i = torch.tensor(graph.sender), torch.tensor(graph.receiver)
+        return self
 
     def gradients(self) -> dict[str, np.ndarray]:
         return {name: weight.grad.numpy() for name, weight in self.w.items()}
@@ -68,7 +72,8 @@ class Twin(torch.nn.Module):
         return y.view_as(x)
 
     def mean(self, x):
-        return x.unflatten(1, (-1, self.degree)).mean(dim=2)
+        by_node = x.unflatten(1, (self.graph.nodes, self.degree))
+        return by_node.mean(dim=2) if self.degree else by_node.sum(dim=2)
 
     def recurrent_weights(self, name):
         bias = self.w[f"{name}.b"]
@@ -115,7 +120,8 @@ class Twin(torch.nn.Module):
         return p + d_p + self.geometry.advance.stride * (u + d_u), u + d_u
 
     def next_axes(self, u, last):
-        speed, softness = u.norm(dim=-1, keepdim=True), self.settings.softness**2
+        speed = u.norm(dim=-1, keepdim=True)
+        softness = getattr(self.geometry.frames, "softness", 0) ** 2
         ahead = (speed * u + softness * last[:, :, 0]) / (speed**2 + softness)
         return torch.stack([ahead, ahead.flip(-1) * LEFT], dim=2)
 
@@ -146,12 +152,32 @@ class Twin(torch.nn.Module):
         if self.settings.decoder == "markov":
             return q + self.linear("decoder.own", own)
         x = torch.cat([own, q], dim=-1)
+        if self.settings.decoder == "recurrent":
+            return self.conferring(x, z, types)
         if forgets is None or not forgets.any():
             return self.gru(x, s0)
         s = q.new_empty(q.shape)
         s[:, ~forgets] = self.gru(x[:, ~forgets])
         s[:, forgets] = self.gru(x[:, forgets].flatten(0, 1)[None]).view(len(x), -1, s.shape[2])
         return s
+
+    def conferring(self, x, z, types):
+        """The paper's recurrent decoder, whose gates read messages between the states."""
+        s, states = x.new_zeros(x.shape[1], self.settings.hidden), []
+        projected = F.linear(x, self.w["decoder.gru.Wx"], self.w["decoder.gru.b"])
+        for x_t, z_t in zip(projected.unbind(), z.unbind(), strict=True):
+            heard = 0
+            for k in types:
+                name = f"decoder.memory_message{k}"
+                sent, received = (s @ self.w[f"{name}.ends.W"]).unbind()
+                received = (received + self.w[f"{name}.ends.b"]).index_select(0, self.i)
+                first = (sent.index_select(0, self.j) + received).tanh_()
+                heard = heard + self.linear(f"{name}.2", first).tanh_() * z_t[:, k, None]
+            m = F.linear(self.mean(heard[None])[0], self.w["decoder.gru.Wh"])
+            (xr, xu, xn), (mr, mu, mn) = x_t.chunk(3, 1), m.chunk(3, 1)
+            s = torch.lerp((xn + (xr + mr).sigmoid() * mn).tanh(), s, (xu + mu).sigmoid())
+            states.append(s)
+        return torch.stack(states)
 
     def elbo(self, motion, target, noise, forgets):
         settings, (p, u, _, axes) = self.settings, motion
@@ -172,6 +198,8 @@ class Twin(torch.nn.Module):
         log_q, log_p = (x.movedim(-1, 0).log_softmax(dim=0) for x in (posterior, prior))
         q = log_q.exp()
         kl = (q * (log_q - log_p)).sum(dim=0).mean()
+        if not settings.no_edge_prior:
+            return nll + kl
         if settings.sparsity == "scene":
             q = q.unflatten(2, (-1, self.degree * (self.degree + 1))).mean(dim=3)
             log_q = q.log()
