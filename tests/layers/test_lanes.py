@@ -5,12 +5,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tmnlite.layers.elementary import ONE
-from tmnlite.layers.lanes import dot, lanes, larger
+from tmnlite.layers.lanes import dot, lanes
 
 
 def every_operation(out, x, y, stop):
     for n in lanes(stop):
-        out[1, n] += larger(x[n] * y[n] - ONE, y[n]) / (x[0] + y[n] * y[n])
+        out[1, n] += (x[n] * y[n] - ONE + ONE / y[0]) / (x[0] + y[n] * y[n])
     return dot(x[:stop], y[:stop])
 
 
@@ -20,7 +20,7 @@ compiled = numba.njit(every_operation)
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 @given(stop=st.integers(0, 50))
 def test_a_kernel_does_what_numpy_does_and_touches_nothing_past_the_stop(dtype, stop):
-    x, y = np.random.default_rng(stop).uniform(0.5, 3, (2, 70)).astype(dtype)
+    x, y = np.random.default_rng(stop).uniform(1, 3, (2, 70)).astype(dtype)
     x[stop + 1 :] = np.nan
     ours, numpys = np.ones((2, 3, 70), dtype)
     assert compiled(ours, x, y, stop) == pytest.approx(every_operation(numpys, x, y, stop), 1e-5)

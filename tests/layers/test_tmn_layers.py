@@ -47,6 +47,14 @@ def test_attention_is_equations_4_to_6(dtype, atol, N, rows, k, width, seed):
     np.testing.assert_allclose(layer.forward(nodes, h)[0], plain_read(layer, nodes, h), atol=atol)
 
 
+@pytest.mark.parametrize(("key", "query"), [(30, -29.5), (-30, 30.5), (1e4, -30), (-1e4, -1e4)])
+def test_large_keys_and_queries_do_not_overflow(key, query):
+    layer = Attention(Parameters(), hidden=1, nodes=2, width=1)
+    layer.Wk.value[:], layer.Wq.value[:], layer.place.value[:] = key, query, 0
+    nodes, h = np.array([[[1.0]], [[0.0]]]), np.ones((1, 1))
+    np.testing.assert_allclose(layer.forward(nodes, h)[0], plain_read(layer, nodes, h), atol=1e-5)
+
+
 @given(sizes, sizes, sizes, sizes, seeds)
 def test_attention_gradient(N, rows, k, width, seed):
     params, rng = Parameters(seed, np.float64), np.random.default_rng(seed)

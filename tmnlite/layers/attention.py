@@ -1,94 +1,105 @@
 """The attention read (the TMN paper's eq. 4 to 6).
 
-nodes   (N, rows, k)   M: the N nodes of the memory that each row may read
+nodes   (rows, N, k)   M: the N nodes of the memory that each row may read
 h       (rows, k)      the query, which the paper calls c
-keys    (N, rows, A)   the nodes' share of the scoring network's first layer
-hidden  (N, rows, A)   that layer's output
-alpha   (N, rows)      the attention weights α
+keys    (rows, N, A)   exp(2 key), key being the nodes' share of the scoring network's first layer
+hidden  (rows, N, A)   that layer's output
+alpha   (rows, N)      the attention weights α
 z       (rows, k)      what is read
 
-A forecast reads the same nodes at every step, so their keys are computed once.
+A forecast reads the same nodes at every step, so their keys are computed once. So is most of the
+tanh, because tanh(key + query) = 1 - 2 / (exp(2 key) exp(2 query) + 1). In float32 that holds
+unless key and query are both beyond ±35, with opposite signs.
+
+`Attention` takes nodes, and gives their gradient, as (N, rows, k).
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from tmnlite.arrays import Array, shaped
 from tmnlite.jit import kernel, scalar
-from tmnlite.layers.elementary import ONE, ZERO, exp, tanh
-from tmnlite.layers.lanes import dot, lanes, larger
+from tmnlite.layers.elementary import ONE, ZERO, exp
+from tmnlite.layers.lanes import dot, lanes, total
 from tmnlite.layers.parameters import Parameters
 from tmnlite.layers.products import product
+
+TWO = ONE + ONE
 
 
 class Readable(NamedTuple):
     """All that a read needs but its query. The same shapes hold the gradients."""
 
-    nodes: Array  # (N, rows, k)
-    keys: Array  # (N, rows, A)
+    nodes: Array  # (rows, N, k)
+    keys: Array  # (rows, N, A); the gradient is that of key itself
     Wq: Array  # (k, A)
     v: Array  # (A,)
 
 
-@kernel
-def _make_keys(memory: Readable, Wk: Array, place: Array) -> None:
-    nodes, keys = memory.nodes, memory.keys
-    for node in range(len(nodes)):
-        # key = M Wk + place
-        product(keys[node], nodes[node], Wk, False)
-        for row in range(keys.shape[1]):
-            for a in lanes(keys.shape[2]):
-                keys[node, row, a] += place[node, 0, a]
-
-
-@kernel
-def read(memory: Readable, h: Array, hidden: Array, alpha: Array, z: Array) -> None:
-    """Fills hidden, alpha and z."""
-    N, rows, A = hidden.shape
-    nodes, keys, Wq, v = memory
-    query = np.empty((rows, A), h.dtype)
-    product(query, h, Wq, False)
-    # (4)  hidden = tanh(key + h Wq),   m = v · hidden
-    for node in range(N):
-        for row in range(rows):
-            for a in lanes(A):
-                hidden[node, row, a] = keys[node, row, a] + query[row, a]
-    flat = hidden.ravel()
+@scalar
+def _exp_of(factor: Any, array: Array) -> None:
+    """array = exp(factor array)"""
+    flat = array.ravel()
     for n in range(len(flat)):
-        flat[n] = tanh(flat[n])
-    for node in range(N):
-        for row in range(rows):
-            alpha[node, row] = dot(v, hidden[node, row])
+        flat[n] = exp(factor * flat[n])
+
+
+@kernel
+def _make_keys(nodes: Array, Wk: Array, place: Array, keys: Array) -> None:
+    rows, N, A = keys.shape
+    for row in range(rows):
+        # key = M Wk + place
+        for node in range(N):
+            for a in lanes(A):
+                keys[row, node, a] = place[node, 0, a]
+        product(keys[row], nodes[row], Wk, True)
+    _exp_of(TWO, keys)
+
+
+@kernel
+def read(memory: Readable, h: Array, query: Array, hidden: Array, alpha: Array, z: Array) -> None:
+    """Fills hidden, alpha and z. `query`, (rows, A), is room to work in."""
+    rows, N, A = hidden.shape
+    nodes, keys, Wq, v = memory
+    product(query, h, Wq, False)
+    _exp_of(TWO, query)
+    for row in range(rows):
+        for node in range(N):
+            # (4)  hidden = tanh(key + h Wq),   m = v · hidden
+            score = ZERO
+            for a in lanes(A):
+                out = ONE - TWO / (keys[row, node, a] * query[row, a] + ONE)
+                hidden[row, node, a] = out
+                score += total(v[a] * out)
+            alpha[row, node] = score
     _softmax(alpha)
     for row in range(rows):
         for j in lanes(z.shape[1]):
             # (6)  z = Σ α M
-            total = ZERO
+            mix = ZERO
             for node in range(N):
-                total += alpha[node, row] * nodes[node, row, j]
-            z[row, j] = total
+                mix += alpha[row, node] * nodes[row, node, j]
+            z[row, j] = mix
 
 
 @scalar
 def _softmax(scores: Array) -> None:
-    """(5)  α = exp(m) / Σ exp(m) down each column, in place. Taking off the largest m is free."""
-    N, rows = scores.shape
-    for row in lanes(rows):
-        top = scores[0, row]
+    """(5)  α = exp(m) / Σ exp(m) along each row, in place. Taking off the largest m is free."""
+    rows, N = scores.shape
+    for row in range(rows):
+        top = scores[row, 0]
         for node in range(N):
-            top = larger(top, scores[node, row])
+            top = max(top, scores[row, node])
         for node in range(N):
-            scores[node, row] -= top
-    flat = scores.ravel()
-    for n in range(len(flat)):
-        flat[n] = exp(flat[n])
-    for row in lanes(rows):
-        total = ZERO
+            scores[row, node] -= top
+    _exp_of(ONE, scores)
+    for row in range(rows):
+        whole = ZERO
         for node in range(N):
-            total += scores[node, row]
+            whole += scores[row, node]
         for node in range(N):
-            scores[node, row] /= total
+            scores[row, node] /= whole
 
 
 @kernel
@@ -99,26 +110,24 @@ def read_backward(
 
     memory.Wq is transposed here, as `Attention.reopen` gives it.
     """
-    N, rows, A = hidden.shape
+    rows, N, A = hidden.shape
     nodes, v, dkeys, dv = memory.nodes, memory.v, dmemory.keys, dmemory.v
-    dalpha, dquery = np.empty((rows, N), h.dtype), np.empty((rows, A), h.dtype)
-    for node in range(N):
-        for row in range(rows):
-            # (6)  dα = M · dz
-            dalpha[row, node] = dot(nodes[node, row], dz[row])
+    dalpha, dquery = np.empty(N, h.dtype), np.empty((rows, A), h.dtype)
     for row in range(rows):
         mean = ZERO
         for node in range(N):
-            mean += alpha[node, row] * dalpha[row, node]
+            # (6)  dα = M · dz
+            dalpha[node] = dot(nodes[row, node], dz[row])
+            mean += alpha[row, node] * dalpha[node]
         for a in lanes(A):
             to_v = to_query = ZERO
             for node in range(N):
                 # (5)  dm = α (dα - Σ α dα)
-                dscore = alpha[node, row] * (dalpha[row, node] - mean)
+                dscore = alpha[row, node] * (dalpha[node] - mean)
                 # (4)  m = v · hidden,   hidden = tanh(key + h Wq)
-                out = hidden[node, row, a]
+                out = hidden[row, node, a]
                 dsum = dscore * v[a] * (ONE - out * out)
-                dkeys[node, row, a] += dsum
+                dkeys[row, node, a] += dsum
                 to_v, to_query = to_v + dscore * out, to_query + dsum
             dv[a] += to_v
             dquery[row, a] = to_query
@@ -130,13 +139,12 @@ def read_backward(
 def _close(
     nodes: Array, dkeys: Array, alpha: Array, dz: Array, WkT: Array, dWk: Array, dnodes: Array
 ) -> None:
-    for node in range(len(nodes)):
+    for row in range(len(nodes)):
         # key = M Wk + place
-        product(dWk, nodes[node].T, dkeys[node], True)
-        product(dnodes[node], dkeys[node], WkT, False)
-    for row in range(nodes.shape[1]):
+        product(dWk, nodes[row].T, dkeys[row], True)
+        product(dnodes[:, row], dkeys[row], WkT, False)
         # (6)  dM = Σ α dz over the steps
-        product(dnodes[:, row], alpha[:, :, row].T, dz[:, row], True)
+        product(dnodes[:, row], alpha[:, row].T, dz[:, row], True)
 
 
 class Attention:
@@ -157,10 +165,12 @@ class Attention:
 
     def open(self, nodes: Array, rows: int) -> Readable:
         nodes = shaped("nodes", nodes, (self.nodes, rows, self.hidden), self.dtype)
-        keys = np.empty((self.nodes, rows, self.width), self.dtype)
-        memory = Readable(nodes, keys, self.Wq.value, self.v.value)
-        _make_keys(memory, self.Wk.value, self.place.value)
-        return memory
+        nodes, keys = (
+            nodes.swapaxes(0, 1).copy(),
+            np.empty((rows, self.nodes, self.width), self.dtype),
+        )
+        _make_keys(nodes, self.Wk.value, self.place.value, keys)
+        return Readable(nodes, keys, self.Wq.value, self.v.value)
 
     def reopen(self, memory: Readable) -> tuple[Readable, Readable]:
         """What `read_backward` reads, and where it adds its results."""
@@ -169,11 +179,12 @@ class Attention:
         return Readable(nodes, keys, Wq.T.copy(), v), dmemory
 
     def close(self, memory: Readable, dmemory: Readable, alpha: Array, dz: Array) -> Array:
-        """Return dnodes, given every step's alpha (steps, N, rows) and dz (steps, rows, k)."""
-        nodes, dkeys, dnodes = memory.nodes, dmemory.keys, np.empty_like(memory.nodes)
-        alpha = shaped("alpha", alpha, (None, *nodes.shape[:2]), self.dtype)
-        dz = shaped("dz", dz, (len(alpha), nodes.shape[1], self.hidden), self.dtype)
-        self.place.grad += np.ones((1, nodes.shape[1]), self.dtype) @ dkeys  # Σ over the rows
+        """Return dnodes, given every step's alpha (steps, rows, N) and dz (steps, rows, k)."""
+        nodes, dkeys, rows = memory.nodes, dmemory.keys, len(memory.nodes)
+        alpha = shaped("alpha", alpha, (None, rows, self.nodes), self.dtype)
+        dz = shaped("dz", dz, (len(alpha), rows, self.hidden), self.dtype)
+        dnodes = np.empty((self.nodes, rows, self.hidden), self.dtype)
+        self.place.grad += dkeys.sum(axis=0)[:, None]
         _close(nodes, dkeys, alpha, dz, self.Wk.value.T.copy(), self.Wk.grad, dnodes)
         return dnodes
 
@@ -183,7 +194,7 @@ class Attention:
         memory = self.open(nodes, len(h))
         hidden, z = np.empty_like(memory.keys), np.empty_like(h)
         alpha = np.empty(hidden.shape[:2], self.dtype)
-        read(memory, h, hidden, alpha, z)
+        read(memory, h, np.empty((len(h), self.width), self.dtype), hidden, alpha, z)
         return z, (memory, h, hidden, alpha)
 
     def backward(

@@ -16,6 +16,7 @@ import numpy as np
 from tmnlite.arrays import Array, shaped
 from tmnlite.jit import kernel, scalar
 from tmnlite.layers.attention import Attention, Readable, read, read_backward
+from tmnlite.layers.borrowing import borrowed
 from tmnlite.layers.elementary import ZERO, sigmoid
 from tmnlite.layers.lstm import LSTM, LSTMWeights, lstm_step, lstm_step_backward
 from tmnlite.layers.parameters import Parameters
@@ -69,8 +70,8 @@ class Rollout(NamedTuple):
     h: Array  # (steps + 1, rows, k)
     c: Array  # (steps + 1, rows, k)
     gates: Array  # (steps, 4, rows, k)
-    hidden: Array  # (steps, N, rows, A)
-    alpha: Array  # (steps, N, rows)
+    hidden: Array  # (steps, rows, N, A)
+    alpha: Array  # (steps, rows, N)
     z: Array  # (steps, rows, k)
     y: Array  # (steps, rows, k)
 
@@ -80,9 +81,10 @@ def _roll(
     lstm: LSTMWeights, memory: Readable, logit: Array, out: Output, pace: float, rollout: Rollout
 ) -> None:
     """Fills the rollout from its start, and out.gate = σ(logit)."""
-    x, h, c, gates, hidden, alpha, z, y = rollout
+    lstm, memory, out = borrowed((lstm, memory, out))
+    x, h, c, gates, hidden, alpha, z, y = borrowed(rollout)
     rows, D = x.shape[1], out.W.shape[1]
-    change = np.empty((rows, D), x.dtype)
+    change, query = np.empty((rows, D), x.dtype), np.empty((rows, len(memory.v)), x.dtype)
     for row in range(rows):
         for unit in range(len(logit)):
             out.gate[row, unit] = sigmoid(logit[unit])
@@ -90,7 +92,7 @@ def _roll(
         now, before, after = t % len(y), t % len(h), (t + 1) % len(h)
         lstm_step(lstm, x[t], h[before], c[before], gates[now], h[after], c[after])
         if len(memory.nodes):
-            read(memory, h[after], hidden[now], alpha[now], z[now])
+            read(memory, h[after], query, hidden[now], alpha[now], z[now])
         output(out, z[now], h[after], y[now], change)
         for d in range(D):
             for row in range(rows):
@@ -114,7 +116,8 @@ def _roll_backward(
     dc: Array,
     du: Array,
 ) -> None:
-    x, h, c, gates, hidden, alpha, z, y = rollout
+    lstmT, dlstm, memory, dmemory, out, dout = borrowed((lstmT, dlstm, memory, dmemory, out, dout))
+    x, h, c, gates, hidden, alpha, z, y = borrowed(rollout)
     rows, D = du.shape
     dp, dx = np.zeros_like(du), np.empty((rows, 2 * D), x.dtype)
     for t in range(len(y) - 1, -1, -1):
@@ -165,14 +168,14 @@ class Decoder:
         memory, steps = self._nothing, self.steps if keep else 1
         if self.attention and nodes is not None:
             memory = self.attention.open(nodes, rows)
-        N, _, A = memory.keys.shape
+        _, N, A = memory.keys.shape
         rollout = Rollout(
             x=np.zeros((self.steps + 1, rows, 2 * D + 1), dtype),
             h=np.empty((steps + 1, rows, k), dtype),
             c=np.empty((steps + 1, rows, k), dtype),
             gates=np.empty((steps, 4, rows, k), dtype),
-            hidden=np.empty((steps, N, rows, A), dtype),
-            alpha=np.empty((steps, N, rows), dtype),
+            hidden=np.empty((steps, rows, N, A), dtype),
+            alpha=np.empty((steps, rows, N), dtype),
             z=(np.empty if N else np.zeros)((steps, rows, k), dtype),
             y=np.empty((steps, rows, k), dtype),
         )

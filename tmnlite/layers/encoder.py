@@ -13,6 +13,9 @@ import numpy as np
 
 from tmnlite.arrays import Array, shaped
 from tmnlite.jit import kernel
+from tmnlite.layers.borrowing import borrowed
+from tmnlite.layers.elementary import ZERO
+from tmnlite.layers.lanes import lanes
 from tmnlite.layers.lstm import LSTM, LSTMWeights, lstm_step, lstm_step_backward
 from tmnlite.layers.parameters import Parameters
 
@@ -29,7 +32,7 @@ class Steps(NamedTuple):
 
 @kernel
 def _encode(w: LSTMWeights, given: Array, length: Array, steps: Steps, last: Array) -> None:
-    x, gates, state, running, sequence = steps
+    w, (x, gates, state, running, sequence) = borrowed((w, steps))
     (n, count, inputs), k = given.shape, last.shape[2]
     rows, after = 0, state[0]
     for t in range(count):
@@ -38,11 +41,11 @@ def _encode(w: LSTMWeights, given: Array, length: Array, steps: Steps, last: Arr
         for i in range(n):
             if max(count - length[i], 0) == t:  # it begins here, from c = 0 and with no h
                 sequence[rows] = i
-                for unit in range(k):
-                    before[1, rows, unit] = 0
+                for unit in lanes(k):
+                    before[1, rows, unit] = ZERO
                 rows += 1
         for row in range(rows):
-            for feature in range(inputs):
+            for feature in lanes(inputs):
                 x[now, row, feature] = given[sequence[row], t, feature]
             x[now, row, inputs] = 1
         h0, c0, h, c = before[0, : running[t]], before[1, :rows], after[0, :rows], after[1, :rows]
@@ -50,14 +53,14 @@ def _encode(w: LSTMWeights, given: Array, length: Array, steps: Steps, last: Arr
     running[count] = rows
     for row in range(rows):
         for half in range(2):
-            for unit in range(k):
+            for unit in lanes(k):
                 last[half, sequence[row], unit] = after[half, row, unit]
 
 
 @kernel
 def _encode_backward(wT: LSTMWeights, dw: LSTMWeights, steps: Steps, dh: Array, dc: Array) -> None:
     """dh and dc are in the order of the rows."""
-    x, gates, state, running, _ = steps
+    wT, dw, (x, gates, state, running, _) = borrowed((wT, dw, steps))
     no_dx = x[0, :0]
     for t in range(len(running) - 2, -1, -1):
         rows = running[t + 1]

@@ -13,7 +13,6 @@ file only teaches them to Numba, and holds no mathematics.
 
 import operator
 from collections.abc import Iterator
-from functools import partial
 from typing import Any
 
 import numba
@@ -40,9 +39,9 @@ def lanes(stop: int) -> Iterator[slice]:
     return (part(start, stop) for start in range(0, stop, LANES))
 
 
-def larger(x: Any, y: Any) -> Any:
-    """The larger of x and y, lane by lane. A NaN in x stays."""
-    return np.maximum(x, y)
+def total(x: Any) -> Any:
+    """The sum of the lanes. Those past the stop load as 0, so x needs a factor that was loaded."""
+    return np.sum(x)
 
 
 def dot(x: Array, y: Array) -> Any:
@@ -185,7 +184,7 @@ def _from_number(context: Any, builder: Any, number: Any, kind: Lanes, value: An
     return _repeat(builder, context.cast(builder, value, number, kind.dtype))
 
 
-def _teach(function: Any, emit: Any) -> None:
+def _teach(function: Any, instruction: str) -> None:
     @extending.type_callable(function)
     def result(context: Any) -> Any:
         return lambda a, b: context.unify_pairs(a, b) if Lanes in (type(a), type(b)) else None
@@ -196,14 +195,12 @@ def _teach(function: Any, emit: Any) -> None:
     def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         pairs = zip(arguments, signature.args, strict=True)
         a, b = (context.cast(builder, *pair, signature.return_type) for pair in pairs)
-        return emit(builder, a, b)
+        return getattr(builder, instruction)(a, b, flags=["contract"])  # a x + y may be fused
 
 
 for _name, _code in {"add": "fadd", "sub": "fsub", "mul": "fmul", "truediv": "fdiv"}.items():
-    _emit = partial(getattr(ir.IRBuilder, _code), flags=["contract"])  # so a x + y may be fused
-    _teach(getattr(operator, _name), _emit)
-    _teach(getattr(operator, f"i{_name}"), _emit)
-_teach(larger, lambda builder, x, y: builder.select(builder.fcmp_ordered("<", x, y), y, x))
+    _teach(getattr(operator, _name), _code)
+    _teach(getattr(operator, f"i{_name}"), _code)
 
 
 @extending.overload(dot, **INLINED)
@@ -214,19 +211,19 @@ def _compiled_dot(x: Any, y: Any) -> Any:
         sums = zero
         for n in lanes(len(x)):
             sums += x[n] * y[n]
-        return _sum(sums)
+        return total(sums)
 
     return by_lanes
 
 
-@extending.intrinsic
-def _sum(_: Any, x: Any) -> Any:
-    def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        number = context.get_value_type(x.dtype)
-        name = f"llvm.vector.reduce.fadd.v{LANES}f{x.dtype.bitwidth}"
-        return _call(builder, name, number, number(-0.0), *arguments, fastmath=["reassoc"])
+extending.type_callable(total)(lambda _: lambda x: x.dtype if isinstance(x, Lanes) else None)
 
-    return (x.dtype(x), build) if isinstance(x, Lanes) else None
+
+@extending.lower_builtin(total, Lanes)
+def _total(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+    number = context.get_value_type(signature.return_type)
+    name = f"llvm.vector.reduce.fadd.v{LANES}f{signature.return_type.bitwidth}"
+    return _call(builder, name, number, number(-0.0), *arguments, fastmath=["reassoc"])
 
 
 def _repeat(builder: Any, value: Any) -> Any:

@@ -17,11 +17,12 @@ from numba.core import cgutils
 from numba.extending import get_cython_function_address, intrinsic, lower_builtin, type_callable
 
 from tmnlite.arrays import Array
+from tmnlite.jit import scalar
 from tmnlite.layers.tiles import WIDE, tiled_product
 from tmnlite.machine import blas_kernel
 
 CHECKED = bool(numba.config.BOUNDSCHECK)
-BY_ROWS, BY_COLUMNS, SCATTERED = b"NTS"
+BY_ROWS, BY_COLUMNS = b"NT"
 
 # With AVX-512, OpenBLAS multiplies small matrices in place, and first copies larger ones. A wide
 # product done in blocks of these rows, inner terms and columns is up to a third faster.
@@ -45,11 +46,11 @@ def _product_by(number: Any, gemm: Any) -> Callable[..., None]:
         (rows, columns), inner = out.shape, a.shape[1]
         if CHECKED and (a.shape[0] != rows or b.shape != (inner, columns)):
             raise IndexError("the shapes of a product do not agree")
-        (order_a, lead_a), (order_b, lead_b), lead_out = _layout(a), _layout(b), _layout(out)[1]
         small = inner * columns <= SMALL and (columns % WIDE == 0 or not IN_PLACE)
-        if order_b == BY_ROWS and (small or rows <= FEW or order_a == SCATTERED):
+        if _by_rows(b) and (small or rows <= FEW or not (_by_rows(a) or _by_rows(a.T))):
             tiled_product(out, a, b, add)
             return
+        (order_a, lead_a), (order_b, lead_b), lead_out = _layout(a), _layout(b), _layout(out)[1]
         split = IN_PLACE and order_b == BY_ROWS and rows * inner * columns > ROWS * INNER * COLUMNS
         M, K, N = (ROWS, INNER, COLUMNS) if split else (rows + 1, inner + 1, columns + 1)
         for j in range(0, columns, N):
@@ -86,20 +87,24 @@ def _call_product(context: Any, builder: Any, signature: Any, arguments: Any) ->
     )
 
 
-@numba.njit(inline="always")
+@scalar
 def _corner(matrix: Array, row: int, column: int) -> Any:
     """The address of one element."""
     return np.int64(matrix.ctypes.data) + row * matrix.strides[0] + column * matrix.strides[1]
 
 
-@numba.njit(inline="always")
+@scalar
+def _by_rows(matrix: Array) -> bool:
+    """Whether each row is contiguous."""
+    return matrix.strides[1] == matrix.itemsize or matrix.shape[1] <= 1
+
+
+@scalar
 def _layout(matrix: Array) -> tuple[Any, Any]:
     """Whether a matrix is stored by rows or by columns, and the distance between them."""
-    down, across = matrix.strides[0] // matrix.itemsize, matrix.strides[1] // matrix.itemsize
-    if across == 1 or matrix.shape[1] <= 1:
-        return np.uint8(BY_ROWS), np.int32(max(down, matrix.shape[1], 1))
-    order = BY_COLUMNS if down == 1 or matrix.shape[0] <= 1 else SCATTERED
-    return np.uint8(order), np.int32(max(across, matrix.shape[0], 1))
+    axis = 0 if _by_rows(matrix) else 1
+    lead = max(matrix.strides[axis] // matrix.itemsize, matrix.shape[1 - axis], 1)
+    return np.uint8(BY_COLUMNS if axis else BY_ROWS), np.int32(lead)
 
 
 @intrinsic

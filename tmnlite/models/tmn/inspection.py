@@ -74,7 +74,7 @@ def read_memory(
     stops = count - tree.age
     firsts = stops - 2**tree.level
     held = [range(max(a, 0), max(b, 0)) for a, b in zip(firsts, stops, strict=True)]
-    return Reading(forecast, rollout.alpha[:, :, 0], remembered, held)
+    return Reading(forecast, rollout.alpha[:, 0], remembered, held)
 
 
 def _choose(grid: Grid, rows: Array, agent: Any, observe: int) -> Array:
