@@ -59,7 +59,8 @@ def twins(model) -> tuple[tmn_torch.Twin, dict]:
 def flops(model, windows: int, writes: int, cells: int) -> int:
     """Of the matrix products in a forward pass. The backward pass has twice as many."""
     s, k, nodes = model.settings, model.settings.hidden, 2**model.settings.levels - 1
-    encoder = (windows * STEPS + writes * s.points) * 4 * k * (k + 11)
+    steps, inputs = windows * STEPS + writes * s.points, model.network.encoder.inputs + 1
+    encoder = 4 * k * (steps * inputs + (steps - windows - writes) * k)  # the first h is zero
     reads = (k + nodes) * s.attention + nodes * k
     decoder = windows * (STEPS * (4 * k * (k + 7) + reads + 3 * k) + nodes * k * s.attention)
     return 2 * (encoder + decoder + cells * 17 * k * k)
@@ -116,7 +117,8 @@ def random_inputs(model, count: int) -> Inputs:
     rng = np.random.default_rng(0)
 
     def sequences(steps: int) -> Sequences:
-        return Sequences(rng.normal(size=(count, steps, 10)).astype("f4"), np.full(count, steps))
+        x = rng.normal(size=(count, steps, model.network.encoder.inputs))
+        return Sequences(x.astype(np.float32), np.full(count, steps))
 
     velocity = rng.normal(size=(count, 3))
     return Inputs(sequences(STEPS), velocity, sequences(model.settings.points), np.arange(count))
@@ -199,7 +201,8 @@ def lengths() -> Result:
     works = {}
     for steps in (25, 50, 100, 200):
         model, _ = prepared(observe=steps, horizon=steps)
-        past = Sequences(np.ones((128, steps, 10), np.float32), np.full(128, steps))
+        x = np.ones((128, steps, model.network.encoder.inputs), np.float32)
+        past = Sequences(x, np.full(128, steps))
         nodes = np.ones((15, 128, model.settings.hidden), np.float32)
         works[2 * steps] = partial(model.network.forecast, Inputs(past, np.ones((128, 3))), nodes)
     times = medians(works, 0.3)
