@@ -1,7 +1,8 @@
 """The one place that configures Numba.
 
-`@kernel` marks a function that Python calls, and `@scalar` a small one that kernels call.
-With NUMBA_DISABLE_JIT=1 both stay plain Python, for stepping through in a debugger.
+`@kernel` marks a function that Python calls, `@in_place` a kernel that makes no new array, and
+`@scalar` a small function that kernels call, which neither makes nor returns one.
+With NUMBA_DISABLE_JIT=1 all stay plain Python, for stepping through in a debugger.
 """
 
 import hashlib
@@ -31,16 +32,24 @@ OPTIONS: dict[str, Any] = {
 
 def scalar(function: Function) -> Function:
     """Compile `function` into each kernel that calls it."""
-    return cast(Function, numba.njit(function, forceinline=True, **OPTIONS))
+    return cast(Function, numba.njit(function, forceinline=True, _nrt=False, **OPTIONS))
 
 
-def kernel(function: Function) -> Function:
+def in_place(function: Function) -> Function:
+    """A kernel that fills the arrays it is given. Numba need not count references to their views.
+
+    Counting takes up to two thirds of a loop over short rows.
+    """
+    return kernel(function, counted=False)
+
+
+def kernel(function: Function, counted: bool = True) -> Function:
     """Compile `function` at its first call, and keep the machine code for later runs."""
     folder = _cache_folder(Path(function.__code__.co_filename))
     usual = numba.config.CACHE_DIR
     numba.config.CACHE_DIR = folder or usual
     try:
-        return cast(Function, numba.njit(function, cache=folder is not None, **OPTIONS))
+        return cast(Function, numba.njit(function, cache=bool(folder), _nrt=counted, **OPTIONS))
     finally:
         numba.config.CACHE_DIR = usual
 
@@ -83,7 +92,8 @@ class _CompileNotice(event.Listener):
     said = False
 
     def on_start(self, event: Any) -> None:
-        if not self.said and event.data["dispatcher"].py_func.__module__.startswith("tmnlite."):
+        module = str(event.data["dispatcher"].py_func.__module__)
+        if not self.said and module.startswith("tmnlite."):
             self.said = True
             logging.getLogger("tmnlite").info(
                 "compiling for this processor, which takes some seconds; later runs reuse the code"

@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 
 from tmnlite.arrays import Array, shaped
-from tmnlite.jit import kernel
+from tmnlite.jit import in_place, kernel
+from tmnlite.layers.lanes import lanes
 from tmnlite.layers.parameters import Parameters
 from tmnlite.layers.running import Running
 
@@ -49,7 +50,7 @@ class BatchNorm:
         return dx
 
 
-@kernel
+@in_place
 def _column_sums(a: Array, b: Array, sum_a: Array, sum_ab: Array) -> None:
     """Σ a and Σ a b down each column, in float64."""
     for row in range(len(a)):
@@ -66,7 +67,7 @@ def _normalise(x: Array, mean: Array, variance: Array, gamma: Array, beta: Array
         scale[c] = gamma[c] / np.sqrt(variance[c] + EPSILON)
         shift[c] = beta[c] - scale[c] * mean[c]
     for row in range(len(x)):
-        for c in range(len(mean)):
+        for c in lanes(len(mean)):
             y[row, c] = scale[c] * x[row, c] + shift[c]
 
 
@@ -97,5 +98,5 @@ def _normalise_backward(
         of_x[c] = -of_dy[c] * share * sum_dy_normal * precision
         constant[c] = -of_dy[c] * share * sum_dy[c] - of_x[c] * mean[c]
     for row in range(len(x)):
-        for c in range(len(mean)):
+        for c in lanes(len(mean)):
             dx[row, c] = of_dy[c] * dy[row, c] + of_x[c] * x[row, c] + constant[c]

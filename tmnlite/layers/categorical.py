@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from tmnlite.arrays import Array, shaped
-from tmnlite.jit import kernel
+from tmnlite.jit import in_place
 from tmnlite.layers.elementary import exp
 from tmnlite.layers.messages import sum_into
 
@@ -33,11 +33,10 @@ class Softmax:
         self.temperature = float(temperature)
 
     def forward(self, logits: Array) -> tuple[Array, Array]:
-        logits = shaped(
-            "logits", logits, (max(len(logits), 1), None), np.result_type(logits, np.float32)
-        )
+        shape, dtype = np.shape(logits), np.result_type(logits, np.float32)
+        logits = shaped("logits", logits, (max(shape[0], 1), shape[-1]), dtype)
         z = np.empty(logits.shape, logits.dtype)
-        _softmax(logits, self.temperature, z)
+        _softmax(logits, self.temperature, np.empty((2, z.shape[1]), z.dtype), z)
         return z, z
 
     def backward(self, dz: Array, z: Array) -> Array:
@@ -46,20 +45,24 @@ class Softmax:
         return dlogits
 
 
-@kernel
-def _softmax(logits: Array, temperature: float, z: Array) -> None:
-    for e in range(z.shape[1]):
-        greatest, total = logits[0, e], 0.0
-        for k in range(len(z)):
-            greatest = max(greatest, logits[k, e])
-        for k in range(len(z)):
-            z[k, e] = exp(z.dtype.type((logits[k, e] - greatest) / temperature))
-            total += z[k, e]
-        for k in range(len(z)):
-            z[k, e] /= total
+@in_place
+def _softmax(logits: Array, temperature: float, room: Array, z: Array) -> None:
+    greatest, total, sharpness = room[0], room[1], z.dtype.type(1 / temperature)
+    for e in range(len(total)):
+        greatest[e], total[e] = logits[0, e], 0
+    for k in range(1, len(z)):
+        for e in range(len(total)):
+            greatest[e] = max(greatest[e], logits[k, e])
+    for k in range(len(z)):
+        for e in range(len(total)):
+            z[k, e] = exp(sharpness * (logits[k, e] - greatest[e]))
+            total[e] += z[k, e]
+    for k in range(len(z)):
+        for e in range(len(total)):
+            z[k, e] /= total[e]
 
 
-@kernel
+@in_place
 def _softmax_backward(dz: Array, z: Array, temperature: float, dlogits: Array) -> None:
     for e in range(z.shape[1]):
         # dlogits = z (dz - Σ z dz) / τ

@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 
 from tmnlite.arrays import Array, shaped
-from tmnlite.jit import kernel
+from tmnlite.jit import in_place, kernel
 from tmnlite.layers.mlp import ELU, Dense, rows_at_once
 from tmnlite.layers.parameters import Parameters
 from tmnlite.layers.products import product
@@ -57,7 +57,7 @@ def _scratch(a: Array, h: Array, block: int) -> tuple[Array, Array]:
     return np.empty((F + G, edges), a.dtype), np.empty((F * G, edges), a.dtype)
 
 
-@kernel
+@in_place
 def _outer(a: Array, h: Array, factors: Array, outer: Array) -> None:
     """Fill a block: factors = [a, h, 1] and outer = a ⊗ [h, 1], both transposed."""
     edges, F, G = len(a), a.shape[1], h.shape[1] + 1

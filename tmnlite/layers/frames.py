@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from tmnlite.arrays import Array, indices, shaped
-from tmnlite.jit import kernel, scalar
+from tmnlite.jit import in_place, scalar
 from tmnlite.layers.vectors import (
     Vector,
     add_to,
@@ -140,13 +140,13 @@ def _frame(
         _upright(u, was_ahead, sigma, axes)
 
 
-@kernel
+@in_place
 def _frames(free: bool, u: Array, last: Array, sigma: float, axes: Array) -> None:
     for n in range(len(u)):
         _frame(free, vector(u[n]), vector(last[n, 0]), vector(last[n, -1]), sigma, axes[n])
 
 
-@kernel
+@in_place
 def _frames_backward(
     free: bool, daxes: Array, u: Array, last: Array, sigma: float, du: Array, dlast: Array
 ) -> None:
@@ -157,7 +157,7 @@ def _frames_backward(
             add_to(du[n], _upright_backward(daxes[n], vector(u[n]), last[n], sigma, dlast[n]))
 
 
-@kernel
+@in_place
 def _frames_along(
     free: bool, u: Array, before: Array, cues: Array, facing: Array, sigma: float, axes: Array
 ) -> None:

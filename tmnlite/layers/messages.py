@@ -9,7 +9,8 @@ import numpy as np
 
 from tmnlite.arrays import Array, indices, shaped
 from tmnlite.data.graphs import Graph
-from tmnlite.jit import kernel
+from tmnlite.jit import in_place, kernel
+from tmnlite.layers.lanes import dot, lanes
 from tmnlite.layers.parameters import Parameters
 from tmnlite.layers.products import product
 from tmnlite.layers.rows import add_at, transposed
@@ -17,7 +18,7 @@ from tmnlite.layers.rows import add_at, transposed
 
 def sum_into(rows: int, values: Array, index: Array) -> Array:
     """y[n] = Σ values[e] over the e with index[e] = n: the backward pass of values = y[index]."""
-    values = shaped("values", values, (None, None), values.dtype)
+    values = shaped("values", values, (None, None), np.result_type(values, np.float32))
     y = np.zeros((rows, values.shape[1]), values.dtype)
     add_at(y, indices("index", index, (len(values),), rows), values)
     return y
@@ -27,7 +28,9 @@ class IncomingMean:
     """y_i = the mean of weight_e value_e over the edges into node i, or zero if there are none."""
 
     def forward(self, value: Array, weight: Array, graph: Graph) -> tuple[Array, Any]:
-        value = shaped("value", value, (graph.edges, None), value.dtype)
+        value = shaped(
+            "value", value, (graph.edges, value.shape[-1]), np.result_type(value, np.float32)
+        )
         weight = shaped("weight", weight, (len(value),), value.dtype)
         y, share = np.zeros((graph.nodes, value.shape[1]), value.dtype), np.zeros(graph.nodes)
         _mean(value, weight, graph.receiver, share, y)
@@ -42,7 +45,7 @@ class IncomingMean:
         return dvalue, dweight
 
 
-@kernel
+@in_place
 def _mean(value: Array, weight: Array, receiver: Array, share: Array, y: Array) -> None:
     for e in range(len(value)):
         share[receiver[e]] += 1
@@ -51,11 +54,11 @@ def _mean(value: Array, weight: Array, receiver: Array, share: Array, y: Array) 
     for e in range(len(value)):
         y_i, value_e = y[receiver[e]], value[e]
         scale = y.dtype.type(weight[e] * share[receiver[e]])
-        for h in range(len(y_i)):
+        for h in lanes(len(y_i)):
             y_i[h] += scale * value_e[h]
 
 
-@kernel
+@in_place
 def _mean_backward(
     dy: Array,
     value: Array,
@@ -67,12 +70,10 @@ def _mean_backward(
 ) -> None:
     for e in range(len(value)):
         dy_i, value_e, dvalue_e, share_i = dy[receiver[e]], value[e], dvalue[e], share[receiver[e]]
-        scale, total = dy.dtype.type(weight[e] * share_i), dy.dtype.type(0)
-        for h in range(len(dy_i)):
-            # dvalue_e = share_i weight_e dy_i, and dweight_e = share_i dy_i · value_e
+        # dvalue_e = share_i weight_e dy_i, and dweight_e = share_i dy_i · value_e
+        scale, dweight[e] = dy.dtype.type(weight[e] * share_i), share_i * dot(dy_i, value_e)
+        for h in lanes(len(dy_i)):
             dvalue_e[h] = scale * dy_i[h]
-            total += dy_i[h] * value_e[h]
-        dweight[e] = share_i * total
 
 
 class Ends:
@@ -108,9 +109,9 @@ def _ends(x: Array, W: Array, graph: Graph, y: Array) -> None:
     for end in range(2):
         product(ends[end], x, W[end], False)
     for e in range(len(y)):
-        y_e, from_j, from_i = y[e], ends[0, graph.sender[e]], ends[1, graph.receiver[e]]
-        for h in range(len(y_e)):
-            y_e[h] = from_j[h] + from_i[h]
+        j, i = graph.sender[e], graph.receiver[e]
+        for h in lanes(y.shape[1]):
+            y[e, h] = ends[0, j, h] + ends[1, i, h]
 
 
 @kernel

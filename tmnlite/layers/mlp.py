@@ -15,6 +15,7 @@ import numpy as np
 from tmnlite.arrays import Array, shaped
 from tmnlite.jit import kernel
 from tmnlite.layers.elementary import ONE, ZERO, exp, tanh
+from tmnlite.layers.lanes import lanes
 from tmnlite.layers.parameters import Parameters
 from tmnlite.layers.products import product
 from tmnlite.layers.rows import transposed
@@ -73,7 +74,7 @@ def _dense(x: Array, W: Array, b: Array, extra: Array, kind: int, block: int, y:
         rows = slice(first, first + block)
         sums = y[rows]
         for row in range(len(sums)):
-            for c in range(len(b)):
+            for c in lanes(len(b)):
                 sums[row, c] = b[c]
         product(sums, x[rows], W, True)
         s, more = sums.ravel(), extra[rows].ravel()
@@ -115,7 +116,7 @@ def _dense_backward(
             ds[n] = up[n] * slope
         # db = Σ dsum,   dW = xᵀ dsum,   dx = dsum Wᵀ
         for row in range(len(dsums)):
-            for c in range(len(db)):
+            for c in lanes(len(db)):
                 db[c] += dsums[row, c]
         product(dW, x[rows].T, dsums, True)
         product(dx[rows], dsums, WT, False)

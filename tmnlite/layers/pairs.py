@@ -13,7 +13,7 @@ from numpy.typing import DTypeLike
 
 from tmnlite.arrays import Array, shaped
 from tmnlite.data.graphs import Graph
-from tmnlite.jit import kernel, scalar
+from tmnlite.jit import in_place, scalar
 from tmnlite.layers.vectors import (
     NOWHERE,
     Vector,
@@ -75,13 +75,12 @@ class ContinuousFeatures:
         self.own_size = (1 + trends) * dimensions
         self.edge_size = 1 + VECTORS * dimensions
         self.pose = slice(0, 1 + 2 * dimensions)
-        self.trend_shape = trends, dimensions
         self.reach, self.dtype = float(reach), np.dtype(dtype)
 
     def forward(self, motion: Motion, graph: Graph) -> tuple[tuple[Array, Array], Any]:
-        motion, n = motion.checked(graph.nodes), graph.nodes
-        if motion.trend.shape[1:] != self.trend_shape:
-            raise ValueError(f"each node's trend must have shape {self.trend_shape}")
+        n, D = graph.nodes, self.velocity_size
+        shapes = (n, D), (n, D), (n, self.own_size // D - 1, D), (n, D, D)
+        motion = Motion(*map(shaped, Motion._fields, motion, shapes, [np.float64] * 4))
         own = np.empty((n, self.own_size), self.dtype)
         a = np.empty((graph.edges, self.edge_size), self.dtype)
         _features(motion, graph, self.reach, own, a)
@@ -91,15 +90,15 @@ class ContinuousFeatures:
         (down, da), (motion, graph) = dfeatures, cache
         down = shaped("down", down, (graph.nodes, self.own_size), self.dtype)
         da = shaped("da", da, (graph.edges, self.edge_size), self.dtype)
-        dmotion = motion.zeros()
-        _features_backward(down, da, motion, graph, self.reach, dmotion)
+        dmotion, dworld = motion.zeros(), np.empty((VECTORS, 3))  # room for one edge's vectors
+        _features_backward(down, da, motion, graph, self.reach, dworld, dmotion)
         return dmotion
 
 
 @scalar
-def _slot(row: Array, first: int, k: int, D: int) -> Array:
+def _slot(first: int, k: int, D: int) -> slice:
     """The k-th of the vectors that lie end to end in a row, from column `first` on."""
-    return row[first + k * D : first + (k + 1) * D]
+    return slice(first + k * D, first + (k + 1) * D)
 
 
 @scalar
@@ -110,14 +109,14 @@ def _lengths(r: Vector, reach: float) -> tuple[float, float, float]:
     return distance, 1 / (reach + distance), distance / (square + (TOUCHING * reach) ** 2)
 
 
-@kernel
+@in_place
 def _features(motion: Motion, graph: Graph, reach: float, own: Array, a: Array) -> None:
     p, u, trend, axes = motion.position, motion.velocity, motion.trend, motion.axes
     D = p.shape[1]
     for i in range(len(p)):
         for k in range(1 + trend.shape[1]):
             v = vector(trend[i, k - 1] if k else u[i])
-            put(_slot(own[i], 0, k, D), to_local(axes[i], v))
+            put(own[i, _slot(0, k, D)], to_local(axes[i], v))
     for e in range(len(a)):
         j, i = graph.sender[e], graph.receiver[e]
         r, u_i = minus(vector(p[j]), vector(p[i])), vector(u[i])
@@ -126,21 +125,26 @@ def _features(motion: Motion, graph: Graph, reach: float, own: Array, a: Array) 
         ahead_j, closing = vector(axes[j, 0]), minus(vector(u[j]), u_i)
         vectors = times(squeeze, r), ahead_j, times(to_unit, r), closing, u_i
         for k in range(VECTORS):
-            put(_slot(a[e], 1, k, D), to_local(axes[i], vectors[k]))
+            put(a[e, _slot(1, k, D)], to_local(axes[i], vectors[k]))
 
 
-@kernel
+@in_place
 def _features_backward(
-    down: Array, da: Array, motion: Motion, graph: Graph, reach: float, dmotion: Motion
+    down: Array,
+    da: Array,
+    motion: Motion,
+    graph: Graph,
+    reach: float,
+    dworld: Array,
+    dmotion: Motion,
 ) -> None:
     p, u, trend, axes = motion.position, motion.velocity, motion.trend, motion.axes
     dp, du, dtrend, daxes = dmotion.position, dmotion.velocity, dmotion.trend, dmotion.axes
     D = p.shape[1]
     for i in range(len(p)):
         for k in range(1 + trend.shape[1]):
-            v, dy = vector(trend[i, k - 1] if k else u[i]), vector(_slot(down[i], 0, k, D))
+            v, dy = vector(trend[i, k - 1] if k else u[i]), vector(down[i, _slot(0, k, D)])
             add_to(dtrend[i, k - 1] if k else du[i], to_local_backward(dy, axes[i], v, daxes[i]))
-    dworld = np.empty((VECTORS, 3))
     for e in range(len(da)):
         j, i = graph.sender[e], graph.receiver[e]
         r, u_i = minus(vector(p[j]), vector(p[i])), vector(u[i])
@@ -148,7 +152,7 @@ def _features_backward(
         ahead_j, closing = vector(axes[j, 0]), minus(vector(u[j]), u_i)
         vectors = times(squeeze, r), ahead_j, times(to_unit, r), closing, u_i
         for k in range(VECTORS):
-            dy = vector(_slot(da[e], 1, k, D))
+            dy = vector(da[e, _slot(1, k, D)])
             put(dworld[k], to_local_backward(dy, axes[i], vectors[k], daxes[i]))
         doffset, dunit, dclosing = vector(dworld[0]), vector(dworld[2]), vector(dworld[3])
         add_to(daxes[j, 0], vector(dworld[1]))
@@ -178,7 +182,7 @@ def neighbour_cues(position: Array, velocity: Array, graph: Graph, reach: float)
     return cues
 
 
-@kernel
+@in_place
 def _cues(p: Array, u: Array, graph: Graph, heard: Array, reach: float, cues: Array) -> None:
     for e in range(len(graph.sender)):
         j, i = graph.sender[e], graph.receiver[e]

@@ -6,7 +6,8 @@ Nothing is checked here. The layers that call these have done that.
 import numpy as np
 
 from tmnlite.arrays import Array
-from tmnlite.jit import kernel
+from tmnlite.jit import in_place, kernel
+from tmnlite.layers.lanes import lanes
 
 
 @kernel
@@ -14,18 +15,18 @@ def take(table: Array, index: Array) -> Array:
     """table[index]"""
     rows = np.empty((len(index), table.shape[1]), table.dtype)
     for n in range(len(index)):
-        row, source = rows[n], table[index[n]]
-        for c in range(len(row)):
-            row[c] = source[c]
+        source = index[n] if index[n] >= 0 else len(table) + index[n]
+        for c in lanes(rows.shape[1]):
+            rows[n, c] = table[source, c]
     return rows
 
 
-@kernel
+@in_place
 def add_at(table: Array, index: Array, rows: Array) -> None:
     """table[index[n]] += rows[n] for every n: the backward pass of `take`."""
     for n in range(len(index)):
         total, row = table[index[n]], rows[n]
-        for c in range(len(row)):
+        for c in lanes(len(row)):
             total[c] += row[c]
 
 

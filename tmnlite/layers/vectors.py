@@ -9,7 +9,7 @@ what keeps a turned or far-off scene from rounding differently.
 import numpy as np
 
 from tmnlite.arrays import Array, indices, shaped
-from tmnlite.jit import kernel, scalar
+from tmnlite.jit import in_place, scalar
 
 Vector = tuple[float, float, float]
 NOWHERE = 0.0, 0.0, 0.0
@@ -139,14 +139,14 @@ class Turn:
         return dmatrix, dx
 
 
-@kernel
+@in_place
 def _turn(matrix: Array, x: Array, owner: Array, y: Array) -> None:
     for m in range(len(x)):
         for k in range(x.shape[1]):
             put(y[m, k], to_local(matrix[owner[m]], vector(x[m, k])))
 
 
-@kernel
+@in_place
 def _turn_backward(
     dy: Array, matrix: Array, x: Array, owner: Array, dmatrix: Array, dx: Array
 ) -> None:

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from tmnlite.arrays import Array, shaped
-from tmnlite.jit import kernel
+from tmnlite.jit import in_place
 from tmnlite.layers.pairs import Motion
 from tmnlite.layers.vectors import (
     add_outer,
@@ -48,7 +48,7 @@ class Advance:
         return dd
 
 
-@kernel
+@in_place
 def _advance(size: float, stride: float, was: Motion, d: Array, p: Array, u: Array) -> None:
     D = p.shape[1]
     for n in range(len(d)):
@@ -61,7 +61,7 @@ def _advance(size: float, stride: float, was: Motion, d: Array, p: Array, u: Arr
         put(p[n], plus(vector(was.position[n]), move))
 
 
-@kernel
+@in_place
 def _advance_backward(
     size: float, stride: float, dp: Array, du: Array, axes: Array, d: Array, dwas: Motion, dd: Array
 ) -> None:

@@ -12,7 +12,7 @@ from tmnlite.arrays import Array, shaped
 from tmnlite.data import graphs
 from tmnlite.data.graphs import Graph, near
 from tmnlite.errors import InputError
-from tmnlite.jit import kernel
+from tmnlite.jit import in_place
 from tmnlite.layers.frames import FreeFrames, PublishedFrames, UprightFrames, WorldFrames
 from tmnlite.layers.pairs import ContinuousFeatures, Motion, neighbour_cues
 from tmnlite.layers.published_pairs import PublishedFeatures
@@ -92,7 +92,7 @@ class Geometry:
         return graphs.given(len(clip.agent), *clip.edges)
 
 
-@kernel
+@in_place
 def _trends(
     decay: Array, gain: Array, was_u: Array, was_trend: Array, before: Array, u: Array, trend: Array
 ) -> None:
@@ -104,7 +104,7 @@ def _trends(
                 trend[n, k, d] = decay[k] * was_trend[before[n], k, d] + gain[k] * change
 
 
-@kernel
+@in_place
 def _trends_backward(
     decay: Array, gain: Array, dtrend: Array, dwas_u: Array, dwas_trend: Array, du: Array
 ) -> None:
