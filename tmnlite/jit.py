@@ -1,7 +1,7 @@
 """The one place that configures Numba.
 
 `@kernel` marks a function that Python calls, `@in_place` a kernel that makes no new array, and
-`@scalar` a small function that kernels call, which neither makes nor returns one.
+`@scalar` a small function that kernels call.
 With NUMBA_DISABLE_JIT=1 all stay plain Python, for stepping through in a debugger.
 """
 
@@ -32,7 +32,7 @@ OPTIONS: dict[str, Any] = {
 
 def scalar(function: Function) -> Function:
     """Compile `function` into each kernel that calls it."""
-    return cast(Function, numba.njit(function, forceinline=True, _nrt=False, **OPTIONS))
+    return cast(Function, numba.njit(function, forceinline=True, **OPTIONS))
 
 
 def in_place(function: Function) -> Function:

@@ -67,8 +67,8 @@ def _normalise(x: Array, mean: Array, variance: Array, gamma: Array, beta: Array
         scale[c] = gamma[c] / np.sqrt(variance[c] + EPSILON)
         shift[c] = beta[c] - scale[c] * mean[c]
     for row in range(len(x)):
-        for c in lanes(len(mean)):
-            y[row, c] = scale[c] * x[row, c] + shift[c]
+        for n in lanes(len(mean)):
+            y[row, n] = scale[n] * x[row, n] + shift[n]
 
 
 @kernel
@@ -98,5 +98,5 @@ def _normalise_backward(
         of_x[c] = -of_dy[c] * share * sum_dy_normal * precision
         constant[c] = -of_dy[c] * share * sum_dy[c] - of_x[c] * mean[c]
     for row in range(len(x)):
-        for c in lanes(len(mean)):
-            dx[row, c] = of_dy[c] * dy[row, c] + of_x[c] * x[row, c] + constant[c]
+        for n in lanes(len(mean)):
+            dx[row, n] = of_dy[n] * dy[row, n] + of_x[n] * x[row, n] + constant[n]

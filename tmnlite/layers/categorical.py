@@ -33,8 +33,10 @@ class Softmax:
         self.temperature = float(temperature)
 
     def forward(self, logits: Array) -> tuple[Array, Array]:
-        shape, dtype = np.shape(logits), np.result_type(logits, np.float32)
-        logits = shaped("logits", logits, (max(shape[0], 1), shape[-1]), dtype)
+        types = max(len(logits), 1)
+        logits = shaped(
+            "logits", logits, (types, np.size(logits) // types), np.result_type(logits, np.float32)
+        )
         z = np.empty(logits.shape, logits.dtype)
         _softmax(logits, self.temperature, np.empty((2, z.shape[1]), z.dtype), z)
         return z, z
