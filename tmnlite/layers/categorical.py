@@ -37,7 +37,7 @@ class Softmax:
         logits = shaped(
             "logits", logits, (types, np.size(logits) // types), np.result_type(logits, np.float32)
         )
-        z = np.empty(logits.shape, logits.dtype)
+        z = np.empty_like(logits)
         _softmax(logits, self.temperature, np.empty((2, z.shape[1]), z.dtype), z)
         return z, z
 

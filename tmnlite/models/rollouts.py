@@ -1,8 +1,6 @@
 """Forecasts at many moments of a grid, in chunks, with the memory kept up to date between them."""
 
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
-from itertools import islice
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -13,6 +11,7 @@ from tmnlite.data.tracks import Tracks
 from tmnlite.data.windows import Paths
 from tmnlite.machine import MOST_THREADS, one_core_each
 from tmnlite.settings import number
+from tmnlite.workers import Workers
 
 if TYPE_CHECKING:
     from tmnlite.models.forecaster import Forecaster
@@ -53,12 +52,8 @@ def in_chunks(
             paths = Paths(*(part[places] for part in paths if part is not None))
         return wanted, paths
 
-    waiting = jobs()
-    with one_core_each(), ThreadPoolExecutor(threads) as pool:
-        if threads == 1:
-            yield from map(work, waiting)
-        while results := list(pool.map(work, islice(waiting, 16 * threads))):
-            yield from results
+    with one_core_each(), Workers(threads, work) as workers:
+        yield from workers.map(jobs()) if threads > 1 else map(work, jobs())
 
 
 def remembering(model: "Forecaster", history: Tracks | None) -> Any:

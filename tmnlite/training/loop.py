@@ -9,7 +9,6 @@ import signal
 import threading
 import time
 from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -22,6 +21,7 @@ from tmnlite.errors import InputError
 from tmnlite.layers.parameters import Parameters
 from tmnlite.training.optimisers import OPTIMISERS, clip, cosine_schedule, decay
 from tmnlite.training.settings import TrainingSettings
+from tmnlite.workers import Workers
 
 CHECKS = 20  # validations in a stage, at most
 STEPS_A_CHECK = 10  # and at least this many steps between two
@@ -118,15 +118,17 @@ class Run:
             disable=None if label else True,
             bar_format="{desc} {percentage:3.0f}%|{bar}| {elapsed}<{remaining}{postfix}",
         )
+        changing = [self.values, *self.problem.statistics.values()]
+        others = Workers(len(self.problem.params) - 1, self._share, changing)
         try:
-            with ThreadPoolExecutor(len(self.problem.params)) as pool, _ctrl_c() as stop, bar:
+            with others, _ctrl_c() as stop, bar:
                 if not record.curve:
                     self._check()
                 clock = None
                 while self.progress < 1 and not stop.is_set():
                     if self.stage_progress >= 1:
                         self._next_stage()
-                    self._step(pool)
+                    self._step(others)
                     now = time.monotonic()
                     if record.stage_steps > 1:  # a stage's first step may have had to compile
                         record.seconds += now - (clock or now)
@@ -157,9 +159,9 @@ class Run:
         self.optimiser.moments[:] = 0
         self.problem.next_stage()
 
-    def _step(self, pool: ThreadPoolExecutor) -> None:
+    def _step(self, others: Workers) -> None:
         settings, record = self.settings, self.record
-        loss, grads = self._gradient(pool)
+        loss, grads = self._gradient(others)
         length = clip(grads, settings.clip)
         if not record.step:
             record.first_loss = record.running_loss = loss
@@ -181,26 +183,29 @@ class Run:
         self.average += (self.values - self.average) / max(settings.average * record.stage_steps, 1)
         self.problem.after_step()
 
-    def _gradient(self, pool: ThreadPoolExecutor) -> tuple[float, Array]:
+    def _gradient(self, others: Workers) -> tuple[float, Array]:
         """The batch's mean loss and gradient. Threads are summed in order, so it is repeatable."""
-        params, batch = self.problem.params, self.settings.batch
-
-        def work(thread: int) -> float:
-            size = (batch + thread) // len(params)
-            rng = np.random.default_rng([self.seed, self.record.step, thread])
-            params[thread].grads[:] = 0
-            with np.errstate(all="ignore"):  # an overflow is reported as divergence
-                loss = self.problem.gradient(Shard(thread, size, rng, self.stage_progress))
-            if size < batch:
-                params[thread].grads *= size / batch
-            return float(loss) * size / batch
-
-        others = [pool.submit(work, thread) for thread in range(1, len(params))]
-        loss, grads = work(0), params[0].grads
-        for other, theirs in zip(others, params[1:], strict=True):
-            loss += other.result()
-            grads += theirs.grads
+        now = self.record.step, self.stage_progress
+        for other in range(others.count):
+            others.send(other, (other + 1, *now))
+        loss, grads = self._share((0, *now))
+        for other in range(others.count):
+            their_loss, their_grads = others.result(other)
+            loss += their_loss
+            grads += their_grads
         return loss, grads
+
+    def _share(self, job: tuple[int, int, float]) -> tuple[float, Array]:
+        """One thread's share of that loss and gradient."""
+        (thread, step, progress), params, batch = job, self.problem.params, self.settings.batch
+        size, grads = (batch + thread) // len(params), params[thread].grads
+        rng = np.random.default_rng([self.seed, step, thread])
+        grads[:] = 0
+        with np.errstate(all="ignore"):  # an overflow is reported as divergence
+            loss = self.problem.gradient(Shard(thread, size, rng, progress))
+        if size < batch:
+            grads *= size / batch
+        return float(loss) * size / batch, grads
 
     def _check_is_due(self) -> bool:
         record, progress = self.record, self.stage_progress
