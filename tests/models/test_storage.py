@@ -47,6 +47,19 @@ def test_a_checkpoint_of_format_1_opens_and_resumes(tmp_path, caplog):
     assert "resuming from step 5" in caplog.text and model.curve[-1]["step"] > 5
 
 
+def test_an_earlier_releases_checkpoint_brings_its_own_defaults(tmp_path):
+    folder = RELEASED / "format1"
+    old = tmnlite.load(shutil.copy(folder / "stopped.npz.checkpoint", tmp_path))
+    tracks, out = tmnlite.read(folder / "tracks.csv"), tmp_path / "stopped.npz"
+    resume = {"epochs": 2, "out": out, "resume": True, "progress": False}
+    shape = old.observe, old.horizon, old.seed
+    with pytest.raises(InputError, match="run with hidden = "):
+        type(old)(*shape, hidden=old.settings.hidden + 1).fit(tracks, **resume)
+    model = type(old)(*shape)
+    assert model.settings != old.settings
+    assert model.fit(tracks, **resume).settings == old.settings
+
+
 @pytest.fixture
 def saved(tmp_path):
     trained("tmn").save(tmp_path / "model.npz")

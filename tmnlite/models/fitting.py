@@ -35,6 +35,9 @@ def fit(
     progress: bool,
 ) -> None:
     model = copy.copy(user_model)  # so that bad input leaves a trained model as it was
+    checkpoint = None if out is None else Path(f"{out}.checkpoint")
+    stopped = checkpoint if checkpoint and resume and checkpoint.exists() else None
+    earlier_steps = storage.earlier_defaults(model, stopped) if stopped else None
     settings = model.settings
     threads = min(number("threads", threads, int, 1, MOST_THREADS), settings.batch)
     seconds = math.inf if minutes is None else 60 * number("minutes", minutes, float, 1e-6, 10**6)
@@ -50,13 +53,12 @@ def fit(
         if epochs:
             steps = epochs * math.ceil(examples / settings.batch)
         elif minutes is None:
-            steps = model.default_steps(examples)
+            steps = earlier_steps or model.default_steps(examples)
         run = Run(problem, settings, model.seed, steps, seconds)
 
-        checkpoint = None if out is None else Path(f"{out}.checkpoint")
         plan = _plan(model, run, tracks, validate) if checkpoint else {}
-        if checkpoint and resume and checkpoint.exists():
-            storage.resume(run, plan, checkpoint)
+        if stopped:
+            storage.resume(run, plan, stopped)
             log.info(f"resuming from step {run.record.step:,}")
         elif resume:
             log.info(f"there is no {checkpoint} to resume from, so training starts afresh")

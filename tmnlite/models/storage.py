@@ -81,6 +81,22 @@ def save_checkpoint(model: Forecaster, run: "Run", plan: dict[str, str], path: P
     _write(path, contents | {f"run/{name}": array for name, array in run.arrays().items()})
 
 
+def earlier_defaults(model: Forecaster, path: PathLike) -> float | None:
+    """Let the command that made a checkpoint in an earlier release resume it, though defaults move.
+
+    Settings that the user left alone become the checkpoint's. Return its number of steps.
+    """
+    with _opened(path) as (header, arrays):
+        if header["format"] == FORMAT or header["model"] != model.name:
+            return None
+        usual = asdict(model.Settings())
+        chosen = {name: x for name, x in asdict(model.settings).items() if x != usual[name]}
+        model.settings = model.Settings.of(
+            model.Settings.when_absent() | header["settings"] | chosen
+        )
+        return json.loads(json.loads(str(arrays["run"]))["plan"]["number of steps"])
+
+
 def resume(run: "Run", plan: dict[str, str], path: PathLike) -> None:
     """Put `run` where the checkpoint left off. It must have been started with the same `plan`."""
     with _opened(path) as (_, arrays):
