@@ -19,7 +19,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tmnlite.arrays import Array, shaped
-from tmnlite.jit import kernel, scalar
+from tmnlite.jit import in_place, kernel, scalar
 from tmnlite.layers.elementary import ONE, ZERO, exp
 from tmnlite.layers.lanes import dot, lanes, total
 from tmnlite.layers.parameters import Parameters
@@ -35,17 +35,18 @@ class Readable(NamedTuple):
     keys: Array  # (rows, N, A); the gradient is that of key itself
     Wq: Array  # (k, A)
     v: Array  # (A,)
+    query: Array  # (rows, A): room for h Wq
 
 
 @scalar
 def _exp_of(factor: Any, array: Array) -> None:
     """array = exp(factor array)"""
-    flat = array.ravel()
+    flat = array.reshape(array.size)
     for n in range(len(flat)):
         flat[n] = exp(factor * flat[n])
 
 
-@kernel
+@in_place
 def _make_keys(nodes: Array, Wk: Array, place: Array, keys: Array) -> None:
     rows, N, A = keys.shape
     for row in range(rows):
@@ -57,11 +58,11 @@ def _make_keys(nodes: Array, Wk: Array, place: Array, keys: Array) -> None:
     _exp_of(TWO, keys)
 
 
-@kernel
-def read(memory: Readable, h: Array, query: Array, hidden: Array, alpha: Array, z: Array) -> None:
-    """Fills hidden, alpha and z. `query`, (rows, A), is room to work in."""
+@in_place
+def read(memory: Readable, h: Array, hidden: Array, alpha: Array, z: Array) -> None:
+    """Fills hidden, alpha and z."""
     rows, N, A = hidden.shape
-    nodes, keys, Wq, v = memory
+    nodes, keys, Wq, v, query = memory
     product(query, h, Wq, False)
     _exp_of(TWO, query)
     for row in range(rows):
@@ -111,8 +112,8 @@ def read_backward(
     memory.Wq is transposed here, as `Attention.reopen` gives it.
     """
     rows, N, A = hidden.shape
-    nodes, v, dkeys, dv = memory.nodes, memory.v, dmemory.keys, dmemory.v
-    dalpha, dquery = np.empty(N, h.dtype), np.empty((rows, A), h.dtype)
+    nodes, v, (_, dkeys, dWq, dv, dquery) = memory.nodes, memory.v, dmemory
+    dalpha = np.empty(N, h.dtype)
     for row in range(rows):
         mean = ZERO
         for node in range(N):
@@ -131,11 +132,11 @@ def read_backward(
                 to_v, to_query = to_v + dscore * out, to_query + dsum
             dv[a] += to_v
             dquery[row, a] = to_query
-    product(dmemory.Wq, h.T, dquery, True)
+    product(dWq, h.T, dquery, True)
     product(dh, dquery, memory.Wq, True)
 
 
-@kernel
+@in_place
 def _close(
     nodes: Array, dkeys: Array, alpha: Array, dz: Array, WkT: Array, dWk: Array, dnodes: Array
 ) -> None:
@@ -165,18 +166,17 @@ class Attention:
 
     def open(self, nodes: Array, rows: int) -> Readable:
         nodes = shaped("nodes", nodes, (self.nodes, rows, self.hidden), self.dtype)
-        nodes, keys = (
-            nodes.swapaxes(0, 1).copy(),
-            np.empty((rows, self.nodes, self.width), self.dtype),
-        )
+        nodes = nodes.swapaxes(0, 1).copy()
+        keys = np.empty((rows, self.nodes, self.width), self.dtype)
         _make_keys(nodes, self.Wk.value, self.place.value, keys)
-        return Readable(nodes, keys, self.Wq.value, self.v.value)
+        query = np.empty((rows, self.width), self.dtype)
+        return Readable(nodes, keys, self.Wq.value, self.v.value, query)
 
     def reopen(self, memory: Readable) -> tuple[Readable, Readable]:
         """What `read_backward` reads, and where it adds its results."""
-        nodes, keys, Wq, v = memory
-        dmemory = Readable(nodes[:0], np.zeros_like(keys), self.Wq.grad, self.v.grad)
-        return Readable(nodes, keys, Wq.T.copy(), v), dmemory
+        nodes, keys, Wq, v, room = memory
+        dmemory = Readable(nodes[:0], np.zeros_like(keys), self.Wq.grad, self.v.grad, room)
+        return Readable(nodes, keys, Wq.T.copy(), v, room), dmemory
 
     def close(self, memory: Readable, dmemory: Readable, alpha: Array, dz: Array) -> Array:
         """Return dnodes, given every step's alpha (steps, rows, N) and dz (steps, rows, k)."""
@@ -194,7 +194,7 @@ class Attention:
         memory = self.open(nodes, len(h))
         hidden, z = np.empty_like(memory.keys), np.empty_like(h)
         alpha = np.empty(hidden.shape[:2], self.dtype)
-        read(memory, h, np.empty((len(h), self.width), self.dtype), hidden, alpha, z)
+        read(memory, h, hidden, alpha, z)
         return z, (memory, h, hidden, alpha)
 
     def backward(

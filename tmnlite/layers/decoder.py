@@ -14,9 +14,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tmnlite.arrays import Array, shaped
-from tmnlite.jit import kernel, scalar
+from tmnlite.jit import in_place, kernel, scalar
 from tmnlite.layers.attention import Attention, Readable, read, read_backward
-from tmnlite.layers.borrowing import borrowed
 from tmnlite.layers.elementary import ZERO, sigmoid
 from tmnlite.layers.lstm import LSTM, LSTMWeights, lstm_step, lstm_step_backward
 from tmnlite.layers.parameters import Parameters
@@ -33,7 +32,7 @@ class Output(NamedTuple):
 @scalar
 def output(w: Output, z: Array, h: Array, y: Array, change: Array) -> None:
     """Fills y and the change of velocity."""
-    g, z, h, out = w.gate.ravel(), z.ravel(), h.ravel(), y.ravel()
+    g, z, h, out = w.gate.reshape(y.size), z.reshape(y.size), h.reshape(y.size), y.reshape(y.size)
     for n in range(len(out)):
         # (7)  y = relu(g z + (1 - g) h)
         out[n] = max(h[n] + g[n] * (z[n] - h[n]), ZERO)
@@ -76,15 +75,13 @@ class Rollout(NamedTuple):
     y: Array  # (steps, rows, k)
 
 
-@kernel
+@in_place
 def _roll(
     lstm: LSTMWeights, memory: Readable, logit: Array, out: Output, pace: float, rollout: Rollout
 ) -> None:
     """Fills the rollout from its start, and out.gate = σ(logit)."""
-    lstm, memory, out = borrowed((lstm, memory, out))
-    x, h, c, gates, hidden, alpha, z, y = borrowed(rollout)
+    x, h, c, gates, hidden, alpha, z, y = rollout
     rows, D = x.shape[1], out.W.shape[1]
-    change, query = np.empty((rows, D), x.dtype), np.empty((rows, len(memory.v)), x.dtype)
     for row in range(rows):
         for unit in range(len(logit)):
             out.gate[row, unit] = sigmoid(logit[unit])
@@ -92,12 +89,12 @@ def _roll(
         now, before, after = t % len(y), t % len(h), (t + 1) % len(h)
         lstm_step(lstm, x[t], h[before], c[before], gates[now], h[after], c[after])
         if len(memory.nodes):
-            read(memory, h[after], query, hidden[now], alpha[now], z[now])
-        output(out, z[now], h[after], y[now], change)
+            read(memory, h[after], hidden[now], alpha[now], z[now])
+        output(out, z[now], h[after], y[now], x[t + 1, :, D:-1])  # the change, where u will be
         for d in range(D):
             for row in range(rows):
                 # u = u + change,   p = p + pace u
-                x[t + 1, row, D + d] = x[t, row, D + d] + change[row, d]
+                x[t + 1, row, D + d] += x[t, row, D + d]
                 x[t + 1, row, d] = x[t, row, d] + pace * x[t + 1, row, D + d]
 
 
@@ -116,8 +113,7 @@ def _roll_backward(
     dc: Array,
     du: Array,
 ) -> None:
-    lstmT, dlstm, memory, dmemory, out, dout = borrowed((lstmT, dlstm, memory, dmemory, out, dout))
-    x, h, c, gates, hidden, alpha, z, y = borrowed(rollout)
+    x, h, c, gates, hidden, alpha, z, y = rollout
     rows, D = du.shape
     dp, dx = np.zeros_like(du), np.empty((rows, 2 * D), x.dtype)
     for t in range(len(y) - 1, -1, -1):
@@ -155,7 +151,7 @@ class Decoder:
         self.attention = (
             Attention(params.scope("attention"), hidden, nodes, width) if nodes else None
         )
-        self._nothing = Readable(*(np.empty((0,) * axes, self.dtype) for axes in (3, 3, 2, 1)))
+        self._nothing = Readable(*(np.empty((0,) * axes, self.dtype) for axes in (3, 3, 2, 1, 2)))
 
     def forward(
         self, h: Array, c: Array, u: Array, nodes: Array | None = None, keep: bool = True

@@ -9,6 +9,7 @@ import math
 from collections.abc import Callable
 from typing import Any
 
+import numba
 import numpy as np
 from numba import types
 from numba.extending import overload
@@ -25,7 +26,8 @@ TANH_Q = tuple(map(np.float32, [1, 0.467173019, 0.025890207, 0.000329103865, 7.8
 
 EXP_LIMIT = np.float32(87)  # exp(±87) is near the end of float32's range
 LOG2_E = np.float32(1 / math.log(2))
-LN2 = math.log(2)
+LN2_HIGH = np.float32(355 / 512)  # few bits, so that n times it is exact
+LN2_LOW = np.float32(math.log(2) - 355 / 512)
 EXP_SERIES = tuple(map(np.float32, [1 / math.factorial(n) for n in range(8)]))
 
 
@@ -46,6 +48,12 @@ def sigmoid(x: Any) -> Any:
 def _clamp(x: Any, limit: Any) -> Any:
     x = limit if x > limit else x  # written so that NaN passes through
     return -limit if x < -limit else x
+
+
+@numba.njit(fastmath={"contract"}, forceinline=True)
+def _less(x: Any, n: Any, step: Any) -> Any:
+    """x - n step, which the compiler may not merge with the next such line."""
+    return x - n * step
 
 
 @overload(tanh, jit_options={**OPTIONS, "forceinline": True})
@@ -70,7 +78,7 @@ def _compiled_exp(x: Any) -> Callable[[Any], Any]:
         # exp(x) = 2ⁿ exp(r), with a whole n and |r| ≤ ln(2) / 2, where Taylor's series is short
         x = _clamp(x, EXP_LIMIT)
         n = np.rint(x * LOG2_E)
-        r, c = np.float32(x - n * LN2), EXP_SERIES
+        r, c = _less(_less(x, n, LN2_HIGH), n, LN2_LOW), EXP_SERIES
         high = c[4] + r * (c[5] + r * (c[6] + r * c[7]))
         power = np.int32((np.int32(n) + 127) << 23).view(np.float32)  # the bits of 2ⁿ
         return power * (c[0] + r * (c[1] + r * (c[2] + r * (c[3] + r * high))))

@@ -12,8 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tmnlite.arrays import Array, shaped
-from tmnlite.jit import kernel
-from tmnlite.layers.borrowing import borrowed
+from tmnlite.jit import in_place
 from tmnlite.layers.elementary import ZERO
 from tmnlite.layers.lanes import lanes
 from tmnlite.layers.lstm import LSTM, LSTMWeights, lstm_step, lstm_step_backward
@@ -30,9 +29,9 @@ class Steps(NamedTuple):
     sequence: Array  # (n,) that each row holds
 
 
-@kernel
+@in_place
 def _encode(w: LSTMWeights, given: Array, length: Array, steps: Steps, last: Array) -> None:
-    w, (x, gates, state, running, sequence) = borrowed((w, steps))
+    x, gates, state, running, sequence = steps
     (n, count, inputs), k = given.shape, last.shape[2]
     rows, after = 0, state[0]
     for t in range(count):
@@ -57,10 +56,10 @@ def _encode(w: LSTMWeights, given: Array, length: Array, steps: Steps, last: Arr
                 last[half, sequence[row], unit] = after[half, row, unit]
 
 
-@kernel
+@in_place
 def _encode_backward(wT: LSTMWeights, dw: LSTMWeights, steps: Steps, dh: Array, dc: Array) -> None:
     """dh and dc are in the order of the rows."""
-    wT, dw, (x, gates, state, running, _) = borrowed((wT, dw, steps))
+    x, gates, state, running, _ = steps
     no_dx = x[0, :0]
     for t in range(len(running) - 2, -1, -1):
         rows = running[t + 1]

@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tmnlite.arrays import Array, indices, shaped
-from tmnlite.jit import kernel
+from tmnlite.jit import in_place, kernel
 from tmnlite.layers.elementary import ONE, sigmoid, tanh
 from tmnlite.layers.packing import Packing
 from tmnlite.layers.parameters import Parameters
@@ -25,7 +25,7 @@ class LSTMWeights(NamedTuple):
     Wh: Array  # (4, k, k)
 
 
-@kernel
+@in_place
 def lstm_step(
     w: LSTMWeights, x: Array, h0: Array, c0: Array, gates: Array, h: Array, c: Array
 ) -> None:
@@ -34,8 +34,9 @@ def lstm_step(
         # gate = x Wx + h0 Wh
         product(gates[gate], x, w.Wx[gate], False)
         product(gates[gate, : len(h0)], h0, w.Wh[gate], True)
-    i, f, g, o = gates[0].ravel(), gates[1].ravel(), gates[2].ravel(), gates[3].ravel()
-    c0, c, h = c0.ravel(), c.ravel(), h.ravel()
+    flat = gates.reshape(4, c.size)
+    i, f, g, o = flat[0], flat[1], flat[2], flat[3]
+    c0, c, h = c0.reshape(c.size), c.reshape(c.size), h.reshape(c.size)
     for n in range(len(h)):
         i[n], f[n], g[n], o[n] = sigmoid(i[n]), sigmoid(f[n]), tanh(g[n]), sigmoid(o[n])
     for n in range(len(h)):
@@ -44,7 +45,7 @@ def lstm_step(
         h[n] = o[n] * tanh(c[n])
 
 
-@kernel
+@in_place
 def lstm_step_backward(
     wT: LSTMWeights,
     dw: LSTMWeights,
@@ -62,8 +63,14 @@ def lstm_step_backward(
     wT holds the weights transposed. The gates are used up: their gradients take their place.
     Rows that h0 lacks get no gradient, and dx may have no rows if it is not wanted.
     """
-    i, f, g, o = gates[0].ravel(), gates[1].ravel(), gates[2].ravel(), gates[3].ravel()
-    c0, c, dh_flat, dc = c0.ravel(), c.ravel(), dh.ravel(), dc.ravel()
+    flat = gates.reshape(4, c.size)
+    i, f, g, o = flat[0], flat[1], flat[2], flat[3]
+    c0, c, dh_flat, dc = (
+        c0.reshape(c.size),
+        c.reshape(c.size),
+        dh.reshape(c.size),
+        dc.reshape(c.size),
+    )
     for n in range(len(c)):
         # h = o tanh(c), with tanh' = 1 - tanh² and σ' = σ (1 - σ)
         squashed = tanh(c[n])

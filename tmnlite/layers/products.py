@@ -6,7 +6,6 @@ case. If b is not transposed, a may skip both rows and columns. Shapes are not c
 Numba's bounds checks are on.
 """
 
-from collections.abc import Callable
 from typing import Any
 
 import numba
@@ -17,7 +16,7 @@ from numba.core import cgutils
 from numba.extending import get_cython_function_address, intrinsic, lower_builtin, type_callable
 
 from tmnlite.arrays import Array
-from tmnlite.jit import scalar
+from tmnlite.jit import OPTIONS, scalar
 from tmnlite.layers.tiles import WIDE, tiled_product
 from tmnlite.machine import blas_kernel
 
@@ -39,7 +38,7 @@ def product(out: Array, a: Array, b: Array, add: bool) -> None:
     out[...] = out + a @ b if add else a @ b
 
 
-def _product_by(number: Any, gemm: Any) -> Callable[..., None]:
+def _product_by(number: Any, gemm: Any) -> Any:
     """`product` for one type of number."""
 
     def compiled(out: Any, a: Any, b: Any, add: Any) -> None:
@@ -65,7 +64,7 @@ def _product_by(number: Any, gemm: Any) -> Callable[..., None]:
                         _at(number(add or k > 0)), _corner(out, i, j), _at(lead_out),
                     )  # fmt: skip
 
-    return compiled
+    return numba.njit(compiled, _nrt=False, no_cpython_wrapper=True, **OPTIONS)
 
 
 @type_callable(product)
@@ -82,9 +81,9 @@ def _one_signature(context: Any) -> Any:
 
 @lower_builtin(product, types.Array, types.Array, types.Array, types.boolean)
 def _call_product(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-    return context.compile_internal(
-        builder, _COMPILED[signature.args[0].dtype], signature, arguments
-    )
+    compiled = _COMPILED[signature.args[0].dtype].get_compile_result(signature)
+    context.add_linking_libs([compiled.library])
+    return context.call_internal(builder, compiled.fndesc, signature, arguments)
 
 
 @scalar

@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tmnlite.arrays import Array, shaped
-from tmnlite.jit import kernel
+from tmnlite.jit import in_place
 from tmnlite.layers.elementary import ONE, sigmoid, tanh
 from tmnlite.layers.parameters import Parameters
 from tmnlite.layers.products import product
@@ -24,17 +24,18 @@ class SLSTMWeights(NamedTuple):
     Wco: Array  # (k, k) from the parent's c to o
 
 
-@kernel
+@in_place
 def _merge(w: SLSTMWeights, children: Array, gates: Array, parent: Array) -> None:
     for side in range(2):
         for gate in range(5):
             product(gates[gate], children[side], w.Wh[side, gate], side > 0)
             if gate < 3:
                 product(gates[gate], children[2 + side], w.Wc[side, gate], True)
-    flat = gates.reshape(5, gates.size // 5)
+    size = parent[0].size
+    flat = gates.reshape(5, size)
     i, fL, fR, g, o = flat[0], flat[1], flat[2], flat[3], flat[4]
-    cL, cR = children[2].ravel(), children[3].ravel()
-    h, c = parent[0].ravel(), parent[1].ravel()
+    cL, cR = children[2].reshape(size), children[3].reshape(size)
+    h, c = parent[0].reshape(size), parent[1].reshape(size)
     for n in range(len(c)):
         # (8-11)  i, fL, fR = σ(hL W + hR W + cL W + cR W),   β = hL W + hR W
         i[n], fL[n], fR[n], g[n] = sigmoid(i[n]), sigmoid(fL[n]), sigmoid(fR[n]), tanh(g[n])
@@ -47,7 +48,7 @@ def _merge(w: SLSTMWeights, children: Array, gates: Array, parent: Array) -> Non
         h[n] = o[n] * tanh(c[n])
 
 
-@kernel
+@in_place
 def _merge_backward(
     wT: SLSTMWeights,
     dw: SLSTMWeights,
@@ -58,11 +59,12 @@ def _merge_backward(
     dchildren: Array,
 ) -> None:
     """Fills dchildren and adds to dw. The gates' gradients take the place of the gates."""
-    flat = gates.reshape(5, gates.size // 5)
+    size = parent[0].size
+    flat = gates.reshape(5, size)
     i, fL, fR, g, o = flat[0], flat[1], flat[2], flat[3], flat[4]
-    cL, cR, c = children[2].ravel(), children[3].ravel(), parent[1].ravel()
-    dh, dc = dparent[0].ravel(), dparent[1].ravel()
-    dcL, dcR = dchildren[2].ravel(), dchildren[3].ravel()
+    cL, cR, c = children[2].reshape(size), children[3].reshape(size), parent[1].reshape(size)
+    dh, dc = dparent[0].reshape(size), dparent[1].reshape(size)
+    dcL, dcR = dchildren[2].reshape(size), dchildren[3].reshape(size)
     for n in range(len(c)):
         # (14)  h = o tanh(c)
         squashed = tanh(c[n])

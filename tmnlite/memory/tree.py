@@ -20,7 +20,7 @@ from typing import Any
 import numpy as np
 
 from tmnlite.arrays import Array, indices, shaped
-from tmnlite.jit import kernel
+from tmnlite.jit import in_place
 from tmnlite.layers.lanes import lanes
 from tmnlite.layers.parameters import Parameters
 from tmnlite.layers.slstm import SLSTM
@@ -117,7 +117,7 @@ class Tree:
         return needed
 
 
-@kernel
+@in_place
 def _fetch(out: Array, ends: Array, level: Array, row: Array, ring: Array, written: int) -> None:
     """out[:, i, j] = N(d, ends[i, j]): from this run's nodes or, before the run, from the ring.
 
@@ -136,7 +136,7 @@ def _fetch(out: Array, ends: Array, level: Array, row: Array, ring: Array, writt
                         out[half, i, j, unit] = ring[half, place, unit]
 
 
-@kernel
+@in_place
 def _fetch_backward(dout: Array, ends: Array, dlevel: Array, row: Array) -> None:
     """Add each gradient to the node that it was fetched from. Those of the ring are dropped."""
     for half in range(len(dout)):
