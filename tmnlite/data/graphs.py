@@ -18,6 +18,11 @@ from tmnlite.jit import in_place, kernel, scalar
 # Distances this close count as tied, so that rounding never decides who is a neighbour.
 RELATIVE_SLACK, ABSOLUTE_SLACK = 1e-4, 1e-6
 MOST_EDGES = 20_000_000
+SLANT = (
+    0.719,
+    0.531,
+    0.447,
+)  # the direction of the search: one that roads and rows seldom lie across
 
 
 class _Graph(NamedTuple):
@@ -85,7 +90,7 @@ def nearest(position: Array, group: Array, k: int) -> Graph:
 
 def near(position: Array, group: Array, k: int, radius: float) -> Graph:
     """The k nearest within `radius` or, if k is 0, all within it."""
-    position = shaped("position", position, (None, max(position.shape[1], 1)), np.float64)
+    position = shaped("position", position, (len(position), position.shape[-1]), np.float64)
     group = shaped("group", group, (len(position),), np.int64)
     room = 8 * len(group)
     while True:  # twice at most: a search that runs out of room tells how much it needs
@@ -101,7 +106,7 @@ def near(position: Array, group: Array, k: int, radius: float) -> Graph:
 def _search(
     position: Array, group: Array, k: int, radius: float, most: int, sender: Array, receiver: Array
 ) -> int:
-    """Fill in the edges, and count them. Each group is searched along its widest axis."""
+    """Fill in the edges, and count them. Each group is first put in order along one direction."""
     n, edges, first = len(group), 0, 0
     order, place, found = np.empty(n, np.int64), np.empty(n, np.int64), np.empty(n, np.int64)
     x, number, square, best = np.empty(n), np.empty(n), np.empty(n), np.empty(min(k, n))
@@ -109,9 +114,11 @@ def _search(
         stop = first + 1
         while stop < n and group[stop] == group[first]:
             stop += 1
-        axis, row = _widest(position[first:stop]), order[first:stop]
+        row = order[first:stop]
         for i in range(first, stop):
-            order[i], x[i], number[i] = i, position[i, axis], i
+            order[i], number[i], x[i] = i, i, 0
+            for d in range(min(position.shape[1], len(SLANT))):
+                x[i] += SLANT[d] * position[i, d]
         _sort(row, x)
         for rank in range(len(row)):
             place[row[rank]] = rank
@@ -131,7 +138,7 @@ def _search(
 @scalar
 def _around(
     position: Array,
-    x: Array,  # each node's coordinate along the axis
+    x: Array,  # each node's coordinate along that direction
     row: Array,  # the group's nodes, in order of x
     rank: int,
     radius: float,
@@ -165,18 +172,6 @@ def _around(
         found[kept] = found[m]
         kept += square[found[m]] < limit
     return kept
-
-
-@scalar
-def _widest(position: Array) -> int:
-    axis, widest = 0, 0.0
-    for d in range(position.shape[1]):
-        low, high = np.inf, -np.inf
-        for n in range(len(position)):
-            low, high = min(low, position[n, d]), max(high, position[n, d])
-        if high - low > widest:
-            axis, widest = d, high - low
-    return axis
 
 
 @in_place
