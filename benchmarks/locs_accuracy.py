@@ -1,65 +1,48 @@
-"""LoCS's accuracy with default settings, on the particles and DUT splits.
+"""LoCS against its paper's baselines and ablations, on the particles and on DUT's mixed traffic.
 
-    python -m benchmarks.locs_accuracy [particles] [dut] [--seeds N] [--set NAME=VALUE ...]
-
-TMNLITE_DATA names the folder that holds splits/. Times are processor seconds, on one thread.
+Every model trains for the same processor time, and every window is scored.
 """
 
-import argparse
-import os
-import time
-from pathlib import Path
-
-import numpy as np
-
 import tmnlite
-from tmnlite.data.edges import read_edges
+from benchmarks import splits, tables
 
-# name: steps observed, steps forecast, seeds
-SPLITS = {"particles": (25, 25, 5), "dut": (5, 20, 1)}
-
-
-def scores(split: str, seed: int, settings: dict[str, str]) -> dict[str, float]:
-    folder = Path(os.environ["TMNLITE_DATA"], "splits")
-    train, test = (tmnlite.read(folder / f"{split}_{part}.csv") for part in ("train", "test"))
-    model, began = tmnlite.LoCS(*SPLITS[split][:2], seed, **settings), time.process_time()
-    model.fit(train, progress=False)
-    seconds = time.process_time() - began
-
-    edges = read_edges(folder / "particles_test_edges.csv") if split == "particles" else None
-    result = tmnlite.evaluate(model, test, edges=edges)
-    baseline = min(one["ade"] for one in result["baselines"].values())
-    row = {"training seconds": seconds, "ade": result["ade"], "fde": result["fde"]}
-    row |= {"constant velocity's ade": baseline, "share of it": result["ade"] / baseline}
-    if edges is not None:
-        row["mse at the last step"] = result["mse_by_step"][-1]
-        row |= {name: result[name] for name in ("edge_f1", "edge_f1_causal")}
-    return row
+ABLATIONS = ["locs filter=isotropic", "locs frame=world", "locs normalise=none"]
+MODELS = ["locs", *ABLATIONS, "dnri", "nri", "egnn", "gru"]
+MINUTES = 1.0
+STEPS = {"particles": (25, 25), "dut": (5, 20)}  # observed, forecast
+SCORES = {
+    "particles": {
+        "ade": "ADE",
+        "fde": "FDE",
+        "mse": "MSE at step 25",
+        "edge_f1": "`edge_f1`",
+        "edge_f1_causal": "`edge_f1_causal`",
+    },
+    "dut": {"ade": "ADE", "fde": "FDE"},
+}
+PAPER = {"particles": {"locs": "F1 0.889"}, "dut": {}}  # the paper has inD, and not DUT
 
 
-def show(*cells: object) -> None:
-    print(
-        "|",
-        " | ".join(f"{c:.3g}" if isinstance(c, float) else str(c) for c in cells),
-        "|",
-        flush=True,
-    )
+def table(name: str, models: list[str], seeds: int) -> None:
+    (train, test), keys = splits.load(name), list(SCORES[name])
+    edges = splits.folder("splits", "particles_test_edges.csv") if name == "particles" else None
+    tables.header(name, *SCORES[name].values(), "ADE by seed", "training", "paper")
+    for model in models:
+        runs = []
+        for seed in range(seeds):
+            fitted, seconds = tables.trained(model, train, *STEPS[name], seed, minutes=MINUTES)
+            infers = hasattr(fitted, "infer_edges")
+            scores = tmnlite.evaluate(fitted, test, edges=edges if infers else None)
+            for one in scores.forecasters().values():
+                one["mse"] = one["mse_by_step"][-1]
+            runs.append(scores | {"seconds": seconds})
+        notes = tables.spread(runs), tables.seconds(runs), PAPER[name].get(model, "")
+        tables.row(f"`{model}`", *tables.means(runs, keys), *notes)
+    tables.baseline_rows(runs, keys, 3)
+    print(f"\n{scores['windows']} windows\n")
 
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("splits", nargs="*", help="particles, dut or both")
-    parser.add_argument("--seeds", type=int)
-    parser.add_argument("--set", nargs="+", default=[], metavar="NAME=VALUE")
-    arguments = parser.parse_args()
-    settings = dict(pair.split("=", 1) for pair in arguments.set)
-    for split in arguments.splits or SPLITS:
-        rows = []
-        for seed in range(arguments.seeds or SPLITS[split][2]):
-            rows.append(scores(split, seed, settings))
-            if not seed:
-                show(f"{split}, seed", *rows[0])
-                show(*["---"] * (1 + len(rows[0])))
-            show(seed, *rows[-1].values())
-        show("mean", *np.mean([list(row.values()) for row in rows], axis=0))
-        print()
+    given = tables.options(__doc__, MODELS, 1, STEPS)
+    for name in given.names:
+        table(name, given.models, given.seeds)

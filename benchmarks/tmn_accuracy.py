@@ -1,66 +1,53 @@
-"""The TMN with and without its memory, at default settings, on one core.
+"""The TMN paper's tables 3 and 1: people in Edinburgh's Forum, and TrajAir's aircraft.
 
-python -m benchmarks.tmn_accuracy [edinburgh] [trajair] [airport]
-
-The first two read NAME_train.csv and NAME_test.csv from $TMNLITE_DATA/splits.
+Each track's first window is scored. The memory starts empty, and is filled by the test tracks.
 """
 
-import os
-import sys
-import time
-from pathlib import Path
-
-import numpy as np
-
 import tmnlite
-from tmnlite.data.baselines import constant_velocity
-from tmnlite.data.simulators import simulate
-from tmnlite.models import create
+from benchmarks import splits, tables
 
-SEEDS = 3
-STEPS = {"edinburgh": 30, "trajair": 25, "airport": 25}  # observed, and forecast
-
-
-def data(name: str) -> tuple[tmnlite.Tracks, tmnlite.Tracks]:
-    if name == "airport":
-        return tmnlite.Tracks.from_frame(simulate("airport")[0]).split(0.7)
-    folder = Path(os.environ["TMNLITE_DATA"], "splits")
-    return tmnlite.read(folder / f"{name}_train.csv"), tmnlite.read(folder / f"{name}_test.csv")
-
-
-def scores(model, test: tmnlite.Tracks, arrivals_only: bool) -> tuple[int, dict[str, list[float]]]:
-    """ADE and FDE on each track's first window. Every track, scored or not, fills the memory."""
-    grid = model.grid(test)
-    rows = grid.windows(model.observe, model.horizon, max_windows=1)
-    if arrivals_only:
-        rows = rows[[name.startswith("arr") for name in test.ids[grid.agent[grid.track[rows]]]]]
-    observed, truth = grid.observed(rows, model.observe), grid.future(rows, model.horizon).position
-    forecasts = {
-        model.name: model.forecast_rows(grid, rows).position,
-        "constant velocity": constant_velocity(observed, model.horizon),
-        "smoothed velocity": constant_velocity(observed, model.horizon, model.smoothing),
-    }
-    errors = {name: np.linalg.norm(path - truth, axis=-1) for name, path in forecasts.items()}
-    return len(rows), {name: [e.mean(), e[:, -1].mean()] for name, e in errors.items()}
+MODELS = ["tmn", "lstm", "lstm networks=4", "dmn", "hmm", "social-lstm", "sh-attention"]
+STEPS = {"edinburgh": 30, "trajair": 25}  # observed, and forecast
+SCORES = {
+    "edinburgh": {"ade": "ADE", "fde": "FDE", "n_ade": "n-ADE"},
+    "trajair": {
+        "ade": "ADE",
+        "fde": "FDE",
+        "along_track_error": "along",
+        "cross_track_error": "cross",
+        "altitude_error": "altitude",
+    },
+}
+# On other data and by other formulas, so only their order can be compared with ours.
+PAPER = {
+    "edinburgh": {
+        "tmn": "1.051/1.398/0.987",
+        "dmn": "1.798/2.276/1.456",
+        "social-lstm": "1.843/2.421/1.988",
+        "sh-attention": "1.066/1.551/1.021",
+    },
+    "trajair": {"tmn": "1.020/1.011/87.0", "dmn": "1.039/1.056/92.0", "hmm": "1.103/1.042/147.8"},
+}
 
 
-def main(names: list[str]) -> None:
-    for name in names:
-        train, test = data(name)
-        for kind in ("lstm", "tmn"):
-            for seed in range(SEEDS):
-                model = create(kind, observe=STEPS[name], horizon=STEPS[name], seed=seed)
-                start = time.process_time()
-                model.fit(train, progress=False)
-                seconds = time.process_time() - start
-                windows, found = scores(model, test, name == "airport")
-                print(
-                    f"{name}, {windows} windows, seed {seed}, {seconds:.0f} s,",
-                    "with memory:" if model.remembers else "no memory:",
-                    ", ".join(f"{who} {ade:.4f}/{fde:.4f}" for who, (ade, fde) in found.items()),
-                    flush=True,
-                )
+def table(name: str, models: list[str], seeds: int) -> None:
+    (train, test), keys = splits.load(name), list(SCORES[name])
+    tables.header(name, *SCORES[name].values(), "ADE by seed", "memory kept", "training", "paper")
+    for model in models:
+        runs = []
+        for seed in range(seeds):
+            fitted, seconds = tables.trained(model, train, STEPS[name], STEPS[name], seed)
+            scores = tmnlite.evaluate(fitted, test, max_windows=1)
+            runs.append(scores | {"seconds": seconds, "kept": fitted.new_memory() is not None})
+        kept = f"{sum(run['kept'] for run in runs)} of {seeds}"
+        notes = tables.spread(runs), kept if isinstance(fitted, tmnlite.TMN) else ""
+        paper = PAPER[name].get(model, "")
+        tables.row(f"`{model}`", *tables.means(runs, keys), *notes, tables.seconds(runs), paper)
+    tables.baseline_rows(runs, keys, 4)
+    print(f"\n{scores['windows']} windows\n")
 
 
 if __name__ == "__main__":
-    main(sys.argv[1:] or list(STEPS))
+    given = tables.options(__doc__, MODELS, 3, STEPS)
+    for name in given.names:
+        table(name, given.models, given.seeds)

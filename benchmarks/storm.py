@@ -1,0 +1,112 @@
+"""The TMN paper's table 2 and figure 5, on the simulated airport.
+
+Models train on calm weather. They are scored on the arrivals of another simulation, whose middle
+third is a storm. `sweeps` varies p, k and l, and draws sweeps.png in the current folder.
+"""
+
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+import tmnlite
+from benchmarks import tables
+from tmnlite.data.baselines import constant_velocity
+from tmnlite.data.simulators import airport
+from tmnlite.data.windows import Paths
+from tmnlite.evaluation.metrics import Errors
+from tmnlite.plots import style
+
+STEPS = 25  # observed, and forecast: each flight has one window
+TRAINING_FLIGHTS, TEST_FLIGHTS = 2100, 1800
+MODELS = ["tmn", "dmn", "hmm covariates=wind_x,wind_y", "hmm", "lstm"]
+SCORES = {
+    "calm": "calm: ADE",
+    "ade": "storm: ADE",
+    "along_track_error": "along",
+    "cross_track_error": "cross",
+    "altitude_error": "altitude",
+}
+PAPER = {"tmn": "1.146/1.513/88.4", MODELS[2]: "1.689/1.967/203.8"}  # in its own units
+
+SWEEP_EPOCHS = 4
+SWEEPS = {  # setting: its name in the paper, and its values for each model
+    "slots": ("p", {"tmn": [8, 32, 128, 512], "dmn": [4, 16, 64]}),
+    "hidden": ("k", {"tmn": [8, 16, 48, 96], "dmn": [8, 16, 48, 96]}),
+    "levels": ("l", {"tmn": [1, 2, 4, 6]}),
+}
+COLOURS = {"tmn": style.VERMILION, "dmn": style.BLUE}
+
+
+@cache
+def flights(storm: bool) -> tmnlite.Tracks:
+    count = TEST_FLIGHTS if storm else TRAINING_FLIGHTS
+    return tmnlite.Tracks.from_frame(airport.simulate(count, int(storm), storm, wind=True)[0])
+
+
+def run(model: str, seed: int, **budget: float) -> dict[str, Any]:
+    """The storm's scores, with the ADE of the other flights as `calm`. All fill the memory."""
+    fitted, seconds = tables.trained(model, flights(storm=False), STEPS, STEPS, seed, **budget)
+    grid = fitted.grid(flights(storm=True))
+    rows = grid.windows(STEPS, STEPS)
+    names = grid.tracks.ids[grid.agent[grid.track[rows]]]
+    arriving = np.array([name.startswith("arr") for name in names])
+    stormy = np.array([3 * int(name[3:]) // TEST_FLIGHTS == 1 for name in names])
+
+    def scores(forecast: np.ndarray) -> dict[str, Any]:
+        found = []
+        for chosen in (arriving & stormy, arriving & ~stormy):
+            errors, truth = Errors(STEPS, 3), grid.future(rows[chosen], STEPS)
+            errors.add(grid.observed(rows[chosen], STEPS), Paths(forecast[chosen]), truth)
+            found.append(errors.means())
+        return found[0] | {"calm": found[1]["ade"]}
+
+    constant = scores(constant_velocity(grid.observed(rows, STEPS), STEPS))
+    own = scores(fitted.forecast_rows(grid, rows).position)
+    return own | {"seconds": seconds, "baselines": {"constant_velocity": constant}}
+
+
+def table(models: list[str], seeds: int) -> None:
+    tables.header("arrivals", *SCORES.values(), "storm's ADE by seed", "training", "paper")
+    for model in models:
+        runs = [run(model, seed) for seed in range(seeds)]
+        notes = tables.spread(runs), tables.seconds(runs), PAPER.get(model, "")
+        tables.row(f"`{model}`", *tables.means(runs, SCORES), *notes)
+    tables.baseline_rows(runs, list(SCORES), 3)
+
+
+def sweeps() -> None:
+    """One setting at a time, with seed 0 and equal numbers of gradient steps."""
+    figure, done = style.new_figure(10, 3.4), {}
+    tables.header("sweep", "calm: ADE", "storm: ADE", "training")
+    panels = figure.subplots(1, len(SWEEPS), sharey=True)
+    for axes, (setting, (letter, values)) in zip(panels, SWEEPS.items(), strict=True):
+        for name, tried in values.items():
+            runs = []
+            for value in tried:
+                model = f"{name} memory=always {setting}={value}"
+                key = tmnlite.models.create(name, observe=1, horizon=1, **{setting: value}).settings
+                if key not in done:  # the default lies on every sweep
+                    done[key] = run(model, 0, epochs=SWEEP_EPOCHS)
+                runs.append(done[key])
+                scores = tables.means(runs[-1:], ["calm", "ade"])
+                tables.row(f"`{name}`, {letter} = {value}", *scores, tables.seconds(runs[-1:]))
+            for score, weather, line in [("calm", "calm", "o-"), ("ade", "storm", "s--")]:
+                errors = [one[score] for one in runs]
+                axes.plot(tried, errors, line, color=COLOURS[name], label=f"{name}, {weather}")
+        ticks = sorted({value for tried in values.values() for value in tried})
+        axes.set(xlabel=f"{letter} ({setting})", xscale="linear" if letter == "l" else "log")
+        axes.set_xticks(ticks, map(str, ticks))
+        axes.minorticks_off()
+    panels[0].set(ylabel="ADE of arrivals (km)", ylim=(0, None))
+    legend = panels[0].get_legend_handles_labels()
+    figure.legend(*legend, loc="outside lower center", ncols=4, frameon=False)
+    style.finish(figure, "sweeps.png")
+
+
+if __name__ == "__main__":
+    given = tables.options(__doc__, MODELS, 2, ["table", "sweeps"])
+    if "table" in given.names:
+        table(given.models, given.seeds)
+    if "sweeps" in given.names:
+        sweeps()
