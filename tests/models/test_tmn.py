@@ -2,13 +2,21 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from scenes import tiny, trained, walkers
+from scenes import (
+    assert_stream_equals_batch,
+    assert_training_gradient,
+    shaken_on_walkers,
+    tiny,
+    trained,
+    walkers,
+)
 
 import tmnlite
 from tmnlite import InputError, Tracks, check
 from tmnlite.data.grid import Grid
 from tmnlite.data.simulators import simulate
 from tmnlite.models.tmn.examples import Batch
+from tmnlite.models.tmn.inspection import read_memory
 from tmnlite.models.tmn.network import Inputs, Sequences
 
 sizes = st.integers(1, 4)
@@ -27,7 +35,7 @@ def test_gradient_of_the_whole_model_through_the_tree(data, D, loss, seed):
     model.params.values[:] = rng.normal(0, 0.5, len(model.params.values))
 
     def sequences(count, steps, least):
-        x = rng.normal(size=(count, steps, 3 * D + 1))
+        x = rng.normal(size=(count, steps, model.width))
         return Sequences(x, rng.integers(least, steps + 1, count))
 
     past, finished = sequences(n, observe, 1), sequences(writes, points, 0)
@@ -123,3 +131,63 @@ def test_impossible_settings_are_refused(settings, message):
 def test_the_papers_preset():
     s = tmnlite.TMN(25, 25, preset="paper").settings
     assert (s.hidden, s.slots, s.levels, s.optimiser) == (300, 512, 4, "sgd")
+
+
+def test_a_backwards_batch_is_that_of_the_reversed_recording_but_for_its_flag():
+    table = walkers(agents=20)
+    model, _ = shaken_on_walkers("lstm", 2, 0, backwards=0.5, off_map=0)
+    examples = model.examples(model.grid(Tracks.from_frame(table)))
+    rewound = model.windows(model.grid(Tracks.from_frame(table.assign(time=-table.time))))
+    flags = set()
+    for seed in range(12):
+        inputs, truth = examples.draw(8, np.random.default_rng(seed))
+        flags |= set(flag := inputs.past.x[..., 6].ravel())
+        if flag[0] == -1:
+            rng = np.random.default_rng(seed)
+            rng.random()  # which chose the direction
+            expected = rewound.draw(8, rng)
+            expected.inputs.past.x[..., 6] = -1
+            np.testing.assert_allclose(inputs.past.x, expected.inputs.past.x)
+            np.testing.assert_allclose(truth, expected.truth)
+    assert flags == {-1, 0}
+
+
+def test_motion_that_cannot_be_reversed_is_still_learnt():
+    rng, time = np.random.default_rng(0), np.arange(9)[:, None, None]
+    start, velocity = rng.normal(size=(2, 300, 1, 1, 2))
+    train, test = Tracks.from_arrays(start + velocity * (1 - 0.8**time)).split(0.8)  # braking
+    model = tmnlite.LSTM(2, 4, hidden=16, backwards=0.5).fit(train, epochs=20, progress=False)
+    scores = tmnlite.evaluate(model, test)
+    assert scores["ade"] < 0.1 * scores["baselines"]["constant_velocity"]["ade"]
+
+
+@pytest.mark.parametrize("name", ["tmn", "dmn", "sh-attention"])
+def test_gradient_of_an_ensemble(name):
+    assert_training_gradient(*shaken_on_walkers(name, 2, 1, networks=2), seed=0)
+
+
+def test_an_ensemble_gives_the_mean_of_its_networks_forecasts(tmp_path):
+    model, _ = shaken_on_walkers("tmn", 2, 0, networks=3)
+    table, forecasts = walkers(agents=12), []
+    tracks, weights = Tracks.from_frame(table), model.params.weights
+    for number in range(3):
+        single, _ = shaken_on_walkers("tmn", 2, 0)
+        for name, weight in single.params.weights.items():
+            weight.value[:] = weights[f"network{number}.{name}"].value
+        forecasts.append(single.predict(tracks).position)
+    assert abs(forecasts[0] - forecasts[1]).max() > 0.01
+
+    model.save(tmp_path / "three.npz")
+    loaded = tmnlite.load(tmp_path / "three.npz")
+    np.testing.assert_allclose(loaded.predict(tracks).position, np.mean(forecasts, axis=0))
+    np.testing.assert_allclose(read_memory(loaded, tracks).alpha.sum(axis=1), 1)
+    assert_stream_equals_batch(loaded, table, every=7)
+
+
+def test_an_ensemble_starts_from_the_same_weights_with_and_without_memory():
+    plain, full = (shaken_on_walkers(name, 2, 0, networks=2)[0] for name in ("lstm", "tmn"))
+    plain.assemble()
+    full.assemble()
+    for name, weight in plain.params.weights.items():
+        np.testing.assert_array_equal(weight.value, full.params.weights[name].value)
+    assert (plain.network[0].decoder.W.value != plain.network[1].decoder.W.value).all()

@@ -17,7 +17,6 @@ from tmnlite.models.tmn import LSTM
 from tmnlite.models.tmn.examples import Batch, Windows
 from tmnlite.models.tmn.network import Sequences
 from tmnlite.settings import Settings, setting
-from tmnlite.training.loop import Shard
 
 
 @dataclass(frozen=True)
@@ -70,15 +69,15 @@ class Social(LSTM):
         graph = self.graph(observed)
         return Crowd(alone.past, alone.velocity, graph, place / self.radius, facing), axes
 
-    def examples(self, grid: Grid) -> "Scenes":
+    def windows(self, grid: Grid) -> "Scenes":
         return Scenes(self, grid)
 
     def default_steps(self, examples: int) -> int:
         most = self.work // (self.observe + self.horizon + 10) + 100
-        return min(4 * super().default_steps(examples), most)  # few of a batch are scored
+        return min(2 * super().default_steps(examples), most)  # few of a batch are scored
 
-    def gradient(self, network: Any, batch: Any, shard: Shard | None = None) -> float:
-        return super().gradient(Only(network, batch.scored), Batch(batch.inputs, batch.truth))
+    def _gradient(self, network: Any, batch: Any) -> float:
+        return super()._gradient(Only(network, batch.scored), Batch(batch.inputs, batch.truth))
 
 
 class SceneBatch(NamedTuple):

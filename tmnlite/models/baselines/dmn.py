@@ -16,7 +16,6 @@ from tmnlite.models.tmn import features
 from tmnlite.models.tmn.model import TMN
 from tmnlite.models.tmn.network import Network
 from tmnlite.models.tmn.settings import PAPER, MemorySettings
-from tmnlite.models.track_memory import TrackMemory
 from tmnlite.settings import setting
 
 MOST_STEPS = 7500  # by default: writes come one after another, so a step is slow
@@ -26,13 +25,14 @@ MOST_STEPS = 7500  # by default: writes come one after another, so a step is slo
 class DMNSettings(MemorySettings):
     slots: int = setting(16, "p, the slots of the memory", 1, 4096)
     update: str = setting("lstm", "how a write changes a slot: eq. 15 or 16", "lstm", "overwrite")
-    lookback: int = setting(48, "the earlier writes that training replays for a batch", 1, 4096)
+    lookback: int = setting(48, "the earlier writes that training replays for a run", 1, 4096)
+    runs: int = setting(1, "the stretches of time in a batch", 1, 65_536)
 
 
 class FlatNetwork(Network):
     def __init__(self, params: Parameters, D: int, horizon: int, settings: DMNSettings) -> None:
         k, p, width = settings.hidden, settings.slots, settings.attention
-        self.encoder = Encoder(params.scope("encoder"), features.width(D), k)
+        self.encoder = Encoder(params.scope("encoder"), features.width(D, settings.features), k)
         self.decoder = Decoder(params.scope("decoder"), D, horizon, k, p, width)
         self.tree: Any = Flat(params.scope("memory"), k, p, settings.update, width)
 
@@ -53,14 +53,14 @@ class DMN(TMN):
 
     def _numbers_held(self) -> int:
         s = self.settings
-        writes = (s.lookback + s.batch) * 8 * (s.points + s.slots) * s.hidden
+        writes = (s.runs * s.lookback + s.batch) * 8 * (s.points + s.slots) * s.hidden
         reads = s.batch * s.slots * (self.horizon * s.attention + 3 * s.hidden)
         return super(TMN, self)._numbers_held() + writes + reads
 
     def default_steps(self, examples: int) -> int:
         return min(super().default_steps(examples), MOST_STEPS)
 
-    def new_memory(self) -> TrackMemory | None:
+    def new_memory(self) -> Any:
         memory = super().new_memory()
         if memory:
             memory.slots = sys.maxsize  # no write is ever pushed out, so none may be skipped

@@ -40,6 +40,8 @@ class EGNNSettings(CrowdSettings, TrainingSettings):
     loss: str = setting("distance", "mean distance, or its square", "distance", "square")
     learning_rate: float = setting(2e-3, "the learning rate at its highest", 0, 1e30)
     off_map: ClassVar[float] = 1.0  # it is never told where it is
+    backwards: ClassVar[float] = 0.0
+    networks: ClassVar[int] = 1
 
 
 class Bodies(NamedTuple):

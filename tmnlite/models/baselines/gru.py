@@ -41,5 +41,4 @@ class GRU(LSTM):
     presets = {}
 
     def _network(self, params: Parameters, *_: int) -> Unrolled:
-        k = self.settings.hidden
-        return Unrolled(params, partial(Cell, hidden=k), self.dimensions, self.horizon, k)
+        return Unrolled(params, partial(Cell, hidden=self.settings.hidden), self)

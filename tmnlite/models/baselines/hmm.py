@@ -47,6 +47,8 @@ class HMMSettings(TrainingSettings):
     loss: str = setting("distance", "mean distance, or its square", "distance", "square")
     learning_rate: float = setting(0.03, "the learning rate at its highest", 0, 1e30)
     off_map: ClassVar[float] = 0.0  # its states are places
+    backwards: ClassVar[float] = 0.0
+    networks: ClassVar[int] = 1
 
 
 class Cues(NamedTuple):

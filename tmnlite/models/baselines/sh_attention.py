@@ -22,7 +22,6 @@ from tmnlite.layers.mlp import TANH, Dense
 from tmnlite.layers.packing import Packing
 from tmnlite.layers.parameters import Parameters
 from tmnlite.models.baselines.crowds import Crowd, CrowdSettings, Social
-from tmnlite.models.tmn import features
 from tmnlite.models.tmn.settings import LSTMSettings
 from tmnlite.settings import setting
 
@@ -38,7 +37,7 @@ class SHAttentionSettings(CrowdSettings, LSTMSettings):
 class Network:
     def __init__(self, params: Parameters, model: Social) -> None:
         D, k, self.steps = model.dimensions, model.settings.hidden, model.observe
-        self.encoder = LSTM(params.scope("encoder"), features.width(D), k)
+        self.encoder = LSTM(params.scope("encoder"), model.width, k)
         self.decoder = Decoder(
             params.scope("decoder"), D, model.horizon, k, self.steps, model.settings.attention
         )

@@ -63,7 +63,7 @@ class PoolingCell:
 class Network(Unrolled):
     def __init__(self, params: Parameters, model: Social) -> None:
         cell = partial(PoolingCell, settings=model.settings)
-        super().__init__(params, cell, model.dimensions, model.horizon, model.settings.hidden)
+        super().__init__(params, cell, model)
         self.side, self.stride = model.settings.cells, model.stride
 
     def view(self, inputs: Crowd, step: int, way: Array) -> Standing:

@@ -16,18 +16,17 @@ import numpy as np
 from tmnlite.arrays import Array
 from tmnlite.layers.affine import Affine
 from tmnlite.layers.parameters import Parameters
-from tmnlite.models.tmn import features
+from tmnlite.models.tmn import LSTM
 
 
 class Unrolled:
     """`cell(params, inputs)` makes a cell. It has `parts`, and `forward(x, state, view)`."""
 
-    def __init__(
-        self, params: Parameters, cell: Callable[..., Any], D: int, horizon: int, hidden: int
-    ) -> None:
+    def __init__(self, params: Parameters, cell: Callable[..., Any], model: LSTM) -> None:
+        D, horizon, hidden = model.dimensions, model.horizon, model.settings.hidden
         self.horizon, self.hidden, self.dtype = horizon, hidden, params.dtype
         self.pace = 2 / horizon  # keeps the decoder's input near 1, whatever the horizon
-        self.encoder = cell(params.scope("encoder"), features.width(D))
+        self.encoder = cell(params.scope("encoder"), model.width)
         self.decoder = cell(params.scope("decoder"), 2 * D)
         # Training starts near constant velocity.
         self.change = Affine(params.scope("change"), hidden, D, bias=False, gain=0.01)

@@ -1,7 +1,8 @@
 """Training batches for the TMN: windows, and the memory writes that lead up to them."""
 
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -17,6 +18,7 @@ SHORT_SHARE = 0.3  # of windows, drawn from agents seen for fewer than `observe`
 FRESH_SHARE = 0.1  # of runs, which start from an empty memory
 EMPTY = -1  # in place of a track: a slot that holds nothing
 TRACKS_AT_ONCE = 2048
+PLENTY = 1_000_000  # windows: more than training sees, so none need be played backwards
 
 
 class Batch(NamedTuple):
@@ -28,7 +30,7 @@ class Windows:
     """Every window with a whole future, in order of time."""
 
     def __init__(self, model: "LSTM", grid: Grid) -> None:
-        self.model, self.grid = model, grid
+        self.model, self.grid, self.backwards = model, grid, isinstance(grid, BackwardsGrid)
         self.rows = grid.windows(1, model.horizon)
         track = grid.track[self.rows]
         whole = self.rows - grid.start[track] + 1 >= model.observe
@@ -49,7 +51,7 @@ class Windows:
 
         # Runs from several times, end to end. Within one, the memory says much the same to every
         # window, so only their contrast shows what it is worth.
-        count = min(-(-size * model.runs // model.settings.batch), size)
+        count = min(-(-size * model.settings.runs // model.settings.batch), size)
         chosen, seen, writes = [], [], np.empty(0, np.int64)
         for run in range(count):
             windows, tracks, known = self._run((size + run) // count, rng)
@@ -98,7 +100,7 @@ class Windows:
 
     def _augment(self, size: int, rng: np.random.Generator) -> tuple[Array, Array]:
         """Which examples have their place withheld, (size,), and the sign of y, (size, 1)."""
-        off_map = rng.random(size) < self.model.settings.off_map
+        off_map = rng.random(size) < (0 if self.backwards else self.model.settings.off_map)
         # Off the map, left and right are alike: mirror half of those examples.
         return off_map, np.where(off_map & (rng.random(size) < 0.5), -1, 1)[:, None]
 
@@ -110,7 +112,58 @@ class Windows:
     @cached_property
     def _summaries(self) -> Array:
         """(tracks, points, features), in the order in which the tracks ended."""
-        model, order = self.model, self.grid.finish_order
-        how = model.settings.points, model.scales, model.params.dtype
+        model: Any = self.model
+        order = self.grid.finish_order
         parts = np.array_split(order, len(order) // TRACKS_AT_ONCE + 1)
-        return np.concatenate([features.summaries(self.grid.finished(p), *how).x for p in parts])
+        return np.concatenate([model.summaries(self.grid.finished(part)).x for part in parts])
+
+
+class BackwardsGrid(Grid):
+    """The same tracks, with time running the other way."""
+
+    def __init__(self, grid: Grid) -> None:
+        tracks = grid.tracks
+        rows = (tracks.start[:-1] + tracks.start[1:] - 1)[tracks.agent] - np.arange(
+            len(tracks.time)
+        )
+        tracks = replace(tracks, time=-tracks.time[rows], position=tracks.position[rows])
+        tracks = replace(tracks, velocity=None, heading=None, graph=None, extra={})
+        super().__init__(tracks.select(np.ones(len(rows), bool)), grid.step)  # sorts the agents
+        self._counted = True  # the user has been told of the gaps once
+
+
+@dataclass
+class BothWays:
+    """Batches of the tracks as they are and, now and then, played backwards.
+
+    Paths are used in both directions, so a small data set nearly doubles. Where they are not, as
+    in a one-way street, a flag lets the network keep the two apart. Backwards batches teach
+    the map, so they always have their place. They stop once there is a memory to learn, since they
+    slow that down.
+    """
+
+    forwards: Windows
+    backwards: Windows
+
+    def __len__(self) -> int:
+        return len(self.forwards)
+
+    def draw(self, size: int, rng: np.random.Generator) -> Any:
+        model = self.forwards.model
+        if model.remembers or rng.random() >= model.settings.backwards:
+            return self.forwards.draw(size, rng)
+        batch = self.backwards.draw(size, rng)
+        batch.inputs.past.x[..., 3 * model.dimensions] = features.BACKWARDS
+        return batch
+
+
+def both_ways(model: "LSTM", grid: Grid) -> Windows | BothWays:
+    """The examples of `grid`, with those played backwards where they can teach the map."""
+    settings = model.settings
+    forwards = model.windows(grid)
+    wanted = settings.backwards and settings.off_map < 1 and not model.remembers
+    if wanted and 0 < len(forwards) < PLENTY:
+        backwards = model.windows(BackwardsGrid(grid))
+        if len(backwards):
+            return BothWays(forwards, backwards)
+    return forwards

@@ -1,8 +1,13 @@
 """Between positions in the user's units and the numbers that the network sees.
 
-Each step is described twice. Its place and its displacement on the map let the network learn where
-doors and runways are. Its displacement along and across the agent's course carries what is learnt
-in one direction over to all the others. The first description can be withheld.
+Each step is described twice. On the map, the network can learn where doors and runways are. In the
+agent's axes, along and across its course, what is learnt in one direction holds in all the others.
+
+    columns   on the map, or zero if it is withheld    in the agent's axes
+    basic     place, displacement                      displacement
+    1         a flag: 0 on the map, 1 off it, -1 played backwards
+    full      place, turned into the agent's axes      offset from the present position,
+                                                       departure from the course, magnified
 """
 
 from typing import NamedTuple
@@ -16,6 +21,8 @@ from tmnlite.jit import kernel
 from tmnlite.models.tmn.network import Inputs, Sequences
 
 SAMPLE = 200_000  # rows from which the scales are taken
+MAGNIFIED = 5.0  # a turn's first sign is a change of a few percent of the usual speed
+BACKWARDS = -1  # the flag of an example that is played backwards
 
 
 class Scales(NamedTuple):
@@ -52,13 +59,20 @@ def _usual(vectors: Array) -> Array:
     return np.sqrt(np.maximum(square, 1e-4 * square.max()))
 
 
-def width(dimensions: int) -> int:
-    """Features a step: place, displacement on the map, displacement on course, and a flag."""
-    return 3 * dimensions + 1
+def width(dimensions: int, features: str) -> int:
+    """The columns that describe a step."""
+    return (6 if features == "full" else 3) * dimensions + 1
 
 
 def windows(
-    position: Array, length: Array, on_map: Array, scales: Scales, span: int, dtype: np.dtype
+    position: Array,
+    length: Array,
+    on_map: Array,
+    scales: Scales,
+    span: int,
+    observe: int,
+    features: str,
+    dtype: np.dtype,
 ) -> tuple[Inputs, Array]:
     """The network's inputs for observed positions (n, steps, D), and each agent's axes (n, D, D).
 
@@ -78,12 +92,16 @@ def windows(
     axes[:, 1, 0] = -axes[:, 0, 1]
 
     before = np.concatenate([position[:, :1], position[:, :-1]], axis=1)
-    x = np.empty((n, steps, width(D)), dtype)
-    _describe(position, before, axes, shaped("on_map", on_map, (n,), np.float64), scales, x)
-    return Inputs(Sequences(x, length), np.einsum("nij,nj->ni", axes, course) / scales.speed), axes
+    on_map = shaped("on_map", on_map, (n,), np.float64)
+    velocity = np.einsum("nij,nj->ni", axes, course) / scales.speed
+    x = np.empty((n, steps, width(D, features)), dtype)
+    _describe(position, before, axes, velocity, on_map, scales, observe, x)
+    return Inputs(Sequences(x, length), velocity), axes
 
 
-def summaries(finished: Finished, points: int, scales: Scales, dtype: np.dtype) -> Sequences:
+def summaries(
+    finished: Finished, points: int, scales: Scales, features: str, dtype: np.dtype
+) -> Sequences:
     """Finished tracks as the encoder's input: `points` steps each, evenly spread to its end."""
     first, last = finished.start[:-1, None], finished.start[1:, None] - 1
     rows = first + np.rint((last - first) * np.linspace(0, 1, points + 1)).astype(np.int64)
@@ -91,14 +109,22 @@ def summaries(finished: Finished, points: int, scales: Scales, dtype: np.dtype) 
     position = shaped("position", finished.position[rows], (n, points + 1, D), np.float64)
     moved = np.diff(position, axis=1) / np.maximum(np.diff(rows), 1)[..., None]  # in one step
     position = position[:, 1:].copy()
-    x = np.empty((n, points, width(D)), dtype)
-    _describe(position, position - moved, np.zeros((n, D, D)), np.ones(n), scales, x)  # no course
+    x = np.empty((n, points, width(D, features)), dtype)
+    no_course = np.zeros((n, D, D)), np.zeros((n, D))
+    _describe(position, position - moved, *no_course, np.ones(n), scales, points, x)
     return Sequences(x, np.full(n, points))
 
 
 @kernel
 def _describe(
-    position: Array, before: Array, axes: Array, on_map: Array, scales: Scales, x: Array
+    position: Array,
+    before: Array,
+    axes: Array,
+    velocity: Array,
+    on_map: Array,
+    scales: Scales,
+    observe: int,
+    x: Array,
 ) -> None:
     """Fills x. Differences are taken in float64, so that large coordinates lose nothing."""
     agents, steps, D = position.shape
@@ -112,3 +138,14 @@ def _describe(
                 x[n, t, D + d] = on_map[n] * (position[n, t, d] - before[n, t, d]) / scales.speed[d]
                 x[n, t, 2 * D + d] = on_course / scales.speed[d]
             x[n, t, 3 * D] = 1 - on_map[n]
+            if x.shape[2] == 3 * D + 1:
+                continue
+            for d in range(D):
+                place = offset = 0.0
+                for e in range(D):
+                    place += axes[n, d, e] * x[n, t, e]
+                    offset += axes[n, d, e] * (position[n, t, e] - position[n, steps - 1, e])
+                departure = MAGNIFIED * (x[n, t, 2 * D + d] - velocity[n, d])
+                x[n, t, 3 * D + 1 + d] = place
+                x[n, t, 4 * D + 1 + d] = offset / (scales.speed[d] * observe / 2)
+                x[n, t, 5 * D + 1 + d] = departure / np.sqrt(1 + departure**2)

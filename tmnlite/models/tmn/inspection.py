@@ -12,6 +12,7 @@ from tmnlite.data.windows import Finished
 from tmnlite.errors import InputError
 from tmnlite.models.forecaster import Forecaster
 from tmnlite.models.prediction import labelled, present
+from tmnlite.models.tmn.ensemble import members
 from tmnlite.models.tmn.model import TMN
 
 
@@ -52,7 +53,8 @@ def read_memory(
     grid, rows = present(model, tracks, at)
     row = _choose(grid, rows, agent, model.observe)
 
-    tree = model.network.tree
+    networks = members(model.network)
+    tree = networks[0].tree
     remembered = _latest(grid, int(grid.finished_before(row)[0]), tree.slots)
     if history is not None:
         past = model.grid(history)
@@ -66,15 +68,18 @@ def read_memory(
     observed = grid.observed(row, model.observe)
     on_map = model.scales.familiar(observed.position[:, -1])
     inputs, _ = model.inputs(observed, on_map)
-    (h, c), _ = model.network.encode(inputs.past)
-    _, (rollout, _, _) = model.network.decoder.forward(h, c, inputs.velocity, nodes)
+    alphas = []
+    for network, own in zip(networks, nodes if len(networks) > 1 else [nodes], strict=True):
+        (h, c), _ = network.encode(inputs.past)
+        _, (rollout, _, _) = network.decoder.forward(h, c, inputs.velocity, own)
+        alphas.append(rollout.alpha[:, 0])
     forecast = labelled(grid, row, model.observe, model.forecast(observed, nodes))
 
     # A node of level d holds the 2^d tracks that end `age` writes ago.
     stops = count - tree.age
     firsts = stops - 2**tree.level
     held = [range(max(a, 0), max(b, 0)) for a, b in zip(firsts, stops, strict=True)]
-    return Reading(forecast, rollout.alpha[:, 0], remembered, held)
+    return Reading(forecast, np.mean(alphas, axis=0), remembered, held)
 
 
 def _choose(grid: Grid, rows: Array, agent: Any, observe: int) -> Array:

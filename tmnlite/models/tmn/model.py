@@ -1,21 +1,21 @@
 """The Tree Memory Network as a forecaster, and the same network without its memory."""
 
 import logging
-from functools import partial
 from typing import Any, ClassVar
 
 import numpy as np
 
 from tmnlite.arrays import Array
 from tmnlite.data.grid import Grid
-from tmnlite.data.windows import Observed, Paths
+from tmnlite.data.windows import Finished, Observed, Paths
 from tmnlite.errors import InputError
 from tmnlite.layers.losses import MeanDistance, MeanSquare
 from tmnlite.layers.parameters import Parameters
 from tmnlite.models.forecaster import Forecaster
 from tmnlite.models.tmn import features
-from tmnlite.models.tmn.examples import Batch, Windows
-from tmnlite.models.tmn.network import Network
+from tmnlite.models.tmn.ensemble import Ensemble, Memories, members, scopes, velocities
+from tmnlite.models.tmn.examples import Batch, Windows, both_ways
+from tmnlite.models.tmn.network import Network, Sequences
 from tmnlite.models.tmn.settings import PAPER, PAPER_MEMORY, LSTMSettings, TMNSettings
 from tmnlite.models.track_memory import TrackMemory
 from tmnlite.training.loop import Shard
@@ -46,14 +46,14 @@ class LSTM(Forecaster):
         return self.settings.slots if self.remembers else 0
 
     @property
-    def runs(self) -> int:
-        """How many runs of writes a training batch has."""
-        return getattr(self.settings, "runs", 1)
+    def width(self) -> int:
+        """The columns of the encoder's input."""
+        return features.width(self.dimensions, self.settings.features)
 
     def measure(self, grid: Grid) -> dict[str, Array]:
         return features.Scales.of(grid)._asdict()
 
-    def build(self, params: Parameters) -> Network:
+    def build(self, params: Parameters) -> Any:
         if any(scale.shape != (self.dimensions,) for scale in self.scales):
             raise InputError("the scales do not match the number of dimensions")
         if self._numbers_held() > MOST_NUMBERS:
@@ -61,33 +61,42 @@ class LSTM(Forecaster):
                 "a training step of this size would need over 4 GiB; "
                 "lower batch, hidden, observe, horizon or the memory's size"
             )
-        return self._network(params)
+        if self.settings.networks == 1:
+            return self._network(params)
+        return Ensemble(map(self._network, scopes(params, self.settings.networks)))
 
     def _network(self, params: Parameters, *memory: int) -> Any:
-        D = self.dimensions
-        return Network(params, features.width(D), D, self.horizon, self.settings.hidden, *memory)
+        hidden = self.settings.hidden
+        return Network(params, self.width, self.dimensions, self.horizon, hidden, *memory)
 
     def _numbers_held(self) -> int:
         return 8 * self.settings.batch * (self.observe + self.horizon) * self.settings.hidden
 
-    def examples(self, grid: Grid) -> Windows:
+    def examples(self, grid: Grid) -> Any:
+        return both_ways(self, grid)
+
+    def windows(self, grid: Grid) -> Windows:
+        """The examples of one direction of time."""
         return Windows(self, grid)
 
     def default_steps(self, examples: int) -> int:
-        # About four epochs. Longer windows get fewer steps, so that the time stays the same.
+        # About eight epochs. Longer windows get fewer steps, so that the time stays the same.
         most = max(600_000 // (self.observe + self.horizon), 500)
-        steps = np.clip(4 * examples // self.settings.batch, 500, min(most, 15_000))
+        steps = np.clip(8 * examples // self.settings.batch, 500, min(most, 15_000))
         return int(steps.round(-2))
 
     def inputs(self, observed: Observed, on_map: Array) -> tuple[Any, Array]:
         """The network's inputs, and the axes (n, D, D) in which it gives velocities."""
         position, length = observed.position, observed.length
         on_map = on_map & (self.settings.off_map < 1)
-        return features.windows(
-            position, length, on_map, self.scales, self.smoothing, self.params.dtype
-        )
+        how = self.scales, self.smoothing, self.observe, self.settings.features, self.params.dtype
+        return features.windows(position, length, on_map, *how)
 
-    def gradient(self, network: Any, batch: Batch, shard: Shard | None = None) -> float:
+    def gradient(self, network: Any, batch: Any, shard: Shard | None = None) -> float:
+        # Each network has a loss of its own. One loss on their mean would make them one network.
+        return sum(self._gradient(one, batch) for one in members(network))
+
+    def _gradient(self, network: Any, batch: Batch) -> float:
         speed, measure = self.scales.speed, LOSSES[self.settings.loss]
         unit = speed[0] * self.horizon / 4  # a usual error, so that the loss is near 1 in any unit
         velocity, cache = network.forward(batch.inputs)  # (horizon, n, D)
@@ -101,15 +110,12 @@ class LSTM(Forecaster):
     def forecast(
         self,
         observed: Observed,
-        recall: Array | None = None,
+        recall: Any = None,
         rng: np.random.Generator | None = None,
     ) -> Paths:
         scales, now = self.scales, observed.position[:, -1]
         inputs, axes = self.inputs(observed, scales.familiar(now))
-        if isinstance(self.network, Network):
-            velocity = self.network.forecast(inputs, recall)
-        else:  # a baseline's, with no quicker way
-            velocity, _ = self.network.forward(inputs, recall)
+        velocity = velocities(self.network, inputs, recall)
         way = velocity.cumsum(axis=0, dtype=np.float64).swapaxes(0, 1)  # (n, horizon, D)
         return Paths(now[:, None] + way @ (axes * scales.speed))
 
@@ -130,7 +136,7 @@ class TMN(LSTM):
     def stages(self) -> tuple[float, ...]:
         return (2, 1) if self.settings.memory == "auto" else (1,)
 
-    def build(self, params: Parameters) -> Network:
+    def build(self, params: Parameters) -> Any:
         self.statistics.setdefault("remembers", np.array(self.settings.memory == "always"))
         return super().build(params)
 
@@ -159,9 +165,14 @@ class TMN(LSTM):
                 "without it; the setting memory=always keeps it"
             )
 
-    def new_memory(self) -> TrackMemory | None:
+    def new_memory(self) -> Any:
         if not self.remembers:
             return None
-        points, dtype = self.settings.points, self.params.dtype
-        summarise = partial(features.summaries, points=points, scales=self.scales, dtype=dtype)
-        return TrackMemory(self.network, summarise)
+        if isinstance(self.network, Ensemble):
+            return Memories([TrackMemory(one, self.summaries) for one in self.network])
+        return TrackMemory(self.network, self.summaries)
+
+    def summaries(self, finished: Finished) -> Sequences:
+        """Finished tracks as the encoder's input."""
+        s = self.settings
+        return features.summaries(finished, s.points, self.scales, s.features, self.params.dtype)
