@@ -29,8 +29,8 @@ def best_smoothing(grid: Grid, observe: int, horizon: int) -> int:
     rows = rows[np.linspace(0, len(rows) - 1, min(len(rows), TRIAL_WINDOWS)).astype(np.int64)]
     observed, truth = grid.observed(rows, observe), grid.future(rows, horizon).position
     spans = np.unique(np.linspace(1, observe - 1, TRIAL_SPANS).round().astype(int))
-    errors = [
-        np.linalg.norm(constant_velocity(observed, horizon, span) - truth, axis=-1).mean()
-        for span in spans
-    ]
+    errors = []
+    for span in spans:
+        error = constant_velocity(observed, horizon, span) - truth
+        errors.append(np.sqrt(np.einsum("ntd,ntd->nt", error, error)).mean())
     return int(spans[np.argmin(errors)])

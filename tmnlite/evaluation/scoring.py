@@ -56,8 +56,9 @@ def evaluate(
     own, constant, smoothed = (Errors(horizon, model.dimensions, unit) for _ in range(3))
     examples = np.unique(rows[((np.arange(EXAMPLES) + 0.5) / EXAMPLES * len(rows)).astype(int)])
     example_paths = {}
+    recent = min(model.smoothing + 1, model.observe)  # the steps that baselines and metrics look at
     for chunk, paths in model.forecasts(grid, rows, history, None, threads):
-        observed, truth = grid.observed(chunk, model.observe), grid.future(chunk, horizon)
+        observed, truth = grid.observed(chunk, recent), grid.future(chunk, horizon)
         own.add(observed, paths, truth)
         for errors, span in [(constant, 1), (smoothed, model.smoothing)]:
             errors.add(observed, Paths(constant_velocity(observed, horizon, span)), truth)

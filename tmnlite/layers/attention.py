@@ -165,8 +165,8 @@ class Attention:
         self.place.value += 0.5 * (liking - liking.mean())[:, None, None] * np.sign(self.v.value)
 
     def open(self, nodes: Array, rows: int) -> Readable:
-        nodes = shaped("nodes", nodes, (self.nodes, rows, self.hidden), self.dtype)
-        nodes = nodes.swapaxes(0, 1).copy()
+        by_row = rows, self.nodes, self.hidden
+        nodes = shaped("nodes, with the rows first,", np.swapaxes(nodes, 0, 1), by_row, self.dtype)
         keys = np.empty((rows, self.nodes, self.width), self.dtype)
         _make_keys(nodes, self.Wk.value, self.place.value, keys)
         query = np.empty((rows, self.width), self.dtype)

@@ -15,10 +15,16 @@ class TrackMemory:
     def __init__(self, network: Any, summarise: Callable[[Finished], Any]) -> None:
         self.network, self.summarise = network, summarise
         self.slots, self.queue = network.tree.slots, network.tree.queue()
+        self._unchanged: Array | None = None  # one reader's nodes, until the next write
 
     def advance(self, finished: Finished, seen: Array) -> Array:
         """Write these tracks. Return the nodes that agent i reads, after seen[i] of the writes."""
-        h = c = np.empty((0, self.network.tree.hidden))
+        tree = self.network.tree
         if len(finished.start) > 1:
             (h, c), _ = self.network.encode(self.summarise(finished))
-        return self.network.tree.forward(h, c, seen, self.queue)[0]
+            self._unchanged = None
+            return tree.forward(h, c, seen, self.queue)[0]
+        if self._unchanged is None:
+            nothing = np.empty((0, tree.hidden))
+            self._unchanged = tree.forward(nothing, nothing, [0], self.queue)[0]
+        return self._unchanged.repeat(len(seen), axis=1)  # as in most live frames

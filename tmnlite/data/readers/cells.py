@@ -51,7 +51,8 @@ def numbers(column: pd.Series, decimal: str | None = None, limit: float = 1e15) 
         parsed = _parse_numbers(filled(cells[~is_number]), decimal) if len(cells) else cells
         column = cells.where(is_number, parsed)
     values = column.to_numpy(dtype=np.float64, na_value=np.nan)
-    if (too_large := (values > limit) | (values < -limit)).any():
+    if max(np.fmax.reduce(values, initial=0), -np.fmin.reduce(values, initial=0)) > limit:
+        too_large = abs(values) > limit
         refuse(column, too_large, f"is not between -{limit:g} and {limit:g}; correct or empty it")
     return values
 

@@ -142,9 +142,9 @@ def _gather(frame: pd.DataFrame, names: tuple[str, ...], order: np.ndarray) -> n
     columns = [frame[name].to_numpy() for name in names if name in frame]
     values = np.empty((len(order), len(columns)))
     for begin in range(0, len(order), BLOCK):
-        rows = slice(begin, begin + BLOCK)
+        rows = order[begin : begin + BLOCK].astype(np.intp)
         for axis, column in enumerate(columns):
-            values[rows, axis] = column[order[rows]]
+            values[begin : begin + BLOCK, axis] = column.take(rows)
     return values
 
 

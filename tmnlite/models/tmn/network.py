@@ -17,6 +17,8 @@ from tmnlite.layers.encoder import Encoder
 from tmnlite.layers.parameters import Parameters
 from tmnlite.memory import Tree
 
+ROWS_AT_ONCE = 64  # of a forecast: few enough for their nodes to stay in the processor's cache
+
 
 class Sequences(NamedTuple):
     """The encoder's input. Sequence i is the last length[i] steps of x[i]."""
@@ -63,8 +65,14 @@ class Network:
 
     def forecast(self, inputs: Inputs, nodes: Array | None) -> Array:
         """`forward`'s velocities, from a memory already written, and with nothing kept."""
-        state, _ = self.encode(inputs.past)
-        return self.decoder.forward(state[0], state[1], inputs.velocity, nodes, keep=False)[0]
+        (x, length), parts = inputs.past, []
+        for first in range(0, max(len(x), 1), ROWS_AT_ONCE):
+            rows = slice(first, first + ROWS_AT_ONCE)
+            state, _ = self.encoder.forward(x[rows], length[rows], keep=False)
+            start = state[0], state[1], inputs.velocity[rows]
+            read = None if nodes is None else nodes[:, rows]
+            parts.append(self.decoder.forward(*start, read, keep=False)[0])
+        return np.concatenate(parts, axis=1) if len(parts) > 1 else parts[0]
 
     def forward(self, inputs: Inputs, nodes: Array | None = None) -> tuple[Array, Any]:
         """Each step's velocity, (horizon, n, D). `nodes`, if given, stand in for the writes."""
