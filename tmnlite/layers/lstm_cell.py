@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from tmnlite.arrays import Array, shaped
-from tmnlite.layers.lstm import LSTM, lstm_step, lstm_step_backward
+from tmnlite.layers.lstm import LSTM, LSTMWeights, lstm_step, lstm_step_backward
 from tmnlite.layers.parameters import Parameters
 
 
@@ -28,15 +28,17 @@ class LSTMCell:
         lstm_step(lstm.weights(), with_ones, before[0], before[1], gates, after[0], after[1])
         return after, (self, with_ones, before, gates, after)
 
-    def backward(self, dafter: Array, cache: Any) -> tuple[Array, Array]:
-        """Return dx and the gradient of the state before."""
+    def backward(
+        self, dafter: Array, cache: Any, wT: LSTMWeights | None = None
+    ) -> tuple[Array, Array]:
+        """Return dx and the gradient of the state before. wT is `lstm.transposed()`, if at hand."""
         owner, x, before, gates, after = cache
         if owner is not self:
             raise ValueError("this cache belongs to another cell")
         lstm = self.lstm
         dstate = shaped("dafter", dafter, after.shape, lstm.dtype).copy()
         dx = np.empty((len(x), lstm.inputs), lstm.dtype)
-        weights = lstm.transposed(), lstm.gradients()
+        weights = wT or lstm.transposed(), lstm.gradients()
         lstm_step_backward(
             *weights, x, before[0], before[1], gates, after[1], dx, dstate[0], dstate[1]
         )

@@ -62,48 +62,42 @@ class Flat:
         queue, caches = queue or self.queue(), []
         M = np.empty((len(h) + 1, self.slots, self.hidden), self.dtype)  # after each write
         M[0] = shaped("the queue", queue.state, (2, *M.shape[1:]), self.dtype)[0]
+        alpha = np.empty((len(h), self.slots), self.dtype)
+        # The scoring network's first layer. Only the slots' share of it waits for the write before.
+        hidden = self.place.value + (h @ self.Wq.value)[:, None]  # (writes, p, width)
         for s in range(len(h)):
-            alpha, scored = self._score(M[s], h[s])
-            queue.state, updated = self._update(queue.state, alpha, h[s])
+            # (4, 5)  m = v · tanh(M Wk + place + h Wq),   α = softmax(m)
+            m = np.tanh(hidden[s] + M[s] @ self.Wk.value, out=hidden[s]) @ self.v.value
+            np.exp(m - m.max(), out=alpha[s])
+            alpha[s] /= alpha[s].sum()
+            queue.state, updated = self._update(queue.state, alpha[s], h[s])
             M[s + 1] = queue.state[0]
-            caches.append((alpha, scored, updated))
-        return M[seen].swapaxes(0, 1), (h, M, seen, caches)
+            caches.append(updated)
+        return M[seen].swapaxes(0, 1), (h, M, seen, alpha, hidden, caches)
 
     def backward(self, dnodes: Array, cache: Any) -> tuple[Array, Array]:
         """Return dh and dc, which is zero."""
-        h, M, seen, caches = cache
+        h, M, seen, alpha, hidden, caches = cache
         dM = np.tensordot(np.eye(len(M), dtype=self.dtype)[seen], dnodes, (0, 1))  # Σ over readers
-        dh, dstate = np.zeros_like(h), self.queue().state
+        dh, dm, dstate = np.zeros_like(h), np.empty_like(alpha), self.queue().state
+        wT = self.cell.lstm.transposed() if self.cell else None
+        # (4)  m = v · tanh(sum), so dsum = dm v (1 - hidden²). The loop brings in dm.
+        dsum = self.v.value * (1 - hidden * hidden)
         for s in reversed(range(len(h))):
-            alpha, scored, updated = caches[s]
             dstate[0] += dM[s + 1]
-            dstate, dalpha, dwritten = self._update_backward(dstate, M[s], alpha, h[s], updated)
-            dslots, dquery = self._score_backward(dalpha, M[s], h[s], alpha, scored)
-            dstate[0] += dslots
-            dh[s] = dwritten + dquery
-        return dh, np.zeros_like(dh)
-
-    def _score(self, M: Array, h: Array) -> tuple[Array, Array]:
-        """Return α (p,), and the scoring network's hidden layer."""
-        hidden = np.tanh(M @ self.Wk.value + self.place.value + h @ self.Wq.value)  # (p, width)
-        m = hidden @ self.v.value
-        alpha = np.exp(m - m.max())
-        return alpha / alpha.sum(), hidden
-
-    def _score_backward(
-        self, dalpha: Array, M: Array, h: Array, alpha: Array, hidden: Array
-    ) -> tuple[Array, Array]:
-        """Return dM and dh."""
-        # (5)  dm = α (dα - Σ α dα)
-        dm = alpha * (dalpha - alpha @ dalpha)
-        # (4)  m = v · tanh(sum)
-        dsum = dm[:, None] * self.v.value * (1 - hidden * hidden)
-        dquery = dsum.sum(axis=0)
-        self.v.grad += dm @ hidden
-        self.place.grad += dsum
-        self.Wk.grad += M.T @ dsum
-        self.Wq.grad += h[:, None] * dquery
-        return dsum @ self.Wk.value.T, self.Wq.value @ dquery
+            write = M[s], alpha[s], h[s]
+            dstate, dalpha, dh[s] = self._update_backward(dstate, *write, caches[s], wT)
+            # (5)  dm = α (dα - Σ α dα)
+            dm[s] = alpha[s] * (dalpha - alpha[s] @ dalpha)
+            dsum[s] *= dm[s, :, None]
+            dstate[0] += dsum[s] @ self.Wk.value.T
+        # sum = M Wk + place + h Wq, for all the writes at once
+        dquery = dsum.sum(axis=1)
+        self.v.grad += np.tensordot(dm, hidden)
+        self.place.grad += dsum.sum(axis=0)
+        self.Wk.grad += np.tensordot(M[:-1], dsum, ((0, 1), (0, 1)))
+        self.Wq.grad += h.T @ dquery
+        return dh + dquery @ self.Wq.value.T, np.zeros_like(dh)
 
     def _update(self, state: Array, alpha: Array, h: Array) -> tuple[Array, Any]:
         if self.cell:
@@ -115,11 +109,11 @@ class Flat:
         return state, None
 
     def _update_backward(
-        self, dstate: Array, M: Array, alpha: Array, h: Array, cache: Any
+        self, dstate: Array, M: Array, alpha: Array, h: Array, cache: Any, wT: Any
     ) -> tuple[Array, Array, Array]:
         """Return the gradients of the state before, of α and of h."""
         if self.cell:
-            dx, dstate = self.cell.backward(dstate, cache)
+            dx, dstate = self.cell.backward(dstate, cache, wT)
             return dstate, self.slots * (dx @ h), self.slots * (alpha @ dx)
         dM = dstate[0]
         return dstate * (1 - alpha[:, None]), (dM * (h - M)).sum(axis=1), alpha @ dM
