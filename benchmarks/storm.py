@@ -19,7 +19,8 @@ from tmnlite.plots import style
 
 STEPS = 25  # observed, and forecast: each flight has one window
 TRAINING_FLIGHTS, TEST_FLIGHTS = 2100, 1800
-MODELS = ["tmn", "dmn", "hmm covariates=wind_x,wind_y", "hmm", "lstm"]
+EPOCHS, SWEEP_EPOCHS = 3, 2
+MODELS = ["tmn memory=always", "dmn memory=always", "hmm covariates=wind_x,wind_y", "hmm", "lstm"]
 SCORES = {
     "calm": "calm: ADE",
     "ade": "storm: ADE",
@@ -27,12 +28,11 @@ SCORES = {
     "cross_track_error": "cross",
     "altitude_error": "altitude",
 }
-PAPER = {"tmn": "1.146/1.513/88.4", MODELS[2]: "1.689/1.967/203.8"}  # in its own units
+PAPER = {MODELS[0]: "1.146/1.513/88.4", MODELS[2]: "1.689/1.967/203.8"}  # in its own units
 
-SWEEP_EPOCHS = 4
 SWEEPS = {  # setting: its name in the paper, and its values for each model
     "slots": ("p", {"tmn": [8, 32, 128, 512], "dmn": [4, 16, 64]}),
-    "hidden": ("k", {"tmn": [8, 16, 48, 96], "dmn": [8, 16, 48, 96]}),
+    "hidden": ("k", {"tmn": [6, 16, 48, 96], "dmn": [6, 16, 48, 96]}),
     "levels": ("l", {"tmn": [1, 2, 4, 6]}),
 }
 COLOURS = {"tmn": style.VERMILION, "dmn": style.BLUE}
@@ -69,7 +69,7 @@ def run(model: str, seed: int, **budget: float) -> dict[str, Any]:
 def table(models: list[str], seeds: int) -> None:
     tables.header("arrivals", *SCORES.values(), "storm's ADE by seed", "training", "paper")
     for model in models:
-        runs = [run(model, seed) for seed in range(seeds)]
+        runs = [run(model, seed, epochs=EPOCHS) for seed in range(seeds)]
         notes = tables.spread(runs), tables.seconds(runs), PAPER.get(model, "")
         tables.row(f"`{model}`", *tables.means(runs, SCORES), *notes)
     tables.baseline_rows(runs, list(SCORES), 3)

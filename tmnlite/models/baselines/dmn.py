@@ -25,8 +25,8 @@ MOST_STEPS = 7500  # by default: writes come one after another, so a step is slo
 class DMNSettings(MemorySettings):
     slots: int = setting(16, "p, the slots of the memory", 1, 4096)
     update: str = setting("lstm", "how a write changes a slot: eq. 15 or 16", "lstm", "overwrite")
-    lookback: int = setting(48, "the earlier writes that training replays for a run", 1, 4096)
-    runs: int = setting(1, "the stretches of time in a batch", 1, 65_536)
+    lookback: int = setting(16, "the earlier writes that training replays for a run", 1, 4096)
+    runs: int = setting(3, "the stretches of time in a batch", 1, 65_536, absent=1)
 
 
 class FlatNetwork(Network):
@@ -42,7 +42,7 @@ class DMN(TMN):
 
     name = "dmn"
     Settings = DMNSettings
-    presets = {"paper": PAPER | {"slots": 180, "lookback": 180, "memory": "always"}}
+    presets = {"paper": PAPER | {"slots": 180, "lookback": 180, "runs": 1, "memory": "always"}}
 
     @property
     def lookback(self) -> int:
