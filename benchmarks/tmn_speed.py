@@ -15,7 +15,7 @@ from tmnlite.data.grid import Grid
 from tmnlite.data.simulators import simulate
 from tmnlite.layers.parameters import Parameters
 from tmnlite.memory import Tree
-from tmnlite.models.rollouts import AGENTS_AT_ONCE
+from tmnlite.models.rollouts import ALONE_AT_ONCE
 from tmnlite.models.tmn.network import Inputs, Sequences
 
 SIZES = {
@@ -130,8 +130,8 @@ def forecasting(size: str, compiled: bool, count: int = 1000) -> Result:
 
     def ours():
         queue, parts = network.tree.queue(), []
-        for first in range(0, count, AGENTS_AT_ONCE):
-            part = slice(first, first + AGENTS_AT_ONCE)
+        for first in range(0, count, ALONE_AT_ONCE):
+            part = slice(first, first + ALONE_AT_ONCE)
             past, finished = (Sequences(s.x[part], s.length[part]) for s in inputs[::2])
             leaves, _ = network.encode(finished)
             nodes, _ = network.tree.forward(*leaves, inputs.seen[part] - first, queue)

@@ -12,6 +12,7 @@ from tmnlite.layers.affine import Affine
 from tmnlite.layers.losses import MeanDistance, MeanSquare
 from tmnlite.layers.parameters import Parameters
 from tmnlite.layers.products import product
+from tmnlite.layers.travel import Travel
 
 sizes = st.integers(1, 6)
 seeds = st.integers(0, 2**31)
@@ -46,6 +47,14 @@ def test_values(dtype):
         np.testing.assert_allclose(y, expected, atol=1e-6)
     assert MeanDistance().forward(x)[0] == pytest.approx(4)
     assert MeanSquare().forward(x)[0] == pytest.approx(17)
+
+
+@given(sizes, sizes, sizes, seeds)
+def test_travel_and_its_gradient(steps, n, D, seed):
+    rng = np.random.default_rng(seed)
+    velocity, speed = rng.normal(size=(steps, n, D)), rng.normal(size=D)
+    np.testing.assert_allclose(Travel(speed).forward(velocity)[0], velocity.cumsum(0) * speed)
+    check.layer(Travel(speed), velocity, seed=seed)
 
 
 def test_an_exact_forecast_has_a_finite_gradient():

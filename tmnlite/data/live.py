@@ -38,12 +38,14 @@ class LiveTracks:
         time, position = time[rows], values[rows, : self.dimensions]
         last = np.cumsum(count) - 1
         first = last - count + 1
-        ties = tie_breakers(finished_tracks(time, position, first, last, self.step))
-        order = np.lexsort([*ties, self.latest[slots]])
+        if len(slots) > 1:
+            ties = tie_breakers(finished_tracks(time, position, first, last, self.step))
+            order = np.lexsort([*ties, self.latest[slots]])
+            first, last = first[order], last[order]
         for name in self.ids[slots]:
             self.free.append(self.slot_of.pop(name))
         self.count[slots], self.latest[slots] = 0, np.nan
-        return finished_tracks(time, position, first[order], last[order], self.step)
+        return finished_tracks(time, position, first, last, self.step)
 
     def add(self, now: float, ids: list[Hashable], values: Array) -> Array:
         """Append a row to each agent's track. Returns the slots of all who are present: these,

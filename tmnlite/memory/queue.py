@@ -3,7 +3,9 @@
 import numpy as np
 from numpy.typing import DTypeLike
 
-from tmnlite.arrays import Array
+from tmnlite.arrays import Array, shaped
+from tmnlite.jit import in_place
+from tmnlite.layers.lanes import lanes
 
 
 class Queue:
@@ -19,7 +21,18 @@ class Queue:
 
     def push(self, levels: list[Array]) -> None:
         """Keep the nodes of a run of writes, (2, writes, k) for each level."""
-        self.written += levels[0].shape[1]
+        writes = levels[0].shape[1]
         for ring, level in zip(self.rings, levels, strict=True):
-            kept = level[:, -ring.shape[1] :]
-            ring[:, np.arange(self.written - kept.shape[1], self.written) % ring.shape[1]] = kept
+            _keep(
+                ring, shaped("a level", level, (2, writes, ring.shape[2]), ring.dtype), self.written
+            )
+        self.written += writes
+
+
+@in_place
+def _keep(ring: Array, level: Array, written: int) -> None:
+    length, writes = ring.shape[1], level.shape[1]
+    for half in range(2):
+        for s in range(max(writes - length, 0), writes):
+            for unit in lanes(ring.shape[2]):
+                ring[half, (written + s) % length, unit] = level[half, s, unit]

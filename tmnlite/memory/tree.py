@@ -60,9 +60,9 @@ class Tree:
         """
         h = shaped("h", h, (None, self.hidden), self.dtype)
         seen = indices("seen", seen, (None,), len(h) + 1)
-        shapes = [(2, length, self.hidden) for length in self._lengths]
-        if queue and [ring.shape for ring in queue.rings] != shapes:
-            raise ValueError("this queue belongs to a tree of another shape")
+        shapes = [((2, length, self.hidden), self.dtype) for length in self._lengths]
+        if queue and [(ring.shape, ring.dtype) for ring in queue.rings] != shapes:
+            raise ValueError("this queue belongs to a tree of another shape or type")
         past = queue or self._nothing
         rings, written = past.rings, past.written
         ends = seen - 1 - self.age[:, None]  # (nodes, readers) the s of each node that is read

@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from tmnlite.models.forecaster import Forecaster
 
 AGENTS_AT_ONCE = 128  # few enough to stay in the processor's cache
+ALONE_AT_ONCE = 256  # for a model with no edges between them
 WRITES_AT_ONCE = 1024
 
 
@@ -81,7 +82,7 @@ def _chunks(
     seen = grid.finished_before(agents) if remembers else None
     first = 0
     while first < len(agents):
-        stop = min(first + AGENTS_AT_ONCE, len(agents))
+        stop = min(first + (AGENTS_AT_ONCE if social else ALONE_AT_ONCE), len(agents))
         if seen is not None:
             stop = min(stop, int(np.searchsorted(seen, seen[first] + WRITES_AT_ONCE)))
         if social:

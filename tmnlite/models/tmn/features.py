@@ -17,7 +17,7 @@ import numpy as np
 from tmnlite.arrays import Array, shaped
 from tmnlite.data.grid import Grid
 from tmnlite.data.windows import Finished
-from tmnlite.jit import kernel
+from tmnlite.jit import in_place
 from tmnlite.models.tmn.network import Inputs, Sequences
 
 SAMPLE = 200_000  # rows from which the scales are taken
@@ -45,7 +45,7 @@ class Scales(NamedTuple):
 
     def familiar(self, position: Array) -> Array:
         """(n,) whether each of the positions (n, D) lies where the training data did."""
-        return np.max(abs(position - self.centre) - self.reach, axis=1) <= 0
+        return np.all(abs(position - self.centre) <= self.reach, axis=1)
 
 
 def _usual(vectors: Array) -> Array:
@@ -81,19 +81,14 @@ def windows(
     """
     n, steps, D = position.shape
     position = shaped("position", position, (n, steps, len(scales.centre)), np.float64)
-    span_known = np.clip(length - 1, 1, span)
-    course = (
-        position[:, -1] - position[np.arange(n), np.maximum(steps - 1 - span_known, 0)]
-    ) / span_known[:, None]
-    angle = np.arctan2(course[:, 1], course[:, 0])
-    axes = np.tile(np.eye(D), (n, 1, 1))
-    axes[:, 0, 0] = axes[:, 1, 1] = np.cos(angle)
-    axes[:, 0, 1] = np.sin(angle)
-    axes[:, 1, 0] = -axes[:, 0, 1]
+    if D not in (2, 3) or not steps:
+        raise ValueError("positions must be 2D or 3D, and have a step")
+    axes, velocity = np.zeros((n, D, D)), np.empty((n, D))
+    length = shaped("length", length, (n,), np.int64)
+    _courses(position, length, span, scales.speed, axes, velocity)
 
     before = np.concatenate([position[:, :1], position[:, :-1]], axis=1)
     on_map = shaped("on_map", on_map, (n,), np.float64)
-    velocity = np.einsum("nij,nj->ni", axes, course) / scales.speed
     x = np.empty((n, steps, width(D, features)), dtype)
     _describe(position, before, axes, velocity, on_map, scales, observe, x)
     return Inputs(Sequences(x, length), velocity), axes
@@ -115,7 +110,25 @@ def summaries(
     return Sequences(x, np.full(n, points))
 
 
-@kernel
+@in_place
+def _courses(
+    position: Array, length: Array, span: int, speed: Array, axes: Array, velocity: Array
+) -> None:
+    """Fills the axes, which start as zeros, and the velocity in them."""
+    agents, steps, D = position.shape
+    for n in range(agents):
+        known = max(min(length[n] - 1, span), 1)
+        now, then = position[n, steps - 1], position[n, max(steps - 1 - known, 0)]
+        east, north = now[0] - then[0], now[1] - then[1]
+        ground = np.hypot(east, north)
+        cos, sin = (east / ground, north / ground) if ground else (1.0, 0.0)
+        axes[n, 0, 0], axes[n, 0, 1], axes[n, 1, 0], axes[n, 1, 1] = cos, sin, -sin, cos
+        velocity[n, 0], velocity[n, 1] = ground / known / speed[0], 0
+        if D == 3:
+            axes[n, 2, 2], velocity[n, 2] = 1, (now[2] - then[2]) / known / speed[2]
+
+
+@in_place
 def _describe(
     position: Array,
     before: Array,

@@ -11,6 +11,7 @@ from tmnlite.data.windows import Finished, Observed, Paths
 from tmnlite.errors import InputError
 from tmnlite.layers.losses import MeanDistance, MeanSquare
 from tmnlite.layers.parameters import Parameters
+from tmnlite.layers.travel import Travel
 from tmnlite.models.forecaster import Forecaster
 from tmnlite.models.tmn import features
 from tmnlite.models.tmn.ensemble import Ensemble, Memories, members, scopes, velocities
@@ -100,11 +101,9 @@ class LSTM(Forecaster):
         speed, measure = self.scales.speed, LOSSES[self.settings.loss]
         unit = speed[0] * self.horizon / 4  # a usual error, so that the loss is near 1 in any unit
         velocity, cache = network.forward(batch.inputs)  # (horizon, n, D)
-        # the way travelled by step t = Σ velocity up to t
-        loss, loss_cache = measure.forward((velocity.cumsum(axis=0) * speed - batch.truth) / unit)
-        # so a step's velocity gets the gradient of that step and of every later one
-        dway = measure.backward(1.0, loss_cache) * (speed / unit)
-        network.backward(dway[::-1].cumsum(axis=0)[::-1], cache)
+        travel = Travel(speed / unit)
+        loss, loss_cache = measure.forward(travel.forward(velocity)[0] - batch.truth / unit)
+        network.backward(travel.backward(measure.backward(1.0, loss_cache), None), cache)
         return loss
 
     def forecast(
@@ -116,8 +115,8 @@ class LSTM(Forecaster):
         scales, now = self.scales, observed.position[:, -1]
         inputs, axes = self.inputs(observed, scales.familiar(now))
         velocity = velocities(self.network, inputs, recall)
-        way = velocity.cumsum(axis=0, dtype=np.float64).swapaxes(0, 1)  # (n, horizon, D)
-        return Paths(now[:, None] + way @ (axes * scales.speed))
+        way, _ = Travel(scales.speed).forward(velocity)
+        return Paths(now[:, None] + way.swapaxes(0, 1) @ axes)
 
 
 class TMN(LSTM):
