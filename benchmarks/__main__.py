@@ -10,13 +10,14 @@ import sys
 from dataclasses import asdict
 from importlib import import_module
 
-GROUPS = {
-    "tmn": "tmn_speed",
-    "locs": "locs_speed",
-    "commands": "commands",
-    "scale": "scale",
+GROUPS = {  # each one's file, and the function there that gives its results
+    "tmn": ("tmn_speed", "cases"),
+    "locs": ("locs_speed", "cases"),
+    "locs-paper": ("locs_speed", "paper_cases"),
+    "commands": ("commands", "cases"),
+    "scale": ("scale", "cases"),
 }
-ONE_CORE = {"tmn", "locs"}  # the groups with peers; the others start processes of their own
+ONE_CORE = {"tmn", "locs", "locs-paper"}  # those with peers; the others start their own processes
 
 AVX2 = {
     "NUMBA_CPU_NAME": "haswell",
@@ -50,8 +51,9 @@ def main() -> None:
     rate = f"{product_rate() / 1e9:.0f} GFLOP/s"
     print(f"BLAS kernel {blas_kernel()}; float32 products at {rate}\n\n{HEADER}", file=table)
     for group in args.groups or GROUPS:
+        file, cases = GROUPS[group]
         with one_core(group in ONE_CORE):
-            for result in import_module(f"benchmarks.{GROUPS[group]}").cases(args.compile):
+            for result in getattr(import_module(f"benchmarks.{file}"), cases)(args.compile):
                 print(line(result), file=table, flush=True)
                 results.append(asdict(result))
     if args.json:

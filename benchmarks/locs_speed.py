@@ -95,8 +95,9 @@ def training(case: str, compiled: bool) -> Result:
             assert_same(grad, theirs[name], f"the gradient of {name}", floor=floor)
 
     peers = {"PyTorch": torch_step(twin, loss), "JAX": jax_step(weights, jax_loss, *arrays)}
-    if compiled and "paper" in case:  # a rollout unrolls into more than it can compile in minutes
-        peers["torch.compile"] = torch_step(twin, torch.compile(loss))
+    if compiled:
+        twins = twin.compiled(), part.compiled()
+        peers["torch.compile"] = torch_step(twin, partial(twin_loss, *twins, *tensors))
     work = 3 * (flops(model, part, True) + bool(model.settings.rollout_weight) * flops(model, twin))
     step = our_step(model.params, partial(gradient, model, batch))
     bar = {"ratio": 2, "or_share": 0.8} if "paper" in case else {"ratio": 3}
@@ -119,13 +120,9 @@ def forecasting(case: str, model, observed: Observed, **bar: float) -> Result:
     return race(f"LoCS, {case}", ours, peers, flops=work, **bar)
 
 
-def batches() -> Iterator[Result]:
-    for case, size, bar in (
-        ("default size", 333, {"ratio": 2}),
-        ("paper's size, particles", 40, {"ratio": 1, "and_share": 0.7}),
-    ):
-        model, batch = prepared(case, batch=size)
-        yield forecasting(f"{len(batch.rows)} forecasts, {case}", model, batch.observed, **bar)
+def many_forecasts(case: str, scenes: int, **bar: float) -> Result:
+    model, batch = prepared(case, batch=scenes)
+    return forecasting(f"{len(batch.rows)} forecasts, {case}", model, batch.observed, **bar)
 
 
 def live_frame(agents: int) -> Result:
@@ -162,8 +159,13 @@ def memory() -> Result:
 
 
 def cases(compiled: bool) -> Iterator[Result]:
-    yield memory()
-    yield from (training(case, compiled) for case in CASES)
-    yield from batches()
+    yield from (training(case, compiled) for case in CASES if "default" in case)
+    yield many_forecasts("default size", 333, ratio=2)
     yield from map(live_frame, (1, 20))
     yield crowds()
+
+
+def paper_cases(compiled: bool) -> Iterator[Result]:
+    yield from (training(case, compiled) for case in CASES if "paper" in case)
+    yield many_forecasts("paper's size, particles", 40, ratio=1, and_share=0.7)
+    yield memory()

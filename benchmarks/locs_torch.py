@@ -5,6 +5,7 @@ Arrays are then (steps, nodes or edges, values), and the fused LSTM and GRU appl
 default network in 2D, and the published one with either decoder. Its rollouts are 2D.
 """
 
+import copy
 import math
 
 import numpy as np
@@ -50,6 +51,13 @@ class Twin(torch.nn.Module):
         self.graph, self.degree = graph, graph.edges // graph.nodes
         self.j, self.i = torch.tensor(graph.sender), torch.tensor(graph.receiver)
         return self
+
+    def compiled(self) -> "Twin":
+        """With the parts between the recurrences compiled. A whole rollout takes too long."""
+        twin = copy.copy(self)
+        for part in ("features", "embed", "advance"):
+            setattr(twin, part, torch.compile(getattr(self, part), dynamic=False))
+        return twin
 
     def gradients(self) -> dict[str, np.ndarray]:
         return {name: weight.grad.numpy() for name, weight in self.w.items()}

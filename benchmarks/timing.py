@@ -40,7 +40,7 @@ def one_core(wanted: bool = True) -> Iterator[None]:
         os.sched_setaffinity(0, cores)
 
 
-def medians(works: dict[str, Work], seconds: float = 1.0, least: int = 5) -> dict[str, float]:
+def medians(works: dict[str, Work], seconds: float = 1.0, least: int = 3) -> dict[str, float]:
     """Each work's median time, warmed up, in turns of about 50 ms so that all meet the same noise.
 
     Turns go on until each has had `least` of them and the quickest about `seconds` in all.
