@@ -1,20 +1,15 @@
 """ETH and UCY: test on one scene, train and validate on the other recordings. One forecast.
 
-python -m benchmarks.eth_ucy [MODEL ...]
-
 It reads train/, val/ and all_data/ from $TMNLITE_DATA/raw/eth_ucy.
 """
-
-import os
-import sys
-import time
-from pathlib import Path
 
 import numpy as np
 
 import tmnlite
-from tmnlite.models import create
+from benchmarks import splits, tables
 
+MODELS = ["locs preset=new-site"]
+OBSERVE, HORIZON, MINUTES = 8, 12, 3.0
 SCENES = {
     "eth": ["biwi_eth"],
     "hotel": ["biwi_hotel"],
@@ -22,34 +17,39 @@ SCENES = {
     "zara1": ["crowds_zara01"],
     "zara2": ["crowds_zara02"],
 }
+PUBLISHED = {"EqMotion": "0.49/1.03", "Social-LSTM": "0.72/1.54"}  # means, from EqMotion's table 5
 
 
-def fold(name: str, scene: str) -> tuple[np.ndarray, float]:
-    """ADE and FDE of the model, then of constant velocity; and the seconds of training."""
-    folder, held = Path(os.environ["TMNLITE_DATA"], "raw/eth_ucy"), SCENES[scene]
+def fold(model: str, scene: str, seed: int) -> dict:
+    folder, held = splits.folder("raw", "eth_ucy"), SCENES[scene]
     others = sorted({file.stem for file in folder.glob("all_data/*.txt")} - set(held))
     train, validate = (
         tmnlite.read([folder / part / f"{other}_{part}.txt" for other in others])
         for part in ("train", "val")
     )
-    start = time.process_time()
-    model = create(name, observe=8, horizon=12).fit(train, validate, progress=False)
-    seconds = time.process_time() - start
-    scores = tmnlite.evaluate(model, tmnlite.read([folder / f"all_data/{one}.txt" for one in held]))
-    both = scores, scores["baselines"]["constant_velocity"]
-    return np.array([one[key] for one in both for key in ("ade", "fde")]), seconds
+    test = tmnlite.read([folder / "all_data" / f"{one}.txt" for one in held])
+    fitted, seconds = tables.trained(
+        model, train, OBSERVE, HORIZON, seed, validate=validate, minutes=MINUTES
+    )
+    return tmnlite.evaluate(fitted, test) | {"seconds": seconds}
 
 
-def main(names: list[str]) -> None:
-    shown = "{}, {}: {:.3f}/{:.3f}, constant velocity {:.3f}/{:.3f}".format
-    for name in names:
-        errors = []
-        for scene in SCENES:
-            found, seconds = fold(name, scene)
-            errors.append(found)
-            print(shown(name, scene, *found), f"({seconds:.0f} s)", flush=True)
-        print(shown(name, "mean", *np.mean(errors, axis=0)))
+def cells(folds: list[list[dict]]) -> list[str]:
+    """ADE/FDE for each scene, as a mean over its seeds, and then the mean of the scenes."""
+    errors = np.mean([[(run["ade"], run["fde"]) for run in runs] for runs in folds], axis=1)
+    return [f"{ade:.3f}/{fde:.3f}" for ade, fde in [*errors, errors.mean(axis=0)]]
 
 
 if __name__ == "__main__":
-    main(sys.argv[1:] or ["locs"])
+    given = tables.options(__doc__, MODELS, 1, SCENES)
+    tables.header("ADE/FDE (m)", *given.names, "mean", "training a fold")
+    for model in given.models:
+        folds = [[fold(model, name, seed) for seed in range(given.seeds)] for name in given.names]
+        tables.row(f"`{model}`", *cells(folds), tables.seconds(sum(folds, [])))
+    for name in folds[0][0]["baselines"]:
+        baseline = [[runs[0]["baselines"][name]] for runs in folds]
+        tables.row(name.replace("_", " "), *cells(baseline), "")
+    if set(given.names) == set(SCENES):
+        for name, mean in PUBLISHED.items():
+            tables.row(f"{name}, as published", *[""] * len(given.names), mean, "")
+    tables.row("windows", *(runs[0]["windows"] for runs in folds), "", "")

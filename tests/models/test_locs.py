@@ -168,3 +168,12 @@ def test_impossible_settings_and_data_are_refused():
         LoCS(5, 5, hidden=2048, edge_types=32)
     with pytest.raises(InputError, match="longest track has 10"):
         trained(particles(2, steps=10), observe=12)
+
+
+def test_default_training_takes_fewer_steps_where_each_costs_more():
+    def steps(agents, horizon):
+        model = random_model(2, horizon=horizon, graph="complete")
+        position = walkers(np.random.default_rng(0), agents, 40_000 // agents, 2).swapaxes(0, 1)
+        return model.default_steps(len(model.examples(model.grid(Tracks.from_arrays(position)))))
+
+    assert steps(40, 100) < steps(4, 100) / 4 and steps(4, 100) < steps(4, 10)

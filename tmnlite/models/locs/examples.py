@@ -11,6 +11,7 @@ import numpy as np
 from tmnlite.arrays import Array
 from tmnlite.data.grid import Grid
 from tmnlite.data.windows import Observed, ranges
+from tmnlite.models.locs.augmentation import Augmentation, scaled
 from tmnlite.models.locs.clips import Clip, lasting
 from tmnlite.models.locs.scales import Scales
 
@@ -20,6 +21,7 @@ class Batch(NamedTuple):
     rows: Array  # (agents,) each agent's last observed row
     observed: Observed  # its moments number the examples, from 0
     ahead: Array  # (agents,) how many steps of its future are known, up to the horizon
+    factor: Array  # (agents, D) what augmentation multiplies the grid's coordinates by
 
     def truth(self) -> tuple[Array, Array]:
         """The future positions, (steps, agents, D), and which of them count."""
@@ -28,21 +30,26 @@ class Batch(NamedTuple):
         # One position says nothing of where an agent is going.
         informed = self.observed.length >= min(2, self.observed.position.shape[1])
         scored = (steps <= self.ahead) & self.grid.measured[rows] & informed
-        return self.grid.position[rows], scored
+        return self.factor * self.grid.position[rows], scored
 
     def whole(self, scales: Scales, agents: slice) -> tuple[Clip, Array, Array]:
         """These agents' past and future as one clip, each node's target, and whether it counts."""
         grid, observed = self.grid, self.observed
         past, length = observed.length[agents], (observed.length + self.ahead)[agents]
         rows = ranges(self.rows[agents] - past + 1, length)
-        velocity = None if grid.velocity is None else grid.velocity[rows]
-        state = scales.normalised(grid.position[rows], velocity, length)
+        position, velocity, heading = scaled(
+            np.repeat(self.factor[agents], length, axis=0),
+            grid.position[rows],
+            None if grid.velocity is None else grid.velocity[rows],
+            None if grid.heading is None else grid.heading[rows],
+        )
+        state = scales.normalised(position, velocity, length)
 
         inputs = ranges(np.cumsum(length) - length, length - 1)  # a last row is only a target
         edges = observed.edges
         if edges is not None:
             edges = edges[:, (agents.start <= edges[0]) & (edges[0] < agents.stop)] - agents.start
-        heading = None if grid.heading is None else grid.heading[rows[inputs]]
+        heading = None if heading is None else heading[inputs]
         edges = lasting(edges, -past, length - 1)
         clip = Clip(state[inputs], observed.moment[agents], -past, length - 1, heading, edges)
 
@@ -61,10 +68,17 @@ class Scenes:
     """
 
     def __init__(
-        self, grid: Grid, observe: int, horizon: int, past: int, future: int, crowd: int
+        self,
+        grid: Grid,
+        observe: int,
+        horizon: int,
+        past: int,
+        future: int,
+        crowd: int,
+        augmentation: Augmentation | None = None,
     ) -> None:
         self.grid, self.observe, self.horizon = grid, observe, horizon
-        self.crowd = crowd or len(grid)
+        self.crowd, self.augmentation = crowd or len(grid), augmentation or Augmentation()
         self.rows = grid.windows(past, future)  # in order of moment
         _, first, count = np.unique(grid.moment[self.rows], return_index=True, return_counts=True)
         repeats = -(-count // self.crowd)
@@ -72,6 +86,10 @@ class Scenes:
 
     def __len__(self) -> int:
         return len(self.first)
+
+    def usual_agents(self) -> float:
+        """About how many agents an example has."""
+        return float(np.minimum(self.count, self.crowd).sum() / max(len(self), 1))
 
     def draw(self, size: int, rng: np.random.Generator) -> Batch:
         grid = self.grid
@@ -82,4 +100,5 @@ class Scenes:
         example = np.repeat(np.arange(len(scenes)), [len(scene) for scene in scenes])
         observed = replace(grid.observed(rows, self.observe), moment=example)
         ahead = np.minimum(grid.start[grid.track[rows] + 1] - 1 - rows, self.horizon)
-        return Batch(grid, rows, observed, ahead)
+        observed, factor = self.augmentation.apply(observed, rng)
+        return Batch(grid, rows, observed, ahead, factor)

@@ -15,6 +15,7 @@ from tmnlite.layers.parameters import Parameters
 from tmnlite.layers.running import Running
 from tmnlite.machine import one_core_each
 from tmnlite.models.forecaster import Forecaster
+from tmnlite.models.locs.augmentation import Augmentation
 from tmnlite.models.locs.clips import Clip
 from tmnlite.models.locs.elbo import Elbo, Piece, without_past
 from tmnlite.models.locs.examples import Batch, Scenes
@@ -32,6 +33,8 @@ if TYPE_CHECKING:
 
 FULL_HORIZON_AT = 0.8  # training rollouts start one step long, and grow until this far through
 VALIDATION_AGENTS = 600
+MOST_WORK = 2_000_000  # of default training, in nodes for each scene of a batch: about two minutes
+OVERHEAD = 6  # a scene costs as much as if it had this many more agents
 PIECE = 400_000  # nodes times the network's width, in one piece of the ELBO
 
 
@@ -85,11 +88,16 @@ class LoCS(Forecaster):
     # Training
 
     def examples(self, grid: Grid) -> Scenes:
-        scenes = self._scenes(grid, from_anywhere=self.settings.rollout_weight > 0)
-        self._windows = len(scenes.rows)
+        settings, scales = self.settings, self.network.geometry.scales
+        jitter = settings.jitter * scales.change * scales.speed * scales.pace
+        augmentation = Augmentation(settings.mirror, settings.stretch, jitter)
+        scenes = self._scenes(grid, settings.rollout_weight > 0, augmentation)
+        self._windows, self._agents = len(scenes.rows), scenes.usual_agents()
         return scenes
 
-    def _scenes(self, grid: Grid, from_anywhere: bool) -> Scenes:
+    def _scenes(
+        self, grid: Grid, from_anywhere: bool, augmentation: Augmentation | None = None
+    ) -> Scenes:
         past, future, longest = self.observe, self.horizon, int(np.diff(grid.start).max())
         if max(past, 3) <= longest < past + future:  # tracks cover what is observed, but no more
             future = min(future, longest // 2)
@@ -98,11 +106,12 @@ class LoCS(Forecaster):
             past, future = min(past, max(past // 4, 2)), math.ceil(future / 2)
         whole = self.network.geometry.scales.given_graph or self.settings.graph == "complete"
         crowd = 0 if whole else self.settings.crowd
-        return Scenes(grid, self.observe, self.horizon, past, future, crowd)
+        return Scenes(grid, self.observe, self.horizon, past, future, crowd, augmentation)
 
     def default_steps(self, examples: int) -> int:
-        """It grows with the number of agents' windows, however they are grouped into scenes."""
-        return int(np.clip(1.35 * self._windows**0.75, 200, 4000))
+        """It grows with the number of agents' windows, as far as their cost allows."""
+        affordable = MOST_WORK / ((self._agents + OVERHEAD) * (self.observe + self.horizon))
+        return int(np.clip(min(1.35 * self._windows**0.75, affordable), 200, 4000))
 
     def gradient(self, network: Network, batch: Batch, shard: "Shard") -> float:
         return self.gradient_in_context(network, batch, shard, None)[0]

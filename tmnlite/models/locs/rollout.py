@@ -22,7 +22,7 @@ EDGES_AT_ONCE = 8192  # of the observed steps, so that memory does not grow with
 
 
 class PathError(MeanDistance):
-    SMOOTHING = 0.3  # of the usual error
+    SMOOTHING = 0.05  # of the usual error; with more, an agent that will probably stay put creeps
 
 
 # Each loss, and the power of the error that it grows with.

@@ -52,8 +52,12 @@ class LoCSSettings(TrainingSettings):
 
     # Training
     batch: int = setting(16, "scenes in each gradient step", 1, 65_536)
-    weight_decay: float = setting(0.2, "each step shrinks weights by this times the rate", 0, 100)
+    learning_rate: float = setting(0.01, "the learning rate at its highest", 0, 1e30)
+    weight_decay: float = setting(0.05, "each step shrinks weights by this times the rate", 0, 100)
     crowd: int = setting(12, "the most agents in a training scene; 0 for no limit", 0, 10**6)
+    mirror: bool = setting(False, "train on mirror images too")
+    stretch: float = setting(1.0, "train on scenes up to this many times larger or smaller", 1, 100)
+    jitter: float = setting(0.0, "the most noise added to observed positions in training", 0, 100)
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -104,6 +108,8 @@ PAPER_RECURRENT = PAPER | {
 }
 
 PRESETS = {
+    # For use where the training data was not recorded: people's pace and the tracker will differ.
+    "new-site": {"mirror": True, "stretch": 1.5, "jitter": 0.7},
     "paper-particles": PAPER | {"batch": 16, "epochs": 200},
     "paper-charged": PAPER
     | {"skip_first": False, "no_edge_prior": 0.5, "batch": 128, "epochs": 200},

@@ -1,0 +1,69 @@
+"""Mirrored, stretched and jittered training examples."""
+
+import numpy as np
+import pytest
+from locs_scenes import random_model, walkers
+
+from tmnlite import Tracks
+from tmnlite.data.grid import Grid
+from tmnlite.data.windows import as_vectors
+from tmnlite.models.locs.scales import Scales
+
+SCALES = Scales(length=2, speed=2, change=0.25, reach=3.0, given_velocity=1)
+
+
+def scenes(dimensions, sign=1.0, size=1.0):
+    """40 copies of one scene, in which velocities and headings follow the moves."""
+    position = size * walkers(np.random.default_rng(0), 3, 8, dimensions).swapaxes(0, 1)
+    position[..., 0] *= sign
+    velocity = np.diff(position, axis=0)
+    arrays = position[1:], velocity, np.arctan2(velocity[..., 1], velocity[..., 0])
+    return Grid.of(Tracks.from_arrays(*(np.stack([array] * 40) for array in arrays)))
+
+
+def draw(grid, size=40, seed=0, **settings):
+    model = random_model(grid.position.shape[1], scales=SCALES, **settings)
+    return model.examples(grid).draw(size, np.random.default_rng(seed))
+
+
+def everything(batch):
+    """All that training reads of a batch."""
+    observed, (clip, target, _) = batch.observed, batch.whole(SCALES, slice(0, len(batch.rows)))
+    past = observed.position, observed.velocity, as_vectors(observed.heading)
+    return *past, batch.truth()[0], clip.position, clip.velocity, clip.facing, target
+
+
+@pytest.mark.parametrize("dimensions", [2, 3])
+def test_a_varied_example_is_an_example_of_the_varied_scene(dimensions):
+    signs = set()
+    for seed in range(6):
+        varied = draw(scenes(dimensions), 1, seed, mirror=True, stretch=2)
+        sign, size = np.sign(varied.factor[0, 0]), varied.factor[0, 1]
+        plain = draw(scenes(dimensions, sign, size), 1, seed)
+        for ours, expected in zip(everything(varied), everything(plain), strict=True):
+            np.testing.assert_allclose(ours, expected, atol=1e-12)
+        signs.add(sign)
+    assert signs == {-1, 1}
+
+
+def test_each_example_has_a_size_of_its_own_within_the_stretch():
+    sizes = draw(scenes(2), stretch=2).factor.reshape(40, -1)
+    assert (sizes == sizes[:, :1]).all()
+    assert 0.5 <= sizes.min() < 0.7 and 1.4 < sizes.max() <= 2
+
+
+def test_jitter_blurs_the_past_of_some_examples_and_never_the_truth():
+    noisy, plain = draw(scenes(2), jitter=0.2), draw(scenes(2))
+    noise = (noisy.observed.position - plain.observed.position).reshape(40, -1).std(axis=1)
+    assert 10 < np.sum(noise == 0) < 30
+    assert 0.06 < noise.max() < 0.14  # 0.2 of a typical change, which is 0.5 in the data's units
+    for ours, expected in zip(everything(noisy)[1:], everything(plain)[1:], strict=True):
+        np.testing.assert_array_equal(ours, expected)
+
+
+def test_validation_examples_are_not_varied():
+    errors = [
+        random_model(2, scales=SCALES, **settings).validator(scenes(2))()
+        for settings in ({}, {"mirror": True, "stretch": 2, "jitter": 1})
+    ]
+    assert errors[0] == errors[1]
