@@ -8,7 +8,7 @@ from benchmarks import splits, tables
 
 ABLATIONS = ["locs filter=isotropic", "locs frame=world", "locs normalise=none"]
 MODELS = ["locs", *ABLATIONS, "dnri", "nri", "egnn", "gru"]
-MINUTES = 1.0
+MINUTES = 0.75
 STEPS = {"particles": (25, 25), "dut": (5, 20)}  # observed, forecast
 SCORES = {
     "particles": {
