@@ -8,8 +8,9 @@ import numpy as np
 import tmnlite
 from benchmarks import splits, tables
 
-MODELS = ["locs preset=new-site"]
-OBSERVE, HORIZON, MINUTES = 8, 12, 3.0
+MODELS = ["locs preset=new-site", "locs"]
+MINUTES = {"locs preset=new-site": 3.0}  # any other model trains for its default length
+OBSERVE, HORIZON = 8, 12
 SCENES = {
     "eth": ["biwi_eth"],
     "hotel": ["biwi_hotel"],
@@ -29,7 +30,7 @@ def fold(model: str, scene: str, seed: int) -> dict:
     )
     test = tmnlite.read([folder / "all_data" / f"{one}.txt" for one in held])
     fitted, seconds = tables.trained(
-        model, train, OBSERVE, HORIZON, seed, validate=validate, minutes=MINUTES
+        model, train, OBSERVE, HORIZON, seed, validate=validate, minutes=MINUTES.get(model)
     )
     return tmnlite.evaluate(fitted, test) | {"seconds": seconds}
 

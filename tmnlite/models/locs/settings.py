@@ -107,9 +107,23 @@ PAPER_RECURRENT = PAPER | {
     "batch": 8,
 }
 
+ALWAYS_LINKED: dict[str, Any] = {"skip_first": False, "forgetful": 0.0, "hidden": 48}
+
 PRESETS = {
     # For use where the training data was not recorded: people's pace and the tracker will differ.
     "new-site": {"mirror": True, "stretch": 1.5, "jitter": 0.7},
+    # Every pair pushes or pulls, so the types say which, and not whether.
+    "forces": ALWAYS_LINKED | {"no_edge_prior": 0.5},
+    # Joints, with z up. Slow frames follow the walk, and not each foot's swing. A body is many
+    # agents, so a few make a batch.
+    "body": ALWAYS_LINKED
+    | {
+        "no_edge_prior": 0.0,
+        "frame": "upright",
+        "softness": 1.0,
+        "batch": 3,
+        "learning_rate": 4e-3,
+    },
     "paper-particles": PAPER | {"batch": 16, "epochs": 200},
     "paper-charged": PAPER
     | {"skip_first": False, "no_edge_prior": 0.5, "batch": 128, "epochs": 200},
