@@ -54,7 +54,8 @@ def header(*cells: str) -> None:
 
 def figure(value: float) -> str:
     """Three significant digits, and never an exponent."""
-    return np.format_float_positional(value, 3, unique=False, fractional=False).rstrip(".")
+    exponent = int(f"{value:.2e}".split("e")[1])
+    return f"{value:.{max(2 - exponent, 0)}f}"
 
 
 def means(runs: Sequence[Mapping[str, Any]], keys: Iterable[str]) -> list[str]:
