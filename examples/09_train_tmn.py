@@ -156,7 +156,8 @@ assert min(newest["tmn", "trained"], newest["dmn", "trained"]) > 0.5
 # Before training the paper is right: the tree hears all ages alike, as lesson 3 found, and the flat
 # memory does not. After training both listen to the newest flights, since at this airport those
 # tell the weather best. So the tree's shape decides what is easy to learn, and the data decides
-# what is learnt. This task needs no long memory, and the flat one does about as well.
+# what is learnt. This task needs no long memory. With longer training the flat one does as well,
+# but in a run this short it sometimes fails to find the runway.
 
 panels["C"].set(xlabel="age of the mirrored flight, in writes", ylabel="share of influence")
 panels["C"].set(title="what each memory responds to", ylim=(0, None))

@@ -29,20 +29,21 @@ def test_a_loaded_model_gives_the_same_forecasts(name, tmp_path):
     np.testing.assert_array_equal(loaded.predict(TRACKS).position, model.predict(TRACKS).position)
 
 
+@pytest.mark.parametrize("release", ["format1", "format2"])
 @pytest.mark.parametrize("name", MODELS)
-def test_models_saved_in_format_1_forecast_as_they_did(name):
+def test_released_models_forecast_as_they_did(name, release):
     """These files are never made again. A change that fails here needs a migration."""
-    folder = RELEASED / "format1"
-    forecast = tmnlite.load(folder / f"{name}.npz").predict(tmnlite.read(folder / "tracks.csv"))
+    folder, tracks = RELEASED / release, tmnlite.read(RELEASED / "format1/tracks.csv")
+    forecast = tmnlite.load(folder / f"{name}.npz").predict(tracks)
     expected = json.loads((folder / "forecasts.json").read_text())[name]
     np.testing.assert_allclose(forecast.position, expected, atol=1e-3)
 
 
-def test_a_checkpoint_of_format_1_opens_and_resumes(tmp_path, caplog):
-    folder = RELEASED / "format1"
-    model = tmnlite.load(shutil.copy(folder / "stopped.npz.checkpoint", tmp_path))
+@pytest.mark.parametrize("release", ["format1", "format2"])
+def test_a_released_checkpoint_opens_and_resumes(release, tmp_path, caplog):
+    model = tmnlite.load(shutil.copy(RELEASED / release / "stopped.npz.checkpoint", tmp_path))
     with caplog.at_level(logging.INFO, "tmnlite"):
-        tracks, out = tmnlite.read(folder / "tracks.csv"), tmp_path / "stopped.npz"
+        tracks, out = tmnlite.read(RELEASED / "format1/tracks.csv"), tmp_path / "stopped.npz"
         model.fit(tracks, epochs=2, out=out, resume=True, progress=False)
     assert "resuming from step 5" in caplog.text and model.curve[-1]["step"] > 5
 
