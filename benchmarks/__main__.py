@@ -7,17 +7,10 @@ import argparse
 import json
 import os
 import sys
-from dataclasses import asdict
-from importlib import import_module
+from concurrent.futures import ProcessPoolExecutor
+from multiprocessing import get_context
 
-GROUPS = {  # each one's file, and the function there that gives its results
-    "tmn": ("tmn_speed", "cases"),
-    "locs": ("locs_speed", "cases"),
-    "locs-paper": ("locs_speed", "paper_cases"),
-    "commands": ("commands", "cases"),
-    "scale": ("scale", "cases"),
-}
-ONE_CORE = {"tmn", "locs", "locs-paper"}  # those with peers; the others start their own processes
+from benchmarks.groups import GROUPS, run
 
 AVX2 = {
     "NUMBA_CPU_NAME": "haswell",
@@ -44,18 +37,20 @@ def main() -> None:
     for name in ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE"):
         os.environ.pop(name, None)
     os.environ.update(AVX2 if args.avx2 else {}, OPENBLAS_NUM_THREADS="1", OMP_NUM_THREADS="1")
-    from benchmarks.timing import HEADER, line, one_core, product_rate
+    from benchmarks.timing import HEADER, product_rate
     from tmnlite.machine import blas_kernel
 
     table, results = sys.stderr if args.json else sys.stdout, []
     rate = f"{product_rate() / 1e9:.0f} GFLOP/s"
-    print(f"BLAS kernel {blas_kernel()}; float32 products at {rate}\n\n{HEADER}", file=table)
+    print(
+        f"BLAS kernel {blas_kernel()}; float32 products at {rate}\n\n{HEADER}",
+        file=table,
+        flush=True,
+    )
     for group in args.groups or GROUPS:
-        file, cases = GROUPS[group]
-        with one_core(group in ONE_CORE):
-            for result in getattr(import_module(f"benchmarks.{file}"), cases)(args.compile):
-                print(line(result), file=table, flush=True)
-                results.append(asdict(result))
+        # Each in a fresh process, so that none inherits the peers' threads and memory.
+        with ProcessPoolExecutor(1, get_context("spawn")) as pool:
+            results += pool.submit(run, group, args.compile, args.json).result()
     if args.json:
         print(json.dumps(results))
 

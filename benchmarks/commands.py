@@ -81,7 +81,7 @@ def training(name: str, tracks: tmnlite.Tracks) -> Iterator[Result]:
     yield Result(f"default `fit`, {name}", seconds[1], "85%", share >= 0.85, note=note)
     yield two_threads(f"default `fit`, {name}", seconds)
 
-    more = tmnlite.Tracks.from_frame(simulate(DATA[name], 5000 if name == "tmn" else 1000, 1)[0])
+    more = tmnlite.Tracks.from_frame(simulate(DATA[name], 40_000 if name == "tmn" else 5000, 1)[0])
     works = {threads: partial(tmnlite.evaluate, model, more, threads=threads) for threads in (1, 2)}
     yield two_threads(f"`evaluate`, {name}", medians(works, least=3))
     if model.stochastic:

@@ -7,7 +7,7 @@ import tmnlite
 from benchmarks import splits, tables
 
 ABLATIONS = ["locs filter=isotropic", "locs frame=world", "locs normalise=none"]
-MODELS = ["locs", *ABLATIONS, "dnri", "nri", "egnn", "gru"]
+MODELS = ["locs", *ABLATIONS, "locs preset=fixed-site", "dnri", "nri", "egnn", "gru"]
 MINUTES = 0.75
 STEPS = {"particles": (25, 25), "dut": (5, 20)}  # observed, forecast
 SCORES = {

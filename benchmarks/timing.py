@@ -6,7 +6,6 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import cache
 
 import numpy as np
 
@@ -64,7 +63,6 @@ def _time(work: Work, calls: int) -> float:
     return (time.perf_counter() - start) / calls
 
 
-@cache
 def product_rate() -> float:
     """Floating-point operations a second in NumPy's float32 product of two large matrices."""
     a = np.random.default_rng(0).normal(size=(1024, 1024)).astype(np.float32)

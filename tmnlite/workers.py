@@ -23,14 +23,18 @@ class Workers:
     """Each runs `work(job)`, one job at a time, and is started by its first.
 
     It sees the program as it was then, but for the `changing` arrays, which go with every job.
-    Jobs and results must be picklable; `work` need not be.
+    Jobs and results must be picklable; `work` need not be. Without `forks`, workers are threads.
     """
 
     def __init__(
-        self, count: int, work: Callable[[Any], Any], changing: Sequence[Array] = ()
+        self,
+        count: int,
+        work: Callable[[Any], Any],
+        changing: Sequence[Array] = (),
+        forks: bool = True,
     ) -> None:
         self.count, self.work, self.changing = count, work, changing
-        self.forks = FORKS and not multiprocessing.current_process().daemon
+        self.forks = forks and FORKS and not multiprocessing.current_process().daemon
         self.pipes: list[Any] = []
         self.started: list[Any] = []
 

@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from locs_scenes import TINY, observed, random_model, walkers
+from scenes import assert_training_gradient, shaken_on_walkers
 
 import tmnlite
 from tmnlite import LoCS, Tracks
@@ -177,3 +178,11 @@ def test_default_training_takes_fewer_steps_where_each_costs_more():
         return model.default_steps(len(model.examples(model.grid(Tracks.from_arrays(position)))))
 
     assert steps(40, 100) < steps(4, 100) / 4 and steps(4, 100) < steps(4, 10)
+
+
+def test_a_model_for_a_fixed_site_knows_where_it_is():
+    model, grid = shaken_on_walkers("locs", 2, 0, preset="fixed-site")
+    assert_training_gradient(model, grid, 0)
+    here = grid.observed(grid.company(grid.start[5:6] + model.observe), model.observe)
+    there = model.forecast(replace(here, position=here.position + 5)).position
+    assert np.abs(there - 5 - model.forecast(here).position).max() > 1e-3

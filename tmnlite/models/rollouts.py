@@ -53,7 +53,8 @@ def in_chunks(
             paths = Paths(*(part[places] for part in paths if part is not None))
         return wanted, paths
 
-    with one_core_each(), Workers(threads, work) as workers:
+    # An agent alone is forecast in a few long kernels, for which threads are quicker than forks.
+    with one_core_each(), Workers(threads, work, forks=model.social) as workers:
         yield from workers.map(jobs()) if threads > 1 else map(work, jobs())
 
 

@@ -26,6 +26,7 @@ class GlobalSettings(LoCSSettings):
 
     frame: ClassVar[str] = "world"  # type: ignore[misc]
     features: ClassVar[str] = "continuous"  # type: ignore[misc]
+    place: ClassVar[bool] = False  # type: ignore[misc]
     softness: ClassVar[float] = 0.0  # type: ignore[misc]
     filter: ClassVar[str] = "isotropic"  # type: ignore[misc]
     filter_hidden: ClassVar[int] = 0  # type: ignore[misc]

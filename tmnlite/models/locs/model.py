@@ -22,6 +22,7 @@ from tmnlite.models.locs.examples import Batch, Scenes
 from tmnlite.models.locs.geometry import Geometry
 from tmnlite.models.locs.inference import edge_table
 from tmnlite.models.locs.network import Network
+from tmnlite.models.locs.places import PlacedFeatures, Places
 from tmnlite.models.locs.rollout import Rollout, rollout_loss
 from tmnlite.models.locs.scales import Scales, measure
 from tmnlite.models.locs.settings import PRESETS, LoCSSettings
@@ -42,6 +43,7 @@ class LoCS(Forecaster):
     """Agents that interact, each seeing the others in a frame of its own.
 
     Turn or move a scene, and the forecast turns and moves with it, exactly.
+    `place=True` gives that up, for a fixed site where it matters where things are.
     """
 
     name = "locs"
@@ -51,11 +53,18 @@ class LoCS(Forecaster):
     social = stochastic = True
 
     def measure(self, grid: Grid) -> dict[str, Array]:
-        return measure(grid, self.settings).statistics()
+        places = Places.measure(grid) if self.settings.place else {}
+        return measure(grid, self.settings).statistics() | places
 
     def build(self, params: Parameters) -> Network:
+        return Network(params, Running(self.statistics), self.settings, self.new_geometry())
+
+    def new_geometry(self) -> Geometry:
         geometry = Geometry(self.settings, self.dimensions, Scales.of(self.statistics))
-        return Network(params, Running(self.statistics), self.settings, geometry)
+        if self.settings.place:
+            places = Places(self.statistics, self.dimensions)
+            geometry.features = PlacedFeatures(geometry.features, places)
+        return geometry
 
     # Forecasting
 

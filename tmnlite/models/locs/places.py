@@ -1,4 +1,4 @@
-"""Absolute position. LoCS has no use for it, but models that are built from its parts do."""
+"""Absolute position: for the setting `place`, and for the baselines in global coordinates."""
 
 from collections.abc import Mapping
 from typing import Any

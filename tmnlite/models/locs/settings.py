@@ -20,6 +20,7 @@ class LoCSSettings(TrainingSettings):
     softness: float = setting(0.1, "the speed below which a frame is slow to turn", 1e-3, 100)
     normalise: str = setting("typical", "the speed that counts as 1", "typical", "fastest", "none")
     coast: bool = setting(True, "learn the departure from constant velocity, not the whole move")
+    place: bool = setting(False, "add absolute position, and so give up the symmetry")
 
     # Graph
     graph: str = setting("auto", "who hears whom", "auto", "nearest", "radius", "complete", "given")
@@ -112,6 +113,8 @@ ALWAYS_LINKED: dict[str, Any] = {"skip_first": False, "forgetful": 0.0, "hidden"
 PRESETS = {
     # For use where the training data was not recorded: people's pace and the tracker will differ.
     "new-site": {"mirror": True, "stretch": 1.5, "jitter": 0.7},
+    # For one site, such as a junction, where it matters where an agent is and which way it faces.
+    "fixed-site": {"place": True, "frame": "world"},
     # Every pair pushes or pulls, so the types say which, and not whether.
     "forces": ALWAYS_LINKED | {"no_edge_prior": 0.5},
     # Joints, with z up. Slow frames follow the walk, and not each foot's swing. A body is many

@@ -5,16 +5,12 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from tmnlite.arrays import Array
-from tmnlite.data.grid import Grid
 from tmnlite.data.windows import Finished, Observed, Paths
 from tmnlite.layers.parameters import Parameters
 from tmnlite.layers.running import Running
 from tmnlite.models.forecaster import Forecaster
 from tmnlite.models.locs import LoCS
 from tmnlite.models.locs.examples import Batch
-from tmnlite.models.locs.geometry import Geometry
-from tmnlite.models.locs.places import PlacedFeatures, Places
-from tmnlite.models.locs.scales import Scales
 from tmnlite.models.track_memory import TrackMemory
 from tmnlite.models.tree_locs.network import TreeNetwork
 from tmnlite.models.tree_locs.settings import TreeLoCSSettings
@@ -38,17 +34,11 @@ class TreeLoCS(LoCS):
     presets = {}
     validator = Forecaster.validator  # it goes through the data in order, and fills the memory
 
-    def measure(self, grid: Grid) -> dict[str, Array]:
-        return super().measure(grid) | (Places.measure(grid) if self.settings.place else {})
-
     def build(self, params: Parameters) -> TreeNetwork:
-        settings, statistics = self.settings, self.statistics
-        geometry = Geometry(settings, self.dimensions, Scales.of(statistics))
-        places = Places(statistics, self.dimensions) if settings.place else None
-        if places:
-            geometry.features = PlacedFeatures(geometry.features, places)
+        settings, geometry = self.settings, self.new_geometry()
+        places = geometry.features.places if settings.place else None
         shapes = Shapes(geometry, settings.points, places)
-        return TreeNetwork(params, Running(statistics), settings, shapes)
+        return TreeNetwork(params, Running(self.statistics), settings, shapes)
 
     def new_memory(self) -> TrackMemory:
         return TrackMemory(self.network, self.network.shapes.of_finished)

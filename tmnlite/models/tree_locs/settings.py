@@ -11,7 +11,6 @@ from tmnlite.settings import setting
 
 @dataclass(frozen=True)
 class TreeLoCSSettings(LoCSSettings):
-    place: bool = setting(False, "add absolute position, and so give up the symmetry")
     slots: int = setting(16, "p, the tracks that the memory holds: a power of two", 1, 2**16)
     levels: int = setting(4, "l, the levels of the tree that are read, from the top", 1, 10)
     embedding: int = setting(16, "k, the size of a track's embedding", 1, 1024)
