@@ -110,7 +110,7 @@ PAPER_RECURRENT = PAPER | {
 
 ALWAYS_LINKED: dict[str, Any] = {"skip_first": False, "forgetful": 0.0, "hidden": 48}
 
-PRESETS = {
+PRESETS: dict[str, dict[str, Any]] = {
     # For use where the training data was not recorded: people's pace and the tracker will differ.
     "new-site": {"mirror": True, "stretch": 1.5, "jitter": 0.7},
     # For one site, such as a junction, where it matters where an agent is and which way it faces.
