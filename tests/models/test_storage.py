@@ -52,13 +52,14 @@ def test_an_earlier_releases_checkpoint_brings_its_own_defaults(tmp_path):
     folder = RELEASED / "format1"
     old = tmnlite.load(shutil.copy(folder / "stopped.npz.checkpoint", tmp_path))
     tracks, out = tmnlite.read(folder / "tracks.csv"), tmp_path / "stopped.npz"
-    resume = {"epochs": 2, "out": out, "resume": True, "progress": False}
+    resume = {"out": out, "resume": True, "progress": False}
     shape = old.observe, old.horizon, old.seed
     with pytest.raises(InputError, match="run with hidden = "):
         type(old)(*shape, hidden=old.settings.hidden + 1).fit(tracks, **resume)
     model = type(old)(*shape)
     assert model.settings != old.settings
     assert model.fit(tracks, **resume).settings == old.settings
+    assert model.curve[-1]["step"] == 24  # its own length, and not today's default
 
 
 @pytest.fixture
