@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tmnlite.arrays import Array, indices, shaped
+from tmnlite.arrays import Array, indices, shaped, with_ones
 from tmnlite.jit import in_place, kernel
 from tmnlite.layers.elementary import ONE, sigmoid, tanh
 from tmnlite.layers.packing import Packing
@@ -170,14 +170,13 @@ class LSTM:
         `start` is each sequence's (h, c) before its first step: zero unless given, and a constant.
         """
         count, k = len(packing.step), self.hidden
-        with_ones = np.ones((count, self.inputs + 1), self.dtype)
-        with_ones[:, :-1] = shaped("x", x, (count, self.inputs), self.dtype)
+        x = with_ones(x, (count, self.inputs + 1), self.dtype)
         h0, c0 = np.zeros((2, len(packing.rank), k), self.dtype)
         if start is not None:
             h0[packing.rank], c0[packing.rank] = start
         h, c = np.empty((2, count, k), self.dtype)
         gates = np.empty((4 * count, k), self.dtype)
-        cache = LSTMCache(with_ones, gates, h, c, h0, c0, packing.starts)
+        cache = LSTMCache(x, gates, h, c, h0, c0, packing.starts)
         _through_time(self.weights(), cache)
         wanted = slice(None) if rows is None else indices("rows", rows, (None,), count)
         return (h[wanted], c[wanted]), (cache, wanted)

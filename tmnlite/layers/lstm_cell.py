@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from tmnlite.arrays import Array, shaped
+from tmnlite.arrays import Array, shaped, with_ones
 from tmnlite.layers.lstm import LSTM, LSTMWeights, lstm_step, lstm_step_backward
 from tmnlite.layers.parameters import Parameters
 
@@ -21,12 +21,11 @@ class LSTMCell:
     def forward(self, x: Array, before: Array) -> tuple[Array, Any]:
         """The state after input x, (rows, inputs)."""
         lstm, rows = self.lstm, len(x)
-        with_ones = np.ones((rows, lstm.inputs + 1), lstm.dtype)
-        with_ones[:, :-1] = x
+        x = with_ones(x, (rows, lstm.inputs + 1), lstm.dtype)
         before = shaped("the state", before, (2, rows, lstm.hidden), lstm.dtype)
         gates, after = np.empty((4, rows, lstm.hidden), lstm.dtype), np.empty_like(before)
-        lstm_step(lstm.weights(), with_ones, before[0], before[1], gates, after[0], after[1])
-        return after, (self, with_ones, before, gates, after)
+        lstm_step(lstm.weights(), x, before[0], before[1], gates, after[0], after[1])
+        return after, (self, x, before, gates, after)
 
     def backward(
         self, dafter: Array, cache: Any, wT: LSTMWeights | None = None

@@ -5,9 +5,9 @@ from itertools import pairwise
 from typing import Any, NamedTuple, Self
 
 import numpy as np
-from numpy.typing import ArrayLike, DTypeLike
+from numpy.typing import ArrayLike
 
-from tmnlite.arrays import Array, indices, shaped
+from tmnlite.arrays import Array, indices, shaped, with_ones
 from tmnlite.jit import kernel
 from tmnlite.layers.lstm import LSTM, LSTMWeights, lstm_step, lstm_step_backward
 from tmnlite.layers.rows import add_at, take, transposed
@@ -58,28 +58,21 @@ class Timeline(_Timeline):
         after[self.before] = np.arange(self.rows)[::-1]
         return Timeline(self.rows - self.start[::-1], self.own(after)[::-1])
 
-    def table(self, carried: Array, like: Array) -> Array:
+    def table(self, carried: Array | float, like: Array) -> Array:
         """A table of states, as wide as `like`, and zero but for those handed over."""
-        table = np.zeros((self.carried + len(self.before) + 1, like.shape[1]), like.dtype)
+        table = np.zeros((self.carried + self.rows + 1, like.shape[1]), like.dtype)
         table[: self.carried] = carried
         return table
 
     def gradients(self, last: Array, like: Array) -> Array:
         """A table that is zero but for its last own rows, which may be all of them."""
-        table = np.zeros((self.carried + len(self.before) + 1, like.shape[1]), like.dtype)
+        table = self.table(0, like)
         table[-1 - len(last) : -1] = last
         return table
 
     def own(self, table: Array) -> Array:
         """A view of the table's own rows."""
         return table[self.carried : -1]
-
-
-def with_ones(x: Array, shape: tuple[int, int], dtype: DTypeLike) -> Array:
-    """[x, 1], for weights whose last row is a bias. It must come to this shape."""
-    both = np.empty(shape, dtype)
-    both[:, :-1], both[:, -1] = shaped("x", x, (shape[0], shape[1] - 1), dtype), 1
-    return both
 
 
 class TimelineLSTM(LSTM):

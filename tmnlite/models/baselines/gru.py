@@ -6,9 +6,7 @@ Departure: it has the inputs of `lstm`, and learns from whole forecasts and not 
 from functools import partial
 from typing import Any
 
-import numpy as np
-
-from tmnlite.arrays import Array
+from tmnlite.arrays import Array, with_ones
 from tmnlite.layers.gru import GRUCell
 from tmnlite.layers.parameters import Parameters
 from tmnlite.models.baselines.unrolled import Unrolled
@@ -24,9 +22,8 @@ class Cell:
         self.gru = GRUCell(params, inputs, hidden)
 
     def forward(self, x: Array, state: Array, view: None = None) -> tuple[Array, Any]:
-        with_ones = np.ones((len(x), x.shape[1] + 1), state.dtype)
-        with_ones[:, :-1] = x
-        h, cache = self.gru.forward(with_ones, state[0], state[0])
+        x = with_ones(x, (len(x), x.shape[1] + 1), state.dtype)
+        h, cache = self.gru.forward(x, state[0], state[0])
         return h[None], cache
 
     def backward(self, dstate: Array, cache: Any) -> tuple[Array, Array]:
