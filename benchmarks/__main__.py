@@ -38,7 +38,7 @@ def main() -> None:
         os.environ.pop(name, None)
     os.environ.update(AVX2 if args.avx2 else {}, OPENBLAS_NUM_THREADS="1", OMP_NUM_THREADS="1")
     from benchmarks.timing import HEADER, product_rate
-    from tmnlite.machine import blas_kernel
+    from tmnlite.fast.machine import blas_kernel
 
     table, results = sys.stderr if args.json else sys.stdout, []
     rate = f"{product_rate() / 1e9:.0f} GFLOP/s"

@@ -17,7 +17,7 @@ import numpy as np
 import pandas as pd
 
 from tmnlite import Tracks
-from tmnlite.machine import one_core_each
+from tmnlite.fast.machine import one_core_each
 from tmnlite.models import create
 
 OBSERVE = HORIZON = 30

@@ -8,14 +8,14 @@ import pytest
 
 import tmnlite
 
-KERNEL = """from tmnlite.jit import kernel
+KERNEL = """from tmnlite.fast.jit import kernel
 from tmnlite.helper import answer
 
 @kernel
 def ask():
     return answer()
 """
-HELPER = "from tmnlite.jit import scalar\n\n@scalar\ndef answer():\n    return {}\n"
+HELPER = "from tmnlite.fast.jit import scalar\n\n@scalar\ndef answer():\n    return {}\n"
 ASK = "from tmnlite.asker import ask; print(ask(), len(ask.stats.cache_hits))"
 
 
@@ -23,8 +23,9 @@ ASK = "from tmnlite.asker import ask; print(ask(), len(ask.stats.cache_hits))"
 def copy(tmp_path):
     """A package with our jit.py, one kernel, and its helper in another file."""
     (package := tmp_path / "tmnlite").mkdir()
-    for name in ("__init__.py", "jit.py"):
-        shutil.copy(Path(tmnlite.__file__).with_name(name), package)
+    (package / "fast").mkdir()
+    for name in ("__init__.py", "fast/jit.py"):
+        shutil.copy(Path(tmnlite.__file__).parent / name, package / name)
     (package / "asker.py").write_text(KERNEL)
     (package / "helper.py").write_text(HELPER.format(1))
     return package
@@ -45,5 +46,8 @@ def test_code_is_cached_but_never_stale(copy, tmp_path):
 
 def test_it_runs_with_nowhere_to_write(copy):
     before = set(copy.parent.rglob("*"))
-    assert ask(copy, copy / "jit.py" / "cache") == ["1", "0"]  # not even root can make that folder
+    assert ask(copy, copy / "asker.py" / "cache") == [
+        "1",
+        "0",
+    ]  # not even root can make that folder
     assert set(copy.parent.rglob("*")) == before

@@ -6,12 +6,12 @@ from hypothesis import strategies as st
 from scipy.special import expit
 
 from tmnlite import check
-from tmnlite.layers import elementary
+from tmnlite.fast import elementary
+from tmnlite.fast.products import product
 from tmnlite.layers.activations import ELU, ReLU, Sigmoid, Tanh
 from tmnlite.layers.affine import Affine
 from tmnlite.layers.losses import MeanDistance, MeanSquare
 from tmnlite.layers.parameters import Parameters
-from tmnlite.layers.products import product
 from tmnlite.layers.travel import Travel
 
 sizes = st.integers(1, 6)

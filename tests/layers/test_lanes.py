@@ -4,8 +4,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tmnlite.layers.elementary import ONE
-from tmnlite.layers.lanes import dot, lanes
+from tmnlite.fast.elementary import ONE
+from tmnlite.fast.lanes import dot, lanes
 
 
 def every_operation(out, x, y, stop):

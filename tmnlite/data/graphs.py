@@ -13,7 +13,7 @@ from numpy.typing import ArrayLike
 from tmnlite.arrays import Array, indices, shaped
 from tmnlite.data.windows import ranges
 from tmnlite.errors import InputError
-from tmnlite.jit import in_place, kernel, scalar
+from tmnlite.fast.jit import in_place, kernel, scalar
 
 # Distances this close count as tied, so that rounding never decides who is a neighbour.
 RELATIVE_SLACK, ABSOLUTE_SLACK = 1e-4, 1e-6

@@ -1,7 +1,8 @@
 """What a model is given, and what it gives back."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -37,6 +38,24 @@ class Paths(NamedTuple):
 
     position: Array  # (n, horizon, D) float64
     velocity: Array | None = None  # (n, horizon, D), in the unit of the given velocities
+
+    # From a model that knows how unsure it is. A spread is the mean distance to expect from the
+    # truth: seen from above and then, in 3D, in height. So its last axis has D - 1 numbers.
+    spread: Array | None = None  # (n, horizon, D - 1) around `position`
+    modes: Array | None = None  # (n, M, horizon, D) distinct futures
+    probability: Array | None = None  # (n, M) that each mode is the nearest to the truth
+    mode_spread: Array | None = None  # (n, M, horizon, D - 1) around a mode, if it is the nearest
+    present: Array | None = None  # (n, horizon) the probability of being still in view
+
+    def of(self, agents: Any) -> "Paths":
+        """The paths of some of the agents."""
+        return Paths(*(None if part is None else part[agents] for part in self))
+
+    @staticmethod
+    def joined(parts: Sequence["Paths"], join: Any = np.concatenate) -> "Paths":
+        """Several sets of paths as one."""
+        columns: Any = zip(*parts, strict=True)
+        return Paths._make(None if column[0] is None else join(column) for column in columns)
 
 
 def finished_tracks(

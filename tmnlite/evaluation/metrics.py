@@ -11,7 +11,7 @@ import numpy as np
 
 from tmnlite.arrays import Array, shaped
 from tmnlite.data.windows import Observed, Paths
-from tmnlite.jit import kernel
+from tmnlite.fast.jit import kernel
 
 STRAIGHT = math.cos(math.radians(2))  # a path that turns by more than 2° in a step is bending
 ALONG, CROSS, MOVING, ALTITUDE, ON_BENDS, BENDS = range(6)  # places in the totals

@@ -19,11 +19,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tmnlite.arrays import Array, shaped
-from tmnlite.jit import in_place, kernel, scalar
-from tmnlite.layers.elementary import ONE, ZERO, exp
-from tmnlite.layers.lanes import dot, lanes, total
+from tmnlite.fast.elementary import ONE, ZERO, exp
+from tmnlite.fast.jit import in_place, kernel, scalar
+from tmnlite.fast.lanes import dot, lanes, total
+from tmnlite.fast.products import product
 from tmnlite.layers.parameters import Parameters
-from tmnlite.layers.products import product
 
 TWO = ONE + ONE
 

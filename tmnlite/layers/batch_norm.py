@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from tmnlite.arrays import Array, shaped
-from tmnlite.jit import in_place, kernel
-from tmnlite.layers.lanes import lanes
+from tmnlite.fast.jit import in_place, kernel
+from tmnlite.fast.lanes import lanes
 from tmnlite.layers.parameters import Parameters
 from tmnlite.layers.running import Running
 

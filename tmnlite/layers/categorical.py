@@ -9,8 +9,8 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from tmnlite.arrays import Array, shaped
-from tmnlite.jit import in_place
-from tmnlite.layers.elementary import exp
+from tmnlite.fast.elementary import exp
+from tmnlite.fast.jit import in_place
 from tmnlite.layers.messages import sum_into
 
 TINY = 1e-30  # keeps the logarithm of a probability that has underflowed finite

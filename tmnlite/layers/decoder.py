@@ -14,12 +14,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tmnlite.arrays import Array, shaped
-from tmnlite.jit import in_place, kernel, scalar
+from tmnlite.fast.elementary import ZERO, sigmoid
+from tmnlite.fast.jit import in_place, kernel, scalar
+from tmnlite.fast.products import product
 from tmnlite.layers.attention import Attention, Readable, read, read_backward
-from tmnlite.layers.elementary import ZERO, sigmoid
 from tmnlite.layers.lstm import LSTM, LSTMWeights, lstm_step, lstm_step_backward
 from tmnlite.layers.parameters import Parameters
-from tmnlite.layers.products import product
 
 
 class Output(NamedTuple):

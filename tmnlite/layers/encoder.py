@@ -12,9 +12,9 @@ from typing import NamedTuple
 import numpy as np
 
 from tmnlite.arrays import Array, shaped
-from tmnlite.jit import in_place
-from tmnlite.layers.elementary import ZERO
-from tmnlite.layers.lanes import lanes
+from tmnlite.fast.elementary import ZERO
+from tmnlite.fast.jit import in_place
+from tmnlite.fast.lanes import lanes
 from tmnlite.layers.lstm import LSTM, LSTMWeights, lstm_step, lstm_step_backward
 from tmnlite.layers.parameters import Parameters
 

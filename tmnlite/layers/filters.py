@@ -15,10 +15,10 @@ from typing import Any
 import numpy as np
 
 from tmnlite.arrays import Array, shaped
-from tmnlite.jit import in_place, kernel
+from tmnlite.fast.jit import in_place, kernel
+from tmnlite.fast.products import product
 from tmnlite.layers.mlp import ELU, Dense, rows_at_once
 from tmnlite.layers.parameters import Parameters
-from tmnlite.layers.products import product
 
 
 class AnisotropicFilter:

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from tmnlite.arrays import Array, indices, shaped
-from tmnlite.jit import in_place, scalar
+from tmnlite.fast.jit import in_place, scalar
 from tmnlite.layers.vectors import (
     Vector,
     add_to,

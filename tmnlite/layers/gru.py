@@ -13,11 +13,11 @@ from typing import Any
 import numpy as np
 
 from tmnlite.arrays import Array, shaped, with_ones
-from tmnlite.jit import kernel
-from tmnlite.layers.elementary import ONE, sigmoid, tanh
+from tmnlite.fast.elementary import ONE, sigmoid, tanh
+from tmnlite.fast.jit import kernel
+from tmnlite.fast.products import product
+from tmnlite.fast.rows import add_at, take, transposed
 from tmnlite.layers.parameters import Parameters
-from tmnlite.layers.products import product
-from tmnlite.layers.rows import add_at, take, transposed
 from tmnlite.layers.timeline import Timeline
 
 

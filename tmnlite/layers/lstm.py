@@ -13,11 +13,11 @@ from typing import NamedTuple
 import numpy as np
 
 from tmnlite.arrays import Array, indices, shaped, with_ones
-from tmnlite.jit import in_place, kernel
-from tmnlite.layers.elementary import ONE, sigmoid, tanh
+from tmnlite.fast.elementary import ONE, sigmoid, tanh
+from tmnlite.fast.jit import in_place, kernel
+from tmnlite.fast.products import product
 from tmnlite.layers.packing import Packing
 from tmnlite.layers.parameters import Parameters
-from tmnlite.layers.products import product
 
 
 class LSTMWeights(NamedTuple):

@@ -9,11 +9,11 @@ import numpy as np
 
 from tmnlite.arrays import Array, indices, shaped
 from tmnlite.data.graphs import Graph
-from tmnlite.jit import in_place, kernel
-from tmnlite.layers.lanes import dot, lanes
+from tmnlite.fast.jit import in_place, kernel
+from tmnlite.fast.lanes import dot, lanes
+from tmnlite.fast.products import product
+from tmnlite.fast.rows import add_at, transposed
 from tmnlite.layers.parameters import Parameters
-from tmnlite.layers.products import product
-from tmnlite.layers.rows import add_at, transposed
 
 
 def sum_into(rows: int, values: Array, index: Array) -> Array:

@@ -13,12 +13,12 @@ from typing import Any
 import numpy as np
 
 from tmnlite.arrays import Array, shaped
-from tmnlite.jit import kernel
-from tmnlite.layers.elementary import ONE, ZERO, exp, tanh
-from tmnlite.layers.lanes import lanes
+from tmnlite.fast.elementary import ONE, ZERO, exp, tanh
+from tmnlite.fast.jit import kernel
+from tmnlite.fast.lanes import lanes
+from tmnlite.fast.products import product
+from tmnlite.fast.rows import transposed
 from tmnlite.layers.parameters import Parameters
-from tmnlite.layers.products import product
-from tmnlite.layers.rows import transposed
 
 LINEAR, RELU, ELU, TANH = range(4)
 GAIN = 2.0  # first weights lie within ±GAIN / sqrt(inputs), which roughly keeps a signal's size

@@ -13,7 +13,7 @@ from numpy.typing import DTypeLike
 
 from tmnlite.arrays import Array, shaped
 from tmnlite.data.graphs import Graph
-from tmnlite.jit import in_place, scalar
+from tmnlite.fast.jit import in_place, scalar
 from tmnlite.layers.vectors import (
     NOWHERE,
     Vector,

@@ -12,10 +12,10 @@ from typing import NamedTuple
 import numpy as np
 
 from tmnlite.arrays import Array, shaped
-from tmnlite.jit import in_place
-from tmnlite.layers.elementary import ONE, sigmoid, tanh
+from tmnlite.fast.elementary import ONE, sigmoid, tanh
+from tmnlite.fast.jit import in_place
+from tmnlite.fast.products import product
 from tmnlite.layers.parameters import Parameters
-from tmnlite.layers.products import product
 
 
 class SLSTMWeights(NamedTuple):

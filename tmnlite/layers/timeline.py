@@ -8,9 +8,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from tmnlite.arrays import Array, indices, shaped, with_ones
-from tmnlite.jit import kernel
+from tmnlite.fast.jit import kernel
+from tmnlite.fast.rows import add_at, take, transposed
 from tmnlite.layers.lstm import LSTM, LSTMWeights, lstm_step, lstm_step_backward
-from tmnlite.layers.rows import add_at, take, transposed
 
 FRESH = -1
 

@@ -7,7 +7,7 @@ way       (steps, n, D)
 import numpy as np
 
 from tmnlite.arrays import Array, shaped
-from tmnlite.jit import in_place
+from tmnlite.fast.jit import in_place
 
 
 class Travel:

@@ -9,7 +9,7 @@ what keeps a turned or far-off scene from rounding differently.
 import numpy as np
 
 from tmnlite.arrays import Array, indices, shaped
-from tmnlite.jit import in_place, scalar
+from tmnlite.fast.jit import in_place, scalar
 
 Vector = tuple[float, float, float]
 NOWHERE = 0.0, 0.0, 0.0

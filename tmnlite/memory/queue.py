@@ -4,8 +4,8 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from tmnlite.arrays import Array, shaped
-from tmnlite.jit import in_place
-from tmnlite.layers.lanes import lanes
+from tmnlite.fast.jit import in_place
+from tmnlite.fast.lanes import lanes
 
 
 class Queue:

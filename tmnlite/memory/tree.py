@@ -20,8 +20,8 @@ from typing import Any
 import numpy as np
 
 from tmnlite.arrays import Array, indices, shaped
-from tmnlite.jit import in_place
-from tmnlite.layers.lanes import lanes
+from tmnlite.fast.jit import in_place
+from tmnlite.fast.lanes import lanes
 from tmnlite.layers.parameters import Parameters
 from tmnlite.layers.slstm import SLSTM
 from tmnlite.memory.queue import Queue

@@ -12,9 +12,9 @@ from tmnlite.data.baselines import best_smoothing
 from tmnlite.data.grid import Grid
 from tmnlite.data.tracks import Tracks
 from tmnlite.errors import InputError
+from tmnlite.fast.machine import MOST_THREADS, one_core_each
 from tmnlite.files import PathLike, check_output
 from tmnlite.layers.parameters import Parameters
-from tmnlite.machine import MOST_THREADS, one_core_each
 from tmnlite.models import storage
 from tmnlite.models.forecaster import Examples, Forecaster
 from tmnlite.settings import number

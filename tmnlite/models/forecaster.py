@@ -58,6 +58,8 @@ class Forecaster:
     presets: ClassVar[Mapping[str, Mapping[str, Any]]] = {}
     social: ClassVar[bool] = False  # whether an agent's forecast depends on those around it
     stochastic: ClassVar[bool] = False  # whether `forecast` can draw samples
+    most_modes = 0  # how many distinct futures `forecast` gives in `Paths.modes`
+    unit_free = False  # whether its forecasts are the same in any unit of length, and on any map
 
     def __init__(
         self, observe: int, horizon: int, seed: int = 0, preset: str | None = None, **settings: Any
@@ -257,5 +259,4 @@ class Forecaster:
         parts = [paths for _, paths in self.forecasts(grid, rows, history, rng, threads)]
         if not parts:
             return Paths(np.empty((0, self.horizon, self.dimensions)))
-        columns = zip(*parts, strict=True)
-        return Paths(*(np.concatenate(column) for column in columns if column[0] is not None))
+        return Paths.joined(parts)

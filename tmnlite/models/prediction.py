@@ -39,7 +39,7 @@ def predict(
     else:
         rng = np.random.default_rng(model.seed)
         draws = [model.forecast_rows(grid, rows, history, rng) for _ in range(samples)]
-        paths = Paths(*(np.stack(part) for part in zip(*draws, strict=True) if part[0] is not None))
+        paths = Paths.joined(draws, np.stack)
     return labelled(grid, rows, model.observe, paths)
 
 

@@ -9,7 +9,7 @@ from tmnlite.arrays import Array
 from tmnlite.data.grid import Grid
 from tmnlite.data.tracks import Tracks
 from tmnlite.data.windows import Paths
-from tmnlite.machine import MOST_THREADS, one_core_each
+from tmnlite.fast.machine import MOST_THREADS, one_core_each
 from tmnlite.settings import number
 from tmnlite.workers import Workers
 
@@ -50,7 +50,7 @@ def in_chunks(
         if agents is not wanted:
             order = np.argsort(agents)
             places = order[np.searchsorted(agents, wanted, sorter=order)]
-            paths = Paths(*(part[places] for part in paths if part is not None))
+            paths = paths.of(places)
         return wanted, paths
 
     # An agent alone is forecast in a few long kernels, for which threads are quicker than forks.

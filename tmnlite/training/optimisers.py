@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from tmnlite.arrays import Array, shaped
-from tmnlite.jit import kernel
+from tmnlite.fast.jit import kernel
 
 WARM_UP = 0.05  # the share of training over which the rate rises
 

@@ -10,7 +10,7 @@ import pandas as pd
 
 from tmnlite.arrays import Array
 from tmnlite.data.simulators.tables import track_table
-from tmnlite.jit import kernel
+from tmnlite.fast.jit import kernel
 
 SCENES, STEPS, PARTICLES = 1000, 69, 5  # 49 steps to observe and 20 to forecast
 DT, SUBSTEPS, STRONGEST, SPEED = 0.001, 100, 100.0, 0.5

@@ -9,7 +9,7 @@ import pandas as pd
 
 from tmnlite.arrays import Array
 from tmnlite.data.simulators.tables import track_table
-from tmnlite.jit import kernel
+from tmnlite.fast.jit import kernel
 
 SCENES, STEPS = 100, 50
 PUSH = 0.05

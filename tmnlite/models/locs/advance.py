@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from tmnlite.arrays import Array, shaped
-from tmnlite.jit import in_place
+from tmnlite.fast.jit import in_place
 from tmnlite.layers.pairs import Motion
 from tmnlite.layers.vectors import (
     add_outer,

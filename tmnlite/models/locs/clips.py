@@ -12,7 +12,7 @@ import numpy as np
 from tmnlite.arrays import Array
 from tmnlite.data.graphs import Graph
 from tmnlite.data.windows import Observed, as_vectors, ranges
-from tmnlite.jit import kernel
+from tmnlite.fast.jit import kernel
 from tmnlite.layers.timeline import FRESH, Timeline
 from tmnlite.models.locs.scales import Scales
 

@@ -12,7 +12,7 @@ from tmnlite.arrays import Array, shaped
 from tmnlite.data import graphs
 from tmnlite.data.graphs import Graph, near
 from tmnlite.errors import InputError
-from tmnlite.jit import in_place
+from tmnlite.fast.jit import in_place
 from tmnlite.layers.frames import FreeFrames, PublishedFrames, UprightFrames, WorldFrames
 from tmnlite.layers.pairs import ContinuousFeatures, Motion, neighbour_cues
 from tmnlite.layers.published_pairs import PublishedFeatures

@@ -10,10 +10,10 @@ from tmnlite.arrays import Array
 from tmnlite.data.grid import Grid
 from tmnlite.data.tracks import Tracks
 from tmnlite.data.windows import Observed, Paths
+from tmnlite.fast.machine import one_core_each
 from tmnlite.layers.categorical import gumbel
 from tmnlite.layers.parameters import Parameters
 from tmnlite.layers.running import Running
-from tmnlite.machine import one_core_each
 from tmnlite.models.forecaster import Forecaster
 from tmnlite.models.locs.augmentation import Augmentation
 from tmnlite.models.locs.clips import Clip

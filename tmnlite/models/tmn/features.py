@@ -17,7 +17,7 @@ import numpy as np
 from tmnlite.arrays import Array, shaped
 from tmnlite.data.grid import Grid
 from tmnlite.data.windows import Finished
-from tmnlite.jit import in_place
+from tmnlite.fast.jit import in_place
 from tmnlite.models.tmn.network import Inputs, Sequences
 
 SAMPLE = 200_000  # rows from which the scales are taken

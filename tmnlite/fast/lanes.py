@@ -22,7 +22,7 @@ from numba import extending, types
 from numba.core import cgutils, codegen, imputils, typeconv
 
 from tmnlite.arrays import Array
-from tmnlite.jit import OPTIONS
+from tmnlite.fast.jit import OPTIONS
 
 _FEATURES = numba.config.CPU_FEATURES
 AVX512 = "+avx512f" in (codegen.get_host_cpu_features() if _FEATURES is None else _FEATURES)

@@ -6,8 +6,8 @@ Nothing is checked here. The layers that call these have done that.
 import numpy as np
 
 from tmnlite.arrays import Array
-from tmnlite.jit import in_place, kernel
-from tmnlite.layers.lanes import lanes
+from tmnlite.fast.jit import in_place, kernel
+from tmnlite.fast.lanes import lanes
 
 
 @kernel

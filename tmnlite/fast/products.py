@@ -16,9 +16,9 @@ from numba.core import cgutils
 from numba.extending import get_cython_function_address, intrinsic, lower_builtin, type_callable
 
 from tmnlite.arrays import Array
-from tmnlite.jit import OPTIONS, scalar
-from tmnlite.layers.tiles import WIDE, tiled_product
-from tmnlite.machine import blas_kernel
+from tmnlite.fast.jit import OPTIONS, scalar
+from tmnlite.fast.machine import blas_kernel
+from tmnlite.fast.tiles import WIDE, tiled_product
 
 CHECKED = bool(numba.config.BOUNDSCHECK)
 BY_ROWS, BY_COLUMNS = b"NT"

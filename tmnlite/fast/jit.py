@@ -21,7 +21,7 @@ from platformdirs import user_cache_dir
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
-PACKAGE = Path(__file__).parent
+PACKAGE = Path(__file__).parents[1]
 OPTIONS: dict[str, Any] = {
     "nogil": True,  # Python threads can run kernels side by side
     "error_model": "numpy",  # without it, a loop that divides is not vectorised

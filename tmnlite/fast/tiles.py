@@ -11,9 +11,9 @@ while the inner index k runs, and each number that is loaded serves a whole row 
 from typing import Any
 
 from tmnlite.arrays import Array
-from tmnlite.jit import scalar
-from tmnlite.layers.elementary import ZERO
-from tmnlite.layers.lanes import LANES, part
+from tmnlite.fast.elementary import ZERO
+from tmnlite.fast.jit import scalar
+from tmnlite.fast.lanes import LANES, part
 
 WIDE = 3 * LANES  # columns: three registers
 NOTHING = ZERO, ZERO, ZERO

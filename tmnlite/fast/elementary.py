@@ -14,7 +14,7 @@ import numpy as np
 from numba import types
 from numba.extending import overload
 
-from tmnlite.jit import OPTIONS, scalar
+from tmnlite.fast.jit import OPTIONS, scalar
 
 # A float32 times a Python number is a float64, so kernels use these constants.
 ZERO: Any = np.float32(0)  # a sum that starts from it may become float64, or lanes

@@ -1,0 +1,1 @@
+"""All that knows Numba's insides, BLAS or the processor. A student can skip this folder."""
