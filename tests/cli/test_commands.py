@@ -178,3 +178,9 @@ def test_attention_is_drawn_or_refused_before_anything_is_written(run, tmp_path)
     assert not (tmp_path / "next.csv").exists()
     run(f"predict tmn.npz {draw} --agent w7 --history walk.csv")
     assert (tmp_path / "tree.png").exists() and (tmp_path / "next.csv").exists()
+
+
+def test_history_none_starts_with_an_empty_memory(run):
+    run("predict tmn.npz walk.csv --history none --out next.csv")
+    expected = tmnlite.load("tmn.npz").predict("walk.csv").to_frame()
+    pd.testing.assert_frame_equal(pd.read_csv("next.csv"), expected)

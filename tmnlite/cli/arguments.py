@@ -9,6 +9,8 @@ from tmnlite.data.simulators import SIMULATORS
 from tmnlite.errors import InputError
 from tmnlite.models import MODELS
 
+DEFAULT_MODEL = "precedent"
+
 
 class Parser(ArgumentParser):
     def error(self, message: str) -> NoReturn:
@@ -23,14 +25,16 @@ OPTIONS: dict[str, tuple[str | None, str]] = {
     "--altitude-unit": ("UNIT", "m, ft or km, where the table does not settle it"),
     "--date-format": ("FORMAT", "for ambiguous dates, as '%%d/%%m/%%Y %%H:%%M:%%S'"),
     "--decimal": ("MARK", ". or , where a number such as 1,234 is ambiguous"),
+    "--join": (None, "the files are consecutive logs of one scene"),
+    "--separate-sites": (None, "each scene is a place of its own"),
     "--graph": ("FILE.csv", "an edge table that says who may act on whom, as in a skeleton"),
-    "--model": ("NAME", ", ".join(MODELS)),
+    "--model": ("NAME", f"{', '.join(MODELS)} (default: {DEFAULT_MODEL})"),
     "--models": ("A,B,C", f"any of {', '.join(MODELS)}"),
     "--observe": ("N", "steps seen before each forecast"),
     "--horizon": ("N", "steps to forecast"),
     "--validate": ("DATA", "validation tracks (default: the latest part of the training data)"),
     "--test": ("DATA", "the tracks to score on"),
-    "--history": ("DATA", "earlier tracks, which only fill the memory"),
+    "--history": ("DATA", "earlier tracks, which only fill the memory; none starts it empty"),
     "--preset": ("NAME", "a named group of settings, such as paper"),
     "--epochs": ("N", "train for this many passes over the data"),
     "--minutes": ("M", "fit the whole training schedule into this time"),
@@ -48,7 +52,8 @@ OPTIONS: dict[str, tuple[str | None, str]] = {
     "--json": (None, "print one JSON value"),
     "--unit": ("NAME", "the data's unit of length, for a figure's axes"),
 }
-READING = "--format --columns --step --altitude-unit --date-format --decimal --graph"
+READING = "--format --columns --step --altitude-unit --date-format --decimal"
+READING += " --join --separate-sites --graph"
 
 
 def parser() -> Parser:
@@ -63,7 +68,8 @@ def parser() -> Parser:
     def command(name: str, does: str, model: bool = False, data: bool = True) -> Parser:
         one = commands.add_parser(name, help=does, description=does, allow_abbrev=False)
         if model:
-            one.add_argument("trained", type=Path, metavar="MODEL.npz", help="a trained model")
+            one.add_argument("trained", metavar="MODEL.npz", help="a trained model, or pretrained")
+            _add(one, "--observe --horizon")
         if data:
             one.add_argument("data", nargs="+", metavar="DATA", help="files or folders of tracks")
             _add(one.add_argument_group("reading DATA"), READING)
@@ -86,7 +92,11 @@ def parser() -> Parser:
     _add(convert, "--points")
 
     train = command("train", "train a model, and save it")
-    _add(train, "--model --observe --horizon", required=True)
+    _add(train, "--model", default=DEFAULT_MODEL)
+    _add(train, "--observe --horizon", required=True)
+    train.add_argument(
+        "--from", dest="start", metavar="MODEL.npz", help="first weights; or pretrained, or scratch"
+    )
     _file(train, "--out", "MODEL.npz", "the model")
     _add(train, "--validate --preset")
     train.add_argument(
@@ -123,7 +133,7 @@ def _add(command: Any, flags: str, **extra: Any) -> None:
     for flag in flags.split():
         value, meaning = OPTIONS[flag]
         kinds: dict[str | None, dict[str, Any]] = {
-            None: {"action": "store_true"},
+            None: {"action": "store_true", "default": None},
             "DATA": {"nargs": "+", "action": "extend", "metavar": value},
             "STEP": {"type": float, "metavar": value},
             "N": {"type": int, "metavar": value},

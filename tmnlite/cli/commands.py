@@ -20,10 +20,12 @@ from tmnlite.data.writing import write_table
 from tmnlite.errors import InputError
 from tmnlite.files import check_output
 from tmnlite.models import create
+from tmnlite.models.inputs import as_history
 
 log = logging.getLogger("tmnlite")
 
 INPUTS = ("data", "validate", "test", "history", "graph", "trained", "true_edges")  # options
+KEYWORDS = ("pretrained", "none")  # which stand in place of a file
 
 
 def demo(args: Namespace) -> None:
@@ -63,9 +65,9 @@ def train(args: Namespace) -> None:
     model = create(args.model, **shape, **_settings(args.set))
     tracks, validate = _read(args, args.data), _read(args, args.validate)
     log.info(f"training {model.name} on {len(tracks):,} agents, at a step of {tracks.step:g}")
-    budget = _given(args, "epochs", "minutes", "threads")
+    budget = _given(args, "epochs", "minutes", "threads", "resume", "start")
     try:
-        model.fit(tracks, validate, **budget, out=args.out, resume=args.resume)
+        model.fit(tracks, validate, **budget, out=args.out)
     except KeyboardInterrupt:
         if model.network is not None:
             log.warning(f"{args.out} has the best model so far; add --resume to carry on")
@@ -85,7 +87,7 @@ def predict(args: Namespace) -> None:
         [args.out, args.edges, args.plot if animated else None],
         [args.edges_plot, args.attention_plot, None if animated else args.plot],
     )
-    model = tmnlite.load(args.trained)
+    model = _model(args)
     if with_edges := args.edges or args.edges_plot:
         from tmnlite.evaluation.edges import check_infers_edges
 
@@ -96,7 +98,9 @@ def predict(args: Namespace) -> None:
         require_tree(model)
     elif args.agent is not None:
         raise InputError("--agent chooses whose attention to draw, so it needs --attention-plot")
-    tracks, history = _read(args, args.data), _read(args, args.history)
+    tracks = _read(args, args.data)
+    model = model.suited(tracks)
+    history = as_history(_history(args), model)
     forecast = model.predict(tracks, args.at, args.samples, history)
     if args.attention_plot:  # first, so that an unknown --agent leaves nothing half done
         options = _given(args, "at", "agent", "unit")
@@ -120,8 +124,8 @@ def predict(args: Namespace) -> None:
 
 def evaluate(args: Namespace) -> None:
     _check_outputs(args, figures=[args.plot])
-    model = tmnlite.load(args.trained)
-    tracks, history = _read(args, args.data), _read(args, args.history)
+    model = _model(args)
+    tracks, history = _read(args, args.data), _history(args)
     options = _given(args, "stride", "max_windows", "samples", "threads")
     scores = tmnlite.evaluate(model, tracks, history=history, edges=args.true_edges, **options)
     _report(scores, args)
@@ -145,8 +149,25 @@ def _given(args: Namespace, *names: str) -> dict[str, Any]:
     return {name: value for name in names if (value := getattr(args, name)) is not None}
 
 
+def _model(args: Namespace) -> Any:
+    if args.trained == "pretrained":
+        if args.horizon is None:
+            raise InputError("pretrained needs --horizon N, the number of steps to forecast")
+        return tmnlite.pretrained(args.observe, args.horizon)
+    model = tmnlite.load(args.trained)
+    for name in ("observe", "horizon"):
+        if getattr(args, name) not in (None, own := getattr(model, name)):
+            raise InputError(f"{args.trained} was trained with --{name} {own}; leave --{name} out")
+    return model
+
+
+def _history(args: Namespace) -> Any:
+    return "none" if args.history == ["none"] else _read(args, args.history)
+
+
 def _read(args: Namespace, paths: Sequence[str] | None) -> Any:
     options = _given(args, "format", "columns", "step", "altitude_unit", "date_format", "decimal")
+    options |= _given(args, "join", "separate_sites")
     tracks = None if paths is None else tmnlite.read(paths, **options)
     if tracks is None or args.graph is None:
         return tracks
@@ -175,6 +196,7 @@ def _check_outputs(
     paths = [path for path in (*outputs, *figures) if path is not None]
     given = [value for name in INPUTS if (value := getattr(args, name, None))]
     named = [name for value in given for name in (value if isinstance(value, list) else [value])]
+    named = [name for name in named if name not in KEYWORDS or Path(name).exists()]
     files = list_files(named) if named and paths else []
     files += [skeleton for f in files if f.suffix == ".amc" for skeleton in f.parent.glob("*.asf")]
     for number, path in enumerate(paths):

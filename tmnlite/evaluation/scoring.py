@@ -18,6 +18,7 @@ from tmnlite.evaluation.metrics import Errors
 from tmnlite.evaluation.scores import Scores
 from tmnlite.files import PathLike
 from tmnlite.models.forecaster import Forecaster
+from tmnlite.models.inputs import Data, as_history, as_tracks
 from tmnlite.models.prediction import check_samples, labelled
 from tmnlite.settings import number
 
@@ -27,11 +28,11 @@ UNIT_ROWS = 1_000_000  # rows that settle the unit of the given velocities
 
 def evaluate(
     model: Forecaster,
-    tracks: Tracks,
+    tracks: Data,
     *,
     stride: int = 1,
     max_windows: int | None = None,
-    history: Tracks | None = None,
+    history: Data | None = None,
     edges: pd.DataFrame | PathLike | None = None,
     samples: int | None = None,
     threads: int = 1,
@@ -44,6 +45,9 @@ def evaluate(
     edges: the true edge table or its file, to score a model's inferred edges.
     samples: K, to report the best of K sampled futures beside the one best guess.
     """
+    tracks = as_tracks(tracks)
+    model = model.suited(tracks)
+    history = as_history(history, model)
     samples = check_samples(model, samples)
     if edges is not None:
         check_infers_edges(model)

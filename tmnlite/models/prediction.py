@@ -1,7 +1,7 @@
 """`Forecaster.predict`: the forecast at the end of each scene, or at a given time."""
 
 import logging
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -12,10 +12,8 @@ from tmnlite.data.sampling import ON_TIME
 from tmnlite.data.tracks import Tracks
 from tmnlite.data.windows import Paths
 from tmnlite.errors import InputError
+from tmnlite.models.base import Model
 from tmnlite.settings import number
-
-if TYPE_CHECKING:
-    from tmnlite.models.forecaster import Forecaster
 
 log = logging.getLogger("tmnlite")
 
@@ -24,7 +22,7 @@ MOST_POINTS = 100_000_000  # agents x samples x horizon
 
 
 def predict(
-    model: "Forecaster", tracks: Tracks, at: Any, samples: int | None, history: Tracks | None
+    model: Model, tracks: Tracks, at: Any, samples: int | None, history: Tracks | None
 ) -> Forecast:
     samples = check_samples(model, samples)
     grid, rows = present(model, tracks, at)
@@ -43,7 +41,7 @@ def predict(
     return labelled(grid, rows, model.observe, paths)
 
 
-def present(model: "Forecaster", tracks: Tracks, at: Any) -> tuple[Grid, Array]:
+def present(model: Model, tracks: Tracks, at: Any) -> tuple[Grid, Array]:
     """The grid of all that is known by then, and the row of each agent to forecast."""
     known = tracks if at is None else tracks.until(at)  # from here on, the future does not exist
     if len(known) == 0:
@@ -73,7 +71,7 @@ def labelled(grid: Grid, rows: Array, observe: int, paths: Paths) -> Forecast:
     )
 
 
-def check_samples(model: "Forecaster", samples: int | None) -> int | None:
+def check_samples(model: Model, samples: int | None) -> int | None:
     if samples is None:
         return None
     if not model.stochastic:

@@ -1,0 +1,212 @@
+"""`Model`: the few methods in which models differ. forecaster.py adds what users call."""
+
+from collections.abc import Callable, Iterator, Mapping
+from typing import TYPE_CHECKING, Any, ClassVar, Protocol, Self
+
+import numpy as np
+
+from tmnlite.arrays import Array, indices
+from tmnlite.data.grid import Grid
+from tmnlite.data.tracks import Tracks
+from tmnlite.data.windows import Observed, Paths
+from tmnlite.errors import InputError
+from tmnlite.layers.parameters import Parameters
+from tmnlite.models import rollouts
+from tmnlite.settings import choice, number
+from tmnlite.training.settings import TrainingSettings
+
+if TYPE_CHECKING:
+    from tmnlite.data.projection import Projection
+    from tmnlite.training.loop import Shard
+
+MOST_STEPS = 10_000  # observed or forecast
+VALIDATION_FORECASTS = 1024
+
+
+class Examples(Protocol):
+    """A model's view of its training data. An epoch draws len(examples) of them."""
+
+    def __len__(self) -> int: ...
+
+    def draw(self, size: int, rng: np.random.Generator) -> Any:
+        """A random batch."""
+
+
+class WholeWindows:
+    """Every window of observe + horizon steps. A batch is (Observed, the true Paths)."""
+
+    def __init__(self, grid: Grid, observe: int, horizon: int) -> None:
+        self.grid, self.observe, self.horizon = grid, observe, horizon
+        self.rows = grid.windows(observe, horizon)
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def draw(self, size: int, rng: np.random.Generator) -> tuple[Observed, Paths]:
+        rows = self.rows[np.sort(rng.integers(len(self), size=size))]
+        return self.grid.observed(rows, self.observe), self.grid.future(rows, self.horizon)
+
+
+class Model:
+    """A network with its settings, as training, forecasting and the model file see it."""
+
+    name: ClassVar[str]
+    Settings: ClassVar[type[TrainingSettings]] = TrainingSettings
+    presets: ClassVar[Mapping[str, Mapping[str, Any]]] = {}
+    social: ClassVar[bool] = False  # whether an agent's forecast depends on those around it
+    stochastic: ClassVar[bool] = False  # whether `forecast` can draw samples
+    most_modes = 0  # how many distinct futures `forecast` gives in `Paths.modes`
+    unit_free = False  # whether its forecasts are the same in any unit of length, and on any map
+
+    def __init__(
+        self, observe: int, horizon: int, seed: int = 0, preset: str | None = None, **settings: Any
+    ) -> None:
+        self.observe: int = number("observe", observe, int, 1, MOST_STEPS)
+        self.horizon: int = number("horizon", horizon, int, 1, MOST_STEPS)
+        self.seed: int = number("seed", seed, int, 0, 2**53)
+        chosen = self.presets[choice("preset", preset, self.presets)] if preset else {}
+        self.settings: Any = self.Settings.of({**chosen, **settings})
+
+        # Set by `fit` or `load`.
+        self.step, self.dimensions, self.smoothing = 0.0, 0, 1
+        self.projection: Projection | None = None
+        self.statistics: dict[str, Array] = {}
+        self.params = Parameters()
+        self.network: Any = None
+        self.curve: list[dict[str, float | None]] = []  # step, loss and validation at each check
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}(observe={self.observe}, horizon={self.horizon})"
+
+    # What each model writes
+
+    def measure(self, grid: Grid) -> dict[str, Array]:
+        """The scales and other facts to take from the training data. They become `statistics`."""
+        return {}
+
+    def build(self, params: Parameters) -> Any:
+        """The network, made from the settings, `dimensions` and `statistics` alone.
+
+        It may keep running statistics in arrays from `self.statistics.setdefault`, updated in
+        place. They are saved with the weights. Each thread builds a network of its own.
+        """
+        raise NotImplementedError
+
+    def examples(self, grid: Grid) -> Examples:
+        """The training examples in `grid`. There may be none."""
+        if self.social:
+            raise NotImplementedError("a social model must draw whole scenes: write `examples`")
+        return WholeWindows(grid, self.observe, self.horizon)
+
+    def gradient(self, network: Any, batch: Any, shard: "Shard") -> float:
+        """The loss on a batch. Adds its gradient to the weights'."""
+        raise NotImplementedError
+
+    def forecast(
+        self, observed: Observed, recall: Any = None, rng: np.random.Generator | None = None
+    ) -> Paths:
+        """Each agent's next `horizon` steps: the one best guess or, given `rng`, a sample."""
+        raise NotImplementedError
+
+    # What a model may change
+
+    def default_steps(self, examples: int) -> int:
+        """How many gradient steps to take when the user does not say."""
+        return int(np.clip(20 * examples // self.settings.batch, 200, 4000))
+
+    @property
+    def stages(self) -> tuple[float, ...]:
+        """The relative lengths of training's stages. Each starts from the best weights so far."""
+        return (1,)
+
+    def next_stage(self) -> None:
+        """Called between two stages. Whatever it changes must be in `statistics`."""
+
+    def after_step(self) -> None:
+        """Called after each gradient step, when no thread is using the network."""
+
+    def after_training(self) -> None:
+        """Called with the best weights in place."""
+
+    def new_memory(self) -> Any:
+        """An empty memory of finished tracks, or None for a model without one."""
+        return None
+
+    def suited(self, tracks: Tracks) -> Self:
+        """The model for these tracks. One that takes its step and map from them returns a copy."""
+        return self
+
+    def validator(self, grid: Grid) -> Callable[[], float] | None:
+        """A function that scores the current weights on `grid`, or None if it cannot be scored."""
+        rows = rollouts.spread(self, grid, VALIDATION_FORECASTS)
+        if not len(rows):
+            return None
+        truth = grid.future(rows, self.horizon).position
+
+        def mean_distance() -> float:
+            forecast = self.forecast_rows(grid, rows).position
+            return float(np.linalg.norm(forecast - truth, axis=-1).mean())
+
+        return mean_distance
+
+    # What the rest of the package calls
+
+    def require_weights(self) -> None:
+        if self.network is None:
+            raise InputError("this model is not trained yet; call fit, or load a saved model")
+
+    def assemble(self) -> None:
+        """Build the network, with fresh weights."""
+        self.params = Parameters(self.seed, self.settings.dtype)
+        self.network = self.build(self.params)
+        self.params.pack()
+
+    def grid(self, tracks: Tracks, from_end: bool = False) -> Grid:
+        """`tracks` in the model's coordinates and at its step."""
+        self.require_weights()
+        if tracks.dimensions != self.dimensions:
+            raise InputError(
+                f"the model was trained on {self.dimensions}D tracks but these are "
+                f"{tracks.dimensions}D; check the z column, or train on data like this"
+            )
+        if (tracks.projection is None) != (self.projection is None):
+            kinds = ["latitude and longitude", "x and y"][:: 1 if self.projection else -1]
+            raise InputError(
+                f"the model was trained on {kinds[0]}, but these tracks have {kinds[1]}"
+            )
+        if tracks.step_given and not np.isclose(tracks.step, self.step, rtol=1e-3, atol=0):
+            raise InputError(
+                f"the model works at a step of {self.step:g}, not {tracks.step:g}; leave the step "
+                "out, and the data is resampled to the model's"
+            )
+        if self.projection is not None:
+            tracks = tracks.reprojected(self.projection)
+        return Grid.of(tracks, self.step, from_end)
+
+    def forecasts(
+        self,
+        grid: Grid,
+        rows: Array,
+        history: Tracks | None = None,
+        rng: np.random.Generator | None = None,
+        threads: int = 1,
+    ) -> Iterator[tuple[Array, Paths]]:
+        """The forecasts issued at `rows`, which are in order of moment: (rows, paths) in chunks."""
+        rows = indices("rows", rows, (None,), len(grid))
+        if (np.diff(grid.moment[rows]) < 0).any():
+            raise ValueError("rows must be in order of moment")
+        return rollouts.in_chunks(self, grid, rows, history, rng, threads)
+
+    def forecast_rows(
+        self,
+        grid: Grid,
+        rows: Array,
+        history: Tracks | None = None,
+        rng: np.random.Generator | None = None,
+        threads: int = 1,
+    ) -> Paths:
+        """The same as `forecasts`, all in one piece."""
+        parts = [paths for _, paths in self.forecasts(grid, rows, history, rng, threads)]
+        if not parts:
+            return Paths(np.empty((0, self.horizon, self.dimensions)))
+        return Paths.joined(parts)
