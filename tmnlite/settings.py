@@ -2,7 +2,7 @@
 
 import difflib
 from collections.abc import Mapping
-from dataclasses import dataclass, field, fields
+from dataclasses import asdict, dataclass, field, fields
 from typing import Any, Self
 
 from tmnlite.errors import InputError
@@ -63,10 +63,13 @@ class Settings:
                 value = number(one.name, value, kind, *allowed)
             object.__setattr__(self, one.name, value)
 
-    @classmethod
-    def when_absent(cls) -> dict[str, Any]:
-        """The value of each setting for a saved model that does not name it."""
-        return {one.name: one.metadata["absent"] for one in fields(cls)}
+    def apart_from(self, other: "Settings") -> dict[str, Any]:
+        """The values that differ from those of `other`."""
+        return {name: x for name, x in asdict(self).items() if x != getattr(other, name)}
+
+    def filled_from(self, values: Mapping[str, Any]) -> Self:
+        """These settings, with `values` in place of those that were left at their defaults."""
+        return self.of({**values, **self.apart_from(type(self)())})
 
     @classmethod
     def of(cls, values: Mapping[str, Any]) -> Self:

@@ -5,16 +5,23 @@
     statistics/NAME   scales and running statistics
 
 A checkpoint is a model file of the best weights so far, with `run` (JSON) and `run/NAME` added.
+
+What a model remembers of its training tracks goes beside it, in MODEL.memory.npz, so that the model
+can be shared without them. That file has a `header` too, and `memory/NAME`. The two headers hold
+one digest, of the weights and the memory together, which is how a model knows its own.
 """
 
+import hashlib
 import json
+import logging
 import math
 import zipfile
 import zlib
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import asdict
 from functools import partial
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -23,48 +30,89 @@ from tmnlite import __version__
 from tmnlite.arrays import Array
 from tmnlite.data.projection import Projection
 from tmnlite.errors import InputError
-from tmnlite.files import PathLike, atomic_write
+from tmnlite.files import PathLike, atomic_write, beside
 from tmnlite.models import MODELS, create
-from tmnlite.models.forecaster import Forecaster
+from tmnlite.models.base import Model
+from tmnlite.models.migrations import FORMAT, upgrade
 from tmnlite.settings import number
+from tmnlite.stopping import stop_put_off, tidy_exit
 
 if TYPE_CHECKING:
+    from tmnlite.models.forecaster import Forecaster
     from tmnlite.training.loop import Run
 
-# Every earlier format must keep opening. A release that adds a setting takes a new number, and the
-# setting says what its absence means. Any other change to a network needs a migration in `load`.
-FORMAT = 2
 MOST_BYTES = 2**32
 
+log = logging.getLogger("tmnlite")
 
-def save(model: Forecaster, path: PathLike) -> None:
+
+def save(model: Model, path: PathLike) -> None:
     model.require_weights()
-    _write(path, _contents(model, model.params.values, model.statistics))
+    values, memory_path = model.params.values, beside(path, "memory")
+    memory = getattr(model, "memory_arrays", lambda: None)()
+    tie = digest([values, *memory.values()]) if memory else None
+    files: dict[PathLike, Any] = {path: _contents(model, values, model.statistics, tie)}
+    if memory:
+        header = _text({"format": FORMAT, "tmnlite": __version__, "memory of": tie})
+        files[memory_path] = {"header": header} | _prefixed("memory/", memory)
+    _write(files)
+    if not memory and _is_memory(memory_path):  # of the model that this one has replaced
+        memory_path.unlink()
 
 
-def load(path: PathLike, kind: type[Forecaster] | None = None) -> Forecaster:
+def load(path: PathLike, kind: type[Any] | None = None) -> "Forecaster":
     """Open a saved model, or the best model so far in a checkpoint.
 
     A file holds no code. So for a model of your own, give its class as `kind`.
     """
     with _opened(path) as (header, arrays):
+        if "memory of" in header:
+            raise InputError("it is a model's memory; give the model's own file")
         shape = {name: header[name] for name in ("observe", "horizon", "seed")}
         make = _maker(header["model"], kind)
-        model = make(**shape, **make(**shape).Settings.when_absent() | header["settings"])
+        header = upgrade(header, asdict(make(**shape).settings))
+        model = make(**shape, **header["settings"])
         model.step = number("step", header["step"], float, 1e-300, 1e300)
         model.dimensions = number("dimensions", header["dimensions"], int, 2, 3)
         model.smoothing = number("smoothing", header["smoothing"], int, 1, model.observe)
         model.projection = header["projection"] and Projection.from_dict(header["projection"])
-        model.curve = list(header["curve"])
+        model.curve, model.facts = list(header["curve"]), dict(header["facts"])
         model.statistics = _under("statistics/", arrays)
         model.assemble()
         weights = {name: weight.value for name, weight in model.params.weights.items()}
         _fill(weights, _under("weights/", arrays))
         _fill(model.statistics, _under("statistics/", arrays))
-        return model
+        tie = header["memory"]
+    if tie:
+        _restore_memory(model, beside(path, "memory"), tie)
+    return model
 
 
-def _maker(name: str, kind: type[Forecaster] | None) -> Callable[..., Forecaster]:
+def digest(arrays: Iterable[Array | None]) -> str:
+    """A short name for the numbers in `arrays`."""
+    sha = hashlib.sha256()
+    for array in arrays:
+        sha.update(b"" if array is None else np.asarray(array).tobytes())
+    return sha.hexdigest()[:12]
+
+
+def _restore_memory(model: Model, path: Path, tie: str) -> None:
+    try:
+        with _opened(path) as (header, arrays):
+            if header.get("memory of") != tie:
+                raise InputError("it belongs to another model")
+            model.restore_memory(_under("memory/", arrays))
+    except InputError as error:
+        log.warning(f"the model's memory starts empty: {error}")
+
+
+def _is_memory(path: Path) -> bool:
+    with suppress(InputError), _opened(path) as (header, _):
+        return "memory of" in header
+    return False
+
+
+def _maker(name: str, kind: type[Any] | None) -> "Callable[..., Forecaster]":
     if kind is None and name not in MODELS:
         raise InputError(
             f"it holds an unknown model, {name!r}; upgrade tmnlite or, if the model is your own, "
@@ -75,13 +123,13 @@ def _maker(name: str, kind: type[Forecaster] | None) -> Callable[..., Forecaster
     return kind or partial(create, name)
 
 
-def save_checkpoint(model: Forecaster, run: "Run", plan: dict[str, str], path: PathLike) -> None:
+def save_checkpoint(model: Model, run: "Run", plan: dict[str, str], path: PathLike) -> None:
     contents = _contents(model, run.best, run.best_statistics)
-    contents["run"] = np.array(json.dumps({"plan": plan, "record": asdict(run.record)}))
-    _write(path, contents | {f"run/{name}": array for name, array in run.arrays().items()})
+    contents["run"] = _text({"plan": plan, "record": asdict(run.record)})
+    _write({path: contents | _prefixed("run/", run.arrays())})
 
 
-def earlier_defaults(model: Forecaster, path: PathLike) -> float | None:
+def earlier_defaults(model: Model, path: PathLike) -> float | None:
     """Let the command that made a checkpoint in an earlier release resume it, though defaults move.
 
     Settings that the user left alone become the checkpoint's. Return its number of steps.
@@ -89,11 +137,8 @@ def earlier_defaults(model: Forecaster, path: PathLike) -> float | None:
     with _opened(path) as (header, arrays):
         if header["format"] == FORMAT or header["model"] != model.name:
             return None
-        usual = asdict(model.Settings())
-        chosen = {name: x for name, x in asdict(model.settings).items() if x != usual[name]}
-        model.settings = model.Settings.of(
-            model.Settings.when_absent() | header["settings"] | chosen
-        )
+        theirs = upgrade(header, asdict(model.settings))["settings"]
+        model.settings = model.settings.filled_from(theirs)
         return json.loads(json.loads(str(arrays["run"]))["plan"]["number of steps"])
 
 
@@ -111,7 +156,16 @@ def resume(run: "Run", plan: dict[str, str], path: PathLike) -> None:
         run.record = type(run.record)(**saved["record"])
 
 
-def _contents(model: Forecaster, values: Array, statistics: Mapping[str, Array]) -> dict[str, Any]:
+def has_plan(path: PathLike, plan: dict[str, str]) -> bool:
+    """Whether `path` is a checkpoint of this very run."""
+    with suppress(InputError), _opened(path) as (_, arrays):
+        return json.loads(str(arrays["run"]))["plan"].items() <= plan.items()
+    return False
+
+
+def _contents(
+    model: Model, values: Array, statistics: Mapping[str, Array], tie: str | None = None
+) -> dict[str, Any]:
     header = {
         "format": FORMAT,
         "tmnlite": __version__,
@@ -125,21 +179,33 @@ def _contents(model: Forecaster, values: Array, statistics: Mapping[str, Array])
         "smoothing": int(model.smoothing),
         "projection": model.projection and model.projection.to_dict(),
         "curve": model.curve,
+        "facts": getattr(model, "facts", {}),
+        "memory": tie,
     }
-    return {
-        "header": np.array(json.dumps(header)),
-        **{f"weights/{name}": array for name, array in model.params.named(values).items()},
-        **{f"statistics/{name}": array for name, array in statistics.items()},
-    }
+    weights = _prefixed("weights/", model.params.named(values))
+    return {"header": _text(header)} | weights | _prefixed("statistics/", statistics)
 
 
-def _write(path: PathLike, contents: Mapping[str, Any]) -> None:
-    with atomic_write(path) as draft, open(draft, "wb") as file:
-        np.savez(file, **contents)
+def _text(value: Any) -> Array:
+    return np.array(json.dumps(value))
+
+
+def _prefixed(prefix: str, arrays: Mapping[str, Array]) -> dict[str, Array]:
+    return {prefix + name: array for name, array in arrays.items()}
+
+
+def _write(files: Mapping[PathLike, Mapping[str, Any]]) -> None:
+    """Every file is written in full before any takes its place."""
+    with tidy_exit(), stop_put_off(), ExitStack() as drafts:
+        for path, contents in files.items():
+            if any(np.asarray(array).dtype.hasobject for array in contents.values()):
+                raise TypeError("arrays of Python objects are not saved: they need a pickle")
+            with open(drafts.enter_context(atomic_write(path)), "wb") as file:
+                np.savez(file, **contents)
 
 
 @contextmanager
-def _opened(path: PathLike) -> Iterator[tuple[dict[str, Any], dict[str, Array]]]:
+def _opened(path: PathLike) -> Iterator[tuple[dict[str, Any], Mapping[str, Array]]]:
     """A model file's header and arrays. Any fault met while using them is blamed on the file."""
     try:
         with open(path, "rb") as file, np.lib.npyio.NpzFile(file, allow_pickle=False) as archive:
@@ -152,7 +218,7 @@ def _opened(path: PathLike) -> Iterator[tuple[dict[str, Any], dict[str, Array]]]
                     f"it has format {header['format']} and this tmnlite reads up to {FORMAT}; "
                     "upgrade tmnlite"
                 )
-            yield header, dict(archive)
+            yield header, archive
     except InputError as error:
         raise InputError(f"cannot use {path}: {error}") from error
     except OSError as error:
@@ -170,7 +236,7 @@ _DAMAGE = (
 
 
 def _under(prefix: str, arrays: Mapping[str, Array]) -> dict[str, Array]:
-    return {name.removeprefix(prefix): a for name, a in arrays.items() if name.startswith(prefix)}
+    return {name.removeprefix(prefix): arrays[name] for name in arrays if name.startswith(prefix)}
 
 
 def _fill(targets: Mapping[str, Array], saved: Mapping[str, Array]) -> None:

@@ -5,11 +5,8 @@ A step's randomness depends only on the seed and the step's number. So a `Run`'s
 """
 
 import math
-import signal
-import threading
 import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -19,6 +16,7 @@ from tqdm import tqdm
 from tmnlite.arrays import Array
 from tmnlite.errors import InputError
 from tmnlite.layers.parameters import Parameters
+from tmnlite.stopping import stop_put_off
 from tmnlite.training.optimisers import OPTIMISERS, clip, cosine_schedule, decay
 from tmnlite.training.settings import TrainingSettings
 from tmnlite.workers import Workers
@@ -121,11 +119,11 @@ class Run:
         changing = [self.values, *self.problem.statistics.values()]
         others = Workers(len(self.problem.params) - 1, self._share, changing)
         try:
-            with others, _ctrl_c() as stop, bar:
+            with others, stop_put_off() as stop, bar:
                 if not record.curve:
                     self._check()
                 clock = None
-                while self.progress < 1 and not stop.is_set():
+                while self.progress < 1 and not stop:
                     if self.stage_progress >= 1:
                         self._next_stage()
                     self._step(others)
@@ -139,10 +137,9 @@ class Run:
                         checkpoint()
                         saved = time.monotonic()
                     bar.update(self.progress - bar.n)
-                if stop.is_set():
+                if stop:
                     checkpoint()
                     self._check()
-                    raise KeyboardInterrupt
         finally:
             self._return_to_best()
 
@@ -233,23 +230,3 @@ class Run:
         loss = record.running_loss if record.step else None
         record.curve.append({"step": record.step, "loss": loss, "validation": error})
         return f"loss {record.running_loss:.4g}" + (f", validation {error:.4g}" if error else "")
-
-
-@contextmanager
-def _ctrl_c() -> Iterator[threading.Event]:
-    """Turn the first Ctrl-C into a flag, so that training stops between two steps."""
-    pressed, usual = threading.Event(), signal.getsignal(signal.SIGINT)
-    main = threading.current_thread() is threading.main_thread()
-    if not main or usual is not signal.default_int_handler:
-        yield pressed
-        return
-
-    def press(*_: object) -> None:
-        pressed.set()
-        signal.signal(signal.SIGINT, usual)
-
-    signal.signal(signal.SIGINT, press)
-    try:
-        yield pressed
-    finally:
-        signal.signal(signal.SIGINT, usual)

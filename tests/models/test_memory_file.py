@@ -1,0 +1,76 @@
+import shutil
+
+import numpy as np
+import pytest
+from scenes import HORIZON, OBSERVE, trained, walkers
+
+import tmnlite
+from tmnlite import InputError, Tracks
+
+TRACKS = Tracks.from_frame(walkers())
+
+
+class Keeper(tmnlite.LSTM):
+    """Remembers every position that it was given, and a word."""
+
+    name, kept = "keeper", None
+
+    def measure(self, grid):
+        self.facts = {"classes": ["vélo"]}
+        return super().measure(grid)
+
+    def build(self, params):
+        assert self.facts == {"classes": ["vélo"]}
+        return super().build(params)
+
+    def remember(self, tracks, validate):
+        self.kept = {"position": tracks.position}
+
+    def memory_arrays(self):
+        return self.kept
+
+    def restore_memory(self, arrays):
+        self.kept = arrays
+
+
+def keeper(path, seed=0):
+    return Keeper(OBSERVE, HORIZON, seed, hidden=8).fit(TRACKS, epochs=1, out=path, progress=False)
+
+
+def test_the_memory_is_kept_beside_the_model_and_not_in_it(tmp_path):
+    keeper(tmp_path / "a.npz")
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["a.memory.npz", "a.npz"]
+    assert TRACKS.position[:4].tobytes() not in (tmp_path / "a.npz").read_bytes()
+    loaded = tmnlite.load(tmp_path / "a.npz", Keeper)
+    np.testing.assert_equal(loaded.kept, {"position": TRACKS.position})
+    with pytest.raises(InputError, match="a model's memory"):
+        tmnlite.load(tmp_path / "a.memory.npz")
+
+
+@pytest.mark.parametrize("fault", ["cannot read", "another model", "damaged"])
+def test_any_other_memory_is_left_unread(fault, tmp_path, caplog):
+    keeper(tmp_path / "a.npz"), keeper(tmp_path / "b.npz", seed=1)
+    memory = tmp_path / "a.memory.npz"
+    memory.write_bytes(memory.read_bytes()[:-50])
+    if fault == "cannot read":
+        memory.unlink()
+    elif fault == "another model":
+        shutil.copy(tmp_path / "b.memory.npz", memory)
+    assert tmnlite.load(tmp_path / "a.npz", Keeper).kept is None
+    assert "memory starts empty" in caplog.text and fault in caplog.text
+
+
+def test_a_replaced_models_memory_goes_but_no_other_file(tmp_path):
+    keeper(tmp_path / "a.npz")
+    (tmp_path / "b.memory.npz").write_text("a file of the user's")
+    for name in ("a.npz", "b.npz"):
+        trained("lstm").save(tmp_path / name)
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["a.npz", "b.memory.npz", "b.npz"]
+
+
+def test_a_memory_that_cannot_be_written_leaves_the_old_model(tmp_path):
+    model, before = keeper(tmp_path / "a.npz"), (tmp_path / "a.npz").read_bytes()
+    model.kept = {"names": np.array([None])}
+    with pytest.raises(TypeError, match="pickle"):
+        model.save(tmp_path / "a.npz")
+    assert (tmp_path / "a.npz").read_bytes() == before and len(list(tmp_path.iterdir())) == 2

@@ -1,0 +1,26 @@
+"""All that is known of earlier model files. Every released format must keep opening.
+
+    1   release 0.1
+    2   release 0.2: more settings
+    3   release 0.3: `facts`, and a memory file beside the model
+
+A release that changes what a file holds or means takes a new number, and adds to `upgrade`.
+"""
+
+from collections.abc import Collection
+from typing import Any
+
+FORMAT = 3
+
+# How a model behaved that was saved before a setting existed, where that is not as the default.
+BEFORE_THE_SETTING = {"backwards": 0.0, "features": "basic", "runs": 1}
+
+
+def upgrade(header: dict[str, Any], settings: Collection[str]) -> dict[str, Any]:
+    """The header as this release would write it, for a model that has these `settings`."""
+    if header["format"] < 2:
+        absent = {name: x for name, x in BEFORE_THE_SETTING.items() if name in settings}
+        header = header | {"settings": absent | header["settings"]}
+    if header["format"] < 3:
+        header = header | {"facts": {}, "memory": None}
+    return header
