@@ -57,6 +57,7 @@ class Model:
     stochastic: ClassVar[bool] = False  # whether `forecast` can draw samples
     most_modes = 0  # how many distinct futures `forecast` gives in `Paths.modes`
     unit_free = False  # whether its forecasts are the same in any unit of length, and on any map
+    default_start: Any = None  # where `fit` starts unless told: None is afresh, or "pretrained"
 
     def __init__(
         self, observe: int, horizon: int, seed: int = 0, preset: str | None = None, **settings: Any
@@ -71,9 +72,12 @@ class Model:
         self.step, self.dimensions, self.smoothing = 0.0, 0, 1
         self.projection: Projection | None = None
         self.statistics: dict[str, Array] = {}
+        self.facts: dict[str, Any] = {}  # the statistics that are not numbers; saved as JSON
+        self.calibration: dict[str, Array] = {}  # see calibration.py
         self.params = Parameters()
         self.network: Any = None
         self.curve: list[dict[str, float | None]] = []  # step, loss and validation at each check
+        self.beats_constant_velocity: bool | None = None  # as judged by the latest `fit`
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}(observe={self.observe}, horizon={self.horizon})"
@@ -131,6 +135,16 @@ class Model:
     def new_memory(self) -> Any:
         """An empty memory of finished tracks, or None for a model without one."""
         return None
+
+    def remember(self, tracks: Tracks, validate: Tracks | None) -> None:
+        """Called after training, with all its data, for a model that keeps some of it."""
+
+    def memory_arrays(self) -> dict[str, Array] | None:
+        """What `save` is to write to MODEL.memory.npz, if anything."""
+        return None
+
+    def restore_memory(self, arrays: dict[str, Array]) -> None:
+        """Called by `load` with those arrays."""
 
     def suited(self, tracks: Tracks) -> Self:
         """The model for these tracks. One that takes its step and map from them returns a copy."""

@@ -40,8 +40,7 @@ class Forecaster(Model):
         from tmnlite.models.fitting import fit
 
         data = as_tracks(tracks), None if validate is None else as_tracks(validate)
-        origin = {} if start is None else {"start": start}
-        fit(self, *data, epochs, minutes, threads, out, resume, progress, **origin)
+        fit(self, *data, epochs, minutes, threads, out, resume, progress, start)
         return self
 
     def predict(
