@@ -1,16 +1,38 @@
-"""Writing tables whose text stays text when a spreadsheet opens them."""
+"""Writing tables in the format that a file's name asks for. Users' text stays text."""
 
+import bz2
+import csv
+import gzip
+import io
+import json
+import lzma
 import re
+import zipfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import partial
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
+import pyarrow as pa
 
-from tmnlite.files import atomic_write
+from tmnlite.data.geojson import features
+from tmnlite.errors import InputError
+from tmnlite.files import PathLike, atomic_write
 
 # What a spreadsheet would run. Apostrophes that the text already had count too, so that
 # adding one and removing one are exact inverses.
 FORMULA = re.compile(r"'*[=+\-@\t\r]")
+LABELS = ("scene", "id", "sender", "receiver")  # columns that are names, even if numbers
+SEPARATORS = {"": ",", ".csv": ",", ".txt": ",", ".dat": ",", ".tsv": "\t"}
+COMPRESSORS: dict[str, Any] = {
+    ".gz": partial(gzip.open, compresslevel=3),  # a tenth larger than level 9, in a tenth the time
+    ".bz2": bz2.open,
+    ".xz": lzma.open,
+}
+SHEET_ROWS = 2**20 - 1  # below the header
 
 
 def escape(cell: Any) -> Any:
@@ -22,18 +44,145 @@ def unescape(text: str) -> str:
     return text[1:] if text.startswith("'") and FORMULA.match(text) else text
 
 
-def write_table(frame: pd.DataFrame, path: str | Path) -> None:
-    """Write CSV atomically; with tabs if the name has .tsv, and gzipped if it ends in .gz."""
-    safe = frame.rename(columns=escape)
-    for name in safe.select_dtypes("timedelta"):
-        safe[name] = safe[name].astype(str).str.removeprefix("0 days ")
-    for name in safe.select_dtypes(exclude=["number", "bool", "datetime", "datetimetz"]):
-        safe[name] = safe[name].astype("category").cat.rename_categories(escape)
-    name = Path(path).name.lower()
-    with atomic_write(path) as temporary:
-        safe.to_csv(
-            temporary,
-            index=False,
-            sep="\t" if name.endswith((".tsv", ".tsv.gz")) else ",",
-            compression="gzip" if name.endswith(".gz") else None,
+def extensions(path: PathLike) -> tuple[str, str]:
+    """Those that name a file's format and its compression, as (".csv", ".gz") or (".csv", "")."""
+    name = Path(Path(path).name.lower())
+    if name.suffix in (*COMPRESSORS, ".zip"):
+        return Path(name.stem).suffix, name.suffix
+    return name.suffix, ""
+
+
+def stem(path: Path) -> str:
+    """A file's name without its extensions."""
+    return path.name[: len(path.name) - len("".join(extensions(path)))]
+
+
+def beside(path: Path, ending: str) -> Path:
+    """The CSV file that goes with an output: a_edges.csv for a.parquet and "_edges"."""
+    return path.with_name(f"{stem(path)}{ending}.csv")
+
+
+def check_table(path: PathLike, geographic: bool = True) -> None:
+    """Refuse a name that asks for a format in which the table cannot be written."""
+    kind, packed = extensions(path)
+    if kind not in SEPARATORS and (packed or kind not in (".parquet", ".xlsx", ".geojson")):
+        raise InputError(
+            f"cannot write {path}: tables are not written as {kind}{packed}; end the name in "
+            ".csv or .tsv (perhaps with .gz, .bz2, .xz or .zip), .parquet, .xlsx or .geojson"
         )
+    if kind == ".geojson" and not geographic:
+        raise InputError(f"cannot write {path}: GeoJSON needs latitude and longitude; use .csv")
+    if kind == ".xlsx" and not find_spec("openpyxl"):
+        raise InputError(f"cannot write {path}: workbooks need `pip install tmnlite[formats]`")
+
+
+def write_table(frame: pd.DataFrame, path: PathLike) -> None:
+    """Write a table, whole or not at all, in the format that the name's extension says."""
+    check_table(path, {"latitude", "longitude"} <= set(frame))
+    kind = extensions(path)[0]
+    if kind == ".xlsx" and len(frame) > SHEET_ROWS:
+        raise InputError(f"cannot write {path}: a sheet holds {SHEET_ROWS:,} rows; use .csv")
+    writers = {".parquet": _write_parquet, ".xlsx": _write_workbook, ".geojson": _write_geojson}
+    with atomic_write(path) as draft:
+        writers.get(kind, _write_text)(frame.rename(columns=str), draft)
+
+
+def _write_text(frame: pd.DataFrame, path: Path) -> None:
+    import pyarrow.csv  # which formats numbers ten times faster than pandas
+
+    separator = SEPARATORS[extensions(path)[0]]
+    header = io.StringIO()
+    csv.writer(header, delimiter=separator, lineterminator="\n").writerow(map(escape, frame))
+    columns = []
+    for name, column in frame.items():
+        is_number = column.dtype.kind in "iu" or (column.dtype.kind == "f" and name not in LABELS)
+        columns.append(pa.array(column) if is_number else _text(column, escape))
+    words = (c.dictionary.to_pylist() for c in columns if isinstance(c, pa.DictionaryArray))
+    quoted = any(re.search(f'[{separator}"\r\n]', "".join(some)) for some in words)
+    options = pyarrow.csv.WriteOptions(
+        include_header=False, delimiter=separator, quoting_style="needed" if quoted else "none"
+    )
+    with _created(path) as file:
+        file.write(header.getvalue().encode())
+        pyarrow.csv.write_csv(pa.table(columns, names=list(frame)), file, options)
+
+
+@contextmanager
+def _created(path: Path) -> Iterator[Any]:
+    """A binary file to write, compressed as its name says."""
+    kind, packed = extensions(path)
+    if packed == ".zip":
+        with (
+            zipfile.ZipFile(path, "w", zipfile.ZIP_DEFLATED) as archive,
+            archive.open(stem(path) + (kind or ".csv"), "w", force_zip64=True) as file,
+        ):
+            yield file
+    else:
+        with COMPRESSORS.get(packed, open)(path, "wb") as file:
+            yield file
+
+
+def _text(column: pd.Series, change: Any = lambda cell: cell) -> pa.Array:
+    """A column as text, each distinct value being spelled once. Empty cells stay empty."""
+    if column.dtype.kind == "M":
+        return _dates(column)
+    try:
+        codes, distinct = pd.factorize(column)
+    except TypeError:  # cells that hold lists
+        codes, distinct = pd.factorize(column.map(str, na_action="ignore"))
+    if column.dtype.kind == "m":
+        distinct = distinct.astype(str).str.removeprefix("0 days ")
+    words = pa.array([str(change(cell)) for cell in distinct.tolist()], pa.string())
+    return pa.DictionaryArray.from_arrays(pa.array(codes, mask=codes < 0), words)
+
+
+def _dates(column: pd.Series) -> pa.Array:
+    """ISO 8601, with no more decimals than the column needs."""
+    import pyarrow.compute
+
+    local = column.dt.tz_localize(None)
+    units = (unit for unit in ("s", "ms", "us") if local.dt.floor(unit).equals(local))
+    text = pa.array(local.dt.as_unit(next(units, "ns"))).cast(pa.string())
+    if column.dt.tz is None:
+        return text
+    minutes = (local - column.dt.tz_convert(None)) / pd.Timedelta(minutes=1)
+    offset = _text(minutes, lambda m: f"{'+-'[m < 0]}{abs(m) // 60:02.0f}:{abs(m) % 60:02.0f}")
+    return pyarrow.compute.binary_join_element_wise(text, offset.cast(pa.string()), "")
+
+
+def _write_parquet(frame: pd.DataFrame, path: Path) -> None:
+    mixed = [name for name in frame if "mixed" in pd.api.types.infer_dtype(frame[name])]
+    frame.astype(dict.fromkeys(mixed, "string")).to_parquet(path, index=False)
+
+
+def _write_workbook(frame: pd.DataFrame, path: Path) -> None:
+    import openpyxl
+
+    book = openpyxl.Workbook(write_only=True)
+    sheet = book.create_sheet("tracks")
+
+    def cell(value: Any) -> Any:
+        if not isinstance(value, str):
+            return value
+        text = openpyxl.cell.WriteOnlyCell(sheet, value)
+        text.data_type = "s"  # never a formula
+        return text
+
+    columns = []
+    for name, column in frame.items():
+        # A sheet's numbers have 15 digits, and its dates no zone.
+        is_number = column.dtype.kind in "iuf" and (name not in LABELS or column.abs().max() < 1e15)
+        values = (pa.array(column) if is_number else _text(column)).to_pylist()
+        columns.append([name, *values])
+        if not is_number and re.search("[\0-\b\v\f\x0e-\x1f]", "".join(filter(None, columns[-1]))):
+            raise InputError(f"a workbook cannot hold the control characters in {name!r}; use .csv")
+    for row in zip(*columns, strict=True):
+        sheet.append(list(map(cell, row)))
+    book.save(path)
+
+
+def _write_geojson(frame: pd.DataFrame, path: Path) -> None:
+    others = [name for name in frame if frame[name].dtype.kind not in "iufb"]
+    plain = frame.assign(**{name: _text(frame[name]).to_pylist() for name in others})
+    collection = {"type": "FeatureCollection", "features": list(features(plain))}
+    path.write_text(json.dumps(collection, ensure_ascii=False), encoding="utf-8")
