@@ -1,4 +1,4 @@
-"""tanh, sigmoid and exp of one number, in a form that the compiler can vectorise.
+"""tanh, sigmoid, exp and sqrt of lanes, or of one number in a form that can be vectorised.
 
 Numba calls the C library for these, one element at a time, which is fifty times slower than the
 arithmetic here. The float32 forms are good to a few units in the last place. float64 always gets
@@ -9,14 +9,14 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-import numba
 import numpy as np
 from numba import types
-from numba.extending import overload
+from numba.extending import overload, register_jitable
 
-from tmnlite.fast.jit import OPTIONS, scalar
+from tmnlite.fast.jit import scalar
+from tmnlite.fast.lanes import INLINED, each, two_to_the, where
 
-# A float32 times a Python number is a float64, so kernels use these constants.
+# A float32 times a Python number is a float64, so kernels use these. Lanes need not.
 ZERO: Any = np.float32(0)  # a sum that starts from it may become float64, or lanes
 HALF, ONE = np.float32(0.5), np.float32(1)
 
@@ -39,6 +39,10 @@ def exp(x: Any) -> Any:
     return np.exp(x)
 
 
+def sqrt(x: Any) -> Any:
+    return np.sqrt(x)
+
+
 @scalar
 def sigmoid(x: Any) -> Any:
     return HALF + HALF * tanh(HALF * x)
@@ -46,17 +50,17 @@ def sigmoid(x: Any) -> Any:
 
 @scalar
 def _clamp(x: Any, limit: Any) -> Any:
-    x = limit if x > limit else x  # written so that NaN passes through
-    return -limit if x < -limit else x
+    x = where(x > limit, limit, x)  # written so that NaN passes through
+    return where(x < -limit, -limit, x)
 
 
-@numba.njit(fastmath={"contract"}, forceinline=True)
+@register_jitable(fastmath={"contract"}, forceinline=True)
 def _less(x: Any, n: Any, step: Any) -> Any:
     """x - n step, which the compiler may not merge with the next such line."""
     return x - n * step
 
 
-@overload(tanh, jit_options={**OPTIONS, "forceinline": True})
+@overload(tanh, **INLINED)
 def _compiled_tanh(x: Any) -> Callable[[Any], Any]:
     def rational(x: Any) -> Any:
         # tanh(x) ≈ x P(x²) / Q(x²), fitted for the least greatest relative error
@@ -67,23 +71,32 @@ def _compiled_tanh(x: Any) -> Callable[[Any], Any]:
         return x * above / below
 
     def exact(x: Any) -> Any:
-        return math.tanh(x)
+        return each("tanh", x * 1.0)
 
-    return rational if x == types.float32 else exact
+    return rational if _is_single(x) else exact
 
 
-@overload(exp, jit_options={**OPTIONS, "forceinline": True})
+@overload(exp, **INLINED)
 def _compiled_exp(x: Any) -> Callable[[Any], Any]:
     def series(x: Any) -> Any:
         # exp(x) = 2ⁿ exp(r), with a whole n and |r| ≤ ln(2) / 2, where Taylor's series is short
         x = _clamp(x, EXP_LIMIT)
-        n = np.rint(x * LOG2_E)
+        n = each("llvm.rint", x * LOG2_E)
         r, c = _less(_less(x, n, LN2_HIGH), n, LN2_LOW), EXP_SERIES
         high = c[4] + r * (c[5] + r * (c[6] + r * c[7]))
-        power = np.int32((np.int32(n) + 127) << 23).view(np.float32)  # the bits of 2ⁿ
-        return power * (c[0] + r * (c[1] + r * (c[2] + r * (c[3] + r * high))))
+        return two_to_the(n) * (c[0] + r * (c[1] + r * (c[2] + r * (c[3] + r * high))))
 
     def exact(x: Any) -> Any:
-        return math.exp(x)
+        return each("exp", x * 1.0)
 
-    return series if x == types.float32 else exact
+    return series if _is_single(x) else exact
+
+
+@overload(sqrt, **INLINED)
+def _compiled_sqrt(x: Any) -> Callable[[Any], Any]:
+    return lambda x: each("llvm.sqrt", x * ONE)
+
+
+def _is_single(x: Any) -> bool:
+    """Whether this is the type of a float32, or of lanes of them."""
+    return getattr(x, "dtype", x) == types.float32

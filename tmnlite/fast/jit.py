@@ -17,6 +17,7 @@ from typing import Any, TypeVar, cast
 
 import numba
 from numba.core import event
+from numba.extending import register_jitable
 from platformdirs import user_cache_dir
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -31,8 +32,8 @@ OPTIONS: dict[str, Any] = {
 
 
 def scalar(function: Function) -> Function:
-    """Compile `function` into each kernel that calls it."""
-    return cast(Function, numba.njit(function, forceinline=True, **OPTIONS))
+    """Compile `function` into each kernel that calls it. From Python, it stays Python."""
+    return cast(Function, register_jitable(forceinline=True, **OPTIONS)(function))
 
 
 def in_place(function: Function) -> Function:

@@ -4,10 +4,11 @@
         y[n] += a * x[n]
 
 In Python, n is a slice and this is NumPy. In a kernel, x[n] is one vector register and each of
-+ - * / is one instruction. The compiler vectorises a long `range` loop by itself, but it cannot
-keep a row of sums in registers, and it does much of a short loop number by number.
++ - * / < > is one instruction. `where` and the functions of elementary.py take lanes too.
+The compiler vectorises a long `range` loop by itself, but it cannot keep a row of sums in
+registers, and it does much of a short loop number by number.
 
-n indexes an array's last axis, which must be contiguous. After the first four functions, this
+n indexes an array's last axis, which must be contiguous. After the first five functions, this
 file only teaches them to Numba, and holds no mathematics.
 """
 
@@ -49,9 +50,19 @@ def dot(x: Array, y: Array) -> Any:
     return x @ y
 
 
+def where(test: Any, a: Any, b: Any) -> Any:
+    """`a if test else b`, for each lane."""
+    return np.where(test, a, b)
+
+
 # The types: a slice, a loop over slices, and the numbers in a slice
 
 INT32, INT64 = ir.IntType(32), ir.IntType(64)
+NUMBERS = {
+    types.float32: ir.FloatType(),
+    types.float64: ir.DoubleType(),
+    types.boolean: ir.IntType(1),
+}
 INLINED = {"jit_options": {**OPTIONS, "forceinline": True}, "strict": False}
 
 
@@ -64,14 +75,14 @@ class Loop(types.SimpleIteratorType):
 
 
 class Lanes(types.Type):
-    """A number that meets lanes is copied into each of them."""
+    """A number that meets lanes takes their type, and is copied into each of them."""
 
     def __init__(self, dtype: Any) -> None:
         self.dtype = dtype
         super().__init__(f"lanes_of_{dtype}")
 
     def can_convert_from(self, context: Any, other: Any) -> Any:
-        return typeconv.Conversion.safe if other in (types.float32, self.dtype) else None
+        return typeconv.Conversion.safe if isinstance(other, types.Number) else None
 
     def unify(self, context: Any, other: Any) -> Any:
         return self if self.can_convert_from(context, other) else None
@@ -84,11 +95,8 @@ def _hold(kind: type, form: Any) -> None:
 
 _hold(Part, lambda _: ir.LiteralStructType([INT64, INT64]))
 _hold(Loop, lambda _: ir.LiteralStructType([INT64.as_pointer(), INT64]))
-_hold(
-    Lanes,
-    lambda t: ir.VectorType(ir.FloatType() if t.dtype.bitwidth == 32 else ir.DoubleType(), LANES),
-)
-PART = Part("part")
+_hold(Lanes, lambda t: ir.VectorType(NUMBERS[t.dtype], LANES))
+PART, TRUTHS = Part("part"), Lanes(types.boolean)
 extending.type_callable(part)(lambda _: lambda start, stop: PART)
 extending.type_callable(lanes)(lambda _: lambda stop: Loop("lanes", PART))
 
@@ -179,28 +187,84 @@ def _move(_: Any, array: Any, index: Any, value: Any) -> Any:
 # Arithmetic
 
 
-@extending.lower_cast(types.Float, Lanes)
+@extending.lower_cast(types.Number, Lanes)
 def _from_number(context: Any, builder: Any, number: Any, kind: Lanes, value: Any) -> Any:
     return _repeat(builder, context.cast(builder, value, number, kind.dtype))
 
 
 def _teach(function: Any, instruction: str) -> None:
+    comparison = instruction in "<>"
+
     @extending.type_callable(function)
     def result(context: Any) -> Any:
-        return lambda a, b: context.unify_pairs(a, b) if Lanes in (type(a), type(b)) else None
+        def both_as_lanes(a: Any, b: Any) -> Any:
+            kind = context.unify_pairs(a, b) if Lanes in (type(a), type(b)) else None
+            return kind and (TRUTHS if comparison else kind)(kind, kind)
+
+        return both_as_lanes
 
     @extending.lower_builtin(function, Lanes, Lanes)
-    @extending.lower_builtin(function, Lanes, types.Float)
-    @extending.lower_builtin(function, types.Float, Lanes)
     def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        pairs = zip(arguments, signature.args, strict=True)
-        a, b = (context.cast(builder, *pair, signature.return_type) for pair in pairs)
-        return getattr(builder, instruction)(a, b, flags=["contract"])  # a x + y may be fused
+        if comparison:
+            return builder.fcmp_ordered(instruction, *arguments)
+        return getattr(builder, instruction)(*arguments, flags=["contract"])  # a x + y may be fused
 
 
 for _name, _code in {"add": "fadd", "sub": "fsub", "mul": "fmul", "truediv": "fdiv"}.items():
     _teach(getattr(operator, _name), _code)
     _teach(getattr(operator, f"i{_name}"), _code)
+_teach(operator.lt, "<")
+_teach(operator.gt, ">")
+extending.type_callable(operator.neg)(lambda _: lambda x: x if isinstance(x, Lanes) else None)
+extending.lower_builtin(operator.neg, Lanes)(lambda _, builder, __, x: builder.fneg(*x))
+
+
+@extending.type_callable(where)
+def _choice(context: Any) -> Any:
+    def signature(test: Any, a: Any, b: Any) -> Any:
+        kind = context.unify_pairs(a, b)
+        return kind(test, kind, kind) if isinstance(kind, Lanes) or test != TRUTHS else None
+
+    return signature
+
+
+@extending.lower_builtin(where, types.Any, types.Any, types.Any)
+def _where(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+    return builder.select(*arguments)
+
+
+@extending.intrinsic(prefer_literal=True)
+def each(_: Any, name: Any, x: Any) -> Any:
+    """The C or LLVM function of this name, of a number or of each lane."""
+    lanewise = isinstance(x, Lanes)
+
+    def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        function, value = name.literal_value, arguments[1]
+        if function.startswith("llvm."):
+            form = f"v{LANES}f{x.dtype.bitwidth}" if lanewise else f"f{x.bitwidth}"
+            return _call(builder, f"{function}.{form}", value.type, value)
+        if not lanewise:
+            return _call(builder, function, value.type, value)
+        number = value.type.element
+        result = cgutils.alloca_once_value(builder, value)
+        with cgutils.for_range(builder, INT64(LANES)) as loop:
+            one = _call(builder, function, number, builder.extract_element(value, loop.index))
+            builder.store(builder.insert_element(builder.load(result), one, loop.index), result)
+        return builder.load(result)
+
+    return x(name, x), build
+
+
+@extending.intrinsic
+def two_to_the(_: Any, n: Any) -> Any:
+    """2ⁿ for a whole float32 n, or for lanes of them, made from its bits."""
+
+    def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        whole = ir.VectorType(INT32, LANES) if isinstance(n, Lanes) else INT32
+        exponent = builder.add(builder.fptosi(arguments[0], whole), whole(127))
+        return builder.bitcast(builder.shl(exponent, whole(23)), arguments[0].type)
+
+    return n(n), build
 
 
 @extending.overload(dot, **INLINED)

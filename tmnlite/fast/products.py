@@ -6,6 +6,7 @@ case. If b is not transposed, a may skip both rows and columns. Shapes are not c
 Numba's bounds checks are on.
 """
 
+import sys
 from typing import Any
 
 import numba
@@ -55,8 +56,9 @@ def _product_by(number: Any, gemm: Any) -> Any:
         for j in range(0, columns, N):
             for k in range(0, max(inner, 1), K):
                 for i in range(0, rows, M):
-                    m, n = np.int32(min(M, rows - i)), np.int32(min(N, columns - j))
-                    terms = np.int32(min(K, inner - k))
+                    m, n, terms = min(M, rows - i), min(N, columns - j), min(K, inner - k)
+                    if max(m, n, terms, lead_a, lead_b, lead_out) >= 2**31:
+                        raise ValueError("a matrix is too large for BLAS's 32-bit integers")
                     # BLAS reads by columns, so it sees every matrix transposed: outᵀ = bᵀ aᵀ.
                     gemm(
                         _at(order_b), _at(order_a), _at(n), _at(m), _at(terms), _at(number(1)),
@@ -103,12 +105,16 @@ def _layout(matrix: Array) -> tuple[Any, Any]:
     """Whether a matrix is stored by rows or by columns, and the distance between them."""
     axis = 0 if _by_rows(matrix) else 1
     lead = max(matrix.strides[axis] // matrix.itemsize, matrix.shape[1 - axis], 1)
-    return np.uint8(BY_COLUMNS if axis else BY_ROWS), np.int32(lead)
+    return np.uint8(BY_COLUMNS if axis else BY_ROWS), lead
 
 
 @intrinsic
 def _at(_: Any, value: Any) -> Any:
-    """The address of a number: Fortran takes every argument so."""
+    """The address of a number: Fortran takes every argument so.
+
+    SciPy may be built on a BLAS with integers of 32 bits or of 64. Ours have 64 and are under 2³¹,
+    which both read alike, since the low bytes come first.
+    """
 
     def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         slot = cgutils.alloca_once_value(builder, arguments[0])
@@ -119,6 +125,8 @@ def _at(_: Any, value: Any) -> Any:
 
 def _link(name: str) -> Any:
     """One of SciPy's BLAS routines, linked by name so that its callers can be cached."""
+    if sys.byteorder != "little":
+        raise ImportError("tmnlite needs a little-endian processor")
     address = get_cython_function_address("scipy.linalg.cython_blas", name)
     binding.add_symbol(f"tmnlite_{name}", address)
     return types.ExternalFunction(f"tmnlite_{name}", types.void(*[types.voidptr] * 13))

@@ -18,7 +18,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tmnlite.arrays import Array, shaped
+from tmnlite.arrays import Array, indices, shaped
 from tmnlite.fast.elementary import ONE, ZERO, exp
 from tmnlite.fast.jit import in_place, kernel, scalar
 from tmnlite.fast.lanes import dot, lanes, total
@@ -206,3 +206,99 @@ class Attention:
         memory, dmemory = self.reopen(memory)
         read_backward(memory, dmemory, h, hidden, alpha, dz, dh)
         return self.close(memory, dmemory, alpha[None], dz[None]), dh
+
+
+@in_place
+def softmax(m: Array, count: Array, alpha: Array) -> None:
+    """(5)  α = exp(m) / Σ exp(m), over each row's first `count` items: (rows, heads, N)."""
+    rows, heads, _ = m.shape
+    for row in range(rows):
+        for head in range(heads):
+            top = m[row, head, 0]
+            for item in range(count[row]):
+                top = max(top, m[row, head, item])
+            for items in lanes(count[row]):
+                alpha[row, head, items] = exp(m[row, head, items] - top)  # top cancels below
+    for row in range(rows):
+        for head in range(heads):
+            whole = ZERO
+            for items in lanes(count[row]):
+                whole += total(alpha[row, head, items])
+            for items in lanes(count[row]):
+                alpha[row, head, items] /= whole
+
+
+@in_place
+def softmax_backward(dalpha: Array, alpha: Array, count: Array, dm: Array) -> None:
+    """(5)  dm = α (dα - Σ α dα)"""
+    rows, heads, _ = alpha.shape
+    for row in range(rows):
+        for head in range(heads):
+            mean = ZERO
+            for items in lanes(count[row]):
+                mean += total(alpha[row, head, items] * dalpha[row, head, items])
+            for items in lanes(count[row]):
+                dm[row, head, items] = alpha[row, head, items] * (dalpha[row, head, items] - mean)
+
+
+@in_place
+def mix(alpha: Array, M: Array, count: Array, z: Array) -> None:
+    """(6)  z = Σ α M. M is (rows, N, heads, width), and z (rows, heads, width)."""
+    rows, heads, width = z.shape
+    for row in range(rows):
+        for head in range(heads):
+            for n in lanes(width):
+                sums = ZERO
+                for item in range(count[row]):
+                    sums += alpha[row, head, item] * M[row, item, head, n]
+                z[row, head, n] = sums
+
+
+@in_place
+def mix_backward(dz: Array, alpha: Array, M: Array, count: Array, dalpha: Array, dM: Array) -> None:
+    """(6)  dα = M · dz,   dM += α dz"""
+    rows, heads, width = dz.shape
+    for row in range(rows):
+        for head in range(heads):
+            for item in range(count[row]):
+                dalpha[row, head, item] = dot(M[row, item, head], dz[row, head])
+                for n in lanes(width):
+                    dM[row, item, head, n] += alpha[row, head, item] * dz[row, head, n]
+
+
+class Attended(NamedTuple):
+    M: Array  # (rows, N, heads, k / heads)
+    count: Array  # type: ignore[assignment]
+    alpha: Array  # (rows, heads, N)
+
+
+class Attend:
+    """Eq. 5 and 6 alone, for scores from anywhere. Each head reads its own share of the columns.
+
+    scores  (rows, N, heads)      count  (rows,)   how many of a row's N items are there
+    values  (rows, N, k)          z      (rows, k)
+    """
+
+    def forward(
+        self, scores: Array, values: Array, count: Array | None = None
+    ) -> tuple[Array, Attended]:
+        (rows, N, heads), k, dtype = np.shape(scores), np.shape(values)[-1], values.dtype
+        if not (N and heads) or k % heads:
+            raise ValueError(f"{heads} heads cannot read {N} items of {k} columns")
+        M = shaped("values", values, (rows, N, k), dtype).reshape(rows, N, heads, k // heads)
+        m = shaped("scores", np.swapaxes(scores, 1, 2), (rows, heads, N), dtype)
+        count = np.full(rows, N) if count is None else indices("count", count, (rows,), N + 1)
+        alpha, z = np.zeros_like(m), np.empty((rows, heads, k // heads), dtype)
+        softmax(m, count, alpha)
+        mix(alpha, M, count, z)
+        return z.reshape(rows, k), Attended(M, count, alpha)
+
+    def backward(self, dz: Array, cache: Attended) -> tuple[Array, Array]:
+        """Return dscores and dvalues."""
+        M, count, alpha = cache
+        rows, N, heads, width = M.shape
+        dz = shaped("dz", dz, (rows, heads * width), M.dtype).reshape(rows, heads, width)
+        dalpha, dm, dM = np.empty_like(alpha), np.zeros_like(alpha), np.zeros_like(M)
+        mix_backward(dz, alpha, M, count, dalpha, dM)
+        softmax_backward(dalpha, alpha, count, dm)
+        return dm.swapaxes(1, 2), dM.reshape(rows, N, heads * width)

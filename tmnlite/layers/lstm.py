@@ -1,28 +1,220 @@
-"""The LSTM (the TMN paper's eq. 3), and backpropagation through time.
+"""The LSTM (the TMN paper's eq. 3), and backpropagation through time. Lesson 2 derives it.
 
-x        (rows, inputs)   this step's input
-h0, c0   (rows, k)        the output and the cell state of the step before
-h, c     (rows, k)        and of this step
-gates    (4, rows, k)     input i, forget f, candidate g and output o
+    s       = x Wx + h0 Wh + b               x       (rows, inputs)
+    i, f, o = σ(s),   g = tanh(s)            s       (4, rows, k)   a block for each of i, f, g, o
+    c       = f c0 + i g                     h0, c0  (rows, k)      the state before the step
+    h       = o tanh(c)                      h, c    (rows, k)      and after it
 
-Each gate is a block of its own, so the element-wise work is one long loop over rows · k numbers.
+Over time there is one row for each sequence at each step, and two arrays say which is which:
+
+    starts  (steps + 1,)   step t owns rows starts[t]:starts[t + 1]
+    before  (rows,)        the row that each one continues, counted within the step before;
+                           or -1 for one that begins here, from zero
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from tmnlite.arrays import Array, indices, shaped, with_ones
+from tmnlite.arrays import Array, indices, shaped
 from tmnlite.fast.elementary import ONE, sigmoid, tanh
 from tmnlite.fast.jit import in_place, kernel
+from tmnlite.fast.lanes import lanes
 from tmnlite.fast.products import product
-from tmnlite.layers.packing import Packing
 from tmnlite.layers.parameters import Parameters
 
 
 class LSTMWeights(NamedTuple):
-    Wx: Array  # (4, inputs + 1, k); the last row is the bias, so x ends with a column of ones
+    Wx: Array  # (4, inputs + 1, k); the last row is the bias b
     Wh: Array  # (4, k, k)
+
+
+@in_place
+def lstm_cell(
+    w: LSTMWeights, x: Array, h0: Array, c0: Array, s: Array, gates: Array, h: Array, c: Array
+) -> None:
+    """One step. Fills s, the gates, h and c."""
+    Wx, Wh, (rows, k), b = w.Wx, w.Wh, h.shape, x.shape[1]
+    for gate in range(4):
+        product(s[gate], x, Wx[gate, :b], False)
+        product(s[gate], h0, Wh[gate], True)
+    for row in range(rows):
+        for n in lanes(k):
+            i = gates[0, row, n] = sigmoid(s[0, row, n] + Wx[0, b, n])
+            f = gates[1, row, n] = sigmoid(s[1, row, n] + Wx[1, b, n])
+            g = gates[2, row, n] = tanh(s[2, row, n] + Wx[2, b, n])
+            gates[3, row, n] = sigmoid(s[3, row, n] + Wx[3, b, n])
+            c[row, n] = f * c0[row, n] + i * g
+    for row in range(rows):
+        for n in lanes(k):
+            h[row, n] = gates[3, row, n] * tanh(c[row, n])
+
+
+@in_place
+def lstm_cell_backward(
+    wT: LSTMWeights, dw: LSTMWeights,
+    x: Array, h0: Array, c0: Array, gates: Array, c: Array,
+    dh: Array, dc: Array, ds: Array, dx: Array, dh0: Array, dc0: Array,
+) -> None:  # fmt: skip
+    """One step back. Adds to dw. Fills ds, dh0, dc0, and dx unless it has no rows.
+
+    wT holds the weights transposed.
+    """
+    dWx, dWh, (rows, k), b = dw.Wx, dw.Wh, c.shape, x.shape[1]
+    for row in range(rows):
+        for n in lanes(k):
+            i, f, g, o = gates[0, row, n], gates[1, row, n], gates[2, row, n], gates[3, row, n]
+            # h = o tanh(c), and c also goes to the next step
+            squashed = tanh(c[row, n])
+            do = dh[row, n] * squashed
+            dcell = dc[row, n] + dh[row, n] * o * (1 - squashed * squashed)
+            # c = f c0 + i g
+            di, df, dg = dcell * g, dcell * c0[row, n], dcell * i
+            dc0[row, n] = dcell * f
+            # σ' = σ (1 - σ),   tanh' = 1 - tanh²
+            ds[0, row, n] = di * i * (1 - i)
+            ds[1, row, n] = df * f * (1 - f)
+            ds[2, row, n] = dg * (1 - g * g)
+            ds[3, row, n] = do * o * (1 - o)
+            for gate in range(4):
+                dWx[gate, b, n] += ds[gate, row, n]
+    for gate in range(4):
+        # s = x Wx + h0 Wh + b
+        product(dWx[gate, :b], x.T, ds[gate], True)
+        product(dWh[gate], h0.T, ds[gate], True)
+        product(dh0, ds[gate], wT.Wh[gate], gate > 0)
+        if len(dx):
+            product(dx, ds[gate], wT.Wx[gate], gate > 0)
+
+
+@kernel
+def lstm_steps(
+    w: LSTMWeights, starts: Array, before: Array,
+    x: Array, first_h: Array, first_c: Array, gates: Array, h: Array, c: Array,
+) -> None:  # fmt: skip
+    """Every step, from the state (first_h, first_c). Fills gates, (4 rows, k), h and c."""
+    k, last_h, last_c = h.shape[1], first_h, first_c
+    for t in range(len(starts) - 1):
+        a, b = starts[t], starts[t + 1]
+        work = np.empty((6, b - a, k), h.dtype)
+        h0, c0, s = work[0], work[1], work[2:]
+        _continue(last_h, last_c, before[a:b], h0, c0)
+        lstm_cell(w, x[a:b], h0, c0, s, gates[4 * a : 4 * b].reshape(s.shape), h[a:b], c[a:b])
+        last_h, last_c = h[a:b], c[a:b]
+
+
+@kernel
+def lstm_steps_backward(
+    wT: LSTMWeights, dw: LSTMWeights, starts: Array, before: Array,
+    x: Array, first_h: Array, first_c: Array, gates: Array, h: Array, c: Array,
+    dh: Array, dc: Array, dx: Array, dfirst_h: Array, dfirst_c: Array,
+) -> None:  # fmt: skip
+    """From the last step to the first. Each adds to dh and dc of the step before it."""
+    k = h.shape[1]
+    for t in range(len(starts) - 2, -1, -1):
+        a, b, last = starts[t], starts[t + 1], starts[max(t - 1, 0)]
+        work = np.empty((8, b - a, k), h.dtype)
+        h0, c0, dh0, dc0, ds = work[0], work[1], work[2], work[3], work[4:]
+        _continue(h[last:] if t else first_h, c[last:] if t else first_c, before[a:b], h0, c0)
+        lstm_cell_backward(
+            wT, dw, x[a:b], h0, c0, gates[4 * a : 4 * b].reshape(ds.shape), c[a:b],
+            dh[a:b], dc[a:b], ds, dx[a:b], dh0, dc0,
+        )  # fmt: skip
+        dlast_h, dlast_c = dh[last:] if t else dfirst_h, dc[last:] if t else dfirst_c
+        _continue_backward(dh0, dc0, before[a:b], dlast_h, dlast_c)
+
+
+@in_place
+def _continue(h: Array, c: Array, before: Array, h0: Array, c0: Array) -> None:
+    """h0, c0 = h[before], c[before], or zero where before is -1."""
+    for row in range(len(before)):
+        for n in lanes(h0.shape[1]):
+            if before[row] < 0:
+                h0[row, n] = c0[row, n] = 0
+            else:
+                h0[row, n], c0[row, n] = h[before[row], n], c[before[row], n]
+
+
+@in_place
+def _continue_backward(dh0: Array, dc0: Array, before: Array, dh: Array, dc: Array) -> None:
+    for row in range(len(before)):
+        if before[row] >= 0:
+            for n in lanes(dh0.shape[1]):
+                dh[before[row], n] += dh0[row, n]
+                dc[before[row], n] += dc0[row, n]
+
+
+class Order(Protocol):
+    """How sequences are laid out in rows. A `Packing` is one."""
+
+    @property
+    def starts(self) -> Array: ...
+
+    @property
+    def before(self) -> Array: ...
+
+
+class LSTM:
+    def __init__(self, params: Parameters, inputs: int, hidden: int) -> None:
+        self.inputs, self.hidden, self.dtype = inputs, hidden, params.dtype
+        self.Wx = params.uniform("Wx", (4, inputs + 1, hidden), inputs + 1)
+        self.Wh = params.uniform("Wh", (4, hidden, hidden), hidden)
+        self.Wx.value[:, -1] = [[0], [1], [0], [0]]  # biases: start by remembering
+
+    def weights(self) -> LSTMWeights:
+        return LSTMWeights(self.Wx.value, self.Wh.value)
+
+    def transposed(self) -> LSTMWeights:
+        """For the backward pass, without the biases. Products are slow on a transposed view."""
+        return LSTMWeights(self.Wx.value[:, :-1].mT.copy(), self.Wh.value.mT.copy())
+
+    def gradients(self) -> LSTMWeights:
+        return LSTMWeights(self.Wx.grad, self.Wh.grad)
+
+    def forward(
+        self, x: Array, order: Order, rows: Array | slice | None = None, start: Any = None
+    ) -> tuple[tuple[Array, Array], Any]:
+        """Return (h, c) at the given distinct `rows`, or at all of them.
+
+        `start` is each sequence's (h, c) before its first step: zero unless given.
+        """
+        starts, before, k, dtype = order.starts, order.before, self.hidden, self.dtype
+        x = shaped("x", x, (len(before), self.inputs), dtype)
+        continued = before[: starts[1]].max(initial=-1) + 1 if len(before) else 0
+        if start is None:
+            start = np.zeros((2, continued, k), dtype)
+        first = shaped("start", start, (2, max(continued, len(start[0])), k), dtype)
+        gates = np.empty((4 * len(x), k), dtype)
+        h, c = np.empty((len(x), k), dtype), np.empty((len(x), k), dtype)
+        steps = starts, before, x, first[0], first[1], gates, h, c
+        lstm_steps(self.weights(), *steps)
+        if rows is None or isinstance(rows, slice):
+            rows = rows or slice(None)
+        else:
+            rows = indices("rows", rows, (None,), len(x))
+        return (h[rows], c[rows]), (self, steps, rows)
+
+    def backward(self, dstate: Any, cache: Any, want_dx: bool = True) -> Array:
+        """Return dx, from (dh, dc) at the rows that `forward` returned. dc may be 0."""
+        return self.backward_with_start(dstate, cache, want_dx)[0]
+
+    def backward_with_start(
+        self, dstate: Any, cache: Any, want_dx: bool = True
+    ) -> tuple[Array, Array]:
+        """The same, but return dx and the gradient of `start`, (2, sequences, k)."""
+        owner, steps, rows = cache
+        if owner is not self:
+            raise ValueError("this cache belongs to another layer")
+        _, _, x, first_h, _, _, h, _ = steps
+        dh, dc = np.zeros((2, *h.shape), self.dtype)
+        dh[rows], dc[rows] = dstate
+        dx = np.empty_like(x if want_dx else x[:0])
+        dstart = np.zeros((2, *first_h.shape), self.dtype)
+        lstm_steps_backward(self.transposed(), self.gradients(), *steps, dh, dc, dx, *dstart)
+        return dx, dstart
+
+
+# The cell for an x that ends with a one, until its last callers have moved to the one above.
 
 
 @in_place
@@ -91,105 +283,3 @@ def lstm_step_backward(
         product(dh[: len(h0)], dgate[: len(h0)], wT.Wh[gate], gate > 0)
         if len(dx):
             product(dx, dgate, wT.Wx[gate], gate > 0)
-
-
-class LSTMCache(NamedTuple):
-    x: Array  # (rows, inputs + 1)
-    gates: Array  # (4 rows, k), a block for each step
-    h: Array  # (rows, k)
-    c: Array  # (rows, k)
-    h0: Array  # (sequences, k), longest first
-    c0: Array
-    starts: Array  # (steps + 1,)
-
-
-@kernel
-def _through_time(w: LSTMWeights, cache: LSTMCache) -> None:
-    x, gates, h, c, h0, c0, starts = cache
-    for t in range(len(starts) - 1):
-        a, b = starts[t], starts[t + 1]
-        block = gates[4 * a : 4 * b].reshape(4, b - a, h.shape[1])
-        lstm_step(w, x[a:b], h0[: b - a], c0[: b - a], block, h[a:b], c[a:b])
-        h0, c0 = h[a:b], c[a:b]
-
-
-@kernel
-def _back_through_time(
-    wT: LSTMWeights, dw: LSTMWeights, cache: LSTMCache, dh: Array, dc: Array, dx: Array
-) -> None:
-    x, gates, h, c, first_h, first_c, starts = cache
-    for t in range(len(starts) - 2, -1, -1):
-        a, b = starts[t], starts[t + 1]
-        block = gates[4 * a : 4 * b].reshape(4, b - a, h.shape[1])
-        before = starts[max(t - 1, 0)]
-        h0 = h[before : before + b - a] if t else first_h
-        c0 = c[before : before + b - a] if t else first_c
-        lstm_step_backward(wT, dw, x[a:b], h0, c0, block, c[a:b], dx[a:b], dh[a:b], dc[a:b])
-        if t:
-            # The step before gets this gradient, on top of whatever came to it from outside.
-            add(dh[before : before + b - a], dh[a:b])
-            add(dc[before : before + b - a], dc[a:b])
-
-
-@kernel
-def add(total: Array, part: Array) -> None:
-    """total += part, for contiguous arrays of one shape."""
-    total, part = total.ravel(), part.ravel()
-    for n in range(len(total)):
-        total[n] += part[n]
-
-
-class LSTM:
-    """An LSTM over packed sequences. A cache serves for one backward pass."""
-
-    def __init__(self, params: Parameters, inputs: int, hidden: int) -> None:
-        self.inputs, self.hidden, self.dtype = inputs, hidden, params.dtype
-        self.Wx = params.uniform("Wx", (4, inputs + 1, hidden), inputs + 1)
-        self.Wh = params.uniform("Wh", (4, hidden, hidden), hidden)
-        self.Wx.value[:, -1] = [[0], [1], [0], [0]]  # biases: start by remembering
-
-    def weights(self) -> LSTMWeights:
-        return LSTMWeights(self.Wx.value, self.Wh.value)
-
-    def transposed(self) -> LSTMWeights:
-        """For the backward pass, without the biases. BLAS is faster on these than on views."""
-        return LSTMWeights(self.Wx.value[:, :-1].mT.copy(), self.Wh.value.mT.copy())
-
-    def gradients(self) -> LSTMWeights:
-        return LSTMWeights(self.Wx.grad, self.Wh.grad)
-
-    def forward(
-        self,
-        x: Array,
-        packing: Packing,
-        rows: Array | None = None,
-        start: tuple[Array, Array] | None = None,
-    ) -> tuple[tuple[Array, Array], tuple[LSTMCache, Array | slice]]:
-        """Return (h, c) at the given distinct packed `rows`, or at all of them.
-
-        `start` is each sequence's (h, c) before its first step: zero unless given, and a constant.
-        """
-        count, k = len(packing.step), self.hidden
-        x = with_ones(x, (count, self.inputs + 1), self.dtype)
-        h0, c0 = np.zeros((2, len(packing.rank), k), self.dtype)
-        if start is not None:
-            h0[packing.rank], c0[packing.rank] = start
-        h, c = np.empty((2, count, k), self.dtype)
-        gates = np.empty((4 * count, k), self.dtype)
-        cache = LSTMCache(x, gates, h, c, h0, c0, packing.starts)
-        _through_time(self.weights(), cache)
-        wanted = slice(None) if rows is None else indices("rows", rows, (None,), count)
-        return (h[wanted], c[wanted]), (cache, wanted)
-
-    def backward(
-        self, dstate: tuple[Array, Array | float], saved: tuple[LSTMCache, Array | slice]
-    ) -> Array:
-        """Return dx, from (dh, dc) at the rows that `forward` returned. dc may be 0."""
-        cache, wanted = saved
-        shaped("the cached h", cache.h, (None, self.hidden), self.dtype)
-        shaped("the cached x", cache.x, (None, self.inputs + 1), self.dtype)
-        dh, dc = np.zeros((2, *cache.h.shape), self.dtype)
-        dh[wanted], dc[wanted] = dstate
-        dx = np.empty((len(dh), self.inputs), self.dtype)
-        _back_through_time(self.transposed(), self.gradients(), cache, dh, dc, dx)
-        return dx

@@ -14,6 +14,7 @@ class Packing:
         lengths (2, 3, 1)  ->  rows  b0 a0 c0 | b1 a1 | b2      starts (0, 3, 5, 6)
 
     starts    (steps + 1,)   step t owns rows starts[t]:starts[t + 1]
+    before    (rows,)        the row that each continues, within the step before (see lstm.py)
     sequence  (rows,)        the sequence that each row belongs to
     step      (rows,)        and its place in that sequence
     last      (sequences,)   each sequence's final row
@@ -27,7 +28,9 @@ class Packing:
         running = np.bincount(lengths)[:0:-1].cumsum()[::-1]  # (steps,)
         self.starts = np.concatenate([[0], running.cumsum()])
         self.step = np.repeat(np.arange(len(running)), running)
-        self.sequence = order[np.arange(len(self.step)) - self.starts[self.step]]
+        self.before = np.arange(len(self.step)) - self.starts[self.step]
+        self.sequence = order[self.before]
+        self.before[: len(order)] = order  # the first step continues each sequence's start
         self.rank = np.empty_like(order)  # a sequence's place within each step
         self.rank[order] = np.arange(len(order))
         self.last = self.starts[lengths - 1] + self.rank

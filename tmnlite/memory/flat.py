@@ -28,6 +28,9 @@ class Slots:
 
     state: Array
 
+    def arrays(self) -> dict[str, Array]:
+        return {"state": self.state}
+
 
 class Flat:
     """Used just as a `Tree` is. `width` is that of the network that scores the slots."""

@@ -17,15 +17,18 @@ class Queue:
 
     def __init__(self, lengths: list[int], hidden: int, dtype: DTypeLike) -> None:
         self.rings = [np.zeros((2, length, hidden), dtype) for length in lengths]  # h and c
-        self.written = 0
+        self.written = np.zeros((), np.int64)
+
+    def arrays(self) -> dict[str, Array]:
+        """All that it holds, by name. These are not copies."""
+        return {"written": self.written} | {f"ring{d}": ring for d, ring in enumerate(self.rings)}
 
     def push(self, levels: list[Array]) -> None:
         """Keep the nodes of a run of writes, (2, writes, k) for each level."""
         writes = levels[0].shape[1]
         for ring, level in zip(self.rings, levels, strict=True):
-            _keep(
-                ring, shaped("a level", level, (2, writes, ring.shape[2]), ring.dtype), self.written
-            )
+            level = shaped("a level", level, (2, writes, ring.shape[2]), ring.dtype)
+            _keep(ring, level, int(self.written))
         self.written += writes
 
 

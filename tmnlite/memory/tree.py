@@ -64,7 +64,7 @@ class Tree:
         if queue and [(ring.shape, ring.dtype) for ring in queue.rings] != shapes:
             raise ValueError("this queue belongs to a tree of another shape or type")
         past = queue or self._nothing
-        rings, written = past.rings, past.written
+        rings, written = past.rings, int(past.written)
         ends = seen - 1 - self.age[:, None]  # (nodes, readers) the s of each node that is read
         made = np.ones((self.height + 1, len(h)), bool) if queue else self.needed(ends, len(h))
         row = made.cumsum(axis=1) - 1

@@ -1,12 +1,13 @@
 """A trained model's memory of finished tracks."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
 
 from tmnlite.arrays import Array
 from tmnlite.data.windows import Finished
+from tmnlite.errors import InputError
 
 
 class TrackMemory:
@@ -28,3 +29,23 @@ class TrackMemory:
             nothing = np.empty((0, tree.hidden))
             self._unchanged = tree.forward(nothing, nothing, [0], self.queue)[0]
         return self._unchanged.repeat(len(seen), axis=1)  # as in most live frames
+
+    def state(self) -> dict[str, Array]:
+        """A copy of all that has been written, as plain arrays."""
+        return {name: array.copy() for name, array in self.queue.arrays().items()}
+
+    def restore(self, arrays: Mapping[str, Array]) -> None:
+        """Go back to a `state()` of this model's memory."""
+        own = self.queue.arrays()
+        require_like(own, arrays)
+        for name, array in own.items():
+            array[...] = arrays[name]
+        self._unchanged = None
+
+
+def require_like(own: Mapping[str, Array], saved: Mapping[str, Array]) -> None:
+    def layout(arrays: Mapping[str, Array]) -> dict[str, Any]:
+        return {name: (array.shape, array.dtype) for name, array in arrays.items()}
+
+    if layout(own) != layout(saved):
+        raise InputError("the saved memory does not fit this model")

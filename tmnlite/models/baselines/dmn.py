@@ -26,7 +26,7 @@ class DMNSettings(MemorySettings):
     slots: int = setting(16, "p, the slots of the memory", 1, 4096)
     update: str = setting("lstm", "how a write changes a slot: eq. 15 or 16", "lstm", "overwrite")
     lookback: int = setting(16, "the earlier writes that training replays for a run", 1, 4096)
-    runs: int = setting(3, "the stretches of time in a batch", 1, 65_536, absent=1)
+    runs: int = setting(3, "the stretches of time in a batch", 1, 65_536)
 
 
 class FlatNetwork(Network):

@@ -3,7 +3,7 @@
 Each learns the noise of a small data set in its own way, so their errors partly cancel.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -12,7 +12,7 @@ from tmnlite.arrays import Array
 from tmnlite.data.windows import Finished
 from tmnlite.layers.parameters import Parameters
 from tmnlite.models.tmn.network import Network
-from tmnlite.models.track_memory import TrackMemory
+from tmnlite.models.track_memory import TrackMemory, require_like
 
 
 class Ensemble(list[Any]):
@@ -27,6 +27,16 @@ class Memories:
 
     def advance(self, finished: Finished, seen: Array) -> list[Array]:
         return [memory.advance(finished, seen) for memory in self.memories]
+
+    def state(self) -> dict[str, Array]:
+        """Each array of a memory's state, with a first axis for the networks."""
+        states = [memory.state() for memory in self.memories]
+        return {name: np.stack([state[name] for state in states]) for name in states[0]}
+
+    def restore(self, arrays: Mapping[str, Array]) -> None:
+        require_like(self.state(), arrays)
+        for n, memory in enumerate(self.memories):
+            memory.restore({name: array[n] for name, array in arrays.items()})
 
 
 def velocities(network: Any, inputs: Any, recall: Any) -> Array:

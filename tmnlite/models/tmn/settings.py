@@ -14,10 +14,8 @@ class LSTMSettings(TrainingSettings):
     off_map: float = setting(
         0.3, "the share of examples whose place is withheld; 1 for always", 0, 1
     )
-    backwards: float = setting(
-        0.35, "the share of memoryless batches played backwards", 0, 0.9, absent=0.0
-    )
-    features: str = setting("full", "how a step is described", "full", "basic", absent="basic")
+    backwards: float = setting(0.35, "the share of memoryless batches played backwards", 0, 0.9)
+    features: str = setting("full", "how a step is described", "full", "basic")
     networks: int = setting(1, "how many networks are trained, and their forecasts averaged", 1, 64)
     learning_rate: float = setting(1e-2, "the learning rate at its highest", 0, 1e30)
     weight_decay: float = setting(0.05, "each step shrinks weights by this times the rate", 0, 100)
