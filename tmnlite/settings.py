@@ -10,14 +10,9 @@ from tmnlite.errors import InputError
 TRUTH = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
 
 
-def setting(default: Any, meaning: str, *allowed: Any, absent: Any = None) -> Any:
-    """A field with the type of `default`. `allowed` is a number's least and most, or the words.
-
-    `absent` is how a model behaved that was saved before the setting existed, if not as `default`.
-    """
-    absent = default if absent is None else absent
-    metadata = {"meaning": meaning, "allowed": allowed, "absent": absent}
-    return field(default=default, metadata=metadata)
+def setting(default: Any, meaning: str, *allowed: Any) -> Any:
+    """A field with the type of `default`. `allowed` is a number's least and most, or the words."""
+    return field(default=default, metadata={"meaning": meaning, "allowed": allowed})
 
 
 def number(name: str, value: Any, kind: type, least: float, most: float) -> Any:

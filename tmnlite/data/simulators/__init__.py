@@ -8,8 +8,14 @@ from tmnlite.settings import choice, number
 if TYPE_CHECKING:
     from pandas import DataFrame
 
-# name: the most flights, scenes or groups that it makes
-SIMULATORS = {"airport": 1_000_000, "particles": 300_000, "charged": 200_000, "crowd": 50_000}
+# name: the most sites, flights, scenes or groups that it makes
+SIMULATORS = {
+    "sites": 1_000,
+    "airport": 1_000_000,
+    "particles": 300_000,
+    "charged": 200_000,
+    "crowd": 50_000,
+}
 
 
 def simulate(

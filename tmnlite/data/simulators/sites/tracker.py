@@ -1,0 +1,91 @@
+"""What a tracker makes of true motion. Each site's has faults of its own, or none.
+
+Rows are in order of track, then of time. Places are complex numbers, as in motion.py.
+"""
+
+import numpy as np
+
+from tmnlite.arrays import Array
+from tmnlite.data.simulators.sites.place import Dice
+from tmnlite.fast.jit import kernel
+
+
+def measured(place: Array, track: Array, blur: float, dice: Dice) -> Array:
+    """The places as they are reported, with errors of about `blur`."""
+    style = dice.pick(["exact"] + ["drawn"] * 2 + ["boxes"] * 2 + ["filtered"] * 2 + ["raw"] * 4)
+    rows, inner = len(place), np.flatnonzero(track[2:] == track[:-2]) + 1
+    velocity = np.zeros_like(place)
+    velocity[inner] = (place[inner + 1] - place[inner - 1]) / 2
+    if style == "exact":
+        return place
+    usual = np.sqrt(np.mean(np.abs(velocity) ** 2))
+    blur = min(blur, 0.35 * usual)
+
+    def noise(lasts: float) -> Array:
+        tails = dice.pick([3, 5, 30])  # Student's degrees of freedom: now and then a large error
+        size = dice.lognormal(0, 0.35, track[-1] + 1)[track] / np.sqrt(
+            dice.chisquare(tails, rows) / tails
+        )
+        return blur * _lasting(size * dice.normal(size=2 * rows).view(complex), np.exp(-1 / lasts))
+
+    if style in ("drawn", "boxes"):  # marked by hand now and then, and joined by straight lines
+        place = place + noise(1) * (np.abs(velocity) > 0.05 * usual)
+        gap = dice.scale(2, 10) if style == "drawn" else dice.scale(1, 4)
+        marks = np.cumsum(gap * dice.uniform(0.4, 1.6, rows))
+        place = _joined(place, track, marks[marks < rows - 1])
+    else:
+        place = (
+            place
+            + noise(dice.scale(0.2, 1.5))
+            + dice.sometimes(0.6, 0.3, 2) * noise(dice.scale(2, 20))
+        )
+        place += velocity * dice.sometimes(0.5, 0.02, 0.3) * dice.normal(size=rows)  # a false time
+        if dice.chance(0.3):  # the rows that it missed are filled in
+            place = _joined(
+                place, track, np.flatnonzero(~bursts(rows, dice.scale(0.005, 0.1), dice))
+            )
+    if style == "filtered" or (style == "drawn" and dice.chance(0.3)):
+        for _ in range(int(dice.scale(1, 12))):
+            place[inner] = (place[inner - 1] + 2 * place[inner] + place[inner + 1]) / 4
+    if style == "boxes" or dice.chance(0.3):
+        pixel = min(blur * dice.scale(0.4, 2), 0.4 * usual) + 1e-9
+        place = pixel * np.round(place / pixel)
+    return place
+
+
+def measured_height(z: Array, dice: Dice) -> Array:
+    """Altitude by pressure or by satellite, often in steps of 25 or 100 feet."""
+    z = z + dice.sometimes(0.6, 0.5, 10) * _lasting(dice.normal(size=len(z)) + 0j, 0.97).real
+    rung = dice.pick([0.01, 7.62, 7.62, 30.48])
+    return rung * np.round(z / rung)
+
+
+def bursts(rows: int, rate: float, dice: Dice) -> Array:
+    """(rows,) true in short runs, of which one starts at each row with the chance `rate`."""
+    row = np.arange(rows)
+    length = (dice.random(rows) < rate) * dice.geometric(dice.uniform(0.3, 0.9), rows)
+    return np.maximum.accumulate(row + length) > row
+
+
+def broken(track: Array, dice: Dice) -> Array:
+    """New track numbers: some trackers lose agents, and some files are cut into equal pieces."""
+    begins = np.diff(track, prepend=-1) != 0
+    if dice.chance(0.12):
+        age = np.arange(len(track)) - np.flatnonzero(begins)[np.cumsum(begins) - 1]
+        begins |= age % int(dice.scale(20, 250)) == 0
+    return np.cumsum(begins | (dice.random(len(track)) < dice.sometimes(0.4, 0.001, 0.02))) - 1
+
+
+def _joined(place: Array, track: Array, marks: Array) -> Array:
+    """Straight lines between the places at the rows `marks`, and at each track's ends."""
+    row, ends = np.arange(len(place)), np.flatnonzero(np.diff(track, prepend=-1, append=-1))
+    marks = np.union1d(marks, np.append(ends[:-1], ends[1:] - 1))
+    return np.interp(row, marks, np.interp(marks, row, place))
+
+
+@kernel
+def _lasting(noise: Array, keep: float) -> Array:
+    """Noise of the same size, of which the share `keep` lasts from one row to the next."""
+    for n in range(1, len(noise)):
+        noise[n] = keep * noise[n - 1] + np.sqrt(1 - keep**2) * noise[n]
+    return noise
