@@ -1,7 +1,8 @@
 """Sharing the machine: BLAS's threads, and the memory allocator."""
 
+import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from functools import cache
 
 import numpy as np
@@ -10,12 +11,29 @@ from threadpoolctl import ThreadpoolController
 
 MOST_THREADS = 256
 
+_lock = threading.RLock()
+_callers = 0  # inside `one_core_each`
+_limit = ExitStack()
+
 
 @contextmanager
 def one_core_each() -> Iterator[None]:
-    """Keep BLAS to the thread that calls it. Our products are too small to gain from more."""
-    with _controller().limit(limits=1, user_api="blas"):
+    """Keep BLAS to the thread that calls it. Our products are too small to gain from more.
+
+    The limit holds for the whole process, so where calls overlap, the last to end lifts it.
+    """
+    global _callers
+    with _lock:
+        if not _callers:
+            _limit.enter_context(_controller().limit(limits=1, user_api="blas"))
+        _callers += 1
+    try:
         yield
+    finally:
+        with _lock:
+            _callers -= 1
+            if not _callers:
+                _limit.close()
 
 
 def blas_kernel() -> str:

@@ -17,9 +17,9 @@ from tmnlite.arrays import Array
 from tmnlite.errors import InputError
 from tmnlite.layers.parameters import Parameters
 from tmnlite.stopping import stop_put_off
-from tmnlite.training.optimisers import OPTIMISERS, clip, cosine_schedule, decay
+from tmnlite.training.optimisers import OPTIMISERS, approach, clip, cosine_schedule, decay
 from tmnlite.training.settings import TrainingSettings
-from tmnlite.workers import Workers
+from tmnlite.workers import Workers, shared_like
 
 CHECKS = 20  # validations in a stage, at most
 STEPS_A_CHECK = 10  # and at least this many steps between two
@@ -30,6 +30,10 @@ BLOWN_UP = 1000  # a running loss this many times the first means divergence
 
 class Diverged(InputError):
     """Training blew up. The model keeps its last good weights."""
+
+
+class _Bar(tqdm):
+    monitor_interval = 0  # or tqdm starts a thread, and workers can no longer be forks
 
 
 class Shard(NamedTuple):
@@ -83,6 +87,8 @@ class Run:
         self.average, self.best = self.values.copy(), self.values.copy()
         self.best_statistics = {name: array.copy() for name, array in problem.statistics.items()}
         self.record = Record()
+        # Where each thread leaves its share of a gradient. The first sums them in its own.
+        self.shares = [problem.params[0].grads, *(shared_like(p.grads) for p in problem.params[1:])]
 
     def arrays(self) -> dict[str, Array]:
         """The run's own arrays. Filling them and setting `record` resumes it."""
@@ -109,7 +115,7 @@ class Run:
     def train(self, checkpoint: Callable[[], None], label: str | None = None) -> None:
         """Run to the end, with a progress bar if labelled. However it ends, the best stays."""
         record, saved = self.record, time.monotonic()
-        bar = tqdm(
+        bar = _Bar(
             desc=label,
             total=1.0,
             initial=self.progress,
@@ -177,7 +183,7 @@ class Run:
         decay(self.values, grads, rate * settings.weight_decay)
         self.optimiser.step(grads, rate, record.stage_steps)
         # A moving average whose span grows with the run: it settles where the steps only jitter.
-        self.average += (self.values - self.average) / max(settings.average * record.stage_steps, 1)
+        approach(self.average, self.values, 1 / max(settings.average * record.stage_steps, 1))
         self.problem.after_step()
 
     def _gradient(self, others: Workers) -> tuple[float, Array]:
@@ -185,24 +191,23 @@ class Run:
         now = self.record.step, self.stage_progress
         for other in range(others.count):
             others.send(other, (other + 1, *now))
-        loss, grads = self._share((0, *now))
+        loss, grads = self._share((0, *now)), self.shares[0]
         for other in range(others.count):
-            their_loss, their_grads = others.result(other)
-            loss += their_loss
-            grads += their_grads
+            loss += others.result(other)
+            grads += self.shares[other + 1]
         return loss, grads
 
-    def _share(self, job: tuple[int, int, float]) -> tuple[float, Array]:
-        """One thread's share of that loss and gradient."""
+    def _share(self, job: tuple[int, int, float]) -> float:
+        """One thread's share of that loss. Its share of the gradient goes to `shares`."""
         (thread, step, progress), params, batch = job, self.problem.params, self.settings.batch
         size, grads = (batch + thread) // len(params), params[thread].grads
         rng = np.random.default_rng([self.seed, step, thread])
-        grads[:] = 0
+        grads.fill(0)
         with np.errstate(all="ignore"):  # an overflow is reported as divergence
             loss = self.problem.gradient(Shard(thread, size, rng, progress))
-        if size < batch:
-            grads *= size / batch
-        return float(loss) * size / batch, grads
+            if size < batch:
+                np.multiply(grads, size / batch, out=self.shares[thread])
+        return float(loss) * size / batch
 
     def _check_is_due(self) -> bool:
         record, progress = self.record, self.stage_progress

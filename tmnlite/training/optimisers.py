@@ -36,7 +36,25 @@ def _sum_of_squares(x: Array) -> float:
 def decay(values: Array, grads: Array, share: float) -> None:
     """Shrink the weights by `share`, but for those that took no part in this step."""
     if share:
-        values -= share * values * (grads != 0)
+        _decay(values, shaped("grads", grads, values.shape, values.dtype), values.dtype.type(share))
+
+
+@kernel
+def _decay(values: Array, grads: Array, share: float) -> None:
+    for n in range(len(values)):
+        values[n] = values[n] - share * values[n] if grads[n] else values[n]
+
+
+def approach(average: Array, values: Array, share: float) -> None:
+    """Move `average` this share of the way to `values`."""
+    values = shaped("values", values, average.shape, average.dtype)
+    _approach(average, values, values.dtype.type(share))
+
+
+@kernel
+def _approach(average: Array, values: Array, share: float) -> None:
+    for n in range(len(average)):
+        average[n] += share * (values[n] - average[n])
 
 
 class SGD:
