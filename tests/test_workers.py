@@ -3,15 +3,24 @@ import os
 import signal
 import subprocess
 import sys
+import threading
 
 import numpy as np
 import pytest
 from scenes import tiny, walkers
+from threadpoolctl import threadpool_info, threadpool_limits
 
 from tmnlite import InputError, Tracks, workers
+from tmnlite.fast.machine import one_core_each
 from tmnlite.workers import Workers
 
 forking = pytest.mark.skipif(not workers.FORKS, reason="workers are threads here")
+
+
+@pytest.fixture(autouse=True)
+def alone(monkeypatch):
+    """Fork, though an earlier test may have left an idle thread behind."""
+    monkeypatch.setattr(threading, "active_count", lambda: 1)
 
 
 @pytest.fixture(params=[pytest.param(True, marks=forking), False], ids=["forks", "threads"])
@@ -70,3 +79,43 @@ def test_forks_and_threads_train_the_same_model(name, monkeypatch):
         monkeypatch.setattr(workers, "FORKS", forks)
         weights.append(tiny(name).fit(tracks, epochs=2, threads=2, progress=False).params.values)
     np.testing.assert_array_equal(*weights)
+
+
+def test_two_fits_at_once_end_as_one_alone_does():
+    """A fork made beside another thread could inherit a lock, and never be given it."""
+    program = """
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from scenes import tiny, walkers
+from tmnlite import Tracks, workers
+
+def fit(_):
+    model = tiny("lstm").fit(Tracks.from_frame(walkers()), epochs=1, threads=2)
+    return model.params.values.tobytes()
+
+forks, fork = [], workers._Fork
+workers._Fork = lambda *args: forks.append(threading.active_count()) or fork(*args)
+with ThreadPoolExecutor(2) as pool:
+    together = set(pool.map(fit, range(2)))
+assert together == {fit(0)} and forks == [1] * workers.FORKS, forks
+"""
+    path = os.pathsep.join(sys.path)
+    subprocess.run(
+        [sys.executable, "-c", program],
+        env=os.environ | {"PYTHONPATH": path},
+        check=True,
+        timeout=300,
+    )
+
+
+def test_overlapping_calls_leave_blas_as_it_was():
+    def counts():
+        return {one["num_threads"] for one in threadpool_info() if one["user_api"] == "blas"}
+
+    first, second = one_core_each(), one_core_each()
+    with threadpool_limits(2, "blas"):
+        before = counts()
+        first.__enter__(), second.__enter__(), first.__exit__(None, None, None)
+        assert counts() == {1}
+        second.__exit__(None, None, None)
+        assert counts() == before

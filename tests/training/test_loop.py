@@ -1,11 +1,13 @@
 import logging
 import signal
 import time
+from dataclasses import replace
 
 import numpy as np
+import pandas as pd
 import pytest
 from numpy.testing import assert_array_equal
-from scenes import tiny, walkers
+from scenes import straight, tiny, walkers
 
 import tmnlite
 from tmnlite import InputError, Tracks
@@ -113,11 +115,82 @@ def test_a_wild_learning_rate_is_called_divergence(optimiser):
         fit(settings={"learning_rate": 1e6, "optimiser": optimiser})
 
 
-def test_a_run_that_learnt_nothing_does_not_replace_an_older_model(tmp_path):
-    older = fit(out=tmp_path / "model.npz")
+def names(folder):
+    return sorted(path.name for path in folder.iterdir())
+
+
+def stop_after(steps, monkeypatch, **options):
+    usual = signal.signal(signal.SIGINT, signal.default_int_handler)
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        after_steps(patch, steps, lambda _: signal.raise_signal(signal.SIGINT))
+        fit(**options)
+    signal.signal(signal.SIGINT, usual)
+
+
+def test_only_a_finished_run_replaces_a_model(tmp_path, monkeypatch):
+    out = tmp_path / "m.npz"
+    fit(out=out, settings={"seed": 5})
+    good = out.read_bytes()
+    with pytest.raises(InputError, match="no .*checkpoint to resume from"):
+        fit(out=out, resume=True)
     with pytest.raises(loop.Diverged):
-        fit(settings={"learning_rate": 1e6}, out=tmp_path / "model.npz")
-    assert_same_model(tmnlite.load(tmp_path / "model.npz"), older)
+        fit(settings={"learning_rate": 1e6}, out=out)
+    assert names(tmp_path) == ["m.npz"]  # it had learnt nothing
+
+    with monkeypatch.context() as patch, pytest.raises(loop.Diverged):
+        after_steps(patch, 25, lambda run: run.values.fill(np.nan))
+        fit(out=out)
+    stop_after(22, monkeypatch, out=out)
+    assert names(tmp_path) == ["m.npz", "m.npz.checkpoint", "m.stopped-2.npz", "m.stopped.npz"]
+    assert out.read_bytes() == good
+    assert tmnlite.load(tmp_path / "m.stopped-2.npz").curve[-1]["step"] == 22
+    assert_same_model(fit(out=out, resume=True), tmnlite.load(out))
+
+
+def test_no_other_run_loses_a_checkpoint(tmp_path, monkeypatch):
+    stop_after(15, monkeypatch, out=tmp_path / "m.npz")
+    with pytest.raises(InputError, match="add --resume"):
+        fit(out=tmp_path / "m.npz")
+    fit(out=tmp_path / "m.npz", epochs=1)
+    assert names(tmp_path) == ["m.earlier.npz.checkpoint", "m.npz"]
+    assert_same_model(fit(out=tmp_path / "m.earlier.npz", resume=True), fit())
+
+
+def test_a_changed_graph_column_or_start_does_not_resume(tmp_path, monkeypatch):
+    def tracks(receiver="w1", colour="red"):
+        edges = pd.DataFrame({"sender": ["w0"], "receiver": [receiver]})
+        return replace(TRACKS, graph=edges, extra={"colour": np.full(len(TRACKS.time), colour)})
+
+    options = {"out": tmp_path / "m.npz", "validate": TRACKS}
+    stop_after(3, monkeypatch, tracks=tracks(), **options)
+    for what, change in {
+        "graph's edges": {"tracks": tracks(receiver="w2")},
+        "other columns": {"tracks": tracks(colour="tan")},
+        "start": {"tracks": tracks(), "start": fit()},
+    }.items():
+        with pytest.raises(InputError, match=f"{what} = "):
+            fit(resume=True, **options, **change)
+    fit(tracks=tracks(), resume=True, **options)
+
+
+@pytest.mark.parametrize(
+    ("settings", "epochs", "verdict"),
+    [
+        ({"batch": 32}, 60, True),
+        ({"learning_rate": 0}, 1, None),
+        ({"learning_rate": 0}, None, False),
+    ],
+)
+def test_a_model_is_told_whether_it_beats_constant_velocity(
+    settings, epochs, verdict, caplog, monkeypatch
+):
+    monkeypatch.setattr(tmnlite.LSTM, "default_steps", lambda *_: 50)
+    tracks = TRACKS if verdict else Tracks.from_frame(straight(range(99)))
+    assert (
+        fit("lstm", settings, tracks, epochs=epochs, validate=tracks).beats_constant_velocity
+        is verdict
+    )
+    assert ("does not beat constant velocity" in caplog.text) == (not verdict)
 
 
 def test_minutes_fit_the_whole_schedule_into_the_time(monkeypatch):
@@ -130,7 +203,7 @@ def test_minutes_fit_the_whole_schedule_into_the_time(monkeypatch):
 
 def test_with_too_little_to_hold_out_training_says_so_and_goes_on(caplog):
     with caplog.at_level(logging.WARNING, "tmnlite"):
-        model = fit(tracks=Tracks.from_frame(walkers(agents=1)))
+        model = fit(tracks=Tracks.from_frame(walkers(agents=1).head(14)))
     assert "without validation" in caplog.text and model.curve[-1]["validation"] is None
 
 

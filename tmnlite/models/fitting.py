@@ -1,30 +1,40 @@
-"""`Forecaster.fit`: from tracks to a training run, with its validation data and checkpoints."""
+"""`Forecaster.fit`: from tracks to a training run, and from its best weights to a model."""
 
 import copy
-import json
 import logging
 import math
-from dataclasses import asdict
-from pathlib import Path
-from typing import Any
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import numpy as np
-import pandas as pd
 
-from tmnlite.data.baselines import best_smoothing
+from tmnlite.arrays import Array
+from tmnlite.data.baselines import best_smoothing, constant_velocity
 from tmnlite.data.grid import Grid
 from tmnlite.data.tracks import Tracks
 from tmnlite.errors import InputError
 from tmnlite.fast.machine import MOST_THREADS, one_core_each
-from tmnlite.files import PathLike, check_output, unused_beside
+from tmnlite.files import PathLike
 from tmnlite.layers.parameters import Parameters
-from tmnlite.models import starting, storage
-from tmnlite.models.base import Examples, Model
+from tmnlite.models import rollouts, starting, storage
+from tmnlite.models.base import VALIDATION_FORECASTS, Examples, Model
+from tmnlite.models.outputs import Outputs
 from tmnlite.settings import number
 from tmnlite.stopping import tidy_exit
 from tmnlite.training.loop import Diverged, Problem, Run, Shard
 
+LARGER_SHARES = (0.25, 0.5)  # to hold out, where the share asked for has no whole window
+
 log = logging.getLogger("tmnlite")
+
+
+class Prepared(NamedTuple):
+    """The data, as one model trains on it."""
+
+    training: Grid
+    examples: Examples
+    validation: Grid | None = None
+    validator: Callable[[], float] | None = None
 
 
 def fit(
@@ -40,155 +50,76 @@ def fit(
     start: Any = None,
 ) -> None:
     model = copy.copy(user_model)  # so that bad input leaves a trained model as it was
-    checkpoint = None if out is None else Path(f"{out}.checkpoint")
-    resume = _can_resume(out, checkpoint) if resume else False
-    earlier_steps = storage.earlier_defaults(model, checkpoint) if checkpoint and resume else None
+    if resume and out is None:
+        raise InputError("to resume, give the same `out` as the run that was stopped")
+    files = None if out is None else Outputs(out, resume)
+    earlier_steps = files and files.resumes and storage.earlier_defaults(model, files.checkpoint)
     threads = min(number("threads", threads, int, 1, MOST_THREADS), model.settings.batch)
     seconds = math.inf if minutes is None else 60 * number("minutes", minutes, float, 1e-6, 10**6)
     epochs = model.settings.epochs if epochs is None else number("epochs", epochs, int, 1, 10**7)
-    if out is not None:
-        check_output(out)
 
     with one_core_each(), tidy_exit():
         parent = starting.parent_of(model, start, tracks)
-        problem, examples = _problem(model, parent, tracks, validate, threads)
-        steps: float = math.inf
-        if epochs:
-            steps = epochs * math.ceil(examples / model.settings.batch)
-        elif minutes is None:
-            steps = earlier_steps or model.default_steps(examples)
-        run = Run(problem, model.settings, model.seed, steps, seconds)
-
-        plan = _plan(model, parent, run, tracks, validate) if checkpoint else {}
-        if checkpoint and resume:
-            storage.resume(run, plan, checkpoint)
-            log.info(f"resuming from step {run.record.step:,}")
-        elif checkpoint and checkpoint.exists():
-            _set_aside(checkpoint, plan)
-
-        def save_checkpoint() -> None:
-            if checkpoint:
-                storage.save_checkpoint(model, run, plan, checkpoint)
-
-        def keep() -> None:
-            if hasattr(model, "remember"):
-                model.remember(tracks, validate)
-            vars(user_model).update(vars(model))
+        data = _prepare(model, parent, tracks, validate)
+        usual_steps = model.default_steps(len(data.examples))
+        asked_steps = epochs * math.ceil(len(data.examples) / model.settings.batch)
+        steps = earlier_steps or asked_steps or (usual_steps if minutes is None else math.inf)
+        run = Run(_problem(model, data, threads), model.settings, model.seed, steps, seconds)
+        if files:
+            files.begin(model, parent, run, [tracks] if validate is None else [tracks, validate])
 
         model.curve = run.record.curve
         try:
-            run.train(save_checkpoint, model.name if progress else None)
+            run.train(files.save_checkpoint if files else None, model.name if progress else None)
+            model.after_training()
+            _judge(model, data, trial=run.record.step < usual_steps)
         except (KeyboardInterrupt, Diverged) as stop:
-            learnt = run.record.best_step > 0
-            if learnt or user_model.network is None:
-                keep()
-            if out is not None and checkpoint:
-                _save_unfinished(model, out, learnt)
-                if isinstance(stop, Diverged):  # it would only diverge again
-                    checkpoint.unlink(missing_ok=True)
-                elif checkpoint.exists():
-                    log.warning("to carry on, repeat the command with --resume")
+            model.remember(tracks, validate)
+            if run.record.best_step or user_model.network is None:
+                vars(user_model).update(vars(model))
+            if files:
+                files.save_unfinished(isinstance(stop, Diverged))
             raise
-        keep()
-        if out is not None and checkpoint:
-            storage.save(model, out)
-            checkpoint.unlink(missing_ok=True)
-        model.after_training()
+        model.remember(tracks, validate)
+        vars(user_model).update(vars(model))
+        if files:
+            files.save_finished()
 
 
-def _can_resume(out: PathLike | None, checkpoint: Path | None) -> bool:
-    if out is None or checkpoint is None:
-        raise InputError("to resume, give the same `out` as the run that was stopped")
-    if not checkpoint.exists():
-        if Path(out).exists():
-            raise InputError(
-                f"there is no {checkpoint} to resume from, so {out} is left as it is; to train it "
-                f"further, use --from {out} in place of --resume"
-            )
-        log.info(f"there is no {checkpoint} to resume from, so training starts afresh")
-    return checkpoint.exists()
+def _prepare(
+    model: Model, parent: Model | None, tracks: Tracks, validate: Tracks | None
+) -> Prepared:
+    """Choose what to train and to validate on, and set the model up for it."""
+    share = model.settings.holdout if validate is None else 0
+    for held in [share, *(more for more in LARGER_SHARES if more > share)] if share else []:
+        try:
+            early, late = tracks.split(1 - held)
+        except InputError:
+            break  # it cannot be parted at all
+        if (data := _set_up(model, parent, early)).examples:
+            grid = model.grid(late) if parent else Grid(late, model.step)
+            if validator := model.validator(grid):
+                return data._replace(validation=grid, validator=validator)
+
+    if not (data := _set_up(model, parent, tracks)).examples:
+        reason = data.training.why_no_windows(model.observe, model.horizon)
+        raise InputError(f"nothing to train on: {reason}")
+    if validate is None:
+        if share:
+            log.warning("too little data to hold any out, so training goes on without validation")
+        return data
+    grid = model.grid(validate)
+    if not (validator := model.validator(grid)):
+        reason = grid.why_no_windows(model.observe, model.horizon)
+        raise InputError(f"nothing to validate on: {reason}")
+    return data._replace(validation=grid, validator=validator)
 
 
-def _set_aside(checkpoint: Path, plan: dict[str, str]) -> None:
-    """Make way for a new run, without losing the one that was stopped."""
-    if storage.has_plan(checkpoint, plan):
-        raise InputError(
-            f"this very run was stopped part way; add --resume to carry on, or delete {checkpoint} "
-            "to start again"
-        )
-    out = unused_beside(checkpoint.with_suffix(""), "earlier")
-    checkpoint.rename(f"{out}.checkpoint")
-    log.warning(
-        f"a stopped run's checkpoint is now {out}.checkpoint; its own command resumes it, with "
-        f"--out {out} --resume"
-    )
-
-
-def _save_unfinished(model: Model, out: PathLike, learnt: bool) -> None:
-    """Only a finished run may replace a model."""
-    if not Path(out).exists():
-        storage.save(model, out)
-        log.warning(f"{out} has the best model so far")
-    elif learnt:
-        storage.save(model, other := unused_beside(out, "stopped"))
-        log.warning(f"{out} is left as it was; {other} has this run's best model so far")
-    else:
-        log.warning(f"nothing has been learnt yet, so {out} is left as it was")
-
-
-def _problem(
-    model: Model,
-    parent: Model | None,
-    tracks: Tracks,
-    validate: Tracks | None,
-    threads: int,
-) -> tuple[Problem, int]:
-    """Give the model its scales and first weights. Return what to train, on how many examples."""
-    examples = validator = None
-    if validate is None and (parts := _hold_out(tracks, model.settings.holdout)):
-        examples = _start(model, parent, parts[0], optional=True)
-        if examples:
-            validator = model.validator(
-                parent.grid(parts[1]) if parent else Grid(parts[1], model.step)
-            )
-    if not (examples and validator):
-        examples = _start(model, parent, tracks)
-    assert examples
-    if validate is not None:
-        grid = model.grid(validate)
-        validator = model.validator(grid)
-        if validator is None:
-            reason = grid.why_no_windows(model.observe, model.horizon)
-            raise InputError(f"nothing to validate on: {reason}")
-    elif validator is None and model.settings.holdout:
-        log.warning("too little data to hold any out, so training goes on without validation")
-
-    networks, params = [model.network], [model.params]
-    for _ in range(1, threads):
-        params.append(Parameters(model.seed, model.settings.dtype))
-        networks.append(model.build(params[-1]))
-        params[-1].pack(model.params.values)
-
-    def gradient(shard: Shard) -> float:
-        return model.gradient(networks[shard.thread], examples.draw(shard.size, shard.rng), shard)
-
-    hooks = model.after_step, model.stages, model.next_stage
-    return Problem(params, model.statistics, gradient, validator, *hooks), len(examples)
-
-
-def _hold_out(tracks: Tracks, share: float) -> tuple[Tracks, Tracks] | None:
-    try:
-        return tracks.split(1 - share) if share else None
-    except InputError:
-        return None  # too few tracks to split
-
-
-def _start(
-    model: Model, parent: Model | None, tracks: Tracks, optional: bool = False
-) -> Examples | None:
-    """Set the model up for these training tracks, and return their examples."""
+def _set_up(model: Model, parent: Model | None, tracks: Tracks) -> Prepared:
+    """Give the model its scales and its first weights, for these training tracks."""
     grid = parent.grid(tracks) if parent else Grid.of(tracks)
-    model.smoothing, model.facts = best_smoothing(grid, model.observe, model.horizon), {}
+    model.facts, model.calibration, model.beats_constant_velocity = {}, {}, None
+    model.smoothing = best_smoothing(grid, model.observe, model.horizon)
     if parent:
         starting.take_over(model, parent)
     else:
@@ -196,42 +127,43 @@ def _start(
         model.projection = tracks.projection
         model.statistics = model.measure(grid)
         model.assemble()
-    examples = model.examples(grid)
-    if not (examples or optional):
-        reason = grid.why_no_windows(model.observe, model.horizon)
-        raise InputError(f"nothing to train on: {reason}")
-    return examples
+    return Prepared(grid, model.examples(grid))
 
 
-def _plan(
-    model: Model,
-    parent: Model | None,
-    run: Run,
-    tracks: Tracks,
-    validate: Tracks | None,
-) -> dict[str, str]:
-    """All that must be the same for a checkpoint to continue this run."""
-    parts = [tracks] if validate is None else [tracks, validate]
-    measured = ("time", "position", "velocity", "heading", "start", "scene")
-    graphs = [_hashes(part.graph) for part in parts if part.graph is not None]
-    columns = [_hashes(pd.DataFrame(part.extra)) for part in parts if part.extra]
-    plan = {
-        "model": model.name,
-        "observe": model.observe,
-        "horizon": model.horizon,
-        "seed": model.seed,
-        "start": storage.digest([parent.params.values]) if parent else "scratch",
-        **asdict(model.settings),
-        "step": model.step,
-        "data": storage.digest(getattr(part, name) for part in parts for name in measured),
-        "edge table": storage.digest(graphs) if graphs else None,
-        "other columns": storage.digest(columns) if columns else None,
-        "number of steps": run.steps,
-        "minutes": run.seconds / 60,
-        "threads": len(run.problem.params),
-    }
-    return {name: json.dumps(value) for name, value in plan.items()}
+def _problem(model: Model, data: Prepared, threads: int) -> Problem:
+    networks, params = [model.network], [model.params]
+    for _ in range(1, threads):
+        params.append(Parameters(model.seed, model.settings.dtype))
+        networks.append(model.build(params[-1]))
+        params[-1].pack(model.params.values)
+
+    def gradient(shard: Shard) -> float:
+        batch = data.examples.draw(shard.size, shard.rng)
+        return model.gradient(networks[shard.thread], batch, shard)
+
+    hooks = model.after_step, model.stages, model.next_stage
+    return Problem(params, model.statistics, gradient, data.validator, *hooks)
 
 
-def _hashes(table: pd.DataFrame) -> np.ndarray:
-    return pd.util.hash_pandas_object(table, index=False).to_numpy()
+def _judge(model: Model, data: Prepared, trial: bool) -> None:
+    """Say whether the model beats constant velocity. A short `trial` run is not failed for it."""
+    grid = data.training if data.validation is None else data.validation
+    rows = rollouts.spread(model, grid, VALIDATION_FORECASTS)
+    if not len(rows):
+        return
+    observed, truth = grid.observed(rows, model.observe), grid.future(rows, model.horizon).position
+
+    def error(forecast: Array) -> float:
+        return float(np.linalg.norm(forecast - truth, axis=-1).mean())
+
+    ours = error(model.forecast_rows(grid, rows).position)
+    theirs = min(error(constant_velocity(observed, model.horizon, n)) for n in (1, model.smoothing))
+    part = "training" if data.validation is None else "validation"
+    scores = f"mean error on the {part} data: {ours:.4g}, against constant velocity's {theirs:.4g}"
+    if ours < theirs:
+        model.beats_constant_velocity = True
+        log.info(scores)
+    else:
+        model.beats_constant_velocity = None if trial else False
+        remedy = "train for longer" if trial else "give it more data, or try another model"
+        log.warning(f"{scores}\nthis model does not beat constant velocity; {remedy}")

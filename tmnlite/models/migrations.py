@@ -2,7 +2,7 @@
 
     1   release 0.1
     2   release 0.2: more settings
-    3   release 0.3: `facts`, and a memory file beside the model
+    3   release 0.3: `facts`, `units`, a calibration, and a memory file beside the model
 
 A release that changes what a file holds or means takes a new number, and adds to `upgrade`.
 """
@@ -22,5 +22,5 @@ def upgrade(header: dict[str, Any], settings: Collection[str]) -> dict[str, Any]
         absent = {name: x for name, x in BEFORE_THE_SETTING.items() if name in settings}
         header = header | {"settings": absent | header["settings"]}
     if header["format"] < 3:
-        header = header | {"facts": {}, "memory": None}
+        header = header | {"facts": {}, "units": {}, "memory": None}
     return header

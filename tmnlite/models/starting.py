@@ -17,7 +17,7 @@ log = logging.getLogger("tmnlite")
 
 def parent_of(model: Model, start: Any, tracks: Tracks) -> Model | None:
     """The model that `start` names, or None for fresh weights. `model` takes its design from it."""
-    chosen = getattr(model, "default_start", None) if start is None else start
+    chosen = model.default_start if start is None else start
     if chosen is None or chosen == "scratch":
         return None
     name = "the given model" if isinstance(chosen, Model) else str(chosen)
@@ -47,7 +47,7 @@ def take_over(model: Model, parent: Model) -> None:
 def copy_weights(model: Model, parent: Model) -> None:
     """Build `model` with the weights of `parent`, and the scales that they depend on."""
     model.statistics = copy.deepcopy(parent.statistics)
-    model.facts = copy.deepcopy(getattr(parent, "facts", {}))
+    model.facts = copy.deepcopy(parent.facts)
     model.smoothing = min(parent.smoothing, model.observe)
     try:
         model.assemble()

@@ -3,6 +3,7 @@
     header            JSON text: format, model, observe, horizon, seed, settings, and data facts
     weights/NAME      each weight
     statistics/NAME   scales and running statistics
+    calibration/NAME  what sets the size of regions; see calibration.py
 
 A checkpoint is a model file of the best weights so far, with `run` (JSON) and `run/NAME` added.
 
@@ -49,7 +50,7 @@ log = logging.getLogger("tmnlite")
 def save(model: Model, path: PathLike) -> None:
     model.require_weights()
     values, memory_path = model.params.values, beside(path, "memory")
-    memory = getattr(model, "memory_arrays", lambda: None)()
+    memory = model.memory_arrays()
     tie = digest([values, *memory.values()]) if memory else None
     files: dict[PathLike, Any] = {path: _contents(model, values, model.statistics, tie)}
     if memory:
@@ -77,6 +78,7 @@ def load(path: PathLike, kind: type[Any] | None = None) -> "Forecaster":
         model.smoothing = number("smoothing", header["smoothing"], int, 1, model.observe)
         model.projection = header["projection"] and Projection.from_dict(header["projection"])
         model.curve, model.facts = list(header["curve"]), dict(header["facts"])
+        model.units, model.calibration = dict(header["units"]), _under("calibration/", arrays)
         model.statistics = _under("statistics/", arrays)
         model.assemble()
         weights = {name: weight.value for name, weight in model.params.weights.items()}
@@ -142,9 +144,9 @@ def earlier_defaults(model: Model, path: PathLike) -> float | None:
         return json.loads(json.loads(str(arrays["run"]))["plan"]["number of steps"])
 
 
-def resume(run: "Run", plan: dict[str, str], path: PathLike) -> None:
+def resume(model: Model, run: "Run", plan: dict[str, str], path: PathLike) -> None:
     """Put `run` where the checkpoint left off. It must have been started with the same `plan`."""
-    with _opened(path) as (_, arrays):
+    with _opened(path) as (header, arrays):
         saved = json.loads(str(arrays["run"]))
         for name, before in saved["plan"].items():
             if plan.get(name) != before:
@@ -154,6 +156,9 @@ def resume(run: "Run", plan: dict[str, str], path: PathLike) -> None:
                 )
         _fill(run.arrays(), _under("run/", arrays))
         run.record = type(run.record)(**saved["record"])
+        model.smoothing = header["smoothing"]  # the weights may depend on it
+    if header["format"] != FORMAT:  # that release may have held other rows out
+        run.rescore_best()
 
 
 def has_plan(path: PathLike, plan: dict[str, str]) -> bool:
@@ -179,11 +184,13 @@ def _contents(
         "smoothing": int(model.smoothing),
         "projection": model.projection and model.projection.to_dict(),
         "curve": model.curve,
-        "facts": getattr(model, "facts", {}),
+        "facts": model.facts,
+        "units": getattr(model, "units", {}),
         "memory": tie,
     }
     weights = _prefixed("weights/", model.params.named(values))
-    return {"header": _text(header)} | weights | _prefixed("statistics/", statistics)
+    measured = _prefixed("statistics/", statistics) | _prefixed("calibration/", model.calibration)
+    return {"header": _text(header)} | weights | measured
 
 
 def _text(value: Any) -> Array:

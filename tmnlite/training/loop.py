@@ -112,7 +112,7 @@ class Run:
             round((self.progress * sum(stages) - sum(stages[:stage])) / stages[stage], 12), 1
         )
 
-    def train(self, checkpoint: Callable[[], None], label: str | None = None) -> None:
+    def train(self, checkpoint: Callable[[], None] | None, label: str | None = None) -> None:
         """Run to the end, with a progress bar if labelled. However it ends, the best stays."""
         record, saved = self.record, time.monotonic()
         bar = _Bar(
@@ -139,15 +139,25 @@ class Run:
                     clock = now
                     if self._check_is_due():
                         bar.set_postfix_str(self._check(), refresh=False)
-                    if now - saved > CHECKPOINT_SECONDS:
+                    if checkpoint and now - saved > CHECKPOINT_SECONDS:
                         checkpoint()
                         saved = time.monotonic()
                     bar.update(self.progress - bar.n)
                 if stop:
-                    checkpoint()
+                    if checkpoint:
+                        checkpoint()
                     self._check()
         finally:
             self._return_to_best()
+
+    def rescore_best(self) -> None:
+        """Measure the best weights' error again, for validation data that has changed."""
+        if self.problem.validate:
+            now = [(a, a.copy()) for a in (self.values, *self.problem.statistics.values())]
+            self._return_to_best()
+            self.record.to_beat = float(self.problem.validate())
+            for array, contents in now:
+                array[...] = contents
 
     def _return_to_best(self) -> None:
         self.values[:] = self.best

@@ -1,0 +1,107 @@
+"""The files of a training run, and the rules by which none of them loses earlier work.
+
+MODEL.npz                      replaced only by a finished run
+MODEL.npz.checkpoint           kept up to date while training, and deleted at the end
+MODEL.stopped.npz              an unfinished run's best weights, if there is a MODEL.npz already
+MODEL.earlier.npz.checkpoint   a stopped run's checkpoint, once another run has taken its name
+"""
+
+import json
+import logging
+from dataclasses import asdict
+from pathlib import Path
+
+import pandas as pd
+
+from tmnlite.arrays import Array
+from tmnlite.data.tracks import Tracks
+from tmnlite.errors import InputError
+from tmnlite.files import PathLike, beside, check_output, unused_beside
+from tmnlite.models import storage
+from tmnlite.models.base import Model
+from tmnlite.training.loop import Run
+
+log = logging.getLogger("tmnlite")
+
+
+class Outputs:
+    def __init__(self, out: PathLike, resume: bool) -> None:
+        check_output(out)
+        self.out, self.checkpoint = Path(out), Path(f"{out}.checkpoint")
+        self.resumes = resume and self.checkpoint.exists()
+        if resume and not self.resumes:
+            if self.out.exists():
+                raise InputError(
+                    f"there is no {self.checkpoint} to resume from, so {out} is left as it is; to "
+                    f"train it further, use --from {out} in place of --resume"
+                )
+            log.info(f"there is no {self.checkpoint} to resume from, so training starts afresh")
+
+    def begin(self, model: Model, parent: Model | None, run: Run, data: list[Tracks]) -> None:
+        """Take up the stopped run, or make way for a new one."""
+        if type(model).memory_arrays is not Model.memory_arrays:
+            check_output(beside(self.out, "memory"))
+        self.model, self.run, self.plan = model, run, _plan(model, parent, run, data)
+        if self.resumes:
+            storage.resume(model, run, self.plan, self.checkpoint)
+            log.info(f"resuming from step {run.record.step:,}")
+        elif storage.has_plan(self.checkpoint, self.plan):
+            raise InputError(
+                "this very run was stopped part way; add --resume to carry on, or delete "
+                f"{self.checkpoint} to start again"
+            )
+        elif self.checkpoint.exists():
+            other = unused_beside(self.out, "earlier")
+            self.checkpoint.rename(f"{other}.checkpoint")
+            log.warning(
+                f"a stopped run's checkpoint is now {other}.checkpoint; its own command resumes "
+                f"it, with --out {other} --resume"
+            )
+
+    def save_checkpoint(self) -> None:
+        storage.save_checkpoint(self.model, self.run, self.plan, self.checkpoint)
+
+    def save_finished(self) -> None:
+        storage.save(self.model, self.out)
+        self.checkpoint.unlink(missing_ok=True)
+
+    def save_unfinished(self, diverged: bool) -> None:
+        if not self.out.exists():
+            storage.save(self.model, self.out)
+            log.warning(f"{self.out} has the best model so far")
+        elif self.run.record.best_step:
+            storage.save(self.model, other := unused_beside(self.out, "stopped"))
+            log.warning(f"{self.out} is left as it was; {other} has this run's best model so far")
+        else:
+            log.warning(f"nothing has been learnt yet, so {self.out} is left as it was")
+        if diverged:  # it would only do so again
+            self.checkpoint.unlink(missing_ok=True)
+        elif self.checkpoint.exists():
+            log.warning("to carry on, repeat the command with --resume")
+
+
+def _plan(model: Model, parent: Model | None, run: Run, data: list[Tracks]) -> dict[str, str]:
+    """All that must be the same for a checkpoint to continue this run."""
+    measured = ("time", "position", "velocity", "heading", "start", "scene")
+    graphs = [_hashes(part.graph) for part in data if part.graph is not None]
+    columns = [_hashes(pd.DataFrame(part.extra)) for part in data if part.extra]
+    plan = {
+        "model": model.name,
+        "observe": model.observe,
+        "horizon": model.horizon,
+        "seed": model.seed,
+        "start": storage.digest([parent.params.values]) if parent else "scratch",
+        **asdict(model.settings),
+        "step": model.step,
+        "data": storage.digest(getattr(part, name) for part in data for name in measured),
+        "graph's edges": storage.digest(graphs) if graphs else None,
+        "other columns": storage.digest(columns) if columns else None,
+        "number of steps": run.steps,
+        "minutes": run.seconds / 60,
+        "threads": len(run.problem.params),
+    }
+    return {name: json.dumps(value) for name, value in plan.items()}
+
+
+def _hashes(table: pd.DataFrame) -> Array:
+    return pd.util.hash_pandas_object(table, index=False).to_numpy()
