@@ -59,8 +59,7 @@ def fit(
     epochs = model.settings.epochs if epochs is None else number("epochs", epochs, int, 1, 10**7)
 
     with one_core_each(), tidy_exit():
-        parent = starting.parent_of(model, start, tracks)
-        data = _prepare(model, parent, tracks, validate)
+        parent, data = _start(model, start, tracks, validate)
         usual_steps = model.default_steps(len(data.examples))
         asked_steps = epochs * math.ceil(len(data.examples) / model.settings.batch)
         steps = earlier_steps or asked_steps or (usual_steps if minutes is None else math.inf)
@@ -84,6 +83,27 @@ def fit(
         vars(user_model).update(vars(model))
         if files:
             files.save_finished()
+
+
+def _start(
+    model: Model, start: Any, tracks: Tracks, validate: Tracks | None
+) -> tuple[Model | None, Prepared]:
+    """Prepare to train from `start`. A default start that does not fit gives way to scratch."""
+    chosen, settings = model.default_start if start is None else start, model.settings
+    name = "the given model" if isinstance(chosen, Model) else chosen
+    try:
+        parent = starting.parent_of(model, chosen, tracks)
+        data = _prepare(model, parent, tracks, validate)
+    except starting.Misfit as error:
+        if start is not None:
+            raise InputError(f"cannot start from {name}: {error}") from error
+        log.info(f"starting from scratch, since {name} does not fit: {error}")
+        model.settings = settings
+        return None, _prepare(model, None, tracks, validate)
+    if parent:
+        taken = ", ".join(f"{k}={v}" for k, v in model.settings.apart_from(settings).items())
+        log.info(f"starting from {name}" + (f", with its {taken}" if taken else ""))
+    return parent, data
 
 
 def _prepare(
@@ -117,12 +137,12 @@ def _prepare(
 
 def _set_up(model: Model, parent: Model | None, tracks: Tracks) -> Prepared:
     """Give the model its scales and its first weights, for these training tracks."""
-    grid = parent.grid(tracks) if parent else Grid.of(tracks)
     model.facts, model.calibration, model.beats_constant_velocity = {}, {}, None
-    model.smoothing = best_smoothing(grid, model.observe, model.horizon)
     if parent:
-        starting.take_over(model, parent)
+        grid = starting.take_over(model, parent, tracks)
     else:
+        grid = Grid.of(tracks)
+        model.smoothing = best_smoothing(grid, model.observe, model.horizon)
         model.step, model.dimensions = tracks.step, tracks.dimensions
         model.projection = tracks.projection
         model.statistics = model.measure(grid)

@@ -1,47 +1,64 @@
 """Training that carries on from another model's weights."""
 
 import copy
-import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import asdict, fields
 from typing import Any
 
 import tmnlite
+from tmnlite.data.baselines import best_smoothing
+from tmnlite.data.grid import Grid
 from tmnlite.data.tracks import Tracks
 from tmnlite.errors import InputError
 from tmnlite.models import storage
 from tmnlite.models.base import Model
 from tmnlite.training.settings import TrainingSettings
 
-log = logging.getLogger("tmnlite")
+
+class Misfit(InputError):
+    """The model to start from does not fit the settings or the data."""
 
 
 def parent_of(model: Model, start: Any, tracks: Tracks) -> Model | None:
-    """The model that `start` names, or None for fresh weights. `model` takes its design from it."""
-    chosen = model.default_start if start is None else start
-    if chosen is None or chosen == "scratch":
+    """The model that `start` names, or None for fresh weights."""
+    if start is None or start == "scratch":
         return None
-    name = "the given model" if isinstance(chosen, Model) else str(chosen)
-    try:
-        parent = _opened(chosen, model).suited(tracks)
-        child = copy.copy(model)
-        child.settings = model.settings.filled_from(_design(parent))
-        take_over(child, parent)  # on trial
-    except InputError as error:
-        if start is not None:
-            raise InputError(f"cannot start from {name}: {error}") from error
-        log.info(f"starting from scratch, since {name} does not fit: {error}")
-        return None
-    taken = ", ".join(f"{k}={v}" for k, v in child.settings.apart_from(model.settings).items())
-    log.info(f"starting from {name}" + (f", with its {taken}" if taken else ""))
-    model.settings = child.settings
-    return parent
+    with _misfits():
+        if start == "pretrained":
+            start = tmnlite.pretrained(model.observe, model.horizon)
+        elif not isinstance(start, Model):
+            start = storage.load(start, type(model))
+        if start.name != model.name:
+            raise InputError(f"it is the model {start.name!r}, not {model.name!r}")
+        start.require_weights()
+        return start.suited(tracks)
 
 
-def take_over(model: Model, parent: Model) -> None:
-    """Give `model` the clock, map and weights of `parent`."""
+def take_over(model: Model, parent: Model, tracks: Tracks) -> Grid:
+    """Give `model` the design, clock, map and weights of `parent`. Return the grid of `tracks`.
+
+    A model that has `inherit(parent)` measures the data, and then takes what it wants with that.
+    """
+    model.settings = model.settings.filled_from(_design(parent))
     model.step, model.dimensions = parent.step, parent.dimensions
     model.projection = parent.projection
-    getattr(type(model), "inherit", copy_weights)(model, parent)
+    with _misfits():
+        grid = parent.grid(tracks)
+    model.smoothing = best_smoothing(grid, model.observe, model.horizon)
+    if inherit := getattr(model, "inherit", None):
+        model.statistics = model.measure(grid)
+    with _misfits():
+        inherit(parent) if inherit else copy_weights(model, parent)
+    return grid
+
+
+@contextmanager
+def _misfits() -> Iterator[None]:
+    try:
+        yield
+    except InputError as error:
+        raise Misfit(str(error)) from error
 
 
 def copy_weights(model: Model, parent: Model) -> None:
@@ -60,17 +77,6 @@ def copy_weights(model: Model, parent: Model) -> None:
         apart = ", ".join(f"{k}={v} (not {ours[k]})" for k, v in theirs.items() if v != ours[k])
         raise InputError(f"its weights are for {apart}; use its values, or start from scratch")
     model.params.values[:] = parent.params.values
-
-
-def _opened(start: Any, model: Model) -> Model:
-    if start == "pretrained":
-        start = tmnlite.pretrained(model.observe, model.horizon)
-    elif not isinstance(start, Model):
-        start = storage.load(start, type(model))
-    if start.name != model.name:
-        raise InputError(f"it is the model {start.name!r}, not {model.name!r}")
-    start.require_weights()
-    return start
 
 
 def _design(model: Model) -> dict[str, Any]:
