@@ -205,6 +205,8 @@ def test_with_too_little_to_hold_out_training_says_so_and_goes_on(caplog):
     with caplog.at_level(logging.WARNING, "tmnlite"):
         model = fit(tracks=Tracks.from_frame(walkers(agents=1).head(14)))
     assert "without validation" in caplog.text and model.curve[-1]["validation"] is None
+    brief = fit(tracks=Tracks.from_frame(walkers(agents=1).head(14)), epochs=None)
+    assert brief.curve[-1]["step"] == 2  # ten examples, in batches of eight
 
 
 def test_a_refused_fit_starts_nothing_and_loses_nothing(tmp_path, monkeypatch):

@@ -23,6 +23,7 @@ from tmnlite.settings import number
 from tmnlite.stopping import tidy_exit
 from tmnlite.training.loop import Diverged, Problem, Run, Shard
 
+FEWEST_WINDOWS = 4  # end to end, in the rows that are held out
 LARGER_SHARES = (0.25, 0.5)  # to hold out, where the share asked for has no whole window
 
 log = logging.getLogger("tmnlite")
@@ -61,8 +62,7 @@ def fit(
     with one_core_each(), tidy_exit():
         parent, data = _start(model, start, tracks, validate)
         usual_steps = model.default_steps(len(data.examples))
-        asked_steps = epochs * math.ceil(len(data.examples) / model.settings.batch)
-        steps = earlier_steps or asked_steps or (usual_steps if minutes is None else math.inf)
+        steps = earlier_steps or _steps(model, data, epochs, seconds)
         run = Run(_problem(model, data, threads), model.settings, model.seed, steps, seconds)
         if files:
             files.begin(model, parent, run, [tracks] if validate is None else [tracks, validate])
@@ -111,6 +111,9 @@ def _prepare(
 ) -> Prepared:
     """Choose what to train and to validate on, and set the model up for it."""
     share = model.settings.holdout if validate is None else 0
+    if share:  # a score on one or two windows would be luck
+        enough = FEWEST_WINDOWS * (model.observe + model.horizon) / len(tracks.time)
+        share = max(share, min(enough, LARGER_SHARES[0]))
     for held in [share, *(more for more in LARGER_SHARES if more > share)] if share else []:
         try:
             early, late = tracks.split(1 - held)
@@ -125,8 +128,6 @@ def _prepare(
         reason = data.training.why_no_windows(model.observe, model.horizon)
         raise InputError(f"nothing to train on: {reason}")
     if validate is None:
-        if share:
-            log.warning("too little data to hold any out, so training goes on without validation")
         return data
     grid = model.grid(validate)
     if not (validator := model.validator(grid)):
@@ -148,6 +149,19 @@ def _set_up(model: Model, parent: Model | None, tracks: Tracks) -> Prepared:
         model.statistics = model.measure(grid)
         model.assemble()
     return Prepared(grid, model.examples(grid))
+
+
+def _steps(model: Model, data: Prepared, epochs: int, seconds: float) -> float:
+    """How many gradient steps to take, at most."""
+    epoch = math.ceil(len(data.examples) / model.settings.batch)
+    asked = epochs * epoch or (math.inf if seconds < math.inf else 0)
+    usual = model.default_steps(len(data.examples))
+    if data.validator or not model.settings.holdout:
+        return asked or usual
+    # Nothing would show when it began to learn the data by heart, so it sees that only once.
+    brief = "" if asked else ", for one epoch only; give more data, or a shorter observe or horizon"
+    log.warning(f"too little data to hold any out, so training goes on without validation{brief}")
+    return asked or min(epoch, usual)
 
 
 def _problem(model: Model, data: Prepared, threads: int) -> Problem:
