@@ -30,8 +30,11 @@ def check_output(path: PathLike, inputs: Iterable[PathLike] = ()) -> None:
 
 
 @contextmanager
-def atomic_write(path: PathLike) -> Iterator[Path]:
-    """Give a temporary file of the same name to fill. It becomes `path` whole, or not at all."""
+def atomic_write(path: PathLike, like: PathLike | None = None) -> Iterator[Path]:
+    """Give a temporary file of the same name to fill. It becomes `path` whole, or not at all.
+
+    It takes the permissions of the file that it replaces or, if there is none, those of `like`.
+    """
     check_output(path)
     target = Path(path).resolve()
     try:
@@ -40,8 +43,8 @@ def atomic_write(path: PathLike) -> Iterator[Path]:
             yield draft
             with open(draft, "rb+") as file:
                 os.fsync(file.fileno())
-            if target.exists():
-                _copy_permissions(target, draft)
+            if (old := target if target.exists() else Path(like or target)).exists():
+                _copy_permissions(old, draft)
             os.replace(draft, target)
     except OSError as error:
         raise InputError(f"cannot write {path}: {error.strerror or error}") from error

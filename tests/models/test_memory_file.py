@@ -1,3 +1,4 @@
+import os
 import shutil
 
 import numpy as np
@@ -74,3 +75,10 @@ def test_a_memory_that_cannot_be_written_leaves_the_old_model(tmp_path):
     with pytest.raises(TypeError, match="pickle"):
         model.save(tmp_path / "a.npz")
     assert (tmp_path / "a.npz").read_bytes() == before and len(list(tmp_path.iterdir())) == 2
+
+
+@pytest.mark.skipif(os.name != "posix", reason="it needs POSIX's modes")
+def test_the_tracks_beside_a_private_model_are_private(tmp_path):
+    (tmp_path / "a.npz").touch(0o600)
+    keeper(tmp_path / "a.npz")
+    assert [path.stat().st_mode & 0o777 for path in tmp_path.iterdir()] == [0o600] * 2

@@ -16,7 +16,7 @@ from tmnlite.errors import InputError
 from tmnlite.fast.machine import MOST_THREADS, one_core_each
 from tmnlite.files import PathLike
 from tmnlite.layers.parameters import Parameters
-from tmnlite.models import rollouts, starting, storage
+from tmnlite.models import rollouts, starting
 from tmnlite.models.base import VALIDATION_FORECASTS, Examples, Model
 from tmnlite.models.outputs import Outputs
 from tmnlite.settings import number
@@ -53,8 +53,7 @@ def fit(
     model = copy.copy(user_model)  # so that bad input leaves a trained model as it was
     if resume and out is None:
         raise InputError("to resume, give the same `out` as the run that was stopped")
-    files = None if out is None else Outputs(out, resume)
-    earlier_steps = files and files.resumes and storage.earlier_defaults(model, files.checkpoint)
+    files = None if out is None else Outputs(model, out, resume)
     threads = min(number("threads", threads, int, 1, MOST_THREADS), model.settings.batch)
     seconds = math.inf if minutes is None else 60 * number("minutes", minutes, float, 1e-6, 10**6)
     epochs = model.settings.epochs if epochs is None else number("epochs", epochs, int, 1, 10**7)
@@ -62,10 +61,10 @@ def fit(
     with one_core_each(), tidy_exit():
         parent, data = _start(model, start, tracks, validate)
         usual_steps = model.default_steps(len(data.examples))
-        steps = earlier_steps or _steps(model, data, epochs, seconds)
+        steps = (files and files.earlier_steps) or _steps(model, data, epochs, seconds)
         run = Run(_problem(model, data, threads), model.settings, model.seed, steps, seconds)
         if files:
-            files.begin(model, parent, run, [tracks] if validate is None else [tracks, validate])
+            files.begin(parent, run, [tracks] if validate is None else [tracks, validate])
 
         model.curve = run.record.curve
         try:

@@ -7,8 +7,12 @@
 A release that changes what a file holds or means takes a new number, and adds to `upgrade`.
 """
 
+import json
 from collections.abc import Collection
+from dataclasses import asdict
 from typing import Any
+
+from tmnlite.models.base import Model
 
 FORMAT = 3
 
@@ -24,3 +28,15 @@ def upgrade(header: dict[str, Any], settings: Collection[str]) -> dict[str, Any]
     if header["format"] < 3:
         header = header | {"facts": {}, "units": {}, "memory": None}
     return header
+
+
+def earlier_run(model: Model, header: dict[str, Any], plan: dict[str, str]) -> float | None:
+    """Let the command that made a checkpoint in an earlier release resume it, though defaults move.
+
+    Settings that the user left alone become the checkpoint's. Return its number of steps.
+    """
+    if header["format"] == FORMAT or header.get("model") != model.name:
+        return None
+    theirs = upgrade(header, asdict(model.settings))["settings"]
+    model.settings = model.settings.filled_from(theirs)
+    return json.loads(plan["number of steps"])

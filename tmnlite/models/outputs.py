@@ -8,6 +8,7 @@ MODEL.earlier.npz.checkpoint   a stopped run's checkpoint, once another run has 
 
 import json
 import logging
+from contextlib import suppress
 from dataclasses import asdict
 from pathlib import Path
 
@@ -17,7 +18,7 @@ from tmnlite.arrays import Array
 from tmnlite.data.tracks import Tracks
 from tmnlite.errors import InputError
 from tmnlite.files import PathLike, beside, check_output, unused_beside
-from tmnlite.models import storage
+from tmnlite.models import migrations, storage
 from tmnlite.models.base import Model
 from tmnlite.training.loop import Run
 
@@ -25,8 +26,13 @@ log = logging.getLogger("tmnlite")
 
 
 class Outputs:
-    def __init__(self, out: PathLike, resume: bool) -> None:
+    """Made before the data is prepared, so that an unusable name is refused at once."""
+
+    def __init__(self, model: Model, out: PathLike, resume: bool) -> None:
         check_output(out)
+        if type(model).memory_arrays is not Model.memory_arrays:
+            check_output(beside(out, "memory"))
+        self.model = model
         self.out, self.checkpoint = Path(out), Path(f"{out}.checkpoint")
         self.resumes = resume and self.checkpoint.exists()
         if resume and not self.resumes:
@@ -36,16 +42,21 @@ class Outputs:
                     f"train it further, use --from {out} in place of --resume"
                 )
             log.info(f"there is no {self.checkpoint} to resume from, so training starts afresh")
-
-    def begin(self, model: Model, parent: Model | None, run: Run, data: list[Tracks]) -> None:
-        """Take up the stopped run, or make way for a new one."""
-        if type(model).memory_arrays is not Model.memory_arrays:
-            check_output(beside(self.out, "memory"))
-        self.model, self.run, self.plan = model, run, _plan(model, parent, run, data)
+        self.earlier_steps = None  # of a run that an earlier release began
         if self.resumes:
-            storage.resume(model, run, self.plan, self.checkpoint)
+            self.earlier_steps = migrations.earlier_run(
+                model, *storage.description(self.checkpoint)
+            )
+
+    def begin(self, parent: Model | None, run: Run, data: list[Tracks]) -> None:
+        """Take up the stopped run, or make way for a new one."""
+        self.run, self.plan = run, _plan(self.model, parent, run, data)
+        if self.resumes:
+            storage.resume(self.model, run, self.plan, self.checkpoint)
+            if self.earlier_steps:  # that release may have held other rows out
+                run.rescore_best()
             log.info(f"resuming from step {run.record.step:,}")
-        elif storage.has_plan(self.checkpoint, self.plan):
+        elif self._was_stopped():
             raise InputError(
                 "this very run was stopped part way; add --resume to carry on, or delete "
                 f"{self.checkpoint} to start again"
@@ -57,6 +68,12 @@ class Outputs:
                 f"a stopped run's checkpoint is now {other}.checkpoint; its own command resumes "
                 f"it, with --out {other} --resume"
             )
+
+    def _was_stopped(self) -> bool:
+        """Whether the checkpoint is of this very run."""
+        with suppress(InputError):
+            return storage.description(self.checkpoint)[1].items() <= self.plan.items()
+        return False
 
     def save_checkpoint(self) -> None:
         storage.save_checkpoint(self.model, self.run, self.plan, self.checkpoint)
@@ -70,7 +87,7 @@ class Outputs:
             storage.save(self.model, self.out)
             log.warning(f"{self.out} has the best model so far")
         elif self.run.record.best_step:
-            storage.save(self.model, other := unused_beside(self.out, "stopped"))
+            storage.save(self.model, other := unused_beside(self.out, "stopped"), self.out)
             log.warning(f"{self.out} is left as it was; {other} has this run's best model so far")
         else:
             log.warning(f"nothing has been learnt yet, so {self.out} is left as it was")

@@ -47,7 +47,8 @@ MOST_BYTES = 2**32
 log = logging.getLogger("tmnlite")
 
 
-def save(model: Model, path: PathLike) -> None:
+def save(model: Model, path: PathLike, like: PathLike | None = None) -> None:
+    """New files are as private as the model that they replace, or as the file `like`."""
     model.require_weights()
     values, memory_path = model.params.values, beside(path, "memory")
     memory = model.memory_arrays()
@@ -56,7 +57,7 @@ def save(model: Model, path: PathLike) -> None:
     if memory:
         header = _text({"format": FORMAT, "tmnlite": __version__, "memory of": tie})
         files[memory_path] = {"header": header} | _prefixed("memory/", memory)
-    _write(files)
+    _write(files, like or path)
     if not memory and _is_memory(memory_path):  # of the model that this one has replaced
         memory_path.unlink()
 
@@ -125,23 +126,16 @@ def _maker(name: str, kind: type[Any] | None) -> "Callable[..., Forecaster]":
     return kind or partial(create, name)
 
 
-def save_checkpoint(model: Model, run: "Run", plan: dict[str, str], path: PathLike) -> None:
+def save_checkpoint(model: Model, run: "Run", plan: dict[str, str], path: Path) -> None:
     contents = _contents(model, run.best, run.best_statistics)
     contents["run"] = _text({"plan": plan, "record": asdict(run.record)})
-    _write({path: contents | _prefixed("run/", run.arrays())})
+    _write({path: contents | _prefixed("run/", run.arrays())}, like=path.with_suffix(""))
 
 
-def earlier_defaults(model: Model, path: PathLike) -> float | None:
-    """Let the command that made a checkpoint in an earlier release resume it, though defaults move.
-
-    Settings that the user left alone become the checkpoint's. Return its number of steps.
-    """
+def description(path: PathLike) -> tuple[dict[str, Any], dict[str, str]]:
+    """A checkpoint's header, and the plan of its run."""
     with _opened(path) as (header, arrays):
-        if header["format"] == FORMAT or header["model"] != model.name:
-            return None
-        theirs = upgrade(header, asdict(model.settings))["settings"]
-        model.settings = model.settings.filled_from(theirs)
-        return json.loads(json.loads(str(arrays["run"]))["plan"]["number of steps"])
+        return header, dict(json.loads(str(arrays["run"]))["plan"])
 
 
 def resume(model: Model, run: "Run", plan: dict[str, str], path: PathLike) -> None:
@@ -157,15 +151,6 @@ def resume(model: Model, run: "Run", plan: dict[str, str], path: PathLike) -> No
         _fill(run.arrays(), _under("run/", arrays))
         run.record = type(run.record)(**saved["record"])
         model.smoothing = header["smoothing"]  # the weights may depend on it
-    if header["format"] != FORMAT:  # that release may have held other rows out
-        run.rescore_best()
-
-
-def has_plan(path: PathLike, plan: dict[str, str]) -> bool:
-    """Whether `path` is a checkpoint of this very run."""
-    with suppress(InputError), _opened(path) as (_, arrays):
-        return json.loads(str(arrays["run"]))["plan"].items() <= plan.items()
-    return False
 
 
 def _contents(
@@ -201,13 +186,13 @@ def _prefixed(prefix: str, arrays: Mapping[str, Array]) -> dict[str, Array]:
     return {prefix + name: array for name, array in arrays.items()}
 
 
-def _write(files: Mapping[PathLike, Mapping[str, Any]]) -> None:
+def _write(files: Mapping[PathLike, Mapping[str, Any]], like: PathLike) -> None:
     """Every file is written in full before any takes its place."""
     with tidy_exit(), stop_put_off(), ExitStack() as drafts:
         for path, contents in files.items():
             if any(np.asarray(array).dtype.hasobject for array in contents.values()):
                 raise TypeError("arrays of Python objects are not saved: they need a pickle")
-            with open(drafts.enter_context(atomic_write(path)), "wb") as file:
+            with open(drafts.enter_context(atomic_write(path, like)), "wb") as file:
                 np.savez(file, **contents)
 
 
