@@ -73,7 +73,9 @@ def load(path: PathLike, kind: type[Any] | None = None) -> "Forecaster":
         shape = {name: header[name] for name in ("observe", "horizon", "seed")}
         make = _maker(header["model"], kind)
         header = upgrade(header, asdict(make(**shape).settings))
-        model = make(**shape, **header["settings"])
+        # Our constructors refuse some settings together, but a saved model has been trained so.
+        model = make(**shape, **({} if header["model"] in MODELS else header["settings"]))
+        model.settings = model.Settings.of(header["settings"])
         model.step = number("step", header["step"], float, 1e-300, 1e300)
         model.dimensions = number("dimensions", header["dimensions"], int, 2, 3)
         model.smoothing = number("smoothing", header["smoothing"], int, 1, model.observe)
