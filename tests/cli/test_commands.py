@@ -124,7 +124,8 @@ def test_irregular_flights_come_back_in_degrees_feet_and_dates(run):
 
 
 def test_ctrl_c_says_how_to_carry_on(run, monkeypatch):
-    def interrupted(*_):
+    def interrupted(_, save_checkpoint, *__):
+        save_checkpoint()
         raise KeyboardInterrupt
 
     monkeypatch.setattr(Run, "train", interrupted)

@@ -94,7 +94,8 @@ def test_reference_scores(data_dir, name, observe, horizon, most, windows, span,
     model.smoothing = span
     scores = tmnlite.evaluate(model, tracks, max_windows=most)
     assert scores["windows"] == windows
-    found = [one[key] for one in scores["baselines"].values() for key in ("ade", "fde")]
+    lines = [scores["baselines"][name] for name in ("constant_velocity", "smoothed_velocity")]
+    found = [one[key] for one in lines for key in ("ade", "fde")]
     assert [f"{value:.{len(expected[0]) - 2}f}" for value in found] == expected
 
 

@@ -1,5 +1,6 @@
 """The `tmnlite` command: it parses arguments, calls the public API and prints."""
 
+import io
 import logging
 import os
 import sys
@@ -15,13 +16,15 @@ def main(argv: Sequence[str] | None = None) -> int:
     level = log.level
     log.addHandler(notices)
     log.setLevel(logging.INFO)
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a console may lack a letter, as stderr may
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         args = parser().parse_args(argv)
         from tmnlite.cli import commands  # only now, so that --help waits for no library
 
-        getattr(commands, args.command)(args)
+        status = getattr(commands, args.command)(args)
         sys.stdout.flush()
-        return 0
+        return status or 0
     except InputError as error:
         print("tmnlite: error:", *str(error).splitlines(), file=sys.stderr)
         return 2

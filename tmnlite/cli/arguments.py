@@ -19,23 +19,28 @@ class Parser(ArgumentParser):
 
 # flag: (the name of its value, or None for a switch; its help)
 OPTIONS: dict[str, tuple[str | None, str]] = {
-    "--format": ("NAME", "csv, eth, trajair, ind, edinburgh, trajnet, amc or npy"),
+    "--format": (
+        "NAME",
+        "csv, parquet, xlsx, gpx, npy, eth, trajair, ind, sdd, mot, geolife, edinburgh, "
+        "trajnet or amc",
+    ),
     "--columns": ("MAP", "roles and their columns, as x=x_est,time=frame"),
     "--step": ("STEP", "resample to this step, in the data's unit (seconds for dates)"),
     "--altitude-unit": ("UNIT", "m, ft or km, where the table does not settle it"),
     "--date-format": ("FORMAT", "for ambiguous dates, as '%%d/%%m/%%Y %%H:%%M:%%S'"),
     "--decimal": ("MARK", ". or , where a number such as 1,234 is ambiguous"),
-    "--join": (None, "the files are consecutive logs of one scene"),
+    "--join": (None, "the files are one scene, on one clock"),
     "--separate-sites": (None, "each scene is a place of its own"),
     "--graph": ("FILE.csv", "an edge table that says who may act on whom, as in a skeleton"),
     "--model": ("NAME", f"{', '.join(MODELS)} (default: {DEFAULT_MODEL})"),
-    "--models": ("A,B,C", f"any of {', '.join(MODELS)}"),
+    "--models": ("A,B,C", "names, as tmn, tmn:paper or tmn:hidden=64; saved models; pretrained"),
     "--observe": ("N", "steps seen before each forecast"),
     "--horizon": ("N", "steps to forecast"),
     "--validate": ("DATA", "validation tracks (default: the latest part of the training data)"),
     "--test": ("DATA", "the tracks to score on"),
     "--history": ("DATA", "earlier tracks, which only fill the memory; none starts it empty"),
     "--preset": ("NAME", "a named group of settings, such as paper"),
+    "--set": ("NAME=VALUE", "any setting"),
     "--epochs": ("N", "train for this many passes over the data"),
     "--minutes": ("M", "fit the whole training schedule into this time"),
     "--seed": ("S", "the random seed (default: 0)"),
@@ -43,17 +48,27 @@ OPTIONS: dict[str, tuple[str | None, str]] = {
     "--threads": ("N", "threads to use (default: 1)"),
     "--resume": (None, "carry on from the checkpoint of the same command"),
     "--at": ("TIME", "forecast from this time (default: each scene's last)"),
-    "--agent": ("ID", "whose attention to draw (default: the newest with a whole past)"),
+    "--agent": ("ID", "whose forecast to explain (default: the newest with a whole past)"),
     "--samples": ("K", "draw K sampled futures"),
+    "--modes": ("K", "the K futures that cover the most, with their probabilities"),
+    "--level": ("L", "regions that hold the truth this often, as 0.9"),
+    "--by": ("COLUMN", "also score each value of this column, or each scene or id"),
     "--stride": ("N", "score every Nth window of a track (default: 1)"),
     "--max-windows": ("N", "score only the earliest N windows of each track"),
-    "--count": ("N", "how many flights, scenes or groups"),
+    "--count": ("N", "how many flights, scenes, groups or sites"),
     "--points": ("N", "resample each whole track to N points, as the TMN paper does"),
     "--json": (None, "print one JSON value"),
     "--unit": ("NAME", "the data's unit of length, for a figure's axes"),
+    "--agents": ("A,B", "draw only these ids"),
+    "--background": ("IMAGE", "a picture to draw the paths on"),
+    "--extent": (
+        "EDGES",
+        "its edges, in x, y or longitude, latitude (default: x, y are its pixels)",
+    ),
 }
 READING = "--format --columns --step --altitude-unit --date-format --decimal"
 READING += " --join --separate-sites --graph"
+PICTURE = "--background --extent"
 
 
 def parser() -> Parser:
@@ -85,66 +100,76 @@ def parser() -> Parser:
 
     inspect = command("inspect", "say what the data holds, and what was repaired")
     _add(inspect, "--json")
-    _plot(inspect, "draw the tracks")
+    _plot(inspect, "draw the tracks", f"--agents {PICTURE}")
 
     convert = command("convert", "write the data as one clean track table")
     _file(convert, "--out", "FILE.csv", "the track table")
     _add(convert, "--points")
 
     train = command("train", "train a model, and save it")
-    _add(train, "--model", default=DEFAULT_MODEL)
-    _add(train, "--observe --horizon", required=True)
+    _add(train, "--model --observe --horizon")
     train.add_argument(
         "--from", dest="start", metavar="MODEL.npz", help="first weights; or pretrained, or scratch"
     )
     _file(train, "--out", "MODEL.npz", "the model")
-    _add(train, "--validate --preset")
-    train.add_argument(
-        "--set", nargs="+", action="extend", default=[], metavar="NAME=VALUE", help="any setting"
-    )
-    _add(train, "--epochs --minutes --seed --threads --resume")
+    _add(train, "--validate --preset --set --epochs --minutes --seed --threads --resume")
     _file(train, "--plot", "FILE.png", "draw the training curves")
 
     predict = command("predict", "forecast the agents present at the end of each scene", model=True)
     _file(predict, "--out", "FILE.csv", "the forecast, as a track table")
-    _add(predict, "--at --samples --history")
+    _add(predict, "--at --history --modes --level --samples --seed")
     _file(predict, "--edges", "FILE.csv", "write the inferred edges")
     _file(predict, "--edges-plot", "FILE.png", "draw the inferred edges")
-    _file(predict, "--attention-plot", "FILE.png", "draw what one forecast reads in the tree")
+    _file(predict, "--attention-plot", "FILE.png", "draw what one forecast reads in the memory")
+    _file(predict, "--precedents", "FILE.csv", "write the precedents behind that forecast")
     _add(predict, "--agent")
-    _plot(predict, "draw the forecast; a .gif is animated")
+    _plot(predict, "draw the forecast; a .gif is animated", f"--agents {PICTURE}")
 
     evaluate = command("evaluate", "score a model beside constant velocity", model=True)
-    _add(evaluate, "--stride --max-windows --history --samples --threads --json")
+    _add(
+        evaluate, "--stride --max-windows --history --modes --level --samples --by --threads --json"
+    )
+    _file(evaluate, "--errors", "FILE.csv", "write a row for each window")
     evaluate.add_argument(
         "--edges", dest="true_edges", metavar="FILE.csv", help="score inferred edges against these"
     )
-    _plot(evaluate, "draw some forecasts, and the error by horizon")
+    _plot(evaluate, "draw some forecasts, and the error by horizon", PICTURE)
 
     compare = command("compare", "train several models with equal budgets, and score them")
-    _add(compare, "--test --models --observe --horizon", required=True)
-    _add(compare, "--seeds --validate --epochs --minutes --stride --max-windows --threads --json")
+    _add(compare, "--test --models", required=True)
+    _add(compare, "--observe --horizon --preset --set --seeds --validate --epochs --minutes")
+    _add(compare, "--stride --max-windows --history --modes --level --threads --json")
     _plot(compare, "draw the table")
     compare.epilog = "Without --epochs or --minutes, each run trains for half a minute."
     return top
 
 
-def _add(command: Any, flags: str, **extra: Any) -> None:
+def _add(command: Any, flags: str, required: bool = False) -> None:
     for flag in flags.split():
         value, meaning = OPTIONS[flag]
         kinds: dict[str | None, dict[str, Any]] = {
             None: {"action": "store_true", "default": None},
             "DATA": {"nargs": "+", "action": "extend", "metavar": value},
+            "NAME=VALUE": {"nargs": "+", "action": "extend", "metavar": value},
+            "EDGES": {"nargs": 4, "type": float, "metavar": ("LEFT", "RIGHT", "BOTTOM", "TOP")},
+            "A,B": {"type": _names, "metavar": value},
+            "A,B,C": {"type": _names, "metavar": value},
             "STEP": {"type": float, "metavar": value},
             "N": {"type": int, "metavar": value},
         }
-        command.add_argument(flag, help=meaning, **kinds.get(value, {"metavar": value}), **extra)
+        command.add_argument(
+            flag, help=meaning, **kinds.get(value, {"metavar": value}), required=required
+        )
+
+
+def _names(text: str) -> list[str]:
+    return [name.strip() for name in text.split(",")]
 
 
 def _file(command: Parser, flag: str, name: str, meaning: str) -> None:
     command.add_argument(flag, type=Path, metavar=name, help=meaning, required=flag == "--out")
 
 
-def _plot(command: Parser, meaning: str) -> None:
+def _plot(command: Parser, meaning: str, flags: str = "") -> None:
     _file(command, "--plot", "FILE.png", meaning)
-    _add(command, "--unit")
+    _add(command, f"--unit {flags}")

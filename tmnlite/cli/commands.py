@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 import tmnlite
+from tmnlite.cli.arguments import DEFAULT_MODEL
 from tmnlite.data import simulators
 from tmnlite.data.edges import read_edges
 from tmnlite.data.given_graph import edge_agents
@@ -16,16 +17,20 @@ from tmnlite.data.grid import Grid
 from tmnlite.data.readers import list_files
 from tmnlite.data.resample import resample_to_points
 from tmnlite.data.summary import describe, summarise
-from tmnlite.data.writing import write_table
+from tmnlite.data.writing import beside, check_table, write_table
 from tmnlite.errors import InputError
 from tmnlite.files import check_output
 from tmnlite.models import create
-from tmnlite.models.inputs import as_history
+from tmnlite.models.calibration import check_request
+from tmnlite.models.inputs import as_history, parse_settings
 
 log = logging.getLogger("tmnlite")
 
-INPUTS = ("data", "validate", "test", "history", "graph", "trained", "true_edges")  # options
-KEYWORDS = ("pretrained", "none")  # which stand in place of a file
+INPUTS = ("data", "validate", "test", "history", "graph", "trained", "true_edges", "background")
+KEYWORDS = ("pretrained", "scratch", "none")  # which stand in place of a file
+NO_BETTER_THAN_CONSTANT_VELOCITY = 3  # an exit status
+
+Files = Sequence[Path | None]
 
 
 def demo(args: Namespace) -> None:
@@ -35,7 +40,7 @@ def demo(args: Namespace) -> None:
 
 
 def simulate(args: Namespace) -> None:
-    _check_outputs(args, [args.out])
+    _check_outputs(args, tables=[args.out])
     tracks, edges = simulators.simulate(args.simulator, **_given(args, "count", "seed"))
     _write_with_edges(tracks, edges, args)
 
@@ -46,12 +51,12 @@ def inspect(args: Namespace) -> None:
     summary = summarise(tracks)
     print(json.dumps(summary) if args.json else describe(summary))
     if args.plot:
-        tracks.plot(args.plot, args.unit)
+        tracks.plot(args.plot, **_drawing(args, "agents"))
         _wrote(args.plot)
 
 
 def convert(args: Namespace) -> None:
-    _check_outputs(args, [args.out])
+    _check_outputs(args, places=[args.out])
     tracks = _read(args, args.data)
     if args.points is not None:
         tracks = resample_to_points(tracks, args.points)
@@ -59,105 +64,148 @@ def convert(args: Namespace) -> None:
     _write_with_edges(rows.to_frame(), tracks.graph, args)
 
 
-def train(args: Namespace) -> None:
-    _check_outputs(args, [args.out], [args.plot])
-    shape = _given(args, "observe", "horizon", "seed", "preset")
-    model = create(args.model, **shape, **_settings(args.set))
+def train(args: Namespace) -> int:
+    _check_outputs(args, others=[args.out], figures=[args.plot])
+    name, shape = DEFAULT_MODEL, {}
+    if args.start is not None and args.start not in KEYWORDS:
+        _check_outputs(args, figures=[args.plot], inputs=[args.start])  # --out may replace it
+        parent = tmnlite.load(args.start)
+        name, shape = parent.name, {"observe": parent.observe, "horizon": parent.horizon}
+    shape |= _given(args, "observe", "horizon", "seed", "preset")
+    if not {"observe", "horizon"} <= set(shape):
+        raise InputError("give --observe N and --horizon N, the steps to see and to forecast")
+    model = create(args.model or name, **shape, **parse_settings(args.set or ()))
     tracks, validate = _read(args, args.data), _read(args, args.validate)
     log.info(f"training {model.name} on {len(tracks):,} agents, at a step of {tracks.step:g}")
-    budget = _given(args, "epochs", "minutes", "threads", "resume", "start")
-    try:
-        model.fit(tracks, validate, **budget, out=args.out)
-    except KeyboardInterrupt:
-        if model.network is not None:
-            log.warning(f"{args.out} has the best model so far; add --resume to carry on")
-        raise
-    if errors := [check["validation"] for check in model.curve if check["validation"] is not None]:
-        log.info(f"the lowest validation error was {min(errors):.4g}")
+    options = _given(args, "epochs", "minutes", "threads", "resume", "start")
+    model.fit(tracks, validate, **options, out=args.out)
     _wrote(args.out)
     if args.plot:
         tmnlite.plots.plot_training(model, args.plot)
         _wrote(args.plot)
+    return NO_BETTER_THAN_CONSTANT_VELOCITY if model.beats_constant_velocity is False else 0
 
 
 def predict(args: Namespace) -> None:
     animated = args.plot is not None and args.plot.suffix.lower() == ".gif"
     _check_outputs(
         args,
-        [args.out, args.edges, args.plot if animated else None],
-        [args.edges_plot, args.attention_plot, None if animated else args.plot],
+        places=[args.out],
+        tables=[args.edges, args.precedents],
+        figures=[args.edges_plot, args.attention_plot, None if animated else args.plot],
+        others=[args.plot if animated else None],
     )
     model = _model(args)
-    if with_edges := args.edges or args.edges_plot:
-        from tmnlite.evaluation.edges import check_infers_edges
-
-        check_infers_edges(model)
-    if args.attention_plot:
-        from tmnlite.models.tmn.inspection import require_tree
-
-        require_tree(model)
-    elif args.agent is not None:
-        raise InputError("--agent chooses whose attention to draw, so it needs --attention-plot")
+    _check_explanations(model, args)
     tracks = _read(args, args.data)
+    check_table(args.out, geographic=tracks.projection is not None)
     model = model.suited(tracks)
     history = as_history(_history(args), model)
-    forecast = model.predict(tracks, args.at, args.samples, history)
-    if args.attention_plot:  # first, so that an unknown --agent leaves nothing half done
+    options = _given(args, "modes", "level", "horizon", "seed")
+    forecast = model.predict(tracks, args.at, args.samples, history, **options)
+
+    # The figures come first, so that an unknown agent leaves nothing half done.
+    precedents = None
+    if hasattr(model, "explain") and (args.attention_plot or args.precedents):
+        precedents = model.explain(tracks, at=args.at, agent=args.agent, history=history)
+    elif args.attention_plot:
         options = _given(args, "at", "agent", "unit")
         tmnlite.plots.plot_attention(model, tracks, args.attention_plot, history=history, **options)
-        _wrote(args.attention_plot)
-    forecast.save(args.out)
-    _wrote(args.out, f"{len(forecast):,} agents, {model.horizon} steps of {model.step:g}")
     if args.plot:
         draw = tmnlite.plots.animate_forecast if animated else tmnlite.plots.plot_forecast
-        draw(forecast, args.plot, tracks, args.unit)
-        _wrote(args.plot)
-    if with_edges:
+        draw(forecast, args.plot, tracks, **_drawing(args, "agents"))
+    if precedents is not None and args.attention_plot:
+        tmnlite.plots.plot_precedents(precedents, args.attention_plot, **_drawing(args))
+    for figure in filter(None, [args.plot, args.attention_plot]):
+        _wrote(figure)
+
+    forecast.save(args.out)
+    _wrote(args.out, f"{len(forecast):,} agents, {forecast.horizon} steps of {forecast.step:g}")
+    if args.precedents:
+        _write(precedents, args.precedents)
+    if args.edges or args.edges_plot:
         edges = model.infer_edges(tracks if args.at is None else tracks.until(args.at))
         if args.edges:
-            write_table(edges, args.edges)
-            _wrote(args.edges)
+            _write(edges, args.edges)
         if args.edges_plot:
             tmnlite.plots.plot_edges(edges, tracks, args.edges_plot, args.unit)
             _wrote(args.edges_plot)
 
 
+def _check_explanations(model: Any, args: Namespace) -> None:
+    if args.edges or args.edges_plot:
+        from tmnlite.evaluation.edges import check_infers_edges
+
+        check_infers_edges(model)
+    if args.agent is not None and not (args.attention_plot or args.precedents):
+        raise InputError("--agent chooses whom to explain: add --attention-plot or --precedents")
+    if hasattr(model, "explain"):
+        return
+    if args.precedents:
+        raise InputError(f"{model.name} reads no precedents; leave --precedents out")
+    if args.attention_plot:
+        from tmnlite.models.tmn.inspection import require_tree
+
+        require_tree(model)
+
+
 def evaluate(args: Namespace) -> None:
-    _check_outputs(args, figures=[args.plot])
+    _check_outputs(args, places=[args.errors], figures=[args.plot])
     model = _model(args)
-    tracks, history = _read(args, args.data), _history(args)
-    options = _given(args, "stride", "max_windows", "samples", "threads")
-    scores = tmnlite.evaluate(model, tracks, history=history, edges=args.true_edges, **options)
+    if args.horizon not in (None, model.horizon):
+        raise InputError(
+            f"{args.trained} is scored on all its {model.horizon} steps; drop --horizon"
+        )
+    tracks = _read(args, args.data)
+    if args.errors:
+        check_table(args.errors, geographic=tracks.projection is not None)
+    options = _given(args, "stride", "max_windows", "samples", "threads", "modes", "level", "by")
+    options |= {"history": _history(args), "edges": args.true_edges}
+    scores = tmnlite.evaluate(model, tracks, **options)
     _report(scores, args)
+    if args.errors:
+        _write(scores.errors, args.errors)
 
 
 def compare(args: Namespace) -> None:
-    _check_outputs(args, figures=[args.plot])
+    saved = [name for name in args.models if Path(name).is_file()]
+    _check_outputs(args, figures=[args.plot], inputs=saved)
     comparison = tmnlite.compare(
-        [name.strip() for name in args.models.split(",")],
+        args.models,
         _read(args, args.data),
         _read(args, args.test),
         validate=_read(args, args.validate),
-        **_given(args, "observe", "horizon", "seeds", "epochs", "minutes"),
-        **_given(args, "stride", "max_windows", "threads"),
+        history=_history(args),
+        settings=parse_settings(args.set or ()),
+        **_given(args, "observe", "horizon", "preset", "seeds", "epochs", "minutes"),
+        **_given(args, "stride", "max_windows", "modes", "level", "threads"),
     )
     _report(comparison, args)
 
 
+# What the commands read
+
+
 def _given(args: Namespace, *names: str) -> dict[str, Any]:
     """Those of the options that the user gave. The others keep the API's defaults."""
-    return {name: value for name in names if (value := getattr(args, name)) is not None}
+    return {name: value for name in names if (value := getattr(args, name, None)) is not None}
+
+
+def _drawing(args: Namespace, *more: str) -> dict[str, Any]:
+    return _given(args, "unit", "background", "extent", *more)
 
 
 def _model(args: Namespace) -> Any:
-    if args.trained == "pretrained":
-        if args.horizon is None:
-            raise InputError("pretrained needs --horizon N, the number of steps to forecast")
-        return tmnlite.pretrained(args.observe, args.horizon)
-    model = tmnlite.load(args.trained)
-    for name in ("observe", "horizon"):
-        if getattr(args, name) not in (None, own := getattr(model, name)):
-            raise InputError(f"{args.trained} was trained with --{name} {own}; leave --{name} out")
+    """The model to forecast with, if it can give the modes and the level."""
+    if args.trained != "pretrained":
+        model = tmnlite.load(args.trained)
+        if args.observe not in (None, model.observe):
+            raise InputError(f"{args.trained} observes {model.observe} steps; drop --observe")
+    elif args.horizon is None:
+        raise InputError("pretrained needs --horizon N, the number of steps to forecast")
+    else:
+        model = tmnlite.pretrained(args.observe, args.horizon)
+    check_request(model, args.modes, args.level)
     return model
 
 
@@ -177,24 +225,21 @@ def _read(args: Namespace, paths: Sequence[str] | None) -> Any:
     return replace(tracks, graph=graph)
 
 
-def _settings(assignments: Sequence[str]) -> dict[str, str]:
-    settings = {}
-    for assignment in assignments:
-        name, equals, value = (part.strip() for part in assignment.partition("="))
-        if not equals:
-            raise InputError(f"--set takes NAME=VALUE, not {assignment!r}")
-        if name in ("observe", "horizon", "seed", "preset"):
-            raise InputError(f"{name} is not a setting; give it as --{name}")
-        settings[name.replace("-", "_")] = value
-    return settings
+# What they write
 
 
 def _check_outputs(
-    args: Namespace, outputs: Sequence[Path | None] = (), figures: Sequence[Path | None] = ()
+    args: Namespace,
+    *,
+    places: Files = (),  # tables that may be of latitude and longitude
+    tables: Files = (),
+    figures: Files = (),
+    others: Files = (),
+    inputs: Sequence[str] = (),  # beside those that the options name
 ) -> None:
     """Refuse an output that cannot be written, or that is an input or another output."""
-    paths = [path for path in (*outputs, *figures) if path is not None]
-    given = [value for name in INPUTS if (value := getattr(args, name, None))]
+    paths = [path for path in (*places, *tables, *others, *figures) if path is not None]
+    given = [*inputs, *_given(args, *INPUTS).values()]
     named = [name for value in given for name in (value if isinstance(value, list) else [value])]
     named = [name for name in named if name not in KEYWORDS or Path(name).exists()]
     files = list_files(named) if named and paths else []
@@ -203,29 +248,38 @@ def _check_outputs(
         check_output(path, files)
         if any(path.resolve() == other.resolve() for other in paths[:number]):
             raise InputError(f"{path} is named for two outputs; give each its own name")
+    for table in filter(None, [*places, *tables]):
+        check_table(table, geographic=table in places)
     for figure in filter(None, figures):
         from tmnlite.plots.style import check_format
 
         check_format(figure)
+    if (options := _given(args, "agents", "background", "extent")) and not (
+        args.plot or (_given(args, "attention_plot") and "agents" not in options)
+    ):
+        raise InputError(f"--{min(options)} changes a figure, so it needs --plot")
 
 
 def _write_with_edges(table: Any, edges: Any, args: Namespace) -> None:
     """Write a track table and, beside it, any edge table."""
-    stem = Path(args.out.name.removesuffix(".gz")).stem
-    beside = args.out.with_name(f"{stem}_edges.csv")
+    edges_file = beside(args.out, "_edges")
     if edges is not None:
-        _check_outputs(args, [beside])
-    for frame, path in [(table, args.out), (edges, beside)]:
-        if frame is not None:
-            write_table(frame, path)
-            _wrote(path, f"{len(frame):,} rows")
+        _check_outputs(args, tables=[edges_file])
+    _write(table, args.out)
+    if edges is not None:
+        _write(edges, edges_file)
 
 
 def _report(result: Any, args: Namespace) -> None:
     print(json.dumps(result) if args.json else result)
     if args.plot:
-        result.plot(args.plot, args.unit)
+        result.plot(args.plot, **_drawing(args))
         _wrote(args.plot)
+
+
+def _write(table: Any, path: Path) -> None:
+    write_table(table, path)
+    _wrote(path, f"{len(table):,} rows")
 
 
 def _wrote(path: Path, what: str = "") -> None:

@@ -1,6 +1,6 @@
 """`Forecast`: where some agents will be, with their ids and times."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -8,17 +8,19 @@ import pandas as pd
 
 from tmnlite.arrays import Array
 from tmnlite.data.clock import Clock
-from tmnlite.data.projection import Projection
+from tmnlite.data.projection import METRES_PER, Projection
 from tmnlite.data.sampling import tidy
 from tmnlite.data.tracks import Tracks
 from tmnlite.data.windows import Observed, Paths
 from tmnlite.data.writing import write_table
 from tmnlite.files import PathLike
 
+CLASS_COLUMNS = {"class", "type", "label", "category", "kind", "agent_type", "object_type"}
+
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Forecast:
-    """The next steps of n agents. With K samples, `position` and `velocity` gain a first axis."""
+    """The next steps of n agents. K samples or modes add a first axis to what they change."""
 
     ids: Array  # (n,)
     scenes: Array  # (n,) the name of each agent's scene
@@ -28,13 +30,18 @@ class Forecast:
     paths: Paths  # likewise
     clock: Clock
     projection: Projection | None
+    modes: Array | None = None  # (K, n, horizon, D) like `paths`; the likeliest first
+    probability: Array | None = None  # (K, n)
+    level: float | None = None
+    reach: Array | None = None  # (K, n, horizon, D - 1) radius and half-height around `futures`
 
     def __len__(self) -> int:
         return len(self.ids)
 
     def __repr__(self) -> str:
-        samples = f", samples={len(self.paths.position)}" if self.sampled else ""
-        return f"Forecast(agents={len(self)}, horizon={self.horizon}{samples})"
+        several = f", {self._axis}s={len(self.futures)}" if self._axis else ""
+        level = f", level={self.level:g}" if self.level else ""
+        return f"Forecast(agents={len(self)}, horizon={self.horizon}{several}{level})"
 
     @property
     def horizon(self) -> int:
@@ -45,9 +52,20 @@ class Forecast:
         return self.paths.position.ndim == 4
 
     @property
+    def _axis(self) -> str | None:
+        return "sample" if self.sampled else None if self.modes is None else "mode"
+
+    @property
+    def futures(self) -> Array:
+        """(K, n, horizon, D) like `paths`: the modes, the samples, or the one forecast."""
+        if self.modes is not None:
+            return self.modes
+        return self.paths.position if self.sampled else self.paths.position[None]
+
+    @property
     def position(self) -> Array:
         """(n, horizon, D) in the input's coordinates: x, y, z or latitude, longitude, altitude."""
-        metres = self.paths.position
+        metres = self.futures if self._axis else self.paths.position
         if self.projection is None:
             return metres
         places = self.projection.to_degrees(metres.reshape(-1, metres.shape[-1]))
@@ -56,32 +74,77 @@ class Forecast:
     @property
     def velocity(self) -> Array | None:
         """(n, horizon, D) in the unit of the given velocities, if the model forecasts them."""
-        return self.paths.velocity
+        return self.paths.velocity if self.modes is None else None
+
+    @property
+    def radius(self) -> Array | None:
+        """(n, horizon) of the disc around each position; in metres, for geographic data."""
+        if self.reach is None:
+            return None
+        return self.reach[..., 0] if self._axis else self.reach[0, ..., 0]
+
+    @property
+    def radius_z(self) -> Array | None:
+        """(n, horizon) how far that disc reaches up and down, in the unit of z or altitude."""
+        if self.reach is None or self.reach.shape[-1] == 1:
+            return None
+        unit = METRES_PER[self.projection.altitude_unit] if self.projection else 1
+        return (self.reach[..., 1] if self._axis else self.reach[0, ..., 1]) / unit
+
+    @property
+    def present(self) -> Array | None:
+        """(n, horizon) the probability of being still in view, if the model knows it."""
+        return self.paths.present
 
     @property
     def time(self) -> Array:
         """(n, horizon) in the input's unit; seconds since 1970 for dates."""
         return tidy(self.issued[:, None] + self.step * np.arange(1, self.horizon + 1), self.step)
 
+    def shortened(self, horizon: int) -> "Forecast":
+        """The first so many steps."""
+
+        def cut(array: Array | None) -> Any:
+            return None if array is None else array[..., :horizon, :]
+
+        present = None if self.present is None else self.present[..., :horizon]
+        paths = Paths(*map(cut, self.paths[:3]), present=present)
+        return replace(self, paths=paths, modes=cut(self.modes), reach=cut(self.reach))
+
     def to_frame(self) -> pd.DataFrame:
-        """A track table in the input's ids, times and units, with a `sample` column if sampled."""
-        *_, n, horizon, dimensions = self.paths.position.shape
-        samples = len(self.paths.position) if self.sampled else 1
+        """A track table in the input's ids, times and units: a row for each future and step."""
+        K, n, horizon, dimensions = self.futures.shape
         scene, scene_names = pd.factorize(self.scenes)
-        position = self.paths.position.reshape(-1, dimensions)
+        position = self.futures.reshape(-1, dimensions)
         velocity = None if self.velocity is None else self.velocity.reshape(-1, dimensions)
-        time = np.tile(self.time.ravel(), samples)
+        time = np.tile(self.time.ravel(), K)
         start = np.arange(n + 1) * horizon
         tracks = Tracks(  # only to name the rows as the input did
             *(time, position, start, scene, self.ids, scene_names, self.step),
             clock=self.clock,
             projection=self.projection,
         )
-        extra = {"sample": np.repeat(np.arange(samples), n * horizon)} if self.sampled else {}
-        return tracks.table(np.tile(tracks.agent, samples), time, position, velocity, **extra)
+        table = tracks.table(np.tile(tracks.agent, K), time, position, velocity)
+
+        columns: dict[str, Any] = {self._axis: np.arange(K)[:, None, None]} if self._axis else {}
+        columns |= {
+            "probability": None if self.probability is None else self.probability[..., None],
+            "radius": self.radius,
+            "radius_z": self.radius_z,
+            "present": self.present,
+            "observed": self.observed.length[:, None],
+        }
+        for name, values in self.observed.extra.items():  # the agent's class
+            if values.dtype.kind in "OU" or name.lower() in CLASS_COLUMNS:
+                taken = name in table or name in (*columns, "mode", "sample")
+                columns[f"{name}_input" if taken else name] = values[:, None]
+        for name, values in columns.items():
+            if values is not None:
+                table[name] = np.broadcast_to(values, (K, n, horizon)).ravel()
+        return table
 
     def save(self, path: PathLike) -> None:
-        """Write `to_frame()` as CSV."""
+        """Write `to_frame()` in the format that the name's extension gives."""
         write_table(self.to_frame(), str(path))
 
     def plot(self, *args: Any, **options: Any) -> Any:

@@ -2,16 +2,20 @@
 
 import logging
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
-from tmnlite.data.tracks import Tracks
+from tmnlite.arrays import Array
 from tmnlite.errors import InputError
-from tmnlite.evaluation.scores import Scores, rounded, summary, table
+from tmnlite.evaluation.entries import entries
+from tmnlite.evaluation.intervals import difference
+from tmnlite.evaluation.scores import Block, Report, Scores, baselines_of, cell, rounded, summary
 from tmnlite.evaluation.scoring import evaluate, windows_to_score
-from tmnlite.models import create
+from tmnlite.models.calibration import check_request
+from tmnlite.models.inputs import Data, as_tracks, is_none
 from tmnlite.settings import number
 
 log = logging.getLogger("tmnlite")
@@ -19,29 +23,52 @@ log = logging.getLogger("tmnlite")
 DEFAULT_MINUTES = 0.5
 
 
-class Comparison(list[Scores]):
-    """The scores of each model and seed, with `seed` and `train_seconds` added."""
+class Comparison(Report, list[Scores]):
+    """The scores of each model and seed, with `seed`, `train_seconds` and `against_best` added."""
 
-    def values(self, key: str) -> dict[str, np.ndarray]:
-        """For each model, this score of each seed."""
+    def runs(self) -> dict[str, list[Scores]]:
         names = dict.fromkeys(scores["model"] for scores in self)
-        return {name: np.array([s[key] for s in self if s["model"] == name]) for name in names}
+        return {name: [scores for scores in self if scores["model"] == name] for name in names}
+
+    def values(self, key: str) -> dict[str, Array]:
+        """For each model, this score of each seed."""
+        return {name: np.array([run[key] for run in runs]) for name, runs in self.runs().items()}
 
     def baselines(self) -> dict[str, dict[str, Any]]:
-        return dict(list(self[0].forecasters().items())[1:])
+        return baselines_of(self[0])
 
-    def __str__(self) -> str:
-        def spread(values: np.ndarray) -> str:
-            deviation = f" ± {rounded(values.std(ddof=1), 2)}" if len(values) > 1 else ""
-            return rounded(values.mean()) + deviation
+    def to_frame(self) -> pd.DataFrame:
+        """A row for each model and seed."""
+        keys = ["model", "seed", "ade", "median_ade", "fde", "train_seconds"]
+        return pd.DataFrame([[scores[key] for key in keys] for scores in self], columns=keys)
 
-        ade, fde, seconds = (self.values(key) for key in ("ade", "fde", "train_seconds"))
-        rows = [["", "ADE", "FDE", "training"]]
-        rows += [[m, spread(ade[m]), spread(fde[m]), f"{seconds[m].mean():.1f} s"] for m in ade]
-        rows += [[b, rounded(s["ade"]), rounded(s["fde"]), ""] for b, s in self.baselines().items()]
-        seeds = len(self) // len(ade)
+    def blocks(self) -> list[Block]:
+        def spread(values: list[float]) -> str:
+            deviation = f" ± {rounded(float(np.std(values, ddof=1)), 2)}" if values[1:] else ""
+            return rounded(float(np.mean(values))) + deviation
+
+        first = self[0]
+        columns: dict[str, Any] = {
+            "ADE": lambda run: run["ade"],
+            "median": lambda run: run["median_ade"],
+            "FDE": lambda run: run["fde"],
+        }
+        if best := first.get("best_of_k"):
+            columns[f"best of {best['k']}"] = lambda run: run.get("best_of_k", run)["ade"]
+        if "region" in first:
+            for head, key in [("held", "coverage_by_step"), ("area", "area_by_step")]:
+                columns[head] = lambda run, key=key: np.mean((run["region"] or {}).get(key, np.nan))
+        rows = [["", *columns, "training", "ADE above the best", "beyond noise"]]
+        lines = {name: [scores] for name, scores in self.baselines().items()}
+        for name, runs in (self.runs() | lines).items():
+            cells = [spread([column(run) for run in runs]) for column in columns.values()]
+            seconds = [run["train_seconds"] for run in runs if run.get("train_seconds")]
+            cells.append(f"{np.mean(seconds):.1f} s" if seconds else "")
+            rows.append([name, *cells, *_verdict(runs[0]["against_best"])])
+        seeds = max(map(len, self.runs().values()))
         note = f"mean ± standard deviation over {seeds} seeds" if seeds > 1 else "one seed"
-        return "\n".join([summary(self[0]), table(rows), note])
+        noise = "tracks and seeds" if seeds > 1 else "tracks alone"
+        return [summary(first), rows, f"{note}; the 95% intervals allow for the choice of {noise}"]
 
     def plot(self, *args: Any, **options: Any) -> Any:
         """Draw the table; see `tmnlite.plots.plot_comparison`."""
@@ -50,52 +77,105 @@ class Comparison(list[Scores]):
         return plot_comparison(self, *args, **options)
 
 
+def _verdict(against: dict[str, Any] | None) -> list[str]:
+    if against is None:
+        return ["the best", ""]
+    if against["interval"] is None:
+        return [cell(against["difference"]), "unknown"]
+    return [cell(against["interval"]), "yes" if against["beyond_noise"] else "no"]
+
+
 def compare(
-    models: Sequence[str],
-    train: Tracks,
-    test: Tracks,
-    observe: int,
-    horizon: int,
+    models: Sequence[Any] | Mapping[str, Any],
+    train: Data | None,
+    test: Data,
+    observe: int | None = None,
+    horizon: int | None = None,
     *,
     seeds: int = 3,
-    validate: Tracks | None = None,
+    validate: Data | None = None,
     epochs: int | None = None,
     minutes: float | None = None,
     stride: int = 1,
     max_windows: int | None = None,
     threads: int = 1,
+    preset: str | None = None,
+    settings: Mapping[str, Any] | None = None,
+    history: Data | None = None,
+    modes: int | None = None,
+    level: float | None = None,
 ) -> Comparison:
     """Train each model with seeds 0, 1, ... and an equal budget, and score it on `test`.
 
-    The budget is `epochs` or `minutes` for each run; by default, half a minute.
+    models: names, as "tmn", "tmn:paper" or "tmn:hidden=64"; saved models; "pretrained"; or model
+        objects. A dictionary gives them labels. One that is trained already is scored as it is.
+    epochs, minutes: the budget of each run; by default, half a minute.
+    preset, settings: for each model that is given by name and has them.
     """
     seeds = number("seeds", seeds, int, 1, 1000)
-    if not models or len(set(models)) < len(models):
-        raise InputError("name each model to compare once, as in tmn,lstm")
+    chosen = entries(models, observe, horizon, preset, settings or {})
+    untrained = [label for label, model in chosen.items() if model.network is None]
+    if untrained and train is None:
+        raise InputError(f"{untrained[0]} is not trained yet; give the tracks to train it on")
+    for model in chosen.values():
+        check_request(model, modes, level)
     if epochs is None and minutes is None:
         minutes = DEFAULT_MINUTES
-    shape: dict[str, Any] = {"observe": observe, "horizon": horizon}
+    test = as_tracks(test)
+    data: Any = [
+        one if one is None or not untrained else as_tracks(one) for one in (train, validate)
+    ]
+    history = history if history is None or is_none(history) else as_tracks(history)
+
+    def fresh(label: str, seed: int) -> Any:
+        return type(chosen[label])(**chosen[label].get_params() | {"seed": seed})
 
     # A moment's rehearsal finds any mistake now, and keeps compilation out of the timings.
+    steps = {}
     log.addFilter(_about_compiling)
     try:
-        for rehearsal in [create(name, **shape) for name in models]:
-            rehearsal.fit(train, validate, minutes=1e-4, threads=threads, progress=False)
-            windows_to_score(rehearsal.grid(test), observe, horizon, stride, max_windows)
+        for label, model in chosen.items():
+            if label in untrained:
+                model = fresh(label, 0).fit(*data, minutes=1e-4, threads=threads, progress=False)
+            grid = model.suited(test).grid(test)
+            rows = windows_to_score(grid, model.observe, model.horizon, stride, max_windows)
+            steps[label] = grid.step, len(rows)
     finally:
         log.removeFilter(_about_compiling)
+    if len({windows for _, windows in steps.values()}) > 1:
+        listed = ", ".join(f"{label} at {step:g}" for label, (step, _) in steps.items())
+        raise InputError(f"the models work at different steps ({listed}); train them at one")
 
     comparison = Comparison()
-    for name in models:
-        for seed in range(seeds):
-            log.info(f"run {len(comparison) + 1} of {len(models) * seeds}: {name}, seed {seed}")
-            model, began = create(name, seed=seed, **shape), time.perf_counter()
-            model.fit(train, validate, epochs=epochs, minutes=minutes, threads=threads)
+    runs = [(label, s) for label in chosen for s in range(seeds if label in untrained else 1)]
+    options: Any = {"stride": stride, "max_windows": max_windows, "modes": modes, "level": level}
+    for label, seed in runs:
+        model, seconds = chosen[label], None
+        log.info(f"run {len(comparison) + 1} of {len(runs)}: {label}")
+        if label in untrained:
+            model, began = fresh(label, seed), time.perf_counter()
+            model.fit(*data, epochs=epochs, minutes=minutes, threads=threads)
             seconds = time.perf_counter() - began
-            scores = evaluate(model, test, stride=stride, max_windows=max_windows, threads=threads)
-            scores.update(seed=seed, train_seconds=seconds)
-            comparison.append(scores)
+        scores = evaluate(model, test, history=history, threads=threads, **options)
+        scores.update(model=label, seed=model.seed, train_seconds=seconds)
+        comparison.append(scores)
+    _judge(comparison)
     return comparison
+
+
+def _judge(comparison: Comparison) -> None:
+    """Say how far each model and baseline is behind the best of them all."""
+    first, runs = comparison[0], comparison.runs()
+    ade = {name: np.array([run.each.columns["ade"] for run in own]) for name, own in runs.items()}
+    for key, baseline in first["baselines"].items():
+        ade[key], runs[key] = first.each.columns[f"{key}_ade"][None], [baseline]
+    best = min(ade, key=lambda name: ade[name].mean())
+    for name, own in runs.items():
+        gap, interval = difference(ade[name], ade[best], first.each.grid.track[first.each.rows])
+        beyond = None if interval is None else interval[0] > 0
+        verdict = {"model": best, "difference": gap, "interval": interval, "beyond_noise": beyond}
+        for run in own:
+            run["against_best"] = None if name == best else verdict
 
 
 def _about_compiling(notice: logging.LogRecord) -> bool:

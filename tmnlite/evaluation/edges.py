@@ -7,10 +7,10 @@ from tmnlite.arrays import Array
 from tmnlite.data.given_graph import GivenGraph
 from tmnlite.data.grid import Grid
 from tmnlite.errors import InputError
-from tmnlite.models.forecaster import Forecaster
+from tmnlite.models.base import Model
 
 
-def check_infers_edges(model: Forecaster) -> None:
+def check_infers_edges(model: Model) -> None:
     if not hasattr(model, "infer_edges"):
         raise InputError(
             f"{model.name} infers no edges; leave edges out, or train a model that does, such as "

@@ -1,56 +1,148 @@
-"""`Scores`: a dictionary that prints as a table."""
+"""`Scores`: a dictionary that shows as tables."""
 
-from typing import Any
+import html
+from collections.abc import Mapping
+from functools import cached_property
+from typing import Any, NamedTuple
 
+import numpy as np
+import pandas as pd
+
+from tmnlite.arrays import Array
 from tmnlite.data.forecast import Forecast
+from tmnlite.data.grid import Grid
+from tmnlite.data.sampling import tidy
 from tmnlite.data.tracks import Tracks
 
 METRICS = {
     "ade": "ADE",
+    "ade_interval": "95% interval",
+    "median_ade": "median",
     "fde": "FDE",
     "n_ade": "n-ADE",
     "along_track_error": "along",
     "cross_track_error": "cross",
     "altitude_error": "altitude",
 }
+BASELINES = {
+    "constant_velocity": "constant velocity",
+    "smoothed_velocity": "smoothed velocity (span {span})",
+    "kalman": "Kalman filter",
+    "dead_reckoning": "dead reckoning",
+}
+SHOWN_GROUPS = 30
+
+Block = str | list[list[str]]  # a line of text, or a table whose first row is its head
 
 
-class Scores(dict[str, Any]):
+class Report:
+    """Lines and tables, as text in a terminal and as HTML in a notebook."""
+
+    def blocks(self) -> list[Block]:
+        raise NotImplementedError
+
+    def __repr__(self) -> str:
+        return "\n".join(one if isinstance(one, str) else table(one) for one in self.blocks())
+
+    def _repr_html_(self) -> str:
+        def shown(block: Block) -> str:
+            if isinstance(block, str):
+                return f"<p>{html.escape(block)}</p>"
+            return pd.DataFrame(block[1:], columns=block[0]).to_html(index=False, border=0)
+
+        return "\n".join(shown(block) for block in self.blocks() if block)
+
+
+class Windows(NamedTuple):
+    """The windows scored, with the scores of each."""
+
+    grid: Grid
+    rows: Array
+    columns: dict[str, Array]
+
+
+class Scores(Report, dict[str, Any]):
     """What `evaluate` returns. The keys are those of `tmnlite evaluate --json`."""
 
     examples: Forecast  # a few of the forecasts scored, evenly spread
     tracks: Tracks  # where their truth is
+    each: Windows
 
     def forecasters(self) -> dict[str, dict[str, Any]]:
         """The scores of the model and of the baselines, by the name to show."""
-        smoothed = self["baselines"]["smoothed_velocity"]
-        return {
-            self["model"]: self,
-            "constant velocity": self["baselines"]["constant_velocity"],
-            f"smoothed velocity (span {smoothed['span']})": smoothed,
-        }
+        return {self["model"]: self, **baselines_of(self)}
 
-    def __str__(self) -> str:
+    def to_frame(self) -> pd.DataFrame:
+        """A row for the model and for each baseline."""
+        rows = {name: [one[key] for key in METRICS] for name, one in self.forecasters().items()}
+        return pd.DataFrame.from_dict(rows, "index", columns=list(METRICS)).dropna(
+            axis=1, how="all"
+        )
+
+    @cached_property
+    def errors(self) -> pd.DataFrame:
+        """A row for each window: who, where and when it was forecast, and how that went."""
+        grid, rows, columns = self.each
+        agent, time = grid.agent[grid.track[rows]], tidy(grid.time(rows), grid.step)
+        columns = {"observed": np.full(len(rows), self["observe"])} | columns
+        others = {
+            f"{name}_input" if name in columns else name: column[rows]
+            for name, column in grid.extra.items()
+        }
+        return grid.tracks.table(agent, time, grid.position[rows]).assign(**columns | others)
+
+    def blocks(self) -> list[Block]:
+        forecasters = self.forecasters()
         shown = [key for key in METRICS if self[key] is not None]
-        rows = [
-            [name, *(rounded(scores[key]) for key in shown)]
-            for name, scores in self.forecasters().items()
-        ]
-        lines = [summary(self), table([["", *(METRICS[key] for key in shown)], *rows])]
+        rows = [[name, *(cell(one[key]) for key in shown)] for name, one in forecasters.items()]
+        blocks: list[Block] = [summary(self), [["", *(METRICS[key] for key in shown)], *rows]]
         if best := self.get("best_of_k"):
-            lines.append(
-                f"best of K = {best['k']}, {best['rule']}: "
-                f"ADE {rounded(best['ade'])}, FDE {rounded(best['fde'])}"
-            )
+            fan = best["velocity_fan"]
+            rows = [[self["model"], best], [f"fan of {fan['k']} constant velocities", fan]]
+            blocks += ["", f"best of K = {best['k']}, {best['rule']}"]
+            blocks += [
+                [["", "ADE", "FDE"], *([n, cell(s["ade"]), cell(s["fde"])] for n, s in rows)]
+            ]
+        if "region" in self:
+            rows = [[name, *_region(one["region"])] for name, one in forecasters.items()]
+            blocks += ["", f"regions for {100 * self['region']['level']:g}% of the truth"]
+            blocks += [[["", "held, by step", "mean area", "last area", "windows"], *rows]]
+        if "groups" in self:
+            blocks += ["", *self._groups()]
         if "edge_f1" in self:
-            lines.append(f"edge F1 {self['edge_f1']:.3f}, causal {self['edge_f1_causal']:.3f}")
-        return "\n".join(lines)
+            blocks += ["", f"edge F1 {self['edge_f1']:.3f}, causal {self['edge_f1_causal']:.3f}"]
+        return blocks
+
+    def _groups(self) -> list[Block]:
+        groups, keys = self["groups"], list(METRICS)[:4]
+        largest = sorted(groups, key=lambda name: -groups[name]["windows"])[:SHOWN_GROUPS]
+        rows = [[self["by"], "windows", "tracks", *map(METRICS.get, keys), "constant velocity"]]
+        for name in filter(largest.__contains__, groups):
+            one = groups[name]
+            counts = f"{one['windows']:,}", f"{one['tracks']:,}"
+            values = *(one[key] for key in keys), one["baselines"]["constant_velocity"]["ade"]
+            label = name if name.isprintable() else repr(name)
+            rows.append([label or "(empty)", *counts, *map(cell, values)])
+        more = len(groups) - len(largest)
+        return [rows, f"and {more:,} smaller groups"] if more else [rows]
 
     def plot(self, *args: Any, **options: Any) -> Any:
         """Draw some forecasts, and error by horizon; see `tmnlite.plots.plot_scores`."""
         from tmnlite.plots import plot_scores
 
         return plot_scores(self, *args, **options)
+
+
+def baselines_of(scores: Mapping[str, Any]) -> dict[str, dict[str, Any]]:
+    return {BASELINES[key].format(**one): one for key, one in scores["baselines"].items()}
+
+
+def _region(region: dict[str, Any] | None) -> list[str]:
+    if region is None:
+        return ["too few outcomes", "", "", "0"]
+    held, area = region["coverage_by_step"], region["area_by_step"]
+    areas = [cell(np.mean(area)), cell(area[-1])] if area else ["", ""]
+    return [f"{min(held):.1%} to {max(held):.1%}", *areas, f"{region['windows']:,}"]
 
 
 def summary(scores: dict[str, Any]) -> str:
@@ -64,9 +156,18 @@ def summary(scores: dict[str, Any]) -> str:
     )
 
 
+def cell(value: Any) -> str:
+    """A number, an interval or nothing, as text."""
+    if isinstance(value, list):
+        return " to ".join(rounded(end, 3) for end in value)
+    return "" if value is None else rounded(value)
+
+
 def rounded(value: float, digits: int = 4) -> str:
     """`value` to so many significant digits, or whole if it has more."""
-    return f"{value:,.0f}" if value >= 10 ** (digits - 1) else f"{value:#.{digits}g}".rstrip(".")
+    if abs(value) >= 10 ** (digits - 1):
+        return f"{value:,.0f}"
+    return f"{value:#.{digits}g}".rstrip(".")
 
 
 def table(rows: list[list[str]]) -> str:

@@ -1,33 +1,31 @@
-"""`evaluate`: forecast every window, and score the model beside constant velocity."""
+"""`evaluate`: forecast every window, and score the model beside the baselines."""
 
-from collections.abc import Iterator
 from typing import Any, cast
 
 import numpy as np
 import pandas as pd
 
 from tmnlite.arrays import Array
-from tmnlite.data.baselines import constant_velocity
+from tmnlite.data.baselines import Baselines, best_smoothing
 from tmnlite.data.edges import read_edges
 from tmnlite.data.grid import Grid
 from tmnlite.data.tracks import Tracks
-from tmnlite.data.windows import Paths
 from tmnlite.errors import InputError
 from tmnlite.evaluation.edges import check_infers_edges, edge_scores
-from tmnlite.evaluation.metrics import Errors
-from tmnlite.evaluation.scores import Scores
+from tmnlite.evaluation.scores import Scores, Windows
+from tmnlite.evaluation.tally import Tally
 from tmnlite.files import PathLike
-from tmnlite.models.forecaster import Forecaster
+from tmnlite.models import calibration
+from tmnlite.models.base import Model
 from tmnlite.models.inputs import Data, as_history, as_tracks
-from tmnlite.models.prediction import check_samples, labelled
-from tmnlite.settings import number
+from tmnlite.models.prediction import check_samples
+from tmnlite.settings import choice, number
 
-EXAMPLES = 6
-UNIT_ROWS = 1_000_000  # rows that settle the unit of the given velocities
+MOST_GROUPS = 10_000
 
 
 def evaluate(
-    model: Forecaster,
+    model: Model,
     tracks: Data,
     *,
     stride: int = 1,
@@ -36,61 +34,65 @@ def evaluate(
     edges: pd.DataFrame | PathLike | None = None,
     samples: int | None = None,
     threads: int = 1,
+    modes: int | None = None,
+    level: float | None = None,
+    by: str | None = None,
 ) -> Scores:
     """Score a free rollout from every window of observe + horizon steps of every agent.
 
     stride: take every so many windows of a track.
     max_windows: take at most this many of a track, the earliest.
-    history: earlier tracks, which only fill the memory.
+    history: earlier tracks, which are not scored; "none" starts with an empty memory.
     edges: the true edge table or its file, to score a model's inferred edges.
-    samples: K, to report the best of K sampled futures beside the one best guess.
+    samples, modes: K, to report the best of K futures beside the one best guess.
+    level: report how often regions of this level held the truth, and their area.
+    by: a column, to report the scores for each of its values too.
     """
-    tracks = as_tracks(tracks)
-    model = model.suited(tracks)
-    history = as_history(history, model)
     samples = check_samples(model, samples)
+    modes, level = calibration.check_request(model, modes, level)
+    if samples and modes:
+        raise InputError("the best of K is taken from samples or from modes; give only one")
     if edges is not None:
         check_infers_edges(model)
         edges = edges if isinstance(edges, pd.DataFrame) else read_edges(edges)
+    tracks = as_tracks(tracks)
+    model = model.suited(tracks)
+    history = as_history(history, model)
     grid = model.grid(tracks)
     rows = windows_to_score(grid, model.observe, model.horizon, stride, max_windows)
+    group, values = (np.zeros(len(rows), np.int64), []) if by is None else _groups(grid, rows, by)
     found = {} if edges is None else edge_scores(grid, cast(Any, model).infer_edges(tracks), edges)
 
-    horizon, unit = model.horizon, _velocity_unit(grid)
-    own, constant, smoothed = (Errors(horizon, model.dimensions, unit) for _ in range(3))
-    examples = np.unique(rows[((np.arange(EXAMPLES) + 0.5) / EXAMPLES * len(rows)).astype(int)])
-    example_paths = {}
-    recent = min(model.smoothing + 1, model.observe)  # the steps that baselines and metrics look at
-    for chunk, paths in model.forecasts(grid, rows, history, None, threads):
-        observed, truth = grid.observed(chunk, recent), grid.future(chunk, horizon)
-        own.add(observed, paths, truth)
-        for errors, span in [(constant, 1), (smoothed, model.smoothing)]:
-            errors.add(observed, Paths(constant_velocity(observed, horizon, span)), truth)
-        for place in (chunk[:, None] == examples).nonzero()[0]:
-            example_paths[chunk[place]] = paths.position[place]
+    baselines, tuned_on = _baselines(model, grid, history)
+    tally = Tally(model, baselines, grid, rows, group, modes, samples)
+    if level:
+        tally.with_regions(level, history)
+    for _, paths in model.forecasts(grid, rows, history, None, threads):
+        tally.add(paths)
+    rng = np.random.default_rng(model.seed)
+    for _ in range(samples or 0):
+        tally.add_sample(model.forecasts(grid, rows, history, rng, threads))
 
-    scored = len(np.unique(grid.track[rows]))
+    overall = tally.scores(slice(None), slice(None))
+    if level and overall["region"] is None:
+        raise calibration.too_few_outcomes(model, level)
+    overall["baselines"]["kalman"]["tuned_on"] = tuned_on
     scores = Scores(
         model=model.name,
         observe=model.observe,
         horizon=model.horizon,
         step=model.step,
-        unit="m" if model.projection else "data units",
-        windows=len(rows),
-        tracks=scored,
-        tracks_without_window=len(grid.agent) - scored,
-        **own.means(),
-        baselines={
-            "constant_velocity": constant.means(),
-            "smoothed_velocity": smoothed.means() | {"span": model.smoothing},
-        },
+        unit="m" if grid.tracks.projection else "data units",
+        tracks_without_window=len(grid.agent) - overall["tracks"],
+        **overall,
         **found,
     )
-    if samples is not None:
-        scores["best_of_k"] = _best_of(samples, model, grid, rows, history, threads)
-    kept = Paths(np.array(list(example_paths.values())))
-    scores.examples = labelled(grid, np.array(list(example_paths)), model.observe, kept)
-    scores.tracks = grid.tracks
+    if by is not None:
+        members = np.split(np.argsort(group, kind="stable"), np.cumsum(np.bincount(group))[:-1])
+        groups = [tally.scores(one, slice(g, g + 1)) for g, one in enumerate(members)]
+        scores.update(by=by, groups=dict(zip(values, groups, strict=True)))
+    scores.examples, scores.tracks = tally.examples(), grid.tracks
+    scores.each = Windows(grid, rows, tally.columns())
     return scores
 
 
@@ -109,29 +111,36 @@ def windows_to_score(
     return rows
 
 
-def _velocity_unit(grid: Grid) -> float:
-    """The given velocity that goes with a displacement of 1 a step, by least squares."""
-    if grid.velocity is None:
-        return 1.0
-    same_track = np.diff(grid.track[:UNIT_ROWS]) == 0
-    move = np.diff(grid.position[:UNIT_ROWS], axis=0)[same_track]
-    return float(np.vdot(grid.velocity[1:UNIT_ROWS][same_track], move) / (np.vdot(move, move) or 1))
+def _groups(grid: Grid, rows: Array, by: str) -> tuple[Array, list[str]]:
+    """Each window's group, by the column's value at the time of the forecast; and their names."""
+    tracks, agent = grid.tracks, grid.agent[grid.track[rows]]
+    if choice("column", by, ["scene", "id", *tracks.extra]) in tracks.extra:
+        column = grid.extra[by][rows]
+    else:
+        column = tracks.ids[agent] if by == "id" else tracks.scene_names[tracks.scene[agent]]
+    group, values = pd.factorize(column, sort=True, use_na_sentinel=False)
+    if len(values) > MOST_GROUPS:
+        raise InputError(
+            f"{by} has {len(values):,} values, over the limit of {MOST_GROUPS:,}; write the table "
+            "of errors, and group its rows"
+        )
+
+    def name(value: Any) -> str:
+        whole = isinstance(value, float) and value.is_integer()
+        return "" if pd.isna(value) else str(int(value) if whole else value)
+
+    merged, names = pd.factorize(np.array([name(value) for value in values], object))
+    return merged[group], list(names)
 
 
-def _best_of(
-    samples: int, model: Forecaster, grid: Grid, rows: Array, history: Tracks | None, threads: int
-) -> dict[str, Any]:
-    rng = np.random.default_rng(model.seed)
-
-    def errors() -> Iterator[Array]:  # one sample's ADE and FDE for each window, in chunks
-        for chunk, paths in model.forecasts(grid, rows, history, rng, threads):
-            truth = grid.future(chunk, model.horizon)
-            distance = np.linalg.norm(paths.position - truth.position, axis=-1)
-            yield np.stack([distance.mean(axis=1), distance[:, -1]])
-
-    best = np.full((2, len(rows)), np.inf)
-    for _ in range(samples):
-        best = np.minimum(best, np.hstack(list(errors())))
-    ade, fde = best.mean(axis=1).tolist()
-    rule = "chosen for each agent, and for ADE and FDE apart"
-    return {"k": samples, "rule": rule, "ade": ade, "fde": fde}
+def _baselines(model: Model, grid: Grid, history: Tracks | None) -> tuple[Baselines, str]:
+    """The baselines, and what they were tuned on. The scored data is the last resort."""
+    shape = model.observe, model.horizon
+    if "kalman" in model.calibration:
+        return calibration.saved_baselines(model), "training data"
+    source = "scored data"
+    if history and len((past := model.grid(history)).windows(*shape)):
+        grid, source = past, "history"
+    # Weights that serve any data bring no span that suits this.
+    span = best_smoothing(grid, *shape) if model.unit_free else model.smoothing
+    return Baselines.tuned(grid, *shape, span), source

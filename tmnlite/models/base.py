@@ -73,14 +73,12 @@ class Model:
         self.projection: Projection | None = None
         self.statistics: dict[str, Array] = {}
         self.facts: dict[str, Any] = {}  # the statistics that are not numbers; saved as JSON
+        self.units: dict[str, Any] = {}  # see units.py
         self.calibration: dict[str, Array] = {}  # see calibration.py
         self.params = Parameters()
         self.network: Any = None
         self.curve: list[dict[str, float | None]] = []  # step, loss and validation at each check
         self.beats_constant_velocity: bool | None = None  # as judged by the latest `fit`
-
-    def __repr__(self) -> str:
-        return f"{type(self).__name__}(observe={self.observe}, horizon={self.horizon})"
 
     # What each model writes
 
@@ -134,6 +132,14 @@ class Model:
 
     def new_memory(self) -> Any:
         """An empty memory of finished tracks, or None for a model without one."""
+        return None
+
+    def recaller(self, grid: Grid, history: Tracks | None) -> Any:
+        """For a model that watches all rows: `recaller(rows, company)` gives the `recall` there."""
+        return None
+
+    def watcher(self, history: Tracks | None) -> Any:
+        """The same for a stream, which feeds it each frame."""
         return None
 
     def remember(self, tracks: Tracks, validate: Tracks | None) -> None:

@@ -1,21 +1,36 @@
 """`Forecaster`: what users call on any model. base.py has what each model writes."""
 
-from typing import TYPE_CHECKING, Any, Self
+from dataclasses import asdict
+from typing import Any, Self
 
 from tmnlite.data.forecast import Forecast
 from tmnlite.files import PathLike
-from tmnlite.models import prediction
+from tmnlite.models import prediction, storage
 from tmnlite.models.base import Examples, Model, WholeWindows
 from tmnlite.models.inputs import Data, as_history, as_tracks
-
-if TYPE_CHECKING:
-    from tmnlite.models.stream import Stream
+from tmnlite.models.stream import Stream
 
 __all__ = ["Examples", "Forecaster", "WholeWindows"]
 
+# What tab completion offers, where a model has it. The rest works too, but is for models' authors.
+OFFERED = {
+    *("fit", "predict", "stream", "save", "get_params", "set_params", "explain", "infer_edges"),
+    *("name", "observe", "horizon", "seed", "settings", "presets", "step", "dimensions", "curve"),
+    *(
+        "most_modes",
+        "build",
+        "gradient",
+        "forecast",
+        "measure",
+        "network",
+        "statistics",
+        "Settings",
+    ),
+}
+
 
 class Forecaster(Model):
-    """The base of every model: `fit`, `predict`, `stream` and `save`."""
+    """The base of every model. Tracks may be given as `Tracks`, a DataFrame, or paths to read."""
 
     def fit(
         self,
@@ -37,7 +52,7 @@ class Forecaster(Model):
         `out`, the model is saved there, and a checkpoint is kept beside it meanwhile, from which
         `resume` carries on. The weights `start` from a saved model, "pretrained" or "scratch".
         """
-        from tmnlite.models.fitting import fit
+        from tmnlite.models.fitting import fit  # a forecast need not wait for training's imports
 
         data = as_tracks(tracks), None if validate is None else as_tracks(validate)
         fit(self, *data, epochs, minutes, threads, out, resume, progress, start)
@@ -49,21 +64,63 @@ class Forecaster(Model):
         at: Any = None,
         samples: int | None = None,
         history: Data | None = None,
+        *,
+        modes: int | None = None,
+        level: float | None = None,
+        horizon: int | None = None,
+        seed: int | None = None,
     ) -> Forecast:
-        """Forecast each agent present at its scene's last time, or `at`, from rows up to then."""
+        """Forecast each agent present at its scene's last time, or `at`, from rows up to then.
+
+        samples, seed: so many random futures; by default they follow from the model's seed.
+        history: earlier tracks, in place of any saved with the model; "none" for no memory.
+        modes: so many distinct futures, with their probabilities.
+        level: add discs that hold the truth this often, such as 0.9.
+        horizon: fewer steps than the model's own.
+        """
+        request = prediction.Request.of(self, samples, modes, level, horizon, seed)
         tracks = as_tracks(tracks)
         model = self.suited(tracks)
-        return prediction.predict(model, tracks, at, samples, as_history(history, model))
+        return prediction.predict(model, tracks, at, as_history(history, model), request)
 
-    def stream(self, history: Data | None = None) -> "Stream":
+    def stream(self, history: Data | None = None) -> Stream:
         """A forecaster for live use, fed a frame at a time."""
-        from tmnlite.models.stream import Stream
-
         self.require_weights()
         return Stream(self, as_history(history, self))
 
     def save(self, path: PathLike) -> None:
-        """Write the model to one .npz file, which `tmnlite.load` reads."""
-        from tmnlite.models.storage import save
+        """Write the model to an .npz file, which `tmnlite.load` reads."""
+        storage.save(self, path)
 
-        save(self, path)
+    # For notebooks and scikit-learn
+
+    def get_params(self, deep: bool = True) -> dict[str, Any]:
+        """The arguments that make an untrained model like this one."""
+        shape = {"observe": self.observe, "horizon": self.horizon, "seed": self.seed}
+        return shape | asdict(self.settings)
+
+    def set_params(self, **params: Any) -> Self:
+        """Change some of those arguments. A trained model is untrained after any change."""
+        kept = self.get_params()
+        for name in self.presets.get(params.get("preset", ""), ()):
+            del kept[name]
+        changed = type(self)(**kept | params)
+        if changed.get_params() != self.get_params():
+            self.__dict__ = changed.__dict__
+        return self
+
+    def changed_settings(self) -> dict[str, Any]:
+        usual = asdict(self.Settings())
+        return {name: x for name, x in asdict(self.settings).items() if x != usual[name]}
+
+    def __repr__(self) -> str:
+        shown = {"observe": self.observe, "horizon": self.horizon}
+        shown |= ({"seed": self.seed} if self.seed else {}) | self.changed_settings()
+        return f"{type(self).__name__}({', '.join(f'{k}={x!r}' for k, x in shown.items())})"
+
+    def __dir__(self) -> list[str]:
+        ours = (c for c in type(self).__mro__ if c.__module__.startswith("tmnlite."))
+        hidden = {name for kind in ours for name in vars(kind)}
+        shipped = type(self).__module__.startswith("tmnlite.")
+        hidden |= set(vars(self if shipped else Model(1, 1)))
+        return [name for name in super().__dir__() if name in OFFERED or name not in hidden]

@@ -1,7 +1,8 @@
 """`Forecaster.predict`: the forecast at the end of each scene, or at a given time."""
 
 import logging
-from typing import Any
+from dataclasses import replace
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -12,33 +13,99 @@ from tmnlite.data.sampling import ON_TIME
 from tmnlite.data.tracks import Tracks
 from tmnlite.data.windows import Paths
 from tmnlite.errors import InputError
+from tmnlite.models import calibration, regions
 from tmnlite.models.base import Model
+from tmnlite.models.modes import Modes
 from tmnlite.settings import number
 
 log = logging.getLogger("tmnlite")
 
 MOST_SAMPLES = 10_000
-MOST_POINTS = 100_000_000  # agents x samples x horizon
+MOST_POINTS = 100_000_000  # agents x samples or modes x horizon
+
+
+class Request(NamedTuple):
+    """What is asked of `predict`, checked before any work."""
+
+    samples: int | None
+    modes: int | None
+    level: float | None
+    horizon: int
+    seed: int
+
+    @staticmethod
+    def of(
+        model: Model, samples: Any, modes: Any, level: Any, horizon: Any, seed: Any
+    ) -> "Request":
+        samples = check_samples(model, samples)
+        modes, level = calibration.check_request(model, modes, level)
+        if samples and (modes or level):
+            raise InputError("samples have no modes or regions; ask for samples, or for those")
+        horizon = model.horizon if horizon is None else horizon
+        horizon = number("this model's horizon", horizon, int, 1, model.horizon)
+        seed = number("seed", model.seed if seed is None else seed, int, 0, 2**53)
+        return Request(samples, modes, level, horizon, seed)
 
 
 def predict(
-    model: Model, tracks: Tracks, at: Any, samples: int | None, history: Tracks | None
+    model: Model, tracks: Tracks, at: Any, history: Tracks | None, request: Request
 ) -> Forecast:
-    samples = check_samples(model, samples)
+    samples, modes, level, horizon, seed = request
     grid, rows = present(model, tracks, at)
     agents = len(grid.tracks)
     if gone := agents - len(rows):
         log.info(f"left out {gone:,} of {agents:,} agents: not present at the forecast time")
-    if len(rows) * (samples or 1) * model.horizon > MOST_POINTS:
+    if len(rows) * (samples or model.most_modes or 1) * model.horizon > MOST_POINTS:
         raise InputError(f"over {MOST_POINTS:,} points to forecast; use fewer samples or scenes")
 
     if samples is None:
         paths = model.forecast_rows(grid, rows, history)
     else:
-        rng = np.random.default_rng(model.seed)
+        rng = np.random.default_rng(seed)
         draws = [model.forecast_rows(grid, rows, history, rng) for _ in range(samples)]
         paths = Paths.joined(draws, np.stack)
-    return labelled(grid, rows, model.observe, paths)
+    forecast = labelled(grid, rows, model.observe, paths)
+    if modes or level:
+        threshold = _threshold(model, modes, level, grid, rows, history) if level else None
+        futures = calibration.futures(model, paths, modes, forecast.observed.length)
+        forecast = with_modes(forecast, futures, modes, level, threshold)
+    return forecast if horizon == model.horizon else forecast.shortened(horizon)
+
+
+def _threshold(
+    model: Model, modes: int | None, level: float, grid: Grid, rows: Array, history: Tracks | None
+) -> Array:
+    """Each row's threshold: the model's own, or else one from the outcomes before that row."""
+    thresholds = calibration.model_thresholds(model, modes, level, history)
+    if not thresholds.saved:
+        calibration.learn(thresholds, model, modes, grid, history)
+        outcomes = len(thresholds.due)
+    threshold = thresholds.at(grid.moment[rows])
+    if (unknown := np.isnan(threshold[:, 0, 0])).all():
+        raise calibration.too_few_outcomes(model, level)
+    if unknown.any():
+        log.warning(f"{unknown.sum():,} agents have no radius: too few outcomes came before them")
+    elif not thresholds.saved and outcomes < calibration.fewest_outcomes(level):
+        log.warning("too few earlier outcomes to calibrate on: the regions are the model's guess")
+    return threshold
+
+
+def with_modes(
+    forecast: Forecast,
+    futures: Modes,
+    modes: int | None,
+    level: float | None = None,
+    threshold: Array | None = None,
+) -> Forecast:
+    """`forecast` with `futures` as its modes, if any were asked for, and with their discs."""
+    if len(forecast) == 0:  # an empty frame of a stream
+        futures = Modes(*(np.repeat(part, modes or 1, axis=1) for part in futures))
+    if modes:
+        centre, probability = futures.centre.swapaxes(0, 1), futures.probability.T
+        forecast = replace(forecast, modes=centre, probability=probability)
+    if threshold is None:
+        return forecast
+    return replace(forecast, level=level, reach=regions.reach(futures, threshold).swapaxes(0, 1))
 
 
 def present(model: Model, tracks: Tracks, at: Any) -> tuple[Grid, Array]:
@@ -75,10 +142,8 @@ def check_samples(model: Model, samples: int | None) -> int | None:
     if samples is None:
         return None
     if not model.stochastic:
-        raise InputError(
-            f"{model.name} makes one forecast and cannot draw samples; leave samples out, or "
-            "train a model that can, such as locs"
-        )
+        instead = "ask for modes" if model.most_modes else "train a model that can, such as locs"
+        raise InputError(f"{model.name} cannot draw samples; leave samples out, or {instead}")
     return number("samples", samples, int, 1, MOST_SAMPLES)
 
 

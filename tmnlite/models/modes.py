@@ -1,0 +1,118 @@
+"""Of a model's M futures, the K that cover the most. docs/regions.md derives it.
+
+x_m, p_m, s_m   mode m: its path, its probability and its spread
+c_k             a chosen future, which is a weighted mean of modes
+cost(m, k)      sqrt(|x_m - c_k|² + s_m²), with each square a mean over the steps
+
+The aim is the lowest expected best-of-K distance, Σ_m p_m min_k cost(m, k).
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from tmnlite.arrays import Array
+from tmnlite.data.windows import Paths
+
+REFINEMENTS = 3
+TINY = 1e-30
+
+
+class Modes(NamedTuple):
+    """K futures of each of n agents, the likeliest first."""
+
+    centre: Array  # (n, K, horizon, D)
+    spread: Array  # (n, K, horizon, D - 1) the distance to expect, from above and in height
+    probability: Array  # (n, K)
+
+    def of(self, agents: Array | slice) -> "Modes":
+        return Modes(*(part[agents] for part in self))
+
+    @staticmethod
+    def single(paths: Paths) -> "Modes":
+        """The one forecast, with a spread of 1 if the model gives none."""
+        n, horizon, dimensions = paths.position.shape
+        spread = np.ones((n, horizon, dimensions - 1)) if paths.spread is None else paths.spread
+        return Modes(paths.position[:, None], np.maximum(spread, TINY)[:, None], np.ones((n, 1)))
+
+    @staticmethod
+    def every(paths: Paths) -> "Modes":
+        """All the model's modes, in its own order; or else the one forecast."""
+        if paths.modes is None or paths.mode_spread is None or paths.probability is None:
+            return Modes.single(paths)
+        spread, p = (np.maximum(x, TINY) for x in (paths.mode_spread, paths.probability))
+        return Modes(paths.modes, spread, p)
+
+
+class Chooser:
+    """What is common to the choices of any K from one set of forecasts."""
+
+    def __init__(self, paths: Paths) -> None:
+        modes = Modes.every(paths)
+        n, M, horizon, _ = modes.centre.shape
+        self.origin = paths.position[:, None]
+        self.p = modes.probability.astype(np.float64)  # (n, M)
+        x = modes.centre - self.origin  # small numbers, wherever the scene lies
+        s2 = np.square(modes.spread, dtype=np.float64)
+        self.x = x.reshape(n, M, -1)  # (n, M, horizon D)
+        self.moment2 = (s2 + squared_lengths(x)).reshape(n, M, -1)  # E |truth|², for each step
+
+        # Every distance follows from the products x_i . x_j, so the choice never reads a path.
+        self.gram = self.x @ self.x.transpose(0, 2, 1) / horizon  # (n, M, M)
+        noise = s2.reshape(n, M, -1).sum(axis=2) / horizon
+        self.own = (np.einsum("nmm->nm", self.gram) + noise)[:, None]  # |x_m|² + s_m²: (n, 1, M)
+        self.mode_cost = self._cost(np.broadcast_to(np.eye(M), (n, M, M)))
+        self.seeds: list[Array] = []  # the greedy choices so far, each (n,)
+        self.nearest = np.full((n, 1, M), np.inf)  # each mode's cost under those choices
+
+    def choose(self, K: int) -> Modes:
+        """Pick K modes greedily, then move each to the median of the modes that it serves."""
+        while len(self.seeds) < K:
+            self._add_seed()
+        n = len(self.p)
+        agent, seeds = np.arange(n)[:, None], np.column_stack(self.seeds[:K])  # (n, K)
+        cost = self.mode_cost[agent, seeds]  # (n, K, M)
+        for still_to_do in reversed(range(REFINEMENTS)):
+            group = cost.argmin(axis=1)  # (n, M)
+            group[agent, seeds] = np.arange(K)  # so that no group is empty
+            share = (group[:, None] == np.arange(K)[:, None]) * self.p[:, None]  # (n, K, M)
+            # Weiszfeld's step: c_k = Σ w_m x_m, with w_m in proportion to p_m / cost(m, k)
+            weights = _normalised(share / cost)
+            cost = self._cost(weights) if still_to_do else cost
+
+        probability = share.sum(axis=2)
+        order = np.argsort(-probability, axis=1, kind="stable")
+        weights, share = weights[agent, order], _normalised(share[agent, order])
+        shape = (n, K, self.origin.shape[2], -1)
+        centre, mean = (weights @ self.x).reshape(shape), (share @ self.x).reshape(shape)
+        # s_k² = E (s_m² + |x_m - c_k|²) = E (s_m² + |x_m|²) - |E x_m|² + |E x_m - c_k|²
+        moment2 = (share @ self.moment2).reshape(shape)
+        spread2 = moment2 - squared_lengths(mean) + squared_lengths(mean - centre)
+        spread = np.sqrt(np.maximum(spread2, TINY**2))
+        return Modes(self.origin + centre, spread, _normalised(probability[agent, order]))
+
+    def _add_seed(self) -> None:
+        """Add the mode that lowers the expected cost the most."""
+        agent = np.arange(len(self.p))
+        expected = (np.minimum(self.mode_cost, self.nearest) @ self.p[..., None])[..., 0]  # (n, M)
+        for seed in self.seeds:
+            expected[agent, seed] = np.inf
+        self.seeds.append(expected.argmin(axis=1))
+        self.nearest = np.minimum(self.nearest, self.mode_cost[agent, self.seeds[-1], None])
+
+    def _cost(self, weights: Array) -> Array:
+        """(n, K, M) for the futures c = weights x."""
+        cx = weights @ self.gram  # c_k . x_m
+        cc = np.einsum("nkm,nkm->nk", cx, weights)[..., None]
+        return np.sqrt(np.maximum(self.own - 2 * cx + cc, TINY**2))
+
+
+def squared_lengths(offset: Array) -> Array:
+    """(..., D) as (..., D - 1): the squared length from above and then, in 3D, in height."""
+    squares = np.square(offset[..., 1:])
+    squares[..., 0] += np.square(offset[..., 0])
+    return squares
+
+
+def _normalised(weights: Array) -> Array:
+    return weights / np.einsum("...m->...", weights)[..., None]
