@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from scenes import trained, walkers
+from scenes import tiny, trained, walkers
 
 import tmnlite
 from tmnlite import InputError, Tracks
@@ -125,3 +125,9 @@ def test_a_failed_write_leaves_the_old_file(saved):
         draft.write_text("half")
         raise OSError(28, "No space left on device")
     assert saved.read_bytes() == before and list(saved.parent.iterdir()) == [saved]
+
+
+def test_the_calibration_that_fit_makes_is_saved(tmp_path):
+    model = tiny("lstm").fit(TRACKS, TRACKS, epochs=1, out=tmp_path / "m.npz", progress=False)
+    assert model.calibration["0/outcomes"] > 10
+    np.testing.assert_equal(tmnlite.load(tmp_path / "m.npz").calibration, model.calibration)

@@ -18,6 +18,7 @@ from tmnlite.files import PathLike
 from tmnlite.layers.parameters import Parameters
 from tmnlite.models import rollouts, starting
 from tmnlite.models.base import VALIDATION_FORECASTS, Examples, Model
+from tmnlite.models.calibration import calibrate
 from tmnlite.models.outputs import Outputs
 from tmnlite.settings import number
 from tmnlite.stopping import tidy_exit
@@ -71,6 +72,7 @@ def fit(
             run.train(files.save_checkpoint if files else None, model.name if progress else None)
             model.after_training()
             _judge(model, data, trial=run.record.step < usual_steps)
+            model.calibration = calibrate(model, data.training, data.validation)
         except (KeyboardInterrupt, Diverged) as stop:
             model.remember(tracks, validate)
             if run.record.best_step or user_model.network is None:
