@@ -16,7 +16,8 @@ import pandas as pd
 
 import tmnlite
 from benchmarks.timing import Result, one_core
-from tmnlite.data.readers import read
+from tmnlite.data.tracks import read
+from tmnlite.data.writing import write_table
 
 TRACKS, POINTS = 260_000, 50
 
@@ -29,7 +30,7 @@ def write_flights(path: Path, tracks: int) -> None:
     table = pd.DataFrame(position.reshape(-1, 3).round(4), columns=["x", "y", "z"])
     table.insert(0, "id", np.arange(tracks).repeat(POINTS))
     table.insert(0, "time", 3 * table["id"] + np.tile(np.arange(POINTS), tracks))
-    table.sort_values("time").to_csv(path, index=False)
+    write_table(table.sort_values("time"), path)
 
 
 def train(path: Path) -> None:

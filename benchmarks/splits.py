@@ -16,7 +16,7 @@ import pandas as pd
 
 import tmnlite
 from benchmarks.tables import header, row
-from tmnlite.data.readers.formats import TRAJAIR_COLUMNS, read_edinburgh
+from tmnlite.data.readers.formats import HEADERLESS, read_edinburgh
 from tmnlite.data.readers.rows import Options
 
 PARTS = ("train", "test")
@@ -55,7 +55,9 @@ def trajair(raw: Path) -> Tables:
     for part in PARTS:
         tracks = []
         for file in raw.glob(f"{part}/*.txt"):
-            rows = pd.read_csv(file, sep=" ", names=TRAJAIR_COLUMNS).assign(scene=int(file.stem))
+            rows = pd.read_csv(file, sep=" ", names=HEADERLESS["trajair"]).assign(
+                scene=int(file.stem)
+            )
             rows = rows[rows["time"] % 2 == 0].drop_duplicates(["id", "time"])
             stay = (rows.groupby("id")["time"].diff() > 2).groupby(rows["id"]).cumsum()
             tracks += [track for _, track in rows.groupby(["id", stay])]

@@ -9,7 +9,7 @@ __version__ = "0.2.0"
 _HOMES = {
     "InputError": "errors",
     "Tracks": "data.tracks",
-    "read": "data.readers",
+    "read": "data.tracks",
     "evaluate": "evaluation",
     "compare": "evaluation",
     "load": "models.storage",

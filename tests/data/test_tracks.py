@@ -1,5 +1,7 @@
 """Selecting, splitting and resampling tracks, and edge tables."""
 
+from operator import attrgetter
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -42,16 +44,29 @@ def test_every_row_is_on_one_side_of_a_split(scenes, agents, fraction):
     tracks = walkers(scenes, agents)
     early, late = map(as_set, tracks.split(fraction))
     assert early and late and not early & late and early | late == as_set(tracks)
-    assert max((row.scene, row.id) for row in early) < min((row.scene, row.id) for row in late)
+    assert any(
+        max(map(key, early)) < min(map(key, late))
+        for key in (attrgetter("scene", "id"), attrgetter("scene", "time"))
+    )
 
 
 def test_split_takes_scenes_where_there_are_enough():
     assert walkers(10, 3).split(0.7)[1].scene_names.tolist() == [7, 8, 9]
     assert walkers(1, 10).split(0.7)[1].ids.tolist() == [7, 8, 9]
     assert len(Tracks.from_arrays(np.zeros((2, 4, 5, 2))).split(0.7)[1]) == 5
-    for tracks, fraction in [(walkers(1, 1), 0.5), (walkers(2, 2), 1)]:
+    for tracks, fraction in [(walkers(1, 1).until(0), 0.5), (walkers(2, 2), 1)]:
         with pytest.raises(InputError, match="split"):
             tracks.split(fraction)
+
+
+@pytest.mark.parametrize("lengths", [[100], [96, 2, 2], [60, 30, 10], [5] * 20])
+@pytest.mark.parametrize("label", ["id", "scene"])
+def test_split_shares_out_rows_and_not_tracks(lengths, label):
+    rows = [(k, k + t, t, k) for k, length in enumerate(lengths) for t in range(length)]
+    early, late = Tracks.from_frame(pd.DataFrame(rows, columns=[label, "time", "x", "y"])).split(
+        0.7
+    )
+    assert 23 <= len(late.time) <= 40 and len(early.time) + len(late.time) == 100
 
 
 TWO_FLIGHTS = pd.DataFrame({"time": [0, 1, 4, 900, 901], "id": "a", "x": [0, 1, 7, 0, 2], "y": 0})

@@ -19,7 +19,7 @@ def resample_to_points(tracks: Tracks, points: int) -> Tracks:
     The spacing depends on when a track ends, which a forecaster cannot know, so this is for
     `convert` alone. Time then counts points. Tracks follow one another on that clock in order
     of their start, and never overlap, since they no longer share a real one. Only positions
-    are kept.
+    and sites are kept.
     """
     if points < 2:
         raise InputError(f"a track needs at least 2 points, not {points}")
@@ -47,6 +47,7 @@ def resample_to_points(tracks: Tracks, points: int) -> Tracks:
     ids = [i if n == 1 else f"{i} ({n})" for i, n in zip(tracks.ids[agent], visit, strict=True)]
     scenes, scene = np.unique(tracks.scene[agent[order]], return_inverse=True)
     place = np.arange(len(scene)) - np.searchsorted(scene, scene)  # of each track in its scene
+    sited = "site" in tracks.extra
     return replace(
         tracks,
         time=(place[:, None] * points + np.arange(float(points))).ravel(),
@@ -59,7 +60,9 @@ def resample_to_points(tracks: Tracks, points: int) -> Tracks:
         step_given=False,
         velocity=None,
         heading=None,
-        extra={},
+        extra={"site": tracks.extra["site"][first[order]].repeat(points)} if sited else {},
+        aside=None,
+        source=None,
         clock=Clock(),
         graph=None,
     )

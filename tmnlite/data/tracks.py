@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
+from numbers import Real
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +18,7 @@ from tmnlite.data.writing import write_table
 from tmnlite.errors import InputError
 
 ENOUGH_SCENES = 5  # to split between scenes
+NEAR = 4 / 3  # a part of a split may be this much larger or smaller than was asked
 LONG_ABSENCE = 50  # steps
 
 
@@ -36,13 +38,16 @@ class Tracks:
     scene_names: np.ndarray  # (scenes,)
     step: float
     step_given: bool = False
-    velocity: np.ndarray | None = None  # (rows, D)
-    heading: np.ndarray | None = None  # (rows,) radians
+    velocity: np.ndarray | None = None  # (rows, D); m/s for geographic data; NaN if unknown
+    heading: np.ndarray | None = None  # (rows,) radians; NaN if unknown
     extra: dict[str, np.ndarray] = field(default_factory=dict)  # other columns, each (rows,)
     clock: Clock = field(default_factory=Clock)
     projection: Projection | None = None
     graph: pd.DataFrame | None = None  # an edge table, such as a skeleton
     repairs: dict[str, int] = field(default_factory=dict)
+    left_out: pd.DataFrame | None = None  # the reason, file and line of each row that was repaired
+    aside: Any = None  # wild rows, which a forecast must meet as they came
+    source: np.ndarray | None = None  # (rows,) where each stood among the rows that were read
     source_rows: int = 0  # as in the files, before any repair
     source_tracks: int = 0
 
@@ -54,8 +59,6 @@ class Tracks:
         **options: Any,
     ) -> Tracks:
         """Take tracks from a track table. The options are those of `tmnlite.read`."""
-        from tmnlite.data.readers import read  # which builds Tracks, so imports this module
-
         return read(frame, columns=columns, step=step, **options)
 
     @staticmethod
@@ -91,10 +94,14 @@ class Tracks:
             f"dimensions={self.dimensions}, step={self.step:g})"
         )
 
+    def stay_start(self) -> np.ndarray:
+        """Like `start`, but an id that passes at once to another agent begins another track."""
+        return self.start
+
     def track_start(self) -> np.ndarray:
-        """Like `start`, but an id that returns after a long absence begins another track."""
+        """Like `stay_start`, but so does an id that returns after a long absence."""
         returns = np.flatnonzero(np.diff(self.time) > LONG_ABSENCE * self.step) + 1
-        return np.union1d(self.start, returns)
+        return np.union1d(self.stay_start(), returns)
 
     def select(self, row_mask: ArrayLike) -> Tracks:
         """Keep the rows where the mask is true. Agents and scenes left with no row go."""
@@ -116,6 +123,8 @@ class Tracks:
             velocity=None if self.velocity is None else self.velocity[rows],
             heading=None if self.heading is None else self.heading[rows],
             extra={name: values[rows] for name, values in self.extra.items()},
+            source=None if self.source is None else self.source[rows],
+            aside=None,
             start=new_start,
             scene=scene,
             ids=self.ids[agents],
@@ -127,26 +136,39 @@ class Tracks:
         return self.select(self.time <= self.clock.parse(time))
 
     def split(self, fraction: float) -> tuple[Tracks, Tracks]:
-        """Part the earliest `fraction` from the rest. No row is on both sides.
+        """Part the earliest `fraction` of the rows from the rest. No row is on both sides.
 
         Whole scenes are taken where there are enough, and otherwise whole tracks by start time.
+        If neither comes near the fraction, the tracks are cut at a moment.
         """
         if not 0 < fraction < 1:
             raise InputError(f"the fraction to split at must lie between 0 and 1, not {fraction}")
+        best, least = None, np.inf
+        for rank in self._ranks():
+            share = np.cumsum(np.bincount(rank))[:-1] / len(rank)  # before each possible cut
+            # By what factor the worse part is too large or too small.
+            miss = np.abs(np.log([share / fraction, (1 - share) / (1 - fraction)])).max(axis=0)
+            if miss.min(initial=np.inf) < least - 1e-9:
+                best, least = rank <= miss.argmin(), miss.min()
+            if least <= np.log(NEAR):
+                break
+        if best is None:
+            raise InputError("there is nothing to split: all the rows are of one time")
+        return self.select(best), self.select(~best)
+
+    def _ranks(self) -> Iterator[np.ndarray]:
+        """The rank in time of each row's scene, of its track, and of its moment."""
+        scene, scenes = np.repeat(self.scene, np.diff(self.start)), len(self.scene_names)
         start = self.track_start()
-        time = self.time[start[:-1]]  # (tracks,)
-        scene = self.scene[np.searchsorted(self.start, start[:-1], side="right") - 1]
-        scenes = len(self.scene_names)
-        # Where each scene's agents all start together, no track of it is earlier than another.
-        together = len(set(zip(scene, time, strict=True))) == scenes > 1
-        if scenes >= ENOUGH_SCENES or together or self.graph is not None:
-            rank, count, unit = scene, scenes, "scenes"
-        else:
-            rank, count, unit = np.argsort(np.lexsort((time, scene))), len(time), "tracks"
-        if count < 2:
-            raise InputError(f"splitting takes at least 2 {unit}, and the data has {count}")
-        early = np.repeat(rank < np.clip(round(fraction * count), 1, count - 1), np.diff(start))
-        return self.select(early), self.select(~early)
+        opens = self.time[start[:-1]], scene[start[:-1]]  # (tracks,) each
+        # Where each scene's agents all start together, or form a graph, they stay together.
+        together = len(set(zip(*opens, strict=True))) == scenes > 1 or self.graph is not None
+        if scenes >= ENOUGH_SCENES or together:
+            yield scene
+        if not together:
+            yield np.repeat(np.argsort(np.lexsort(opens)), np.diff(start))
+        moment = pd.factorize(self.time, sort=True)[0]
+        yield pd.factorize(scene * len(moment) + moment, sort=True)[0]
 
     def reprojected(self, projection: Projection | None) -> Tracks:
         """The same places on another map, such as a model's. Altitudes keep their own unit."""
@@ -159,8 +181,16 @@ class Tracks:
         projection = replace(projection, altitude_unit=self.projection.altitude_unit)
         if projection == self.projection:
             return self
-        position = projection.to_metres(self.projection.to_degrees(self.position))
-        return replace(self, position=position, projection=projection)
+        old, new = self.projection, projection
+
+        def moved(position: np.ndarray) -> np.ndarray:
+            return new.to_metres(old.to_degrees(position))
+
+        position, velocity = moved(self.position), self.velocity
+        if velocity is not None:
+            velocity = new.along_map(position, old.along_map(self.position, velocity, back=True))
+        aside = self.aside and self.aside.moved(moved)
+        return replace(self, position=position, velocity=velocity, projection=new, aside=aside)
 
     def table(
         self,
@@ -180,6 +210,8 @@ class Tracks:
             table.update(zip("xyz", position.T, strict=False))
         else:
             table.update(self.projection.columns(position))
+            if velocity is not None:
+                velocity = self.projection.along_map(position, velocity, back=True).round(6)
         if velocity is not None:
             table.update(zip(("vx", "vy", "vz"), velocity.T, strict=False))
         return pd.DataFrame(table | columns)
@@ -191,7 +223,7 @@ class Tracks:
         return frame.join(pd.DataFrame(self.extra))
 
     def save(self, path: str | Path) -> None:
-        """Write the track table, which `tmnlite.read` reads back."""
+        """Write the track table, in the format that the name's extension says."""
         write_table(self.to_frame(), path)
 
     def plot(self, *args: Any, **options: Any) -> Any:
@@ -199,3 +231,39 @@ class Tracks:
         from tmnlite.plots import plot_tracks
 
         return plot_tracks(self, *args, **options)
+
+
+def read(
+    paths: Any,
+    format: str | None = None,
+    columns: Mapping[str, str] | str | None = None,
+    step: float | None = None,
+    *,
+    altitude_unit: str | None = None,
+    date_format: str | None = None,
+    decimal: str | None = None,
+    join: bool = False,
+    separate_sites: bool = False,
+) -> Tracks:
+    """Read tracks from files or folders, a DataFrame, or an array of (scene, time, agent, value).
+
+    format: as listed in docs/formats.md; by default it is recognised for each file.
+    columns: roles and their columns, as {"x": "east"} or "x=east,time=tick".
+    step: the time between steps, in the data's unit (seconds for dates); by default inferred.
+    altitude_unit: "m", "ft" or "km", where the table does not settle it.
+    date_format: as for `strptime`, where dates are ambiguous or unusual.
+    decimal: "." or ",", where a number such as 1,234 is ambiguous.
+    join: the files are one scene, on one clock.
+    separate_sites: each scene is a place of its own.
+    """
+    from tmnlite.data.readers import read_tracks
+    from tmnlite.data.readers.columns import parse_columns
+    from tmnlite.data.readers.rows import Options
+
+    if step is not None and not (isinstance(step, Real) and 0 < float(step) < np.inf):
+        raise InputError(f"the step must be a positive number, not {step!r}")
+    if decimal not in (None, ".", ","):
+        raise InputError(f"the decimal mark must be . or , and not {decimal!r}")
+    marks = altitude_unit, date_format, decimal
+    options = Options(parse_columns(columns), *marks, format, step, join, separate_sites)
+    return read_tracks(paths, options, Tracks)

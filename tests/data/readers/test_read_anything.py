@@ -24,6 +24,7 @@ SAMPLES = [
     ("a.txt", "0 1 2.5 3 4 5 6\n1 1 2.5 3 4 5 6\n"),
     ("a.txt", "TRACK.R1=[[1 2 3];[4 5 6]];\n"),
     ("a.txt", TRAJNET),
+    ("a.csv", "t,site,n,lat,lon,sog,cog,lastposupdate\n1,s,a,1,2,9,0,1\n2,,a,1.00004,2,9,0,2\n"),
     ("a.amc", AMC),
     ("a.asf", ASF),
     ("edges.csv", "scene,time,sender,receiver,type\n0,1,a,b,1\n0,2,b,a,2\n"),
@@ -48,7 +49,8 @@ def sound_or_refused(path, **options):
     assert 0 < tracks.step < np.inf
     assert (np.diff(tracks.start) > 0).all() and tracks.start[-1] == len(tracks.time)
     assert (np.diff(tracks.time)[np.diff(tracks.agent) == 0] > 0).all()
-    lost = tracks.repairs["incomplete_rows"] + tracks.repairs["repeated_times"]
+    mended = ["empty_heights", "wild_velocities", "reused_ids"]
+    lost = np.sum(~tracks.left_out["reason"].isin(mended))
     assert len(tracks.to_frame()) + lost == tracks.source_rows
 
 
@@ -92,7 +94,7 @@ ROWS = st.lists(
 
 
 @many
-@given(ROWS, st.sampled_from(["out.csv", "out.tsv", "out.csv.gz"]))
+@given(ROWS, st.sampled_from(["out.csv", "out.tsv", "out.csv.gz", "out.zip"]))
 def test_rows_in_any_order_match_a_groupby_and_survive_saving(folder, rows, name):
     frame = pd.DataFrame(rows, columns=["scene", "time", "id", "x"]).assign(y=0.5)
     tracks = Tracks.from_frame(frame)

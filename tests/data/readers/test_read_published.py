@@ -49,6 +49,14 @@ def test_forward_kinematics_by_hand(tmp_path):
     assert edges == {("root", "arm"), ("arm", "root"), ("arm", "hand"), ("hand", "arm")}
 
 
+def test_the_root_s_position_moves_the_whole_skeleton(tmp_path):
+    (tmp_path / "a.amc").write_text(AMC)
+    (tmp_path / "a.asf").write_text(ASF)
+    plain = read(tmp_path).position
+    (tmp_path / "a.asf").write_text(ASF.replace("axis XYZ", "axis XYZ\n  position (1, 2,3)"))
+    assert read(tmp_path).position == pytest.approx(plain + [1, 2, 3])
+
+
 @pytest.mark.parametrize(
     ("asf", "amc", "message"),
     [
@@ -66,6 +74,8 @@ def test_broken_motion_capture(tmp_path, asf, amc, message):
 
 
 IND = "recordingId,trackId,frame,xCenter,yCenter,heading,width,xVelocity,yVelocity,lonVelocity\n"
+SDD_FLAGS = {"lost": 0, "occluded": 1, "generated": 0}
+MOT_SCORES = {"confidence": 1, "visibility": 0.5}
 TRAJNET = '{"scene": {"id": 0}}\n{"track": {"f": 5, "p": 7, "x": 1.5, "y": 2}}\n'
 
 
@@ -73,6 +83,8 @@ TRAJNET = '{"scene": {"id": 0}}\n{"track": {"f": 5, "p": 7, "x": 1.5, "y": 2}}\n
     ("format", "text", "row"),
     [
         ("edinburgh", "Total 1\n\n TRACK.R7=[[100 200 5]];\n", {"x": 2.47, "y": 4.94}),
+        ("sdd", '7 1 2 3 6 5 0 1 0 "Biker"\n', {"x": 2, "y": 4, "class": "Biker"} | SDD_FLAGS),
+        ("mot", "5,7,1,2,3,6,1,2,0.5\n", {"x": 2.5, "y": 5, "class": 2} | MOT_SCORES),
         ("eth", "5\t7.0\t1.5\t2\n", {"x": 1.5, "y": 2}),
         ("trajnet", TRAJNET, {"x": 1.5, "y": 2}),
         ("trajair", "5 7 1 2 3 4 6\n", {"x": 1, "y": 2, "z": 3, "wind_x": 4, "wind_y": 6}),

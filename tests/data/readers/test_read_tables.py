@@ -65,6 +65,12 @@ SAVED = {
     "no header": BODY,
     "no header under a title": "Walkers in March\n" + BODY,
     "other names": "Frame,Track_ID,X (m),pos_y\n" + BODY,
+    "a row of units": "time,id,x,y\ns,,m,m\n" + BODY,
+    "several header rows": "T,ID,POSITION_X,POSITION_Y\nT,Track,X,Y\n,,(µm),(µm)\n" + BODY,
+    "units after slashes": "# x y z are in m\n# frame id x/m y/m\n" + BODY.replace(",", "\t"),
+    "qualified names": "GPS Time,user_id,Local_X,Local_Y\n" + BODY,
+    "an id of any name": "time,who,x,y\n" + BODY,
+    "no header under a preamble": "A logger\n0,1,2\nMarch\n" + BODY,
     "typeset minus": CLEAN.replace("-", "\u2212"),
 }
 
@@ -99,10 +105,9 @@ def test_gzipped(load):
         ("time id x y speed\n0 a 1 2 5\n1 a 3 5\n", "line 3 has 4 cells"),
         ('time,id,x,y\n0,a,"1,234",2\n', "line 2, column 'x'.*--decimal"),
         ("when,who,across,up\n" + BODY, "--columns time=NAME,x=NAME,y=NAME"),
-        ("time,who,x,y\n" + BODY, "--columns id=NAME"),
+        ("time,x,y\n0,0,0\n0,5,5\n1,1,0\n1,5,6\n", "--columns id=NAME"),
         ("time,id,x,x,y\n0,a,1,2,3\n", "could each be x"),
         ("0,1,2,3,4\n", "5 columns with no header"),
-        ("time,id,track_id,x,y\n0,1,a,0,0\n1,2,a,0,0\n", "--columns id=track_id"),
         ("time,id,x,y,heading\n0,a,0,0,90\n1,a,0,1,90\n", "heading_degrees"),
         ("time,id,x,y\n0,a,,1\n", "empty cell.*x"),
     ],
@@ -198,7 +203,7 @@ def test_ids_come_back_as_they_went_in(tmp_path, ids):
 
 
 def test_each_file_is_a_scene_in_natural_order(tmp_path):
-    for name in ["10.csv", "2.csv", "README.txt", "2_edges.csv"]:
+    for name in ["10.csv", "2.csv", "README.txt", "2_tracksMeta.csv"]:
         (tmp_path / name).write_text(CLEAN)
     tracks = read([tmp_path, tmp_path / "2.csv"])
     assert (tracks.scene_names.tolist(), tracks.scene.tolist()) == ([2, 10], [0, 0, 1, 1])
@@ -220,7 +225,7 @@ def test_files_must_be_of_one_kind(tmp_path):
         read(tmp_path / "absent.csv")
 
 
-@pytest.mark.parametrize("options", [{"step": 0}, {"step": np.nan}, {"format": "gpx"}])
+@pytest.mark.parametrize("options", [{"step": 0}, {"step": np.nan}, {"format": "kml"}])
 def test_impossible_options(load, options):
     with pytest.raises(InputError, match=next(iter(options))):
         load(CLEAN, **options)

@@ -1,93 +1,131 @@
 """From the files that people have to `Tracks`.
 
-formats.py   a file -> a table, with layout.py and text.py, mocap.py or arrays.py
-rows.py      a table -> numbers under the track table's names, with columns.py, cells.py, dates.py
-files.py     several files' rows -> one set
-repair.py    rows in any order -> Tracks
+formats.py     a file -> a table, with layout.py and text.py, mocap.py or arrays.py
+tables.py      a table -> `Rows`, with columns.py, cells.py, dates.py and agents.py
+files.py       several files' rows -> one set
+wall_clock.py  times that run on through midnight and the end of summer time
+places.py      rows that are measurements, in metres
+repair.py      rows in any order -> tracks
 """
 
 import logging
-from collections.abc import Mapping
 from contextlib import nullcontext
 from dataclasses import replace
-from numbers import Real
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from tmnlite.data.readers.arrays import array_table
 from tmnlite.data.readers.cells import typed
-from tmnlite.data.readers.columns import listed, parse_columns
-from tmnlite.data.readers.files import Paths, join, list_files, reading
-from tmnlite.data.readers.formats import FORMATS, recognise
-from tmnlite.data.readers.repair import build_tracks, check_radians
-from tmnlite.data.readers.rows import Options, Rows, standardise
-from tmnlite.data.tracks import Tracks
+from tmnlite.data.readers.columns import PLANAR, listed
+from tmnlite.data.readers.files import Paths, list_files, read_files, reading, together
+from tmnlite.data.readers.formats import FORMATS, read_frame, recognise
+from tmnlite.data.readers.places import settle
+from tmnlite.data.readers.repair import build_tracks
+from tmnlite.data.readers.rows import FILE, Options, Rows
+from tmnlite.data.readers.wall_clock import unwind
+from tmnlite.data.writing import stem
 from tmnlite.errors import InputError
 
-__all__ = ["FORMATS", "list_files", "read"]
+__all__ = ["FORMATS", "list_files", "read_tracks"]
 
 log = logging.getLogger("tmnlite")
 
 
-def read(
-    paths: Paths | pd.DataFrame | np.ndarray,
-    format: str | None = None,
-    columns: Mapping[str, str] | str | None = None,
-    step: float | None = None,
-    *,
-    altitude_unit: str | None = None,
-    date_format: str | None = None,
-    decimal: str | None = None,
-) -> Tracks:
-    """Read tracks from files or folders, a DataFrame, or an array of (scene, time, agent, value).
-
-    format: one of FORMATS; by default it is recognised for each file.
-    columns: roles and their columns, as {"x": "east"} or "x=east,time=tick".
-    step: the time between steps, in the data's unit (seconds for dates); by default inferred.
-    altitude_unit: "m", "ft" or "km", where the table does not settle it.
-    date_format: as for `strptime`, where dates are ambiguous or unusual.
-    decimal: "." or ",", where a number such as 1,234 is ambiguous.
-    """
+def read_tracks(data: Paths | pd.DataFrame | np.ndarray, options: Options, make: Any) -> Any:
+    """See `read`. `make` is the class `Tracks`, which imports this package."""
+    format = options.format
     if format is not None and format not in FORMATS:
         raise InputError(f"unknown format {format!r}; choose from {', '.join(FORMATS)}")
-    if step is not None and not (isinstance(step, Real) and 0 < float(step) < np.inf):
-        raise InputError(f"the step must be a positive number, not {step!r}")
-    if decimal not in (None, ".", ","):
-        raise InputError(f"the decimal mark must be . or , and not {decimal!r}")
-    options = Options(parse_columns(columns), altitude_unit, date_format, decimal)
-
-    if isinstance(paths, np.ndarray):
-        paths = array_table(paths)
-    if isinstance(paths, pd.DataFrame):
-        return _finish(standardise(_flat(paths), options), step, options)
-    files = list_files(paths)
-    rows = join({path: _read_file(path, format, options) for path in files})
+    files: list[Path] = []
+    if isinstance(data, np.ndarray | pd.DataFrame):
+        rows = read_frame(array_table(data) if isinstance(data, np.ndarray) else data, options)
+    else:
+        parts = read_files(data, lambda path: FORMATS[format or recognise(path)](path, options))
+        files, rows = list(parts), together(parts, options.join)
+        del parts
+    count = len(rows.frame)
     with reading(files[0]) if len(files) == 1 else nullcontext():
-        tracks = _finish(rows, step, options)
-    return replace(tracks, ids=typed(tracks.ids), scene_names=typed(tracks.scene_names))
-
-
-def _read_file(path: Path, format: str | None, options: Options) -> Rows:
-    with reading(path):
-        return FORMATS[format or recognise(path)](path, options)
-
-
-def _finish(rows: Rows, step: float | None, options: Options) -> Tracks:
-    tracks = build_tracks(rows, step)
-    if "heading" not in options.columns:
-        check_radians(tracks)
-    if tracks.extra:
-        log.info("other columns: %s; --columns gives one a role", listed(list(tracks.extra)))
-    if repairs := [f"{n:,} {name.replace('_', ' ')}" for name, n in tracks.repairs.items() if n]:
-        log.info("repaired: %s", ", ".join(repairs))
-    return tracks
-
-
-def _flat(frame: pd.DataFrame) -> pd.DataFrame:
-    """A DataFrame with text for column names, and any named index among its columns."""
-    levels = [name for name in frame.index.names if name is not None and name not in frame]
-    return (
-        (frame.reset_index(levels) if levels else frame).reset_index(drop=True).rename(columns=str)
+        _sites(rows, options.separate_sites, stem(files[0]) if files else "0")
+        unwind(rows)
+        settle(rows, options)
+        numbered = rows.extra.assign(_row=np.arange(len(rows.frame)))
+        fields: Any = build_tracks(replace(rows, extra=numbered), options.step)
+    if not isinstance(fields, dict):
+        names = "time position velocity heading start scene ids scene_names step repairs"
+        source = {"source": fields.extra["_row"], "source_tracks": fields.source_tracks}
+        fields = {name: getattr(fields, name) for name in names.split()} | source
+    if files:
+        fields |= {name: typed(fields[name]) for name in ("ids", "scene_names")}
+    _flag_missing(rows, fields["source"])
+    extra = {name: column.to_numpy()[fields["source"]] for name, column in rows.extra.items()}
+    rows.frame = rows.extra = rows.frame[[]]  # only the labels are still needed
+    tracks = make(
+        **fields,
+        extra=extra,
+        step_given=options.step is not None,
+        clock=rows.clock,
+        projection=rows.projection,
+        graph=rows.graph,
+        source_rows=count,
     )
+    repairs = tracks.repairs | {reason: len(labels) for reason, labels in rows.flagged.items()}
+
+    for note in dict.fromkeys(rows.notes):
+        log.info(note)
+    if others := [name for name in extra if name != "site"]:
+        log.info("other columns: %s; --columns gives one a role", listed(others))
+    if counts := [f"{n:,} {name.replace('_', ' ')}" for name, n in repairs.items() if n]:
+        log.info("repaired: %s", ", ".join(counts))
+    return replace(tracks, repairs=repairs, left_out=_lines(rows.flagged, files))
+
+
+def _sites(rows: Rows, separate: bool, file: str) -> None:
+    """Put each row's site among the other columns, and see that no scene spans two sites."""
+    frame = rows.frame
+    if "site" not in frame and not separate:
+        return
+    scene = frame.get("scene", pd.Series(file, frame.index, "category")).cat.rename_categories(str)
+    site = (
+        frame.pop("site").astype("category").cat.rename_categories(str)
+        if "site" in frame
+        else scene
+    )
+    if site.hasnans:  # it is enough to name a scene's site once
+        site = site.astype(object).groupby(scene.cat.codes.to_numpy()).ffill()
+        site = site.fillna(site.groupby(scene.cat.codes.to_numpy()).bfill())
+        site = site.fillna(scene.astype(object)).astype("category")
+    if (site.groupby(scene.cat.codes.to_numpy()).nunique() > 1).any():
+        both = site.astype("string") + "/" + scene.astype("string")
+        frame["scene"] = scene = both.astype("category") if scene.nunique() > 1 else site
+    rows.extra = rows.extra.assign(site=(scene if separate else site).array)
+
+
+def _flag_missing(rows: Rows, kept: np.ndarray) -> None:
+    """Name the rows that `build_tracks` could not use, or merged."""
+    if len(kept) < len(rows.frame):
+        gone = np.ones(len(rows.frame), bool)
+        gone[kept] = False
+        empty = rows.frame.filter(["scene", "time", "id", *PLANAR]).isna().any(axis=1).to_numpy()
+        rows.flag("incomplete_rows", gone & empty)
+        rows.flag("repeated_times", gone & ~empty)
+
+
+def _lines(flagged: dict[str, np.ndarray], files: list[Path]) -> pd.DataFrame:
+    labels = np.concatenate([np.zeros(0, np.int64), *flagged.values()])
+    reason = np.repeat(np.arange(len(flagged)), [len(rows) for rows in flagged.values()])
+    return pd.DataFrame(
+        {
+            "reason": pd.Categorical.from_codes(reason.astype(int), list(flagged)),
+            "file": pd.Categorical.from_codes(labels // FILE, list(map(str, files)) or [""]),
+            "line": labels % FILE,
+        }
+    )
+
+
+def read(*args: Any, **options: Any) -> Any:
+    from tmnlite.data.tracks import read
+
+    return read(*args, **options)

@@ -13,7 +13,12 @@ import pandas as pd
 
 from tmnlite.errors import InputError
 
-EMPTY = ["", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NAN", "NaT", "null", "NULL", "None", "-"]
+EMPTY = ["", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NAN", "NaT", "null", "NULL", "None"]
+EMPTY += ["<NA>", "\\N", "-", "?"]
+
+
+class NotTracks(InputError):
+    """A file holds something other than tracks, as opposed to tracks with a fault."""
 
 
 def _number_pattern(decimal: str, thousands: str) -> str:

@@ -2,16 +2,21 @@
 
 import re
 from collections.abc import Mapping, Sequence
+from functools import lru_cache
 
+from tmnlite.data.readers.cells import NotTracks
 from tmnlite.errors import InputError
 
 # The names known for each role, as `plain` spells them. An earlier name wins over a later one.
 _KNOWN = {
-    "scene": "scene sceneid recordingid recording episode trial clip",
-    "time": "time t frame frameid framenumber timestamp datetime timestep seconds unixtime date",
+    "site": "site siteid",
+    "scene": "scene sceneid recordingid recording episode trial clip caseid scenarioid videoid",
+    "time": "time t frame frameid framenumber timestamp datetime timestep seconds unixtime "
+    "frameno framenum frameidx frameindex fr date",
     "id": "id trackid agent agentid trajectoryid objectid pedestrianid pedid personid "
     "vehicleid particleid flightid icao24 icao mmsi callsign deviceid pedestrian ped person "
-    "vehicle particle joint track",
+    "vehicle particle joint individuallocalidentifier taglocalidentifier trackerid trajid persid "
+    "sourcemmsi vesselid shipid animalid userid track",
     "x": "x posx xpos positionx xposition xcenter centerx xest easting",
     "y": "y posy ypos positiony yposition ycenter centery yest northing",
     "z": "z posz zpos positionz zposition zcenter centerz zest",
@@ -23,16 +28,36 @@ _KNOWN = {
     "latitude": "latitude lat",
     "longitude": "longitude lon lng long",
     "altitude": "altitude alt baroaltitude geoaltitude elevation ele",
+    "speed": "sog speedoverground groundspeed gs speed velocity",
+    "course": "cog courseoverground course truetrack track trackangle bearing heading",
+    "climb": "verticalrate vertrate verticalspeed climb",
+    "position_time": "lastposupdate lastposition timeposition positiontime",
+    "visible": "visible",
+    "lost": "lost",
 }
 TRACK_ROLES = {role: names.split() for role, names in _KNOWN.items()}
 PLANAR = ("x", "y", "z")
 GEOGRAPHIC = ("latitude", "longitude", "altitude")
 VELOCITY = ("vx", "vy", "vz")
+# What a receiver reports beside a position. These stay among the other columns too.
+REPORTS = ("speed", "course", "climb", "position_time", "visible", "lost")
+ONLY_PLANAR = (*PLANAR, "heading", "heading_degrees")
+ONLY_GEOGRAPHIC = (*GEOGRAPHIC, *REPORTS[:-1])
+BOXES = ("xmin ymin xmax ymax", "left top right bottom", "bbleft bbtop bbwidth bbheight")
 
-# A unit that ends a name: "x (m)", "time [s]", "altitude_ft".
-UNIT = re.compile(r"\s*[(\[](.*)[)\]]$|[_ ](m|km|cm|mm|px|ft|feet|s|ms|us|ns|sec|utc|deg)$")
+_UNITS = "m km cm mm um px pixels ft feet metres meters s ms us ns sec seconds millis utc "
+_UNITS += "deg degrees dd rad kn kt kts knots kmh kph mph mps fpm"
+_FILLERS = "pos position loc location coord coordinate center centre centroid local global world "
+_FILLERS += "map utm gps gnss est decimal wgs84 agent object ped vehicle"
+UNITS, FILLERS = set(_UNITS.split()), set(_FILLERS.split())
+# The last resort for these roles: the one column whose words fit.
+LOOSELY = {
+    "time": r"(time|timestamp|\bdate| at)$",
+    "latitude": r"\blat(itude)?\b",
+    "longitude": r"\b(lon|long|lng|longitude)\b",
+}
 
-Roles = dict[str, list[str]]  # role -> the column that plays it, or several to be joined
+Roles = dict[str, list[str]]  # role -> the column that plays it, or several to be combined
 
 
 def plain(name: str) -> str:
@@ -40,9 +65,24 @@ def plain(name: str) -> str:
     return re.sub(r"[\W_]", "", name.lower())
 
 
+@lru_cache(4096)
+def words_and_unit(name: str) -> tuple[tuple[str, ...], str]:
+    """The parts of a name such as `posX (m)`, `x/m` or `altitude_ft`, in lower case."""
+    stem, *unit = re.split(r"[(\[/]", name, maxsplit=1)
+    words = re.findall(r"[^\W_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", stem).lower())
+    if not unit and len(words) > 1 and words[-1] in UNITS:
+        unit = [words.pop()]
+    return tuple(words), "".join(unit).strip(" )]").lower()
+
+
 def spellings(name: str) -> set[str]:
     """A name made plain, with and without its unit."""
-    return {plain(name), plain(UNIT.sub("", name.lower()))}
+    return {plain(name), "".join(words_and_unit(name)[0])}
+
+
+def essence(name: str) -> str:
+    """A name's words, less its unit and those that say nothing of its role."""
+    return " ".join(word for word in words_and_unit(name)[0] if word not in FILLERS)
 
 
 def parse_columns(columns: Mapping[str, str] | str | None) -> dict[str, str]:
@@ -51,14 +91,17 @@ def parse_columns(columns: Mapping[str, str] | str | None) -> dict[str, str]:
         pairs = [pair.split("=", 1) for pair in columns.split(",") if pair.strip()]
         if any(len(pair) != 2 for pair in pairs):
             raise InputError(f"--columns takes pairs such as x=east,time=tick, not {columns!r}")
-        columns = dict(pairs)
-    given = {}
-    for key, name in (columns or {}).items():
+    else:
+        pairs = [list(pair) for pair in (columns or {}).items()]
+    given: dict[str, str] = {}
+    for key, name in pairs:
         role = next((role for role, known in TRACK_ROLES.items() if plain(key) in known), None)
         if role is None:
             raise InputError(
                 f"--columns takes ROLE=COLUMN, and {key!r} is none of {', '.join(TRACK_ROLES)}"
             )
+        if role in given:
+            raise InputError(f"--columns gives {role} twice; keep one, or join them as A+B")
         given[role] = "" if name is None else str(name).strip()
     return given
 
@@ -71,14 +114,19 @@ def match(names: Sequence[str], known: Mapping[str, list[str]], given: Mapping[s
     for role in known:
         for alias in () if role in given else known[role]:
             found = [name for name, spelled in free if alias in spelled and name not in taken]
-            if len(found) > 1 and found.count(role) != 1:
+            if len(found) > 1 and found.count(role) != 1 and role not in REPORTS:
                 raise InputError(
-                    f"columns {listed(found)} could each be {role}; rename all but one"
+                    f"columns {listed(found)} could each be {role}; give --columns {role}=NAME"
                 )
             if found:
-                roles[role] = [role] if role in found else found
+                roles[role] = [role] if role in found else found[:1]
                 taken.update(roles[role])
                 break
+    for role in known:
+        if role in LOOSELY and role not in roles and role not in given:
+            found = [n for n in names if n not in taken and re.search(LOOSELY[role], essence(n))]
+            if len(found) == 1:
+                roles[role] = found
     return roles
 
 
@@ -87,33 +135,68 @@ def _look_up(wanted: str, names: Sequence[str], role: str) -> list[str]:
     found = [n for n in names if n == wanted] or [n for n in names if n.lower() == wanted.lower()]
     if len(found) == 1:
         return found
-    if "+" in wanted and role in ("id", "scene", "time"):
+    if "+" in wanted and role in ("id", "scene", "site", "time"):
         return [_look_up(part, names, role)[0] for part in wanted.split("+")]
-    raise InputError(f"--columns needs one column named {wanted!r}; there are {listed(names)}")
+    raise NotTracks(f"--columns needs one column named {wanted!r}; there are {listed(names)}")
+
+
+def degree_roles(names: Sequence[str], given: Mapping[str, str]) -> Roles:
+    """The columns of latitude and longitude, as far as there are any."""
+    known = {role: TRACK_ROLES[role] for role in GEOGRAPHIC[:2]}
+    return match(names, known, {role: given[role] for role in known if role in given})
 
 
 def track_roles(names: Sequence[str], given: Mapping[str, str]) -> Roles:
     """The roles of a track table's columns: planar or geographic, never a mixture."""
-    roles = match(names, TRACK_ROLES, given)
-    geographic = ("latitude" in roles or "longitude" in roles) and (
-        "x" not in roles or "latitude" in given or "longitude" in given
-    )
+    given = dict(given)
+    geographic = bool(given.get("latitude") or given.get("longitude"))
+    if not geographic and "x" not in match(names, {"x": TRACK_ROLES["x"]}, given):
+        found = degree_roles(names, given)
+        geographic = len(found) == 2 or (bool(found) and not _coordinates(names))
+    # Either kind of table may borrow the other's word for its height, and a compass has a heading.
+    same = {"z": "altitude", "heading": "course", "heading_degrees": "course"}
+    for role, meant in (same if geographic else {"altitude": "z"}).items():
+        if role in given and meant not in given:
+            given[meant] = given.pop(role)
+    unused = ONLY_PLANAR if geographic else ONLY_GEOGRAPHIC
+    if foreign := [role for role in unused if given.get(role)]:
+        kind = "latitude and longitude" if geographic else "x and y"
+        raise InputError(f"--columns gives {foreign[0]}, which has no use beside {kind}; drop it")
+    known = {role: aliases for role, aliases in TRACK_ROLES.items() if role not in unused}
     if geographic:
-        if "z" in roles:
-            roles.setdefault("altitude", roles["z"])
-        if "id" not in given and [plain(name) for name in roles.get("id", [])] == ["track"]:
-            del roles["id"]  # here it is the course over ground
-        # Compass headings and speeds do not lie along the map's axes.
-        unused = [*PLANAR, *VELOCITY, "heading", "heading_degrees"]
-    else:
-        unused = [*GEOGRAPHIC, *([] if "z" in roles else ["vz"])]
+        known["id"] = known["id"][:-1]  # here `track` is the course over ground
+        known["altitude"] = known["altitude"] + TRACK_ROLES["z"]
+    elif "heading" in given or "heading_degrees" in given:
+        if given.get("heading") and given.get("heading_degrees"):
+            raise InputError("--columns gives both heading and heading_degrees; drop one")
+        del known["heading"], known["heading_degrees"]
+    roles = match(names, known, given)
+    unplaced = "x" not in roles or "bbleft" in map(plain, names)  # MOT's x, y and z are -1
+    if unplaced and not (geographic or "x" in given or "y" in given):
+        found = {role: c for role, c in _coordinates(names).items() if role not in given}
+        roles = {r: c for r, c in roles.items() if r not in PLANAR or r in given} | found
     needed = ["time", *(GEOGRAPHIC if geographic else PLANAR)[:2]]
     if missing := [role for role in needed if role not in roles]:
-        raise InputError(
-            f"no column for {', '.join(missing)} among {listed(names)}; "
-            f"name it with --columns {','.join(f'{role}=NAME' for role in missing)}"
+        advice = ",".join(f"{role}=NAME" for role in missing)
+        raise NotTracks(
+            f"no column for {', '.join(missing)} among {listed(names)}; name it with --columns "
+            + advice
+            + ", or latitude=NAME,longitude=NAME for degrees" * ("x" in missing)
         )
-    return {role: chosen for role, chosen in roles.items() if role not in unused}
+    return roles
+
+
+def _coordinates(names: Sequence[str]) -> Roles:
+    """The edges of a box; or else the first names, such as Local_X, that differ only in axis."""
+    spelled = {"".join(words_and_unit(name)[0]): name for name in names}
+    for box in map(str.split, BOXES):
+        if set(box) <= set(spelled):
+            return {"x": [spelled[n] for n in box[::2]], "y": [spelled[n] for n in box[1::2]]}
+    for words in (words_and_unit(name)[0] for name in names if essence(name) == "x"):
+        twins = {axis: "".join(axis if word == "x" else word for word in words) for axis in PLANAR}
+        if twins["y"] in spelled:
+            return {axis: [spelled[twin]] for axis, twin in twins.items() if twin in spelled}
+    return {}
 
 
 def listed(names: Sequence[str]) -> str:

@@ -11,6 +11,7 @@ from tmnlite.data.clock import Clock
 from tmnlite.data.readers.cells import NUMBER, filled, numbers, refuse
 from tmnlite.errors import InputError
 
+DIGITS = r"(?:19|20)\d\d[01]\d[0-3]\d[0-2]\d[0-5]\d[0-5]\d(?:\.0)?"  # 20240314120000
 DURATION = r"(?:\d+ days? )?\d+:\d\d:\d\d(?:[.,]\d+)?"
 
 
@@ -21,7 +22,16 @@ def times(
     if column.dtype.kind not in "Mm":
         sample = filled(column.dropna().head(100))
         if sample.empty or (date_format is None and sample.str.fullmatch(NUMBER).any()):
-            return numbers(column, decimal, limit=9e18), Clock()
+            values = numbers(column, decimal, limit=9e18)
+            if not (len(sample) and sample.str.fullmatch(DIGITS).all()):
+                return values, Clock()
+            text = (
+                pd.Series(values, column.index, name=column.name)
+                .round()
+                .astype("Int64")
+                .astype("string")
+            )
+            return times(text, date_format="%Y%m%d%H%M%S")
         codes, _ = pd.factorize(column)
         distinct = column[~column.duplicated() & column.notna()]  # agents share their times
         parsed = _parse_times(filled(distinct), date_format).reindex(distinct.index)

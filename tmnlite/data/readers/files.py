@@ -1,11 +1,13 @@
-"""Finding the files to read, naming them in errors, and joining their rows."""
+"""Finding the files to read, naming them in errors, and putting their rows together."""
 
 import csv
 import logging
+import lzma
 import re
+import zipfile
 import zlib
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from os import PathLike
 from pathlib import Path
@@ -14,36 +16,89 @@ import numpy as np
 import pandas as pd
 
 from tmnlite.data.projection import METRES_PER
-from tmnlite.data.readers.rows import Rows, check_size
+from tmnlite.data.readers.cells import NotTracks
+from tmnlite.data.readers.formats import SUFFIXES, is_forecast
+from tmnlite.data.readers.rows import FILE, Rows, check_size
+from tmnlite.data.writing import extensions, stem
 from tmnlite.errors import InputError
 
 log = logging.getLogger("tmnlite")
 
 MAX_BYTES = 10 * 10**9
-DATA_NAME = re.compile(r"\.(csv|tsv|txt|dat|ndjson|jsonl|amc|npy)(\.gz)?$", re.IGNORECASE)
-NOT_TRACKS = re.compile(r"^(\.|~\$|readme|licen[cs]e)|(meta|edges)\.csv(\.gz)?$", re.IGNORECASE)
+DEPTH = 4  # of the folders within a folder that are searched
+NOTES = re.compile(r"(?i:^(readme|licen[cs]e)\.txt$)|[a-z]Meta\.csv$")  # may look like tracks
+DAMAGED = (OSError, EOFError, csv.Error, zlib.error, lzma.LZMAError, zipfile.BadZipFile)
 
 Paths = str | PathLike[str] | Iterable[str | PathLike[str]]
 
 
-def list_files(paths: Paths) -> list[Path]:
-    """The files named, each once, with every folder replaced by its data files."""
-    files: list[Path] = []
-    for path in map(Path, [paths] if isinstance(paths, str | PathLike) else paths):
-        with reading(path):
-            files += _in_folder(path) if path.is_dir() else [path]
-    if not files:
+def _named(paths: Paths) -> list[Path]:
+    named = list(map(Path, [paths] if isinstance(paths, str | PathLike) else paths))
+    if not named:
         raise InputError("no data was given; name a file or a folder")
-    return list({file.resolve(): file for file in files}.values())
+    return named
 
 
-def _in_folder(folder: Path) -> list[Path]:
-    """A folder's data files, 2 before 10; or if it has none, those of the folders within it."""
-    for pattern in ("*", "[!.]*/*"):
-        files = [file for file in folder.glob(pattern) if DATA_NAME.search(file.name)]
-        if files := [file for file in files if file.is_file() and not NOT_TRACKS.search(file.name)]:
-            return sorted(files, key=lambda f: re.sub(r"\d+", lambda n: n[0].zfill(20), str(f)))
-    raise InputError("the folder has no .csv, .tsv, .txt, .dat, .ndjson, .amc or .npy file")
+def _levels(folder: Path) -> Iterator[list[Path]]:
+    """The files that may hold tracks, 2 before 10: the folder's own, then its folders', ..."""
+    for depth in range(DEPTH):
+        files = folder.glob("[!.]*/" * depth + "[!.~]*")
+        files = (file for file in files if extensions(file)[0] in SUFFIXES and file.is_file())
+        yield sorted(files, key=lambda f: re.sub(r"\d+", lambda n: n[0].zfill(20), str(f)))
+
+
+def _is_ours(file: Path) -> bool:
+    with suppress(InputError), reading(file):
+        return is_forecast(file)
+    return False
+
+
+def list_files(paths: Paths) -> list[Path]:
+    """Every file that reading these may use, and that must therefore not be written over."""
+    found: list[Path] = []
+    for path in _named(paths):
+        with reading(path):
+            for files in _levels(path) if path.is_dir() else [[path]]:
+                found += [file for file in files if file == path or not _is_ours(file)]
+                if any(extensions(file)[0] != ".txt" for file in files):  # more than notes
+                    break
+    return found
+
+
+def read_files(paths: Paths, read: Callable[[Path], Rows]) -> dict[Path, Rows]:
+    """Each file's rows. In a folder, a file that is no table of tracks is skipped and named."""
+    parts: dict[Path, Rows] = {}
+    for path in _named(paths):
+        with reading(path):
+            if not path.is_dir():
+                parts[path] = read(path)
+                continue
+        parts |= _read_folder(path, read)
+    return dict({path.resolve(): (path, rows) for path, rows in parts.items()}.values())
+
+
+def _read_folder(folder: Path, read: Callable[[Path], Rows]) -> dict[Path, Rows]:
+    parts, skipped = {}, []
+    for files in _levels(folder):
+        for file in files:
+            try:
+                with reading(file):
+                    if NOTES.search(file.name):
+                        raise NotTracks("by its name, it describes the data")
+                    if _is_ours(file):
+                        raise NotTracks("it is a saved forecast")
+                    parts[file] = read(file)
+            except NotTracks as error:
+                skipped.append(str(error))
+        if parts:
+            for reason in skipped[:10]:
+                log.warning("skipped %s", reason.partition("; ")[0])
+            if len(skipped) > 10:
+                log.warning("skipped %d more files that hold no tracks", len(skipped) - 10)
+            return parts
+    if skipped:
+        raise InputError(max(skipped, key=lambda reason: "--columns" in reason))
+    raise InputError(f"{folder}: the folder has no file that ends in {', '.join(SUFFIXES)}")
 
 
 @contextmanager
@@ -57,12 +112,13 @@ def reading(path: Path) -> Iterator[None]:
         yield
     except UnicodeError:
         raise InputError(f"{path}: not UTF-8 text; save it as CSV in UTF-8") from None
-    except (InputError, OSError, EOFError, zlib.error, csv.Error) as error:
-        raise InputError(f"{path}: {getattr(error, 'strerror', None) or error}") from None
+    except (InputError, *DAMAGED) as error:
+        kind = NotTracks if isinstance(error, NotTracks) else InputError
+        raise kind(f"{path}: {getattr(error, 'strerror', None) or error}") from None
 
 
-def join(parts: dict[Path, Rows]) -> Rows:
-    """Several files' rows as one table. A file with no scene column is a scene of its own."""
+def together(parts: dict[Path, Rows], join: bool) -> Rows:
+    """Several files' rows as one table. A file with no scene column is a scene, unless `join`."""
     (first_path, first), *others = parts.items()
     if not others:
         return first
@@ -71,48 +127,63 @@ def join(parts: dict[Path, Rows]) -> Rows:
         if _kind(part) != _kind(first):
             raise InputError(
                 f"{path} has {_kind(part)}, but {first_path} has {_kind(first)}; "
-                "read them apart, or leave columns out as in --columns vx=,vy="
+                "read them apart, or leave a column out as in --columns z="
             )
-    stems = [re.sub(DATA_NAME, "", path.name) for path in parts]
-    names = stems if len(set(stems)) == len(stems) else [str(path) for path in parts]
+    stems = list(map(stem, parts))
+    names = stems if len(set(stems)) == len(stems) else list(map(str, parts))
     frames = [part.frame for part in parts.values()]
+    notes = [note for part in parts.values() for note in part.notes]
+    if not join and any("scene" not in frame for frame in frames):
+        notes.append("each file is a scene of its own; if they share one clock, --join makes one")
+    unit = next((part.altitude_unit for part in parts.values() if "altitude" in part.frame), "m")
     for name, frame, part in zip(names, frames, parts.values(), strict=True):
         if "scene" not in frame:
-            frame["scene"] = pd.Categorical([name]).repeat(len(frame))
+            frame["scene"] = pd.Categorical([0 if join else name]).repeat(len(frame))
         if "altitude" in frame:
-            frame["altitude"] *= METRES_PER[part.altitude_unit] / METRES_PER[first.altitude_unit]
-    if _scenes_clash(frames):
-        log.info("the files use the same scene names for different scenes, now named FILE/SCENE")
-        for name, frame in zip(names, frames, strict=True):
-            scenes = frame["scene"].cat
-            frame["scene"] = scenes.rename_categories([f"{name}/{s}" for s in scenes.categories])
+            frame["altitude"] *= METRES_PER[part.altitude_unit] / METRES_PER[unit]
+    if _agents_clash(frames):
+        label = "id" if join else "scene"
+        notes.append(
+            f"the files have one id at the same times, so each {label} takes its file's name"
+        )
+        for name, frame, part in zip(names, frames, parts.values(), strict=True):
+            nameless = join and part.id_column is None
+            renamed = [name if nameless else f"{name}/{old}" for old in frame[label].cat.categories]
+            frame[label] = frame[label].cat.rename_categories(renamed)
     whole = pd.concat([frame.drop(columns=["scene", "id"]) for frame in frames], ignore_index=True)
     for label in ("scene", "id"):
         as_text = [frame[label].cat.rename_categories(str) for frame in frames]
         as_text = [c.cat.set_categories(c.cat.categories.astype(object)) for c in as_text]
         whole[label] = pd.api.types.union_categoricals(as_text)
     extra = pd.concat([part.extra for part in parts.values()], ignore_index=True)
+    labels = [number * FILE + frame.index.to_numpy() for number, frame in enumerate(frames)]
+    whole.index = extra.index = pd.Index(np.concatenate(labels))
     graphs = [part.graph for part in parts.values() if part.graph is not None]
     graph = pd.concat(graphs).drop_duplicates(ignore_index=True) if graphs else None
-    return replace(first, frame=whole, extra=extra, graph=graph)
+    return replace(first, frame=whole, extra=extra, graph=graph, altitude_unit=unit, notes=notes)
 
 
 def _kind(rows: Rows) -> str:
     """What files must share to be read together."""
     zone = "zoned " if rows.clock.zone else ""
-    values = sorted(rows.frame.columns.difference(["scene", "id", "time"]))
-    return f"{', '.join(values)} and {zone}{rows.clock.kind}s for times"
+    axes = rows.frame.filter(["x", "y", "z", "latitude", "longitude"]).columns
+    return f"{', '.join(axes)} and {zone}{rows.clock.kind}s for times"
 
 
-def _scenes_clash(frames: list[pd.DataFrame]) -> bool:
-    """Whether two files hold the same id, in the same scene, over overlapping times."""
+def _agents_clash(frames: list[pd.DataFrame]) -> bool:
+    """Whether two files hold one id in one scene over overlapping times, beyond copied rows."""
     scenes = pd.Index(np.concatenate([frame["scene"].cat.categories for frame in frames]))
     if scenes.is_unique:
         return False
-    spans = pd.concat(
-        frame.groupby(["scene", "id"], observed=True)["time"].agg(["min", "max"]).reset_index()
-        for frame in frames
-    ).sort_values("min", ignore_index=True)
-    return bool(
-        (spans["min"] <= spans.groupby(["scene", "id"], observed=True)["max"].shift()).any()
-    )
+
+    def overlap(parts: Iterable[pd.DataFrame]) -> bool:
+        agent = ["scene", "id"]
+        spans = (p.groupby(agent, observed=True)["time"].agg(["min", "max"]) for p in parts)
+        ordered = pd.concat(spans).reset_index().sort_values("min", ignore_index=True)
+        return bool((ordered["min"] <= ordered.groupby(agent, observed=True)["max"].shift()).any())
+
+    if not overlap(frames):
+        return False
+    shared = ["scene", "id", "time", "x", "y", "latitude", "longitude"]
+    rows = pd.concat([frame.filter(shared) for frame in frames], keys=range(len(frames)))
+    return overlap(part for _, part in rows.drop_duplicates().groupby(level=0))

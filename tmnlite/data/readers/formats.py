@@ -2,8 +2,12 @@
 
 import json
 import re
-from collections.abc import Callable
+import tempfile
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
+from itertools import islice, permutations
 from pathlib import Path
 
 import numpy as np
@@ -11,14 +15,27 @@ import pandas as pd
 
 from tmnlite.data.readers import mocap
 from tmnlite.data.readers.arrays import array_table
-from tmnlite.data.readers.columns import TRACK_ROLES, track_roles
-from tmnlite.data.readers.layout import find_layout, open_text, read_head
-from tmnlite.data.readers.rows import Options, Rows, standardise
+from tmnlite.data.readers.cells import NUMBER, NotTracks
+from tmnlite.data.readers.columns import REPORTS, TRACK_ROLES, listed, track_roles
+from tmnlite.data.readers.layout import Layout, find_layout, open_bytes, open_text, read_head, split
+from tmnlite.data.readers.rows import Options, Rows, check_size, successive
+from tmnlite.data.readers.tables import standardise
 from tmnlite.data.readers.text import read_table
+from tmnlite.data.writing import escape, extensions
 from tmnlite.errors import InputError
 
-ETH_COLUMNS = ["time", "id", "x", "y"]
-TRAJAIR_COLUMNS = ["time", "id", "x", "y", "z", "wind_x", "wind_y"]
+# The columns of the formats that have no header.
+_HEADERLESS = {
+    "eth": "time id x y",
+    "petrack": "id time x y z",
+    "trajair": "time id x y z wind_x wind_y",
+    "sdd": "id xmin ymin xmax ymax time lost occluded generated class",
+    "mot": "time id bb_left bb_top bb_width bb_height confidence class visibility",
+    "ngsim": "id time Total_Frames Global_Time x y Global_X Global_Y v_Length v_Width v_Class "
+    "v_Vel v_Acc Lane_ID Preceding Following Space_Headway Time_Headway",
+    "geolife": "latitude longitude unused altitude_ft days date time",
+}
+HEADERLESS = {format: names.split() for format, names in _HEADERLESS.items()}
 IND_COLUMNS = {
     "scene": "recordingId",
     "time": "frame",
@@ -30,30 +47,93 @@ IND_COLUMNS = {
     "heading_degrees": "heading",
 }
 EDINBURGH_PIXEL = 0.0247  # metres
+GEOLIFE_NO_ALTITUDE = -777
+KNOWN = [name for role, names in TRACK_ROLES.items() if role not in REPORTS for name in names]
 
 
-def read_delimited(path: Path, options: Options, names: list[str] | None = None) -> Rows:
-    """A table with a header; or without one, if `names` or its width says what the columns are."""
-    known = [name for aliases in TRACK_ROLES.values() for name in aliases]
-    layout = find_layout(read_head(path), [*known, *options.columns.values()])
-    width = len(layout.names)
+def read_frame(frame: pd.DataFrame, options: Options) -> Rows:
+    """A DataFrame, with any named index among its columns."""
+    levels = [name for name in frame.index.names if name is not None and name not in frame]
+    flat = (frame.reset_index(levels) if levels else frame).reset_index(drop=True)
+    return standardise(flat.rename(columns=str), options)
+
+
+def read_delimited(path: Path, options: Options, format: str | None = None) -> Rows:
+    """A table with a header; or without one, if `format` or its shape says what the columns are."""
+    head = read_head(path)
+    layout = find_layout(head, [*KNOWN, *options.columns.values()])
     if layout.has_header:
         if {"recordingId", "xCenter", "heading"} <= set(layout.names):
             options = _with_ind_columns(options, layout.names)
-    elif names or not options.columns:
-        names = names or (TRAJAIR_COLUMNS if (width, layout.separator) == (7, " ") else ETH_COLUMNS)
-        if width != len(names):
-            raise InputError(
-                f"{width} columns with no header, where {', '.join(names)} were expected; "
-                "add a header, or number them with --columns time=1,id=2,x=3,y=4"
-            )
-        layout = replace(layout, names=names)
+    elif not any(name[:1].isdigit() for name in options.columns.values()):
+        format = format or _by_shape(path, layout, split(head[layout.skip], layout.separator))
+        layout = replace(layout, names=_names_of(format, len(layout.names)))
     roles = track_roles(layout.names, options.columns)
-    labels = roles.get("scene", []) + roles.get("id", [])
+    labels = [name for role in ("site", "scene", "id") for name in roles.get(role, [])]
     labels += roles["time"] if options.date_format else []
-    decimal = options.decimal or layout.decimal
-    table = read_table(path, replace(layout, decimal=decimal), labels)
-    return standardise(table, replace(options, decimal=decimal))
+    options = replace(options, decimal=options.decimal or layout.decimal, units=layout.units)
+    layout = replace(layout, decimal=options.decimal)
+    table = read_table(path, layout, labels)
+    if format == "geolife" and "altitude_ft" in table:
+        table = table.drop(columns=["unused", "days"]).replace(
+            {"altitude_ft": GEOLIFE_NO_ALTITUDE}, np.nan
+        )
+    rows = standardise(table, options)
+    if (
+        rows.id_column
+        and rows.id_column not in labels
+        and table[rows.id_column].dtype != "category"
+    ):
+        # The ids were found by their values, as numbers. Parse them again, as they are spelled.
+        rows = standardise(read_table(path, layout, [*labels, rows.id_column]), options)
+    if format in ("petrack", "sdd", "mot", "ngsim") and not layout.has_header:
+        rows.notes.append(f"there is no header, and the columns are taken as in --format {format}")
+    return rows
+
+
+def _by_shape(path: Path, layout: Layout, first: list[str]) -> str:
+    """The format of a table with no header, from its width and its first rows."""
+    shape = len(layout.names), layout.separator
+    if shape[0] in (4, 5) and _id_is_first(path, layout):
+        return "petrack"
+    if shape == (10, " ") and not NUMBER.fullmatch(first[-1]):
+        return "sdd"
+    if shape in [(9, ","), (10, ",")] and re.match(
+        r"\d+,-?\d+(,-?[\d.]+){2}(,[\d.]+){2},", ",".join(first)
+    ):
+        return "mot"
+    if shape == (7, ",") and ":" in first[-1]:
+        return "geolife"
+    return {(7, " "): "trajair", (18, " "): "ngsim"}.get(shape, "eth")
+
+
+def _id_is_first(path: Path, layout: Layout) -> bool:
+    """Whether id, frame, x, y gives much shorter steps than frame, id, x, y."""
+    with open_text(path) as file:
+        lines = [split(line, layout.separator) for line in islice(file, layout.skip, 3000)]
+    try:
+        table = np.array([cells[:4] for cells in lines if len(cells) >= 4], float).reshape(-1, 4)
+    except ValueError:
+        return False
+    steps = []
+    for time, owner in permutations(table[:, :2].T):
+        earlier, later = successive(time, pd.factorize(owner)[0])
+        steps.append(np.abs(table[later, 2:] - table[earlier, 2:]).sum(axis=1))
+    return min(map(len, steps)) >= 10 and np.median(steps[1]) < np.median(steps[0]) / 5
+
+
+def _names_of(format: str, width: int) -> list[str]:
+    names = HEADERLESS[format]
+    if format == "petrack" and width == 4:
+        return names[:4]
+    if format == "mot" and width in (6, 7, 8, 10):  # results end in a place, which is mostly -1
+        return [*names[:7], "world_x", "world_y", "world_z"][:width]
+    if width != len(names):
+        raise NotTracks(
+            f"{width} columns with no header, where {', '.join(names)} were expected; "
+            "add a header, or number them with --columns time=1,id=2,x=3,y=4"
+        )
+    return names
 
 
 def _with_ind_columns(options: Options, names: list[str]) -> Options:
@@ -66,6 +146,72 @@ def _with_ind_columns(options: Options, names: list[str]) -> Options:
 def read_ind(path: Path, options: Options) -> Rows:
     """inD's NN_tracks.csv, whose headings are in degrees."""
     return read_delimited(path, _with_ind_columns(options, list(IND_COLUMNS.values())))
+
+
+@contextmanager
+def _library(what: str) -> Iterator[None]:
+    """Turn a library's absence, or any of its many errors over a damaged file, into one line."""
+    try:
+        yield
+    except ImportError:
+        raise NotTracks(f"reading {what} needs `pip install tmnlite[formats]`") from None
+    except (InputError, OSError, UnicodeError):
+        raise
+    except Exception as error:
+        raise InputError(
+            f"cannot be read as {what}: {' '.join(str(error).split())[:200]}"
+        ) from None
+
+
+def read_parquet(path: Path, options: Options) -> Rows:
+    with _library("Parquet"), open_bytes(path) as file:
+        import pyarrow.parquet
+
+        parquet = pyarrow.parquet.ParquetFile(file)
+        check_size(parquet.metadata.num_rows)
+        frame = parquet.read(use_threads=False).to_pandas()
+    return read_frame(frame, options)
+
+
+def read_workbook(path: Path, options: Options) -> Rows:
+    """The first sheet that holds tracks, read as its CSV would be: titles, units and all."""
+    with _library("a workbook"), open_bytes(path) as file:
+        sheets = pd.read_excel(file, None, header=None, dtype=object, na_filter=False)
+    refusals = []
+    with tempfile.TemporaryDirectory() as folder:
+        text = Path(folder, "sheet.csv")
+        for name, sheet in sheets.items():
+            sheet.map(escape).to_csv(text, header=False, index=False)
+            try:
+                rows = read_delimited(text, replace(options, decimal=options.decimal or "."))
+            except NotTracks as error:
+                refusals.append(error)
+                continue
+            if others := [other for other in sheets if other != name and sheets[other].size]:
+                rows.notes.append(f"{path}: read the sheet {name!r}, and not {listed(others)}")
+            return rows
+    raise refusals[0]
+
+
+def read_gpx(path: Path, options: Options) -> Rows:
+    """Each track is an agent. Routes and waypoints are plans, not measurements."""
+    with _library("GPX"), open_bytes(path) as file:
+        import gpxpy
+
+        tracks = gpxpy.parse(file).tracks
+    names = [track.name for track in tracks]
+    ids = names if 1 < len(names) == len(set(filter(None, names))) else range(len(tracks))
+    points = [
+        (point.time, name, point.latitude, point.longitude, point.elevation)
+        for name, track in zip(ids, tracks, strict=True)
+        for point in track.walk(only_points=True)
+    ]
+    table = pd.DataFrame(points, columns=["time", "id", "latitude", "longitude", "ele"])
+    if table["time"].isna().all():
+        raise NotTracks("it has no track point with a time; export the recording, not a route")
+    table.index = pd.RangeIndex(1, len(table) + 1, name="point")
+    rows = standardise(table.assign(time=pd.to_datetime(table["time"], utc=True)), options)
+    return replace(rows, id_column="id" if len(tracks) > 1 else None)
 
 
 def read_edinburgh(path: Path, options: Options) -> Rows:
@@ -107,7 +253,7 @@ def read_trajnet(path: Path, options: Options) -> Rows:
                     f'line {number} is not like {{"track": {{"f": 0, "p": 1, "x": 0.5, "y": 2}}}}'
                 ) from None
     index = pd.Index(list(rows), name="line")
-    return standardise(pd.DataFrame(list(rows.values()), index, ETH_COLUMNS), options)
+    return standardise(pd.DataFrame(list(rows.values()), index, HEADERLESS["eth"]), options)
 
 
 def read_amc(path: Path, options: Options) -> Rows:
@@ -127,26 +273,54 @@ def read_npy(path: Path, options: Options) -> Rows:
 
 FORMATS: dict[str, Callable[[Path, Options], Rows]] = {
     "csv": read_delimited,
-    "eth": lambda path, options: read_delimited(path, options, ETH_COLUMNS),
-    "trajair": lambda path, options: read_delimited(path, options, TRAJAIR_COLUMNS),
+    **{format: partial(read_delimited, format=format) for format in HEADERLESS},
     "ind": read_ind,
     "edinburgh": read_edinburgh,
     "trajnet": read_trajnet,
+    "gpx": read_gpx,
+    "parquet": read_parquet,
+    "xlsx": read_workbook,
     "amc": read_amc,
     "npy": read_npy,
 }
+# The extensions that are read in a folder, each with its format if that alone settles it.
+SUFFIXES = dict.fromkeys([".csv", ".tsv", ".txt", ".dat", ".ndjson", ".jsonl"], "")
+SUFFIXES |= {f".{format}": format for format in ("gpx", "parquet", "xlsx", "amc", "npy")}
+SUFFIXES |= {".plt": "geolife"}
 
 
 def recognise(path: Path) -> str:
     """A file's format, from its extension and its first lines."""
-    suffix = Path(path.name.lower().removesuffix(".gz")).suffix
-    if suffix in (".amc", ".npy"):
-        return suffix[1:]
+    suffix = extensions(path)[0]
+    if format := SUFFIXES.get(suffix):
+        return format
     if suffix == ".asf":
         raise InputError("a skeleton holds no motion; give the .amc files beside it")
-    if suffix in (".xlsx", ".xls", ".ods", ".parquet", ".npz", ".pkl", ".zip"):
+    if suffix in (".xls", ".ods", ".npz", ".pkl", ".geojson", ".kml", ".tar"):
         raise InputError(f"{suffix} files are not read as tracks; save the table as CSV")
     head = [line.lstrip() for line in read_head(path) if line.strip()]
     if any(line.startswith(("TRACK.R", "Properties.R")) for line in head):
         return "edinburgh"
+    if any("<gpx" in line for line in head):
+        return "gpx"
     return "trajnet" if head and head[0].startswith("{") else "csv"
+
+
+def is_forecast(path: Path) -> bool:
+    """Whether a table has just the columns that `predict` writes."""
+    format = SUFFIXES[extensions(path)[0]]
+    with _library("a table"), open_bytes(path) as file:
+        if format == "parquet":
+            import pyarrow.parquet
+
+            names = pyarrow.parquet.read_schema(file).names
+        elif format == "xlsx":
+            names = list(pd.read_excel(file, nrows=0))
+        else:
+            names = re.split("[,\t]", file.readline(1000).decode(errors="replace").strip())
+    written = "x y z latitude longitude altitude altitude_unit vx vy vz "
+    written += "sample mode probability radius radius_z present observed"
+    rest = set(names[3:])
+    return (
+        names[:3] == ["scene", "time", "id"] and "observed" in rest and rest <= set(written.split())
+    )

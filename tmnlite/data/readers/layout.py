@@ -1,16 +1,18 @@
 """What a text file's first lines say of its layout: separator, title, header and decimal mark."""
 
 import csv
-import gzip
+import io
+import re
+import zipfile
 from collections.abc import Iterable
 from dataclasses import dataclass
 from itertools import zip_longest
 from pathlib import Path
-from typing import TextIO
+from typing import IO, TextIO
 
-from tmnlite.data.readers.cells import NUMBER, NUMBER_WITH
+from tmnlite.data.readers.cells import NUMBER, NUMBER_WITH, NotTracks
 from tmnlite.data.readers.columns import plain, spellings
-from tmnlite.data.writing import unescape
+from tmnlite.data.writing import COMPRESSORS, extensions, unescape
 from tmnlite.errors import InputError
 
 SEPARATORS = "\t;,| "  # a space stands for any run of white space
@@ -32,12 +34,26 @@ class Layout:
     longest: list[int]  # cell of each column in the first lines, unnamed columns too
     padded: bool  # spaces may stand before a quoted cell
     decimal: str | None  # None where the first lines leave it open
+    units: dict[str, str]  # by name, from the last of several header rows
+
+
+def open_bytes(path: Path) -> IO[bytes]:
+    """A file's content, unpacked if its name says that it is compressed."""
+    packed = extensions(path)[1]
+    if packed != ".zip":
+        return COMPRESSORS.get(packed, open)(path, "rb")
+    with zipfile.ZipFile(path) as archive:
+        names = [name for name in archive.namelist() if not re.search("^__MACOSX|/$", name)]
+        if len(names) != 1:
+            raise NotTracks(f"the archive holds {len(names)} files; unpack it, and give the folder")
+        try:
+            return archive.open(names[0])
+        except RuntimeError:
+            raise InputError("the archive is locked or of a rare kind; unpack it first") from None
 
 
 def open_text(path: Path) -> TextIO:
-    if path.suffix.lower() == ".gz":
-        return gzip.open(path, "rt", encoding="utf-8-sig")
-    return open(path, encoding="utf-8-sig")
+    return io.TextIOWrapper(open_bytes(path), encoding="utf-8-sig")
 
 
 def read_head(path: Path) -> list[str]:
@@ -47,7 +63,7 @@ def read_head(path: Path) -> list[str]:
     if "\0" in head:
         raise UnicodeError  # not text at all
     if not head.strip():
-        raise InputError("the file is empty")
+        raise NotTracks("the file is empty")
     return head.split("\n", HEAD_LINES)[:HEAD_LINES]
 
 
@@ -69,15 +85,16 @@ def find_layout(head: list[str], known: Iterable[str]) -> Layout:
     text = "".join(head).replace("\t", "\t ")
     tables = {mark: [split(line, mark) for line in head] for mark in SEPARATORS if mark in text}
     if not tables:
-        raise InputError(NO_TABLE)
+        raise NotTracks(NO_TABLE)
     if found := _known_header(tables, {plain(name) for name in known} - {""}):
         separator, line = found
         table = tables[separator]
-        header, skip = table[line], line + 1
+        header, skip = table[line], _data_below(table, line)
     else:
         separator = max(tables, key=lambda mark: sum(map(_count_numbers, tables[mark])))
         table = tables[separator]
-        header, skip = _unknown_header(table)
+        line, skip = _unknown_header(table)
+        header = table[line] if line < skip else []
     if header:
         header = header[1:] if separator == " " and header[0] in "#%" else header  # numpy.savetxt
         names = [unescape(name.lstrip("#% ")) for name in header]
@@ -90,7 +107,20 @@ def find_layout(head: list[str], known: Iterable[str]) -> Layout:
     above = len(list(csv.reader(head[:skip], delimiter=separator)))
     padded = any(separator + " " in line for line in head[skip:])
     decimal = _decimal(table[skip:], separator)
-    return Layout(separator, names, bool(header), skip, above, longest, padded, decimal)
+    below = [cells for cells in table[line + 1 : skip] if any(cells)]
+    units = dict(zip(names, below[-1], strict=False)) if below else {}
+    return Layout(separator, names, bool(header), skip, above, longest, padded, decimal, units)
+
+
+def _is_words(cells: list[str]) -> bool:
+    """Whether a row holds no number and no date, as a header or a row of units does not."""
+    return not any(NUMBER.fullmatch(cell) or re.match(r"\d+[-:/.]\d", cell) for cell in cells)
+
+
+def _data_below(table: list[list[str]], header: int) -> int:
+    """Where the data begins: after any more rows of words, such as long names and units."""
+    first = next((n for n in range(header + 1, len(table)) if not _is_words(table[n])), header + 1)
+    return max(n for n in range(header, first) if any(table[n])) + 1
 
 
 def _count_numbers(cells: list[str]) -> int:
@@ -100,14 +130,14 @@ def _count_numbers(cells: list[str]) -> int:
 def _usual_width(table: list[list[str]]) -> int:
     widths = [used(cells) for cells in table if _count_numbers(cells) >= 2]
     if not widths:
-        raise InputError(NO_TABLE)
+        raise NotTracks(NO_TABLE)
     return max(widths, key=lambda width: (widths.count(width), width))
 
 
 def _known_header(tables: dict[str, list[list[str]]], known: set[str]) -> tuple[str, int] | None:
     """The separator and line that give two or more known names.
 
-    A title may hold some too, so the best has numbers below it, most names, fewest other words.
+    A title may hold some too, so the best has numbers below it, their width, and most names.
     """
     scores = {}
     for separator, table in tables.items():
@@ -115,22 +145,24 @@ def _known_header(tables: dict[str, list[list[str]]], known: set[str]) -> tuple[
             words = [cell for cell in cells if cell.strip("0123456789.,-")]
             names = len(known & set().union(*map(spellings, words)))
             if names >= 2:
-                below = next((row for row in table[line + 1 :] if any(row)), [])
-                scores[separator, line] = (_count_numbers(below) >= 2, names, -used(cells), -line)
+                below = next((row for row in table[line + 1 :] if not _is_words(row)), [])
+                fits = len(below) == len(cells) - (cells[0] in ("#", "%") and separator == " ")
+                is_data = _count_numbers(below) >= 2
+                scores[separator, line] = (is_data, is_data and fits, names, -used(cells), -line)
     return max(scores, key=scores.__getitem__, default=None)
 
 
-def _unknown_header(table: list[list[str]]) -> tuple[list[str], int]:
-    """For a table with no known names: the header, if any, and the lines above the data."""
+def _unknown_header(table: list[list[str]]) -> tuple[int, int]:
+    """For a table with no known names: where the header is, and the data. Equal if it has none."""
     width = _usual_width(table)
-    skip = next(
-        line
-        for line, cells in enumerate(table)
-        if _count_numbers(cells) >= 2 and (used(cells) == width or NUMBER.fullmatch(cells[0]))
-    )
-    above = [cells for cells in table[:skip] if any(cells) and not cells[0].startswith(("#", "%"))]
-    is_header = above and used(above[-1]) == width and not _count_numbers(above[-1])
-    return above[-1] if is_header else [], skip
+    skip = next(n for n, row in enumerate(table) if _count_numbers(row) >= 2 and used(row) == width)
+    while skip and _count_numbers(table[skip - 1]) >= 2 and NUMBER.fullmatch(table[skip - 1][0]):
+        skip -= 1  # a first row with a cell too few or too many is data all the same
+    above = [n for n in range(skip) if any(table[n]) and not table[n][0].startswith(("#", "%"))]
+    header = skip
+    while above and used(table[above[-1]]) == width and not _count_numbers(table[above[-1]]):
+        header = above.pop()
+    return header, skip
 
 
 def _decimal(table: list[list[str]], separator: str) -> str | None:

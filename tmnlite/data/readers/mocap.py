@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from tmnlite.data.readers.layout import open_text
+from tmnlite.data.writing import stem
 from tmnlite.errors import InputError
 
 
@@ -29,7 +30,7 @@ def read_motion(path: Path) -> tuple[pd.DataFrame, pd.DataFrame]:
     frames, motion, unit = _read_channels(path, skeleton, unit)
     ends = forward_kinematics(skeleton, motion, len(frames), unit)  # (joints, frames, 3)
     table = pd.DataFrame(ends.reshape(-1, 3), columns=["x", "y", "z"]).assign(
-        scene=path.name.removesuffix(".gz").rpartition(".")[0] or path.name,
+        scene=stem(path),
         time=np.tile(frames, len(skeleton)),
         id=np.repeat(list(skeleton), len(frames)),
     )
@@ -49,9 +50,10 @@ def forward_kinematics(
         angles = {key[1]: unit * values for key, values in channels.items() if key[0] == "r"}
         # R = R_parent C M C^-1: into the bone's own axes, turn by the frame's angles M, and back
         turn[name] = turn[bone.parent] @ bone.axes @ _rotation(angles) @ bone.axes.T
-        # p = p_parent + R offset + translation
+        # p = p_parent + R offset + translation, but the root's offset is in the world's axes
         moved = np.column_stack([channels.get("t" + axis, np.zeros(frames)) for axis in "xyz"])
-        end[name] = end[bone.parent] + turn[name] @ bone.offset + moved  # (frames, 3)
+        offset = turn[name] @ bone.offset if bone.parent else bone.offset
+        end[name] = end[bone.parent] + offset + moved  # (frames, 3)
     return np.stack([end[name] for name in skeleton])
 
 
@@ -68,9 +70,9 @@ def _skeleton_beside(path: Path) -> Path:
     """35_01.amc uses 35_01.asf, or else 35.asf, or else the folder's only skeleton."""
     found = {file.stem: file for file in path.parent.iterdir() if file.suffix.lower() == ".asf"}
     trial = path.name.partition(".")[0]
-    for stem in [trial, trial.partition("_")[0], *(found if len(found) == 1 else [])]:
-        if stem in found:
-            return found[stem]
+    for name in [trial, trial.partition("_")[0], *(found if len(found) == 1 else [])]:
+        if name in found:
+            return found[name]
     raise InputError(f"its skeleton is missing; put {trial.partition('_')[0]}.asf beside it")
 
 
@@ -82,7 +84,7 @@ def _fields(block: str) -> dict[str, list[str]]:
 def _read_skeleton(path: Path) -> tuple[dict[str, Bone], float]:
     """The bones, parents first, and the radians in one unit of angle."""
     with open_text(path) as file:
-        text = re.sub(r"#.*", "", file.read())
+        text = re.sub(r"#.*|[,()]", " ", file.read())  # commas and brackets count as spaces
     sections = dict(re.findall(r"^\s*:(\w+)(.*?)(?=^\s*:|\Z)", text, re.MULTILINE | re.DOTALL))
     unit = 1.0 if _fields(sections.get("units", "")).get("angle") == ["rad"] else np.pi / 180
 
@@ -98,7 +100,8 @@ def _read_skeleton(path: Path) -> tuple[dict[str, Bone], float]:
 
     root = _fields(sections["root"])
     root_axes = axes(root["orientation"], root["axis"][0])
-    skeleton = {"root": Bone(None, np.zeros(3), root_axes, channels(root["order"]))}
+    origin = np.array(root.get("position", [0, 0, 0]), float).reshape(3)
+    skeleton = {"root": Bone(None, origin, root_axes, channels(root["order"]))}
     blocks = map(_fields, re.findall(r"\bbegin\b(.*?)\bend\b", sections["bonedata"], re.DOTALL))
     bones = {fields["name"][0]: fields for fields in blocks}
     lines = [line.split() for line in sections["hierarchy"].splitlines()]
@@ -123,7 +126,7 @@ def _read_channels(
     values: dict[str, dict[int, list[float]]] = {name: {} for name in skeleton}
     with open_text(path) as file:
         for number, line in enumerate(file, 1):
-            name, *words = line.split() or ["#"]
+            name, *words = line.replace(",", " ").split() or ["#"]
             if name[0] in "#:":
                 unit = {":DEGREES": np.pi / 180, ":RADIANS": 1.0}.get(name.upper(), unit)
             elif name.isdecimal() and len(name) < 16 and not words:

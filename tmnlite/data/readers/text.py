@@ -5,14 +5,15 @@ import warnings
 from itertools import islice
 from pathlib import Path
 from typing import Any
+from unicodedata import normalize
 
 import numpy as np
 import pandas as pd
 
 from tmnlite.data.readers.cells import EMPTY
-from tmnlite.data.readers.layout import Layout, open_text, split, used
+from tmnlite.data.readers.layout import Layout, open_bytes, open_text, split, used
 from tmnlite.data.readers.rows import MAX_ROWS
-from tmnlite.data.writing import unescape
+from tmnlite.data.writing import extensions, unescape
 from tmnlite.errors import InputError
 
 log = logging.getLogger("tmnlite")
@@ -51,18 +52,17 @@ def _parse(path: Path, layout: Layout, exact: dict[int, Any]) -> pd.DataFrame:
     # Skipping lines slows the whole parse, so a header on the first line is replaced instead.
     plain = layout.has_header and layout.skip == 1 and len(layout.names) == len(columns)
     plain = plain and layout.separator != " "  # where the header may start with a lone #
-    gzipped = path.suffix.lower() == ".gz"
-    with warnings.catch_warnings():
+    packed = extensions(path)[1]
+    with warnings.catch_warnings(), open_bytes(path) as file:
         warnings.simplefilter("ignore", pd.errors.DtypeWarning)  # the cell is named later
         warnings.simplefilter("error", pd.errors.ParserWarning)  # pandas would drop cells
         try:
             return pd.read_csv(
-                path.absolute(),
+                file,
                 sep=r"\s+" if layout.separator == " " else layout.separator,
                 decimal=layout.decimal or ".",
                 encoding="utf-8",
-                compression="gzip" if gzipped else None,
-                nrows=MAX_ROWS + 1 if gzipped else None,  # other files are limited by their size
+                nrows=MAX_ROWS + 1 if packed else None,  # other files are limited by their size
                 header=0 if plain else None,
                 skiprows=None if plain else layout.records_above or None,
                 names=columns,
@@ -103,7 +103,11 @@ def _distinct(column: pd.Series) -> tuple[np.ndarray, list[str]]:
 def _tidy(column: pd.Series) -> pd.Categorical:
     """Labels without the spaces around them, or the apostrophe that disarmed a formula."""
     codes, written = _distinct(column)
-    labels = pd.Index([unescape(label.strip()) or None for label in written], dtype=object)
+    tidy = [unescape(label.strip()) for label in written]
+    if not "".join(tidy).isascii():  # an accent may be part of its letter, or follow it
+        first: dict[str, str] = {}
+        tidy = [first.setdefault(normalize("NFC", label), label) for label in tidy]
+    labels = pd.Index([label or None for label in tidy], dtype=object)
     if labels.tolist() != written:
         merged, labels = pd.factorize(labels)
         codes = np.append(merged, -1)[codes]  # -1, for an empty cell, stays -1
