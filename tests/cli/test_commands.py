@@ -1,3 +1,4 @@
+import io
 import json
 import shlex
 import subprocess
@@ -10,6 +11,7 @@ from scenes import HORIZON, straight, trained, walkers
 
 import tmnlite
 from tmnlite.cli import main
+from tmnlite.models import Forecaster
 from tmnlite.training.loop import Run
 
 TRAIN = "train walk.csv --model tmn --observe 5 --horizon 4 --epochs 1"
@@ -157,7 +159,15 @@ def test_ctrl_c_says_how_to_carry_on(run, monkeypatch):
         ("predict tmn.npz walk.csv --out f.csv --at -5", "no agent is present"),
         ("predict tmn.npz walk.csv --out f.csv --samples 2", "cannot draw samples"),
         ("predict tmn.npz walk.csv --out f.csv --edges e.csv", "infers no edges"),
+        ("predict tmn.npz walk.csv --out f.csv --modes 2", "only one mode"),
+        ("predict tmn.npz walk.csv --out f.csv --level 90", "level must"),
+        ("predict tmn.npz walk.csv --out f.geojson", "needs latitude"),
+        ("predict tmn.npz walk.csv --out f.csv --precedents p.csv", "reads no precedents"),
+        ("predict tmn.npz walk.csv --out f.csv --agents w1", "needs --plot"),
+        ("predict pretrained walk.csv --out f.csv", "needs --horizon"),
         ("evaluate tmn.npz walk.csv --stride 0", "stride must"),
+        ("evaluate tmn.npz walk.csv --by kind", "unknown column"),
+        ("evaluate tmn.npz walk.csv --errors walk.csv", "also an input"),
         ("compare walk.csv --test walk.csv --models tmn,lsmt --observe 5 --horizon 4", "mean lstm"),
     ],
 )
@@ -185,3 +195,37 @@ def test_history_none_starts_with_an_empty_memory(run):
     run("predict tmn.npz walk.csv --history none --out next.csv")
     expected = tmnlite.load("tmn.npz").predict("walk.csv").to_frame()
     pd.testing.assert_frame_equal(pd.read_csv("next.csv"), expected)
+
+
+def test_regions_groups_and_errors_agree_with_the_api(run):
+    walkers(agents=30).assign(kind=lambda t: t["id"].str[-1]).to_csv("kinds.csv", index=False)
+    model = tmnlite.load("tmn.npz")
+    run("predict tmn.npz kinds.csv --level 0.8 --horizon 2 --out next.csv")
+    expected = model.predict("kinds.csv", level=0.8, horizon=2).to_frame()
+    pd.testing.assert_frame_equal(pd.read_csv("next.csv"), expected, check_dtype=False)
+
+    printed = run("evaluate tmn.npz kinds.csv --level 0.8 --by kind --errors each.csv --json").out
+    scores = tmnlite.evaluate(model, "kinds.csv", level=0.8, by="kind")
+    assert json.loads(printed) == scores and list(scores["groups"]) == list("0123456789")
+    pd.testing.assert_frame_equal(pd.read_csv("each.csv"), scores.errors, check_dtype=False)
+
+
+def test_a_saved_model_is_trained_further_in_its_own_place(run):
+    run("train walk.csv --from tmn.npz --out tmn.npz --epochs 1")
+    assert tmnlite.load("tmn.npz").get_params() == trained("tmn").get_params()
+
+
+def test_a_model_no_better_than_constant_velocity_is_saved_with_status_3(run, monkeypatch):
+    def fit(model, *args, **options):
+        Forecaster.fit(model, *args, **options).beats_constant_velocity = False
+
+    monkeypatch.setattr(tmnlite.TMN, "fit", fit)
+    assert "wrote m.npz" in run(f"{TRAIN} --out m.npz", status=3).err
+
+
+def test_a_console_that_lacks_a_letter_still_gets_the_scores(run, monkeypatch):
+    walkers().assign(kind="歩行者").to_csv("kinds.csv", index=False)
+    monkeypatch.setattr(sys, "stdout", console := io.TextIOWrapper(io.BytesIO(), "cp1251"))
+    assert main(["inspect", "kinds.csv"]) == 0
+    assert main(["evaluate", "tmn.npz", "kinds.csv", "--by", "kind"]) == 0
+    assert rb"\u6b69" in console.buffer.getvalue()
