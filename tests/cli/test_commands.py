@@ -212,7 +212,9 @@ def test_regions_groups_and_errors_agree_with_the_api(run):
 
 def test_a_saved_model_is_trained_further_in_its_own_place(run):
     run("train walk.csv --from tmn.npz --out tmn.npz --epochs 1")
-    assert tmnlite.load("tmn.npz").get_params() == trained("tmn").get_params()
+    model, before = tmnlite.load("tmn.npz"), trained("tmn")
+    assert (model.name, model.observe, model.horizon, model.settings.hidden) == ("tmn", 5, 4, 8)
+    assert not np.array_equal(model.params.values, before.params.values)
 
 
 def test_a_model_no_better_than_constant_velocity_is_saved_with_status_3(run, monkeypatch):

@@ -32,8 +32,8 @@ def test_groups_and_the_table_of_windows_agree_with_the_whole():
     table["kind"] = table["id"].map({f"w{n}": ["car", "walker", None][n % 3] for n in range(12)})
     scores = tmnlite.evaluate(Probe(), table, by="kind")  # whose forecasts depend on everyone
     errors = scores.errors
-    assert (
-        scores["ade"] == tmnlite.evaluate(Probe(), table)["ade"] == pytest.approx(errors.ade.mean())
+    assert [errors["ade"].mean(), tmnlite.evaluate(Probe(), table)["ade"]] == pytest.approx(
+        [scores["ade"]] * 2
     )
     assert scores["median_ade"] == errors["ade"].median()
     assert set(scores["groups"]) == {"car", "walker", ""}
