@@ -11,7 +11,7 @@ import numpy as np
 
 from tmnlite.arrays import Array, indices, shaped
 from tmnlite.data.windows import Observed, Paths
-from tmnlite.fast.jit import kernel
+from tmnlite.fast.jit import in_place
 
 STRAIGHT = math.cos(math.radians(2))  # a path that turns by more than 2° in a step is bending
 ALONG, CROSS, MOVING, ALTITUDE, ON_BENDS, BENDS, WINDOWS = range(7)  # places in the totals
@@ -40,7 +40,6 @@ class Errors:
         past = shaped("observed", observed.position, (n, None, d), np.float64)
         guess = shaped("forecast", forecast.position, (n, self.horizon, d), np.float64)
         true = shaped("truth", truth.position, (n, self.horizon, d), np.float64)
-        path = np.concatenate([past[:, [-min(2, past.shape[1]), -1]], true], axis=1)
         slipped, each = np.zeros((n, self.horizon)), np.zeros((2, n))
         if truth.velocity is not None:
             velocity = forecast.velocity
@@ -48,7 +47,8 @@ class Errors:
                 velocity = self.velocity_unit * np.diff(guess, axis=1, prepend=past[:, -1:])
             slip = velocity - truth.velocity
             slipped, self.coordinates = np.einsum("ntd,ntd->nt", slip, slip, out=slipped), 2 * d
-        _add_errors(guess, path, slipped, group, self.distance, self.squared, self.totals, each)
+        sums = self.distance, self.squared, self.totals
+        _add_errors(past, guess, true, slipped, group, *sums, each)
         return each
 
     def means(self, groups: slice = slice(None)) -> dict[str, Any]:
@@ -80,10 +80,11 @@ def best_of(futures: Array, truth: Array) -> Array:
     return np.stack([distance.mean(axis=2).min(axis=1), distance[..., -1].min(axis=1)])
 
 
-@kernel
+@in_place
 def _add_errors(
+    past: Array,  # (n, observe, D)
     forecast: Array,  # (n, T, D)
-    path: Array,  # (n, 2 + T, D) the last two observed steps, then the truth
+    truth: Array,  # (n, T, D)
     slipped: Array,  # (n, T) the squared error in velocity
     group: Array,  # (n,)
     distances: Array,  # (groups, T)
@@ -95,12 +96,14 @@ def _add_errors(
     for i in range(n):
         distance, squared, totals = distances[group[i]], squares[group[i]], all_totals[group[i]]
         totals[WINDOWS] += 1
+        last, here = past[i, max(past.shape[1] - 2, 0)], past[i, past.shape[1] - 1]
         for t in range(horizon):
+            earlier, last, here = last, here, truth[i, t]  # three steps of the true path
             error2 = move2 = before2 = turn = 0.0
             for d in range(dimensions):
-                error = forecast[i, t, d] - path[i, t + 2, d]
-                move = path[i, t + 2, d] - path[i, t + 1, d]
-                before = path[i, t + 1, d] - path[i, t, d]
+                error = forecast[i, t, d] - here[d]
+                move = here[d] - last[d]
+                before = last[d] - earlier[d]
                 error2 += error * error
                 move2 += move * move
                 before2 += before * before
@@ -120,9 +123,9 @@ def _add_errors(
                 totals[BENDS] += 1
 
             # eq. 20, 21: AE = |error . course| and CE = |error x course|, over the ground
-            dx, dy = forecast[i, t, 0] - path[i, t + 2, 0], forecast[i, t, 1] - path[i, t + 2, 1]
-            east = path[i, t + 2, 0] - path[i, t + 1, 0]
-            north = path[i, t + 2, 1] - path[i, t + 1, 1]
+            dx, dy = forecast[i, t, 0] - here[0], forecast[i, t, 1] - here[1]
+            east = here[0] - last[0]
+            north = here[1] - last[1]
             ground = math.sqrt(east * east + north * north)
             if ground > 0:  # a still agent has no course
                 totals[ALONG] += abs(dx * east + dy * north) / ground

@@ -159,7 +159,7 @@ def summary(scores: dict[str, Any]) -> str:
 def cell(value: Any) -> str:
     """A number, an interval or nothing, as text."""
     if isinstance(value, list):
-        return " to ".join(rounded(end, 3) for end in value)
+        return " to ".join(map(rounded, value))
     return "" if value is None else rounded(value)
 
 

@@ -1,5 +1,6 @@
 """`evaluate`: forecast every window, and score the model beside the baselines."""
 
+from collections.abc import Iterable, Iterator
 from typing import Any, cast
 
 import numpy as np
@@ -10,6 +11,7 @@ from tmnlite.data.baselines import Baselines, best_smoothing
 from tmnlite.data.edges import read_edges
 from tmnlite.data.grid import Grid
 from tmnlite.data.tracks import Tracks
+from tmnlite.data.windows import Paths
 from tmnlite.errors import InputError
 from tmnlite.evaluation.edges import check_infers_edges, edge_scores
 from tmnlite.evaluation.scores import Scores, Windows
@@ -22,6 +24,7 @@ from tmnlite.models.prediction import check_samples
 from tmnlite.settings import choice, number
 
 MOST_GROUPS = 10_000
+POINTS_AT_ONCE = 12_000  # enough to hide the cost of a call, and few enough for the cache
 
 
 def evaluate(
@@ -67,7 +70,8 @@ def evaluate(
     tally = Tally(model, baselines, grid, rows, group, modes, samples)
     if level:
         tally.with_regions(level, history)
-    for _, paths in model.forecasts(grid, rows, history, None, threads):
+    at_once = POINTS_AT_ONCE // (model.horizon * (1 + model.most_modes // 4))
+    for paths in _gathered(model.forecasts(grid, rows, history, None, threads), at_once):
         tally.add(paths)
     rng = np.random.default_rng(model.seed)
     for _ in range(samples or 0):
@@ -109,6 +113,18 @@ def windows_to_score(
     if len(rows) == 0:
         raise InputError(f"nothing to score: {grid.why_no_windows(observe, horizon)}")
     return rows
+
+
+def _gathered(chunks: Iterable[tuple[Array, Paths]], least: int) -> Iterator[Paths]:
+    """The forecasts, joined until there are at least so many."""
+    parts, count = [], 0
+    for rows, paths in chunks:
+        parts.append(paths)
+        if (count := count + len(rows)) >= least:
+            yield Paths.joined(parts)
+            parts, count = [], 0
+    if parts:
+        yield Paths.joined(parts)
 
 
 def _groups(grid: Grid, rows: Array, by: str) -> tuple[Array, list[str]]:
