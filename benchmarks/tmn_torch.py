@@ -27,7 +27,7 @@ def plan(tree, writes: int, seen: np.ndarray, every: bool) -> tuple[list, list]:
     Only the nodes that are read are made, unless `every` one is to be kept for later.
     """
     ends = seen - 1 - tree.age[:, None]
-    made = [np.flatnonzero(level | every) for level in tree.needed(ends, writes)]
+    made = [np.flatnonzero(level | every) for level in tree.needed(ends.T, writes)]
 
     def rows(level: int, s: np.ndarray) -> np.ndarray:
         return np.where(s < 0, 0, np.searchsorted(made[level], s) + 1)

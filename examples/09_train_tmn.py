@@ -5,12 +5,12 @@ The ended tracks become the tree's leaves. Then, at each step of the forecast:
 
     h, c = LSTM([p, u], h, c)           p is the way so far, and u the velocity     lesson 2
     z    = read(the top nodes, h)                                                   lesson 5
-    y    = relu(g z + (1 - g) h)        the paper's eq. 7; g is a learnt gate
+    y    = relu(γ z + (1 - γ) h)        the paper's eq. 7; γ is a learnt gate
     u    = u + y W,   p = p + pace u
 
 The paper compares the tree with a flat memory (`dmn`): one row of slots, all of which an LSTM
 updates at every write. We train both, and open them up as its figures 9 and 11 to 14 do. The code
-is in layers/decoder.py, memory/ and models/tmn/.
+is in models/tmn/network.py and memory/.
 """
 
 import copy
@@ -22,7 +22,7 @@ import tmnlite
 from tmnlite import check, layers, plots
 from tmnlite.data.simulators import simulate
 from tmnlite.data.windows import Finished
-from tmnlite.layers.decoder import Decoder
+from tmnlite.models.tmn.network import Decoder
 
 rng = np.random.default_rng(0)
 BLUE, RED = "#0072B2", "#D55E00"
@@ -31,7 +31,7 @@ BLUE, RED = "#0072B2", "#D55E00"
 #
 # Only the last two lines are new. Backwards, u is a running sum and so is p (lesson 1), and
 #
-#     dmix = (du Wᵀ) where y > 0        dz = dmix g        dh = dmix (1 - g)       dg = dmix (z - h)
+#     dmix = (du Wᵀ) where y > 0        dz = dmix γ        dh = dmix (1 - γ)       dγ = dmix (z - h)
 #
 # Every step reads the same nodes, so their gradient is a sum over the steps. It goes on down the
 # tree (lesson 4) and into the encoder, which so learns what is worth remembering.
@@ -41,11 +41,11 @@ decoder = Decoder(params, dimensions=2, steps=4, hidden=3, nodes=3, width=2)
 
 
 def decode(h, c, u, nodes):
-    p, g, velocities = 0 * u, 1 / (1 + np.exp(-decoder.gate.value)), []
+    p, share, velocities = 0 * u, 1 / (1 + np.exp(-decoder.gate.value)), []
     for _ in range(decoder.steps):
         (h, c), _ = decoder.lstm.forward(np.hstack([p, u]), layers.Packing([1]), start=(h, c))
         z, _ = decoder.attention.forward(nodes, h)
-        u = u + np.maximum(g * z + (1 - g) * h, 0) @ decoder.W.value
+        u = u + np.maximum(share * z + (1 - share) * h, 0) @ decoder.W.value
         p = p + decoder.pace * u
         velocities.append(u)
     return np.array(velocities)

@@ -1,20 +1,17 @@
 import numpy as np
+from gradient_checks import assert_trustworthy, seeds, sizes, widths
 from hypothesis import given
-from hypothesis import strategies as st
 from scipy.special import softmax
 
-from tmnlite import check
 from tmnlite.layers.attention import Attend
 
-sizes, wide = st.integers(1, 4), st.sampled_from([1, 3, 17, 49])
 
-
-@given(sizes, wide, sizes, wide, st.integers(0, 2**31))
+@given(sizes, widths, sizes, widths, seeds)
 def test_each_head_reads_its_own_columns_of_the_items_that_are_there(rows, N, heads, width, seed):
     rng = np.random.default_rng(seed)
     scores, values = rng.normal(size=(rows, N, heads)), rng.normal(size=(rows, N, heads * width))
     count = rng.integers(0, N + 1, rows)
-    check.layer(Attend(), scores, values, count, seed=seed)
+    assert_trustworthy(lambda _: Attend(), scores, values, count, seed=seed)
     absent = np.arange(N) >= count[:, None]
     scores[absent] = values[absent] = np.nan
     for row, (z, n) in enumerate(

@@ -1,17 +1,17 @@
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
+from gradient_checks import assert_trustworthy, seeds, sizes, widths
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy.special import expit
 
-from tmnlite import check
 from tmnlite.layers.lstm import LSTM
-from tmnlite.layers.packing import Packing
+from tmnlite.layers.packing import Packing, ending_together
 from tmnlite.layers.parameters import Parameters
 
-sizes = st.integers(1, 6)
 lengths = st.lists(st.integers(1, 5), min_size=1, max_size=5)
-seeds = st.integers(0, 2**31)
 
 
 def plain_lstm(layer, xs, h, c):
@@ -37,14 +37,35 @@ def test_packed_sequences_equal_each_run_alone(dtype, tolerance, inputs, k, leng
         np.testing.assert_allclose((h[n], c[n]), expected, atol=tolerance)
 
 
-@given(sizes, sizes, lengths, st.booleans(), seeds)
-def test_gradient(inputs, k, lengths, only_last, seed):
-    params, packing = Parameters(seed, np.float64), Packing(lengths)
-    layer = LSTM(params, inputs, k)
+@given(widths, widths, st.lists(st.integers(0, 6), min_size=1, max_size=7), seeds)
+def test_it_gives_the_last_state_of_an_lstm(inputs, k, length, seed):
+    layer = LSTM(Parameters(seed, np.float64), inputs, k)
+    x = np.random.default_rng(seed).normal(size=(len(length), 5, inputs))
+    last, _ = layer.forward(*ending_together(x, length), slice(-len(x), None))
+    for n, steps in enumerate(np.clip(length, 1, 5)):
+        expected = plain_lstm(layer, x[n, -steps:], np.zeros(k), 0)
+        np.testing.assert_allclose(np.array(last)[:, n], expected, atol=1e-12)
+
+
+@given(widths, widths, lengths, st.sampled_from(["all", "last", "ending together"]), seeds)
+def test_gradient(inputs, k, lengths, how, seed):
+    rng, order = np.random.default_rng(seed), Packing(lengths)
+    x, rows = rng.normal(size=(sum(lengths), inputs)), order.last if how == "last" else None
+    if how == "ending together":
+        order = ending_together(np.zeros((len(lengths), 5, 1)), lengths)[1]
+    assert_trustworthy(lambda params: LSTM(params, inputs, k), x, order, rows, seed=seed)
+
+
+@given(widths, widths, lengths, seeds)
+def test_gradient_of_the_start(inputs, k, lengths, seed):
     rng = np.random.default_rng(seed)
     x, start = rng.normal(size=(sum(lengths), inputs)), rng.normal(size=(2, len(lengths), k))
-    rows = packing.last if only_last else None
-    check.layer(layer, x, packing, rows, tuple(start), params=params, seed=seed)
+
+    def make(params):
+        layer = LSTM(params, inputs, k)
+        return SimpleNamespace(forward=layer.forward, backward=layer.backward_with_start)
+
+    assert_trustworthy(make, x, Packing(lengths), None, start, seed=seed)
 
 
 def test_wrong_shapes_never_reach_the_kernel():
@@ -55,3 +76,7 @@ def test_wrong_shapes_never_reach_the_kernel():
         layer.forward(np.zeros((3, 2)), packing, np.array([3]))
     with pytest.raises(ValueError, match="at least one step"):
         Packing([2, 0])
+    with pytest.raises(ValueError, match="each sequence"):
+        layer.forward(np.zeros((3, 2)), packing, start=np.zeros((2, 1, 3)))
+    with pytest.raises(ValueError, match="another layer"):
+        LSTM(Parameters(), 2, 4).backward((0, 0), layer.forward(np.zeros((3, 2)), packing)[1])

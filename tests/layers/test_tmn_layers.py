@@ -1,17 +1,15 @@
 import numpy as np
 import pytest
+from gradient_checks import assert_trustworthy, seeds, sizes, widths
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy.special import expit, softmax
 
-from tmnlite import check
 from tmnlite.layers.attention import Attention
-from tmnlite.layers.decoder import Decoder
 from tmnlite.layers.parameters import Parameters
 from tmnlite.layers.slstm import SLSTM
+from tmnlite.models.tmn.network import Decoder
 
-sizes = st.integers(1, 6)
-seeds = st.integers(0, 2**31)
 precisions = pytest.mark.parametrize(("dtype", "atol"), [(np.float64, 1e-12), (np.float32, 1e-5)])
 
 
@@ -27,11 +25,10 @@ def test_slstm_is_equations_8_to_14(dtype, atol, rows, k, seed):
     np.testing.assert_allclose(cell.forward(children)[0], [h, c], atol=atol)
 
 
-@given(sizes, sizes, seeds)
+@given(sizes, widths, seeds)
 def test_slstm_gradient(rows, k, seed):
-    params = Parameters(seed, np.float64)
     children = np.random.default_rng(seed).normal(size=(4, rows, k))
-    check.layer(SLSTM(params, k), children, params=params, seed=seed)
+    assert_trustworthy(lambda params: SLSTM(params, k), children, seed=seed)
 
 
 def plain_read(layer, nodes, h):
@@ -40,14 +37,14 @@ def plain_read(layer, nodes, h):
 
 
 @precisions
-@given(N=sizes, rows=st.integers(1, 40), k=st.integers(1, 40), width=sizes, seed=seeds)
+@given(N=widths, rows=st.integers(1, 40), k=widths, width=widths, seed=seeds)
 def test_attention_is_equations_4_to_6(dtype, atol, N, rows, k, width, seed):
     layer, rng = Attention(Parameters(seed, dtype), k, N, width), np.random.default_rng(seed)
     nodes, h = rng.normal(size=(N, rows, k)), rng.normal(size=(rows, k))
     np.testing.assert_allclose(layer.forward(nodes, h)[0], plain_read(layer, nodes, h), atol=atol)
 
 
-@pytest.mark.parametrize(("key", "query"), [(30, -29.5), (-30, 30.5), (1e4, -30), (-1e4, -1e4)])
+@pytest.mark.parametrize(("key", "query"), [(300, -299.5), (-30, 30.5), (1e4, -30), (-1e4, -1e4)])
 def test_large_keys_and_queries_do_not_overflow(key, query):
     layer = Attention(Parameters(), hidden=1, nodes=2, width=1)
     layer.Wk.value[:], layer.Wq.value[:], layer.place.value[:] = key, query, 0
@@ -55,29 +52,34 @@ def test_large_keys_and_queries_do_not_overflow(key, query):
     np.testing.assert_allclose(layer.forward(nodes, h)[0], plain_read(layer, nodes, h), atol=1e-5)
 
 
-@given(sizes, sizes, sizes, sizes, seeds)
+@given(widths, sizes, widths, widths, seeds)
 def test_attention_gradient(N, rows, k, width, seed):
-    params, rng = Parameters(seed, np.float64), np.random.default_rng(seed)
+    rng = np.random.default_rng(seed)
     nodes, h = rng.normal(size=(N, rows, k)), rng.normal(size=(rows, k))
-    check.layer(Attention(params, k, N, width), nodes, h, params=params, seed=seed)
+    assert_trustworthy(lambda params: Attention(params, k, N, width), nodes, h, seed=seed)
 
 
 @st.composite
 def decoders(draw):
-    """A decoder with weights of ordinary size, and its inputs."""
-    seed, D, N = draw(seeds), draw(st.integers(2, 3)), draw(st.integers(0, 4))
-    rows, k, width, steps = (draw(sizes) for _ in range(4))
-    params, rng = Parameters(seed, np.float64), np.random.default_rng(seed)
-    decoder = Decoder(params, D, steps, k, N, width)
-    params.pack()
-    params.values[:] = rng.normal(scale=0.5, size=len(params.values))
+    """How to make a decoder whose memory and output matter, and its inputs."""
+    seed, D, N = draw(seeds), draw(st.integers(2, 3)), draw(st.sampled_from([17, 3, 0]))
+    rows, steps, k, width = draw(sizes), draw(sizes), draw(widths), draw(widths)
+
+    def make(params):
+        decoder = Decoder(params, D, steps, k, N, width)
+        decoder.W.value *= 100
+        decoder.gate.value[:] = params.rng.normal(size=k)
+        return decoder
+
+    rng = np.random.default_rng(seed)
     nodes = rng.normal(size=(N, rows, k)) if N else None
-    return decoder, params, (*rng.normal(size=(2, rows, k)), rng.normal(size=(rows, D)), nodes)
+    return make, (*rng.normal(size=(2, rows, k)), rng.normal(size=(rows, D)), nodes)
 
 
 @given(decoders())
 def test_decoder_is_equation_7_in_a_free_rollout(made):
-    decoder, _, inputs = made
+    make, inputs = made
+    decoder = make(Parameters(dtype=np.float64))
     velocity, _ = decoder.forward(*inputs)
     np.testing.assert_array_equal(decoder.forward(*inputs, keep=False)[0], velocity)
     h, c, u, nodes = inputs
@@ -95,5 +97,12 @@ def test_decoder_is_equation_7_in_a_free_rollout(made):
 
 @given(decoders(), seeds)
 def test_decoder_gradient(made, seed):
-    decoder, params, inputs = made
-    check.layer(decoder, *inputs, params=params, seed=seed)
+    make, inputs = made
+    assert_trustworthy(make, *inputs, seed=seed)
+
+
+def test_a_cache_that_was_not_kept_never_reaches_the_kernel():
+    decoder, h = Decoder(Parameters(), 2, 5, 3, 0, 0), np.ones((4, 3))
+    velocity, cache = decoder.forward(h, h, np.ones((4, 2)), keep=False)
+    with pytest.raises(ValueError, match="not kept"):
+        decoder.backward(velocity, cache)

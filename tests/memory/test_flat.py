@@ -1,15 +1,12 @@
 import numpy as np
 import pytest
+from gradient_checks import assert_trustworthy, seeds, sizes, widths
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy.special import expit, softmax
 
-from tmnlite import check
-from tmnlite.layers.lstm_cell import LSTMCell
 from tmnlite.layers.parameters import Parameters
 from tmnlite.memory import Flat
-
-seeds, sizes = st.integers(0, 2**31), st.integers(1, 5)
 
 
 @st.composite
@@ -47,18 +44,12 @@ def test_any_runs_of_writes_follow_the_equations(made, runs, seed):
         done += run
 
 
-@given(memories(), st.integers(0, 9), sizes, seeds)
-def test_gradient(made, writes, readers, seed):
-    (flat, params), rng = made, np.random.default_rng(seed)
-    h, c = rng.normal(size=(2, writes, flat.hidden))
-    check.layer(flat, h, c, rng.integers(0, writes + 1, readers), params=params, seed=seed)
-
-
-@given(sizes, sizes, sizes, seeds)
-def test_gradient_of_its_cell(rows, inputs, k, seed):
-    params, rng = Parameters(seed, np.float64), np.random.default_rng(seed)
-    x, state = rng.normal(size=(rows, inputs)), rng.normal(size=(2, rows, k))
-    check.layer(LSTMCell(params, inputs, k), x, state, params=params, seed=seed)
+@pytest.mark.parametrize("update", ["lstm", "overwrite"])
+@given(widths, st.sampled_from([3, 1, 17]), widths, st.integers(0, 4), sizes, seeds)
+def test_gradient(update, k, slots, width, writes, readers, seed):
+    rng = np.random.default_rng(seed)
+    (h, c), seen = rng.normal(size=(2, writes, k)), rng.integers(0, writes + 1, readers)
+    assert_trustworthy(lambda params: Flat(params, k, slots, update, width), h, c, seen, seed=seed)
 
 
 def test_wrong_arguments_never_reach_a_kernel():
@@ -69,6 +60,5 @@ def test_wrong_arguments_never_reach_a_kernel():
         flat.forward(h, h, [1], Flat(Parameters(), 2, 4).queue())
     with pytest.raises(ValueError, match="overwrite"):
         Flat(Parameters(), 3, 4, "tree")
-    with pytest.raises(ValueError, match="another cell"):
-        _, cache = LSTMCell(Parameters(), 3, 2).forward(h, np.ones((2, 1, 2)))
-        flat.cell.backward(np.ones((2, 1, 2)), cache)
+    with pytest.raises(ValueError, match="another memory"):
+        Flat(Parameters(), 2, 4).backward(*flat.forward(h, h, [1]))

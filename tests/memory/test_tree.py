@@ -1,13 +1,11 @@
 import numpy as np
 import pytest
+from gradient_checks import assert_trustworthy, seeds, sizes, widths
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tmnlite import check
 from tmnlite.layers.parameters import Parameters
 from tmnlite.memory import Tree
-
-seeds = st.integers(0, 2**31)
 
 
 @st.composite
@@ -51,11 +49,11 @@ def test_without_a_queue_reads_equal_a_full_rebuild(made, writes, seed):
         np.testing.assert_allclose(nodes[:, reader], rebuilt(tree, leaves[:, :count]), atol=1e-12)
 
 
-@given(trees(), st.integers(0, 40), st.integers(1, 5), seeds)
-def test_gradient(made, writes, readers, seed):
-    (tree, params), rng = made, np.random.default_rng(seed)
-    h, c = rng.normal(size=(2, writes, tree.hidden))
-    check.layer(tree, h, c, rng.integers(0, writes + 1, readers), params=params, seed=seed)
+@given(st.data(), widths, st.integers(0, 4), st.integers(0, 24), sizes, seeds)
+def test_gradient(data, k, height, writes, readers, seed):
+    rng, levels = np.random.default_rng(seed), data.draw(st.integers(1, height + 1))
+    (h, c), seen = rng.normal(size=(2, writes, k)), rng.integers(0, writes + 1, readers)
+    assert_trustworthy(lambda params: Tree(params, k, 2**height, levels), h, c, seen, seed=seed)
 
 
 @pytest.mark.parametrize("height", [1, 6, 12])

@@ -48,7 +48,7 @@ def scene(position):
 @settings(max_examples=8)
 @given(sizes, sizes, sizes, sizes, st.integers(2, 3), seeds)
 def test_gradient(name, chosen, observe, horizon, k, size, D, seed):
-    width = {} if name == "hmm" else {"hidden": k + 2}
+    width = {} if name == "hmm" else {"hidden": 17 if k == 4 else k + 2}
     model, grid = shaken(name, observe, horizon, D, seed, **chosen, **width)
     batch = model.examples(grid).draw(3 * size, np.random.default_rng(seed))
     check.layer(model.network, batch.inputs, params=model.params, seed=seed)

@@ -16,7 +16,6 @@ from tmnlite import InputError, Tracks, check
 from tmnlite.data.grid import Grid
 from tmnlite.data.simulators import simulate
 from tmnlite.models.tmn.examples import Batch
-from tmnlite.models.tmn.inspection import read_memory
 from tmnlite.models.tmn.network import Inputs, Sequences
 
 sizes = st.integers(1, 4)
@@ -24,15 +23,18 @@ sizes = st.integers(1, 4)
 
 @given(st.data(), st.integers(2, 3), st.sampled_from(["distance", "square"]), st.integers(0, 2**31))
 def test_gradient_of_the_whole_model_through_the_tree(data, D, loss, seed):
-    observe, horizon, k, n, points = (data.draw(sizes) for _ in range(5))
+    observe, horizon, n, points = (data.draw(sizes) for _ in range(4))
+    k, attention = (data.draw(st.sampled_from([17, 4, 49])) for _ in range(2))
     height, writes = data.draw(st.integers(1, 3)), data.draw(st.integers(2, 12))
-    shape = {"slots": 2**height, "levels": data.draw(st.integers(1, height + 1)), "hidden": k + 3}
-    model = tmnlite.TMN(observe, horizon, seed, attention=3, loss=loss, dtype="float64", **shape)
+    shape = {"slots": 2**height, "levels": data.draw(st.integers(1, height + 1)), "hidden": k}
+    model = tmnlite.TMN(
+        observe, horizon, seed, attention=attention, loss=loss, dtype="float64", **shape
+    )
     model.dimensions = D
     model.statistics = model.measure(Grid.of(Tracks.from_frame(walkers(agents=2, dimensions=D))))
     model.assemble()
     rng = np.random.default_rng(seed)
-    model.params.values[:] = rng.normal(0, 0.5, len(model.params.values))
+    model.params.values[:] = rng.normal(0, k**-0.5, len(model.params.values))
 
     def sequences(count, steps, least):
         x = rng.normal(size=(count, steps, model.width))
@@ -40,13 +42,40 @@ def test_gradient_of_the_whole_model_through_the_tree(data, D, loss, seed):
 
     past, finished = sequences(n, observe, 1), sequences(writes, points, 0)
     inputs = Inputs(past, rng.normal(size=(n, D)), finished, rng.integers(2, writes + 1, n))
-    check.layer(model.network, inputs, params=model.params, seed=seed)
+    check.layer(model.network, inputs, params=model.params, seed=seed, directions=1)
 
     batch = Batch(inputs, rng.normal(size=(horizon, n, D)))
     model.params.grads[:] = 0
     model.gradient(model.network, batch)
     arrays = {name: (weight.value, weight.grad) for name, weight in model.params.weights.items()}
-    check.gradients(lambda: model.gradient(model.network, batch), arrays, seed=seed)
+    check.gradients(lambda: model.gradient(model.network, batch), arrays, seed=seed, directions=1)
+
+
+def test_a_float32_gradient_is_that_of_float64():
+    gradients = []
+    for dtype in ("float32", "float64"):
+        model = tiny("tmn", hidden=49, attention=17, dtype=dtype)
+        grid = Grid.of(Tracks.from_frame(walkers(agents=30)))
+        model.dimensions, model.statistics = 2, model.measure(grid)
+        model.assemble()
+        model.gradient(model.network, model.examples(grid).draw(17, np.random.default_rng(0)))
+        gradients.append(model.params.named(model.params.grads))
+    for name, exact in gradients[1].items():
+        assert np.linalg.norm(gradients[0][name] - exact) < 1e-3 * np.linalg.norm(exact), name
+
+
+@pytest.mark.parametrize(("name", "networks"), [("tmn", 1), ("tmn", 2), ("dmn", 1), ("dmn", 2)])
+def test_a_memory_goes_back_to_a_saved_state(name, networks):
+    model, grid = shaken_on_walkers(name, 2, 0, networks=networks)
+    early, late = (grid.finished(part) for part in np.split(grid.finish_order, [5]))
+    memory, other = model.new_memory(), model.new_memory()
+    memory.advance(early, np.arange(0))
+    saved = memory.state()
+    expected = memory.advance(late, np.arange(3))
+    other.restore(saved)
+    np.testing.assert_array_equal(other.advance(late, np.arange(3)), expected)
+    with pytest.raises(InputError, match="does not fit"):
+        other.restore({key: array[None] for key, array in saved.items()})
 
 
 def test_a_training_batch_reads_what_forecasts_would(monkeypatch):
@@ -180,7 +209,7 @@ def test_an_ensemble_gives_the_mean_of_its_networks_forecasts(tmp_path):
     model.save(tmp_path / "three.npz")
     loaded = tmnlite.load(tmp_path / "three.npz")
     np.testing.assert_allclose(loaded.predict(tracks).position, np.mean(forecasts, axis=0))
-    np.testing.assert_allclose(read_memory(loaded, tracks).alpha.sum(axis=1), 1)
+    np.testing.assert_allclose(loaded.read_memory(tracks).alpha.sum(axis=1), 1)
     assert_stream_equals_batch(loaded, table, every=7)
 
 

@@ -1,17 +1,12 @@
-"""The attention read (the TMN paper's eq. 4 to 6).
+"""The attention read (the TMN paper's eq. 4 to 6). Lesson 5 derives it.
 
-nodes   (rows, N, k)   M: the N nodes of the memory that each row may read
-h       (rows, k)      the query, which the paper calls c
-keys    (rows, N, A)   exp(2 key), key being the nodes' share of the scoring network's first layer
-hidden  (rows, N, A)   that layer's output
-alpha   (rows, N)      the attention weights α
-z       (rows, k)      what is read
+    (4)  m = v · tanh(M Wk + place + h Wq)      M       (rows, N, k)   the N items of each row
+    (5)  α = exp(m) / Σ exp(m)                  h, z    (rows, k)      the query, and what is read
+    (6)  z = Σ α M                              m, α    (rows, heads, N)
 
-A forecast reads the same nodes at every step, so their keys are computed once. So is most of the
-tanh, because tanh(key + query) = 1 - 2 / (exp(2 key) exp(2 query) + 1). In float32 that holds
-unless key and query are both beyond ±35, with opposite signs.
-
-`Attention` takes nodes, and gives their gradient, as (N, rows, k).
+key = M Wk + place does not depend on the query, so a decoder makes the keys once for all its steps.
+Eq. 5 and 6 also serve other scores than eq. 4's: there may be several heads, each of which reads
+its own share of the k columns, and a row may have only its first `count` items.
 """
 
 from typing import Any, NamedTuple
@@ -19,198 +14,48 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tmnlite.arrays import Array, indices, shaped
-from tmnlite.fast.elementary import ONE, ZERO, exp
-from tmnlite.fast.jit import in_place, kernel, scalar
+from tmnlite.fast.elementary import ZERO, exp, tanh
+from tmnlite.fast.jit import in_place
 from tmnlite.fast.lanes import dot, lanes, total
-from tmnlite.fast.products import product
 from tmnlite.layers.parameters import Parameters
 
-TWO = ONE + ONE
 
-
-class Readable(NamedTuple):
-    """All that a read needs but its query. The same shapes hold the gradients."""
-
-    nodes: Array  # (rows, N, k)
-    keys: Array  # (rows, N, A); the gradient is that of key itself
-    Wq: Array  # (k, A)
-    v: Array  # (A,)
-    query: Array  # (rows, A): room for h Wq
-
-
-@scalar
-def _exp_of(factor: Any, array: Array) -> None:
-    """array = exp(factor array)"""
-    flat = array.reshape(array.size)
-    for n in range(len(flat)):
-        flat[n] = exp(factor * flat[n])
+@in_place
+def score(keys: Array, query: Array, v: Array, hidden: Array, m: Array) -> None:
+    """(4)  hidden = tanh(key + query),   m = v · hidden. keys and hidden are (rows, N, width)."""
+    rows, N, width = keys.shape
+    for n in lanes(width):
+        for row in range(rows):
+            asked = query[row, n]
+            for item in range(N):
+                hidden[row, item, n] = tanh(keys[row, item, n] + asked)
+    for row in range(rows):
+        for item in range(N):
+            m[row, 0, item] = dot(v, hidden[row, item])
 
 
 @in_place
-def _make_keys(nodes: Array, Wk: Array, place: Array, keys: Array) -> None:
-    rows, N, A = keys.shape
-    for row in range(rows):
-        # key = M Wk + place
-        for node in range(N):
-            for a in lanes(A):
-                keys[row, node, a] = place[node, 0, a]
-        product(keys[row], nodes[row], Wk, True)
-    _exp_of(TWO, keys)
-
-
-@in_place
-def read(memory: Readable, h: Array, hidden: Array, alpha: Array, z: Array) -> None:
-    """Fills hidden, alpha and z."""
-    rows, N, A = hidden.shape
-    nodes, keys, Wq, v, query = memory
-    product(query, h, Wq, False)
-    _exp_of(TWO, query)
-    for row in range(rows):
-        for node in range(N):
-            # (4)  hidden = tanh(key + h Wq),   m = v · hidden
-            score = ZERO
-            for a in lanes(A):
-                out = ONE - TWO / (keys[row, node, a] * query[row, a] + ONE)
-                hidden[row, node, a] = out
-                score += total(v[a] * out)
-            alpha[row, node] = score
-    _softmax(alpha)
-    for row in range(rows):
-        for j in lanes(z.shape[1]):
-            # (6)  z = Σ α M
-            mix = ZERO
-            for node in range(N):
-                mix += alpha[row, node] * nodes[row, node, j]
-            z[row, j] = mix
-
-
-@scalar
-def _softmax(scores: Array) -> None:
-    """(5)  α = exp(m) / Σ exp(m) along each row, in place. Taking off the largest m is free."""
-    rows, N = scores.shape
-    for row in range(rows):
-        top = scores[row, 0]
-        for node in range(N):
-            top = max(top, scores[row, node])
-        for node in range(N):
-            scores[row, node] -= top
-    _exp_of(ONE, scores)
-    for row in range(rows):
-        whole = ZERO
-        for node in range(N):
-            whole += scores[row, node]
-        for node in range(N):
-            scores[row, node] /= whole
-
-
-@kernel
-def read_backward(
-    memory: Readable, dmemory: Readable, h: Array, hidden: Array, alpha: Array, dz: Array, dh: Array
+def score_backward(
+    dm: Array, hidden: Array, v: Array, dkeys: Array, dquery: Array, dv: Array
 ) -> None:
-    """Adds to dh and to dmemory, but for its nodes: `Attention.close` does those for all steps.
-
-    memory.Wq is transposed here, as `Attention.reopen` gives it.
-    """
-    rows, N, A = hidden.shape
-    nodes, v, (_, dkeys, dWq, dv, dquery) = memory.nodes, memory.v, dmemory
-    dalpha = np.empty(N, h.dtype)
+    """(4)  Adds to dkeys and dv, and fills dquery."""
+    rows, N, width = hidden.shape
     for row in range(rows):
-        mean = ZERO
-        for node in range(N):
-            # (6)  dα = M · dz
-            dalpha[node] = dot(nodes[row, node], dz[row])
-            mean += alpha[row, node] * dalpha[node]
-        for a in lanes(A):
-            to_v = to_query = ZERO
-            for node in range(N):
-                # (5)  dm = α (dα - Σ α dα)
-                dscore = alpha[row, node] * (dalpha[node] - mean)
-                # (4)  m = v · hidden,   hidden = tanh(key + h Wq)
-                out = hidden[row, node, a]
-                dsum = dscore * v[a] * (ONE - out * out)
-                dkeys[row, node, a] += dsum
-                to_v, to_query = to_v + dscore * out, to_query + dsum
-            dv[a] += to_v
-            dquery[row, a] = to_query
-    product(dWq, h.T, dquery, True)
-    product(dh, dquery, memory.Wq, True)
-
-
-@in_place
-def _close(
-    nodes: Array, dkeys: Array, alpha: Array, dz: Array, WkT: Array, dWk: Array, dnodes: Array
-) -> None:
-    for row in range(len(nodes)):
-        # key = M Wk + place
-        product(dWk, nodes[row].T, dkeys[row], True)
-        product(dnodes[:, row], dkeys[row], WkT, False)
-        # (6)  dM = Σ α dz over the steps
-        product(dnodes[:, row], alpha[:, row].T, dz[:, row], True)
-
-
-class Attention:
-    """`forward` is one read. A decoder calls `open` and `read`, then `reopen`, `read_backward`
-    and `close`."""
-
-    def __init__(self, params: Parameters, hidden: int, nodes: int, width: int) -> None:
-        self.hidden, self.nodes, self.width, self.dtype = hidden, nodes, width, params.dtype
-        self.Wk = params.uniform("Wk", (hidden, width), hidden, gain=2)
-        self.Wq = params.uniform("Wq", (hidden, width), hidden, gain=2)
-        # A bias for each place in the tree, by which a read can tell recent nodes from old ones.
-        self.place = params.uniform("place", (nodes, 1, width), 4)
-        self.v = params.uniform("v", (width,), width, gain=2)
-
-    def prefer(self, liking: Array) -> None:
-        """Before training, raise the scores of nodes whose `liking`, (N,), is above the mean."""
-        self.place.value += 0.5 * (liking - liking.mean())[:, None, None] * np.sign(self.v.value)
-
-    def open(self, nodes: Array, rows: int) -> Readable:
-        by_row = rows, self.nodes, self.hidden
-        nodes = shaped("nodes, with the rows first,", np.swapaxes(nodes, 0, 1), by_row, self.dtype)
-        keys = np.empty((rows, self.nodes, self.width), self.dtype)
-        _make_keys(nodes, self.Wk.value, self.place.value, keys)
-        query = np.empty((rows, self.width), self.dtype)
-        return Readable(nodes, keys, self.Wq.value, self.v.value, query)
-
-    def reopen(self, memory: Readable) -> tuple[Readable, Readable]:
-        """What `read_backward` reads, and where it adds its results."""
-        nodes, keys, Wq, v, room = memory
-        dmemory = Readable(nodes[:0], np.zeros_like(keys), self.Wq.grad, self.v.grad, room)
-        return Readable(nodes, keys, Wq.T.copy(), v, room), dmemory
-
-    def close(self, memory: Readable, dmemory: Readable, alpha: Array, dz: Array) -> Array:
-        """Return dnodes, given every step's alpha (steps, rows, N) and dz (steps, rows, k)."""
-        nodes, dkeys, rows = memory.nodes, dmemory.keys, len(memory.nodes)
-        alpha = shaped("alpha", alpha, (None, rows, self.nodes), self.dtype)
-        dz = shaped("dz", dz, (len(alpha), rows, self.hidden), self.dtype)
-        dnodes = np.empty((self.nodes, rows, self.hidden), self.dtype)
-        self.place.grad += dkeys.sum(axis=0)[:, None]
-        _close(nodes, dkeys, alpha, dz, self.Wk.value.T.copy(), self.Wk.grad, dnodes)
-        return dnodes
-
-    def forward(self, nodes: Array, h: Array) -> tuple[Array, tuple[Readable, Array, Array, Array]]:
-        """Return z, and a cache whose last item is alpha."""
-        h = shaped("h", h, (None, self.hidden), self.dtype)
-        memory = self.open(nodes, len(h))
-        hidden, z = np.empty_like(memory.keys), np.empty_like(h)
-        alpha = np.empty(hidden.shape[:2], self.dtype)
-        read(memory, h, hidden, alpha, z)
-        return z, (memory, h, hidden, alpha)
-
-    def backward(
-        self, dz: Array, cache: tuple[Readable, Array, Array, Array]
-    ) -> tuple[Array, Array]:
-        """Return dnodes and dh."""
-        memory, h, hidden, alpha = cache
-        dz, dh = shaped("dz", dz, h.shape, self.dtype), np.zeros_like(h)
-        memory, dmemory = self.reopen(memory)
-        read_backward(memory, dmemory, h, hidden, alpha, dz, dh)
-        return self.close(memory, dmemory, alpha[None], dz[None]), dh
+        for n in lanes(width):
+            to_query = to_v = ZERO
+            for item in range(N):
+                squashed = hidden[row, item, n]
+                ds = dm[row, 0, item] * v[n] * (1 - squashed * squashed)  # before the tanh
+                dkeys[row, item, n] += ds
+                to_query += ds  # the query was added to every key
+                to_v += dm[row, 0, item] * squashed
+            dquery[row, n] = to_query
+            dv[n] += to_v
 
 
 @in_place
 def softmax(m: Array, count: Array, alpha: Array) -> None:
-    """(5)  α = exp(m) / Σ exp(m), over each row's first `count` items: (rows, heads, N)."""
+    """(5)  α = exp(m) / Σ exp(m)"""
     rows, heads, _ = m.shape
     for row in range(rows):
         for head in range(heads):
@@ -261,9 +106,11 @@ def mix_backward(dz: Array, alpha: Array, M: Array, count: Array, dalpha: Array,
     for row in range(rows):
         for head in range(heads):
             for item in range(count[row]):
-                dalpha[row, head, item] = dot(M[row, item, head], dz[row, head])
+                weight, products = alpha[row, head, item], ZERO
                 for n in lanes(width):
-                    dM[row, item, head, n] += alpha[row, head, item] * dz[row, head, n]
+                    products += M[row, item, head, n] * dz[row, head, n]
+                    dM[row, item, head, n] += weight * dz[row, head, n]
+                dalpha[row, head, item] = total(products)
 
 
 class Attended(NamedTuple):
@@ -302,3 +149,53 @@ class Attend:
         mix_backward(dz, alpha, M, count, dalpha, dM)
         softmax_backward(dalpha, alpha, count, dm)
         return dm.swapaxes(1, 2), dM.reshape(rows, N, heads * width)
+
+
+class Attention:
+    """Eq. 4 to 6, with one head. `nodes` is M as a memory gives it: (N, rows, k)."""
+
+    def __init__(self, params: Parameters, hidden: int, nodes: int, width: int) -> None:
+        self.hidden, self.nodes, self.width, self.dtype = hidden, nodes, width, params.dtype
+        self.Wk = params.uniform("Wk", (hidden, width), hidden, gain=2)
+        self.Wq = params.uniform("Wq", (hidden, width), hidden, gain=2)
+        # A bias for each place in the tree, by which a read can tell recent nodes from old ones.
+        self.place = params.uniform("place", (nodes, 1, width), 4)
+        self.v = params.uniform("v", (width,), width, gain=2)
+
+    def prefer(self, liking: Array) -> None:
+        """Before training, raise the scores of nodes whose `liking`, (N,), is above the mean."""
+        self.place.value += 0.5 * (liking - liking.mean())[:, None, None] * np.sign(self.v.value)
+
+    def keys(self, nodes: Array, rows: int) -> tuple[Array, Array]:
+        """M, and key = M Wk + place."""
+        shape = rows, self.nodes, self.hidden
+        M = shaped("nodes, with the rows first,", np.swapaxes(nodes, 0, 1), shape, self.dtype)
+        keys = (M.reshape(-1, self.hidden) @ self.Wk.value).reshape(rows, self.nodes, self.width)
+        keys += self.place.value[:, 0]
+        return M, keys
+
+    def keys_backward(self, dM: Array, dkeys: Array, M: Array) -> Array:
+        """Return dnodes. It has two terms, since M is both what is read and what is scored."""
+        self.place.grad[:, 0] += dkeys.sum(axis=0)
+        dkeys = dkeys.reshape(-1, self.width)
+        self.Wk.grad += M.reshape(-1, self.hidden).T @ dkeys
+        return (dM + (dkeys @ self.Wk.value.T).reshape(M.shape)).swapaxes(0, 1)
+
+    def forward(self, nodes: Array, h: Array) -> tuple[Array, Any]:
+        """Return z, and a cache whose last item is α, (rows, N)."""
+        h = shaped("h", h, (None, self.hidden), self.dtype)
+        M, keys = self.keys(nodes, len(h))
+        hidden, m = np.empty_like(keys), np.empty((len(h), 1, self.nodes), self.dtype)
+        score(keys, h @ self.Wq.value, self.v.value, hidden, m)
+        z, attended = Attend().forward(m.mT, M)
+        return z, (M, h, hidden, attended, attended.alpha[:, 0])
+
+    def backward(self, dz: Array, cache: Any) -> tuple[Array, Array]:
+        """Return dnodes and dh."""
+        M, h, hidden, attended, _ = cache
+        hidden = shaped("the cache", hidden, (len(h), self.nodes, self.width), self.dtype)
+        dm, dM = Attend().backward(dz, attended)
+        dkeys, dquery = np.zeros_like(hidden), np.empty((len(h), self.width), self.dtype)
+        score_backward(dm.mT, hidden, self.v.value, dkeys, dquery, self.v.grad)
+        self.Wq.grad += h.T @ dquery
+        return self.keys_backward(dM, dkeys, M), dquery @ self.Wq.value.T

@@ -21,6 +21,8 @@ from tmnlite.fast.elementary import ONE, sigmoid, tanh
 from tmnlite.fast.jit import in_place, kernel
 from tmnlite.fast.lanes import lanes
 from tmnlite.fast.products import product
+from tmnlite.fast.rows import add_at, gather
+from tmnlite.layers.packing import Layout
 from tmnlite.layers.parameters import Parameters
 
 
@@ -33,11 +35,12 @@ class LSTMWeights(NamedTuple):
 def lstm_cell(
     w: LSTMWeights, x: Array, h0: Array, c0: Array, s: Array, gates: Array, h: Array, c: Array
 ) -> None:
-    """One step. Fills s, the gates, h and c."""
+    """One step. Fills s, the gates, h and c. An h0 that is zero may be given as no rows."""
     Wx, Wh, (rows, k), b = w.Wx, w.Wh, h.shape, x.shape[1]
     for gate in range(4):
         product(s[gate], x, Wx[gate, :b], False)
-        product(s[gate], h0, Wh[gate], True)
+        if len(h0):
+            product(s[gate], h0, Wh[gate], True)
     for row in range(rows):
         for n in lanes(k):
             i = gates[0, row, n] = sigmoid(s[0, row, n] + Wx[0, b, n])
@@ -81,8 +84,9 @@ def lstm_cell_backward(
     for gate in range(4):
         # s = x Wx + h0 Wh + b
         product(dWx[gate, :b], x.T, ds[gate], True)
-        product(dWh[gate], h0.T, ds[gate], True)
-        product(dh0, ds[gate], wT.Wh[gate], gate > 0)
+        if len(h0):
+            product(dWh[gate], h0.T, ds[gate], True)
+            product(dh0, ds[gate], wT.Wh[gate], gate > 0)
         if len(dx):
             product(dx, ds[gate], wT.Wx[gate], gate > 0)
 
@@ -92,13 +96,17 @@ def lstm_steps(
     w: LSTMWeights, starts: Array, before: Array,
     x: Array, first_h: Array, first_c: Array, gates: Array, h: Array, c: Array,
 ) -> None:  # fmt: skip
-    """Every step, from the state (first_h, first_c). Fills gates, (4 rows, k), h and c."""
-    k, last_h, last_c = h.shape[1], first_h, first_c
+    """Every step, from (first_h, first_c), or from zero if those have no rows.
+
+    Fills h, c and the gates, which are (4 rows, k): a block for each step.
+    """
+    last_h, last_c = first_h, first_c
     for t in range(len(starts) - 1):
         a, b = starts[t], starts[t + 1]
-        work = np.empty((6, b - a, k), h.dtype)
-        h0, c0, s = work[0], work[1], work[2:]
-        _continue(last_h, last_c, before[a:b], h0, c0)
+        work = np.empty((6, b - a, h.shape[1]), h.dtype)
+        h0, c0, s = work[0, : b - a if len(last_h) else 0], work[1], work[2:]
+        gather(last_h, before[a:b], h0)
+        gather(last_c, before[a:b], c0)
         lstm_cell(w, x[a:b], h0, c0, s, gates[4 * a : 4 * b].reshape(s.shape), h[a:b], c[a:b])
         last_h, last_c = h[a:b], c[a:b]
 
@@ -110,38 +118,21 @@ def lstm_steps_backward(
     dh: Array, dc: Array, dx: Array, dfirst_h: Array, dfirst_c: Array,
 ) -> None:  # fmt: skip
     """From the last step to the first. Each adds to dh and dc of the step before it."""
-    k = h.shape[1]
     for t in range(len(starts) - 2, -1, -1):
         a, b, last = starts[t], starts[t + 1], starts[max(t - 1, 0)]
-        work = np.empty((8, b - a, k), h.dtype)
-        h0, c0, dh0, dc0, ds = work[0], work[1], work[2], work[3], work[4:]
-        _continue(h[last:] if t else first_h, c[last:] if t else first_c, before[a:b], h0, c0)
+        work = np.empty((8, b - a, h.shape[1]), h.dtype)
+        last_h, dlast_h = (h[last:a], dh[last:a]) if t else (first_h, dfirst_h)
+        last_c, dlast_c = (c[last:a], dc[last:a]) if t else (first_c, dfirst_c)
+        h0, c0 = work[0, : b - a if len(last_h) else 0], work[1]
+        dh0, dc0, ds = work[2], work[3], work[4:]
+        gather(last_h, before[a:b], h0)
+        gather(last_c, before[a:b], c0)
         lstm_cell_backward(
             wT, dw, x[a:b], h0, c0, gates[4 * a : 4 * b].reshape(ds.shape), c[a:b],
             dh[a:b], dc[a:b], ds, dx[a:b], dh0, dc0,
         )  # fmt: skip
-        dlast_h, dlast_c = dh[last:] if t else dfirst_h, dc[last:] if t else dfirst_c
-        _continue_backward(dh0, dc0, before[a:b], dlast_h, dlast_c)
-
-
-@in_place
-def _continue(h: Array, c: Array, before: Array, h0: Array, c0: Array) -> None:
-    """h0, c0 = h[before], c[before], or zero where before is -1."""
-    for row in range(len(before)):
-        for n in lanes(h0.shape[1]):
-            if before[row] < 0:
-                h0[row, n] = c0[row, n] = 0
-            else:
-                h0[row, n], c0[row, n] = h[before[row], n], c[before[row], n]
-
-
-@in_place
-def _continue_backward(dh0: Array, dc0: Array, before: Array, dh: Array, dc: Array) -> None:
-    for row in range(len(before)):
-        if before[row] >= 0:
-            for n in lanes(dh0.shape[1]):
-                dh[before[row], n] += dh0[row, n]
-                dc[before[row], n] += dc0[row, n]
+        add_at(dlast_h, before[a:b], dh0)
+        add_at(dlast_c, before[a:b], dc0)
 
 
 class Order(Protocol):
@@ -180,19 +171,27 @@ class LSTM:
         """
         starts, before, k, dtype = order.starts, order.before, self.hidden, self.dtype
         x = shaped("x", x, (len(before), self.inputs), dtype)
-        continued = before[: starts[1]].max(initial=-1) + 1 if len(before) else 0
         if start is None:
-            start = np.zeros((2, continued, k), dtype)
-        first = shaped("start", start, (2, max(continued, len(start[0])), k), dtype)
+            first_h = first_c = np.empty((0, k), dtype)
+        else:
+            first_h, first_c = shaped("start", start, (2, len(start[0]), k), dtype)
+            if len(x) and before[: starts[1]].max(initial=-1) >= len(first_h):
+                raise ValueError("start needs a row for each sequence")
         gates = np.empty((4 * len(x), k), dtype)
-        h, c = np.empty((len(x), k), dtype), np.empty((len(x), k), dtype)
-        steps = starts, before, x, first[0], first[1], gates, h, c
+        h, c = np.empty((2, len(x), k), dtype)
+        steps = starts, before, x, first_h, first_c, gates, h, c
         lstm_steps(self.weights(), *steps)
         if rows is None or isinstance(rows, slice):
             rows = rows or slice(None)
         else:
             rows = indices("rows", rows, (None,), len(x))
         return (h[rows], c[rows]), (self, steps, rows)
+
+    def step(self, x: Array, state: Array) -> tuple[Array, Any]:
+        """`forward` for one step of every row. The state, h and c, is (2, rows, k)."""
+        order = Layout(np.array([0, len(x)]), np.arange(len(x)))
+        after, cache = self.forward(x, order, start=state)
+        return np.array(after), cache
 
     def backward(self, dstate: Any, cache: Any, want_dx: bool = True) -> Array:
         """Return dx, from (dh, dc) at the rows that `forward` returned. dc may be 0."""

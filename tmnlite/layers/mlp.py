@@ -104,12 +104,27 @@ class Dense:
         self, dy: Array, cache: Any, want_dx: bool = True
     ) -> tuple[Array, Array]:
         """The same, but return dx and dextra."""
-        (owner, x, s, y), W = cache, self.W
+        owner, x, s, y = cache
         if owner is not self:
             raise ValueError("this cache belongs to another layer")
-        dy = shaped("dy", dy, y.shape, y.dtype)
-        ds, dx = np.empty_like(y), np.empty_like(x if want_dx else x[:0])
-        dense_backward(dy, x, s, y, W.value.T.copy(), self.activation, W.grad, self.b.grad, ds, dx)
+        return self.fill_backward(shaped("dy", dy, y.shape, y.dtype), x, y, want_dx, s)
+
+    # The same two passes for a model that has made and checked its own buffers.
+
+    def fill(self, x: Array, y: Array, extra: Array | None = None) -> None:
+        """s is not kept, so there can be no backward pass through a SiLU."""
+        extra = y[:0] if extra is None else extra
+        dense(x, self.W.value, self.b.value, extra, self.activation, y, y)
+
+    def fill_backward(
+        self, dy: Array, x: Array, y: Array, want_dx: bool = True, s: Array | None = None
+    ) -> tuple[Array, Array]:
+        """Return dx and dextra."""
+        if s is None and self.activation == SILU:
+            raise ValueError("the slope of SiLU needs s")
+        s, WT = y if s is None else s, self.W.value.T.copy()
+        ds, dx = np.empty(y.shape, y.dtype), np.empty((len(x) * want_dx, x.shape[1]), x.dtype)
+        dense_backward(dy, x, s, y, WT, self.activation, self.W.grad, self.b.grad, ds, dx)
         return dx, ds
 
 
@@ -140,4 +155,20 @@ class MLP:
     def backward(self, dy: Array, caches: list[Any], want_dx: bool = True) -> Array:
         for layer, cache in zip(self.layers[::-1], caches[::-1], strict=True):
             dy = layer.backward(dy, cache, want_dx or layer is not self.layers[0])
+        return dy
+
+    def buffers(self, rows: int) -> list[Array]:
+        """Each layer's y, for `fill`."""
+        biases = [layer.b.value for layer in self.layers]
+        return [np.empty((rows, len(b)), b.dtype) for b in biases]
+
+    def fill(self, x: Array, ys: list[Array]) -> Array:
+        for layer, y in zip(self.layers, ys, strict=True):
+            layer.fill(x, y)
+            x = y
+        return x
+
+    def fill_backward(self, dy: Array, x: Array, ys: list[Array], want_dx: bool = True) -> Array:
+        for n in reversed(range(len(ys))):
+            dy, _ = self.layers[n].fill_backward(dy, ys[n - 1] if n else x, ys[n], want_dx or n > 0)
         return dy

@@ -18,7 +18,8 @@ from typing import Any
 import numpy as np
 
 from tmnlite.arrays import Array, indices, shaped
-from tmnlite.layers.lstm_cell import LSTMCell
+from tmnlite.layers.attention import score, score_backward, softmax, softmax_backward
+from tmnlite.layers.lstm import LSTM, lstm_cell, lstm_cell_backward
 from tmnlite.layers.parameters import Parameters
 
 
@@ -46,7 +47,7 @@ class Flat:
         # Empty slots are all alike. Without a bias of their own they would stay so for ever.
         self.place = params.uniform("place", (slots, width), 1)
         self.v = params.uniform("v", (width,), width, gain=4)
-        self.cell = LSTMCell(params.scope("lstm"), hidden, hidden) if update == "lstm" else None
+        self.cell = LSTM(params.scope("lstm"), hidden, hidden) if update == "lstm" else None
 
     def queue(self) -> Slots:
         """Empty slots for `forward` to write into."""
@@ -61,62 +62,58 @@ class Flat:
         already there, and are kept.
         """
         h = shaped("h", h, (None, self.hidden), self.dtype)
-        seen = indices("seen", seen, (None,), len(h) + 1)
-        queue, caches = queue or self.queue(), []
-        M = np.empty((len(h) + 1, self.slots, self.hidden), self.dtype)  # after each write
-        M[0] = shaped("the queue", queue.state, (2, *M.shape[1:]), self.dtype)[0]
-        alpha = np.empty((len(h), self.slots), self.dtype)
-        # The scoring network's first layer. Only the slots' share of it waits for the write before.
-        hidden = self.place.value + (h @ self.Wq.value)[:, None]  # (writes, p, width)
-        for s in range(len(h)):
-            # (4, 5)  m = v · tanh(M Wk + place + h Wq),   α = softmax(m)
-            m = np.tanh(hidden[s] + M[s] @ self.Wk.value, out=hidden[s]) @ self.v.value
-            np.exp(m - m.max(), out=alpha[s])
-            alpha[s] /= alpha[s].sum()
-            queue.state, updated = self._update(queue.state, alpha[s], h[s])
-            M[s + 1] = queue.state[0]
-            caches.append(updated)
-        return M[seen].swapaxes(0, 1), (h, M, seen, alpha, hidden, caches)
+        writes, p, k, dtype = len(h), self.slots, self.hidden, self.dtype
+        seen = indices("seen", seen, (None,), writes + 1)
+        queue = queue or self.queue()
+        M, C = np.zeros((2, writes + 1, p, k), dtype)  # before the first write, and after each
+        M[0], C[0] = shaped("the queue", queue.state, (2, p, k), dtype)
+        hidden = np.empty((writes, 1, *self.place.value.shape), dtype)
+        alpha, m = np.empty((writes, 1, 1, p), dtype), np.empty((1, 1, p), dtype)
+        gates, sums = np.empty((writes, 4, p, k), dtype), np.empty((4, p, k), dtype)
+        query, count = h[:, None] @ self.Wq.value, np.array([p])
+        for s in range(writes):
+            keys = M[s, None] @ self.Wk.value + self.place.value
+            score(keys, query[s], self.v.value, hidden[s], m)  # (4)
+            softmax(m, count, alpha[s])  # (5)
+            weight = alpha[s, 0].T  # (p, 1)
+            if self.cell:
+                # (15)  each slot's input is h, with a weight whose mean over the slots is 1
+                x = p * weight * h[s]
+                lstm_cell(self.cell.weights(), x, M[s], C[s], sums, gates[s], M[s + 1], C[s + 1])
+            else:
+                M[s + 1] = M[s] + weight * (h[s] - M[s])  # (16)
+        queue.state = np.array([M[-1], C[-1]])
+        return M[seen].swapaxes(0, 1), (self, h, M, C, seen, hidden, alpha, gates)
 
     def backward(self, dnodes: Array, cache: Any) -> tuple[Array, Array]:
         """Return dh and dc, which is zero."""
-        h, M, seen, alpha, hidden, caches = cache
-        dM = np.tensordot(np.eye(len(M), dtype=self.dtype)[seen], dnodes, (0, 1))  # Σ over readers
-        dh, dm, dstate = np.zeros_like(h), np.empty_like(alpha), self.queue().state
-        wT = self.cell.lstm.transposed() if self.cell else None
-        # (4)  m = v · tanh(sum), so dsum = dm v (1 - hidden²). The loop brings in dm.
-        dsum = self.v.value * (1 - hidden * hidden)
+        owner, h, M, C, seen, hidden, alpha, gates = cache
+        if owner is not self:
+            raise ValueError("this cache belongs to another memory")
+        p, k, dtype = self.slots, self.hidden, self.dtype
+        dnodes = shaped("dnodes", dnodes, (p, len(seen), k), dtype)
+        read = np.tensordot(np.eye(len(M), dtype=dtype)[seen], dnodes, (0, 1))  # Σ over readers
+        (dM, dC, dx), dsums = np.zeros((3, p, k), dtype), np.empty((4, p, k), dtype)
+        dkeys, dquery = np.zeros_like(hidden), np.empty((len(h), 1, len(self.v.value)), dtype)
+        dh, dm, count = np.empty_like(h), np.empty((1, 1, p), dtype), np.array([p])
+        cell = self.cell and (self.cell.transposed(), self.cell.gradients())
         for s in reversed(range(len(h))):
-            dstate[0] += dM[s + 1]
-            write = M[s], alpha[s], h[s]
-            dstate, dalpha, dh[s] = self._update_backward(dstate, *write, caches[s], wT)
-            # (5)  dm = α (dα - Σ α dα)
-            dm[s] = alpha[s] * (dalpha - alpha[s] @ dalpha)
-            dsum[s] *= dm[s, :, None]
-            dstate[0] += dsum[s] @ self.Wk.value.T
-        # sum = M Wk + place + h Wq, for all the writes at once
-        dquery = dsum.sum(axis=1)
-        self.v.grad += np.tensordot(dm, hidden)
-        self.place.grad += dsum.sum(axis=0)
-        self.Wk.grad += np.tensordot(M[:-1], dsum, ((0, 1), (0, 1)))
-        self.Wq.grad += h.T @ dquery
-        return dh + dquery @ self.Wq.value.T, np.zeros_like(dh)
-
-    def _update(self, state: Array, alpha: Array, h: Array) -> tuple[Array, Any]:
-        if self.cell:
-            # (15)  each slot's input is h, with a weight whose mean over the slots is 1
-            return self.cell.forward(self.slots * alpha[:, None] * h, state)
-        # (16)  M = M + α (h - M)
-        state = state.copy()
-        state[0] += alpha[:, None] * (h - state[0])
-        return state, None
-
-    def _update_backward(
-        self, dstate: Array, M: Array, alpha: Array, h: Array, cache: Any, wT: Any
-    ) -> tuple[Array, Array, Array]:
-        """Return the gradients of the state before, of α and of h."""
-        if self.cell:
-            dx, dstate = self.cell.backward(dstate, cache, wT)
-            return dstate, self.slots * (dx @ h), self.slots * (alpha @ dx)
-        dM = dstate[0]
-        return dstate * (1 - alpha[:, None]), (dM * (h - M)).sum(axis=1), alpha @ dM
+            dM += read[s + 1]
+            weight = alpha[s, 0].T
+            if cell:
+                # (15)  x = p α h
+                step = p * weight * h[s], M[s], C[s], gates[s], C[s + 1]
+                lstm_cell_backward(*cell, *step, dM, dC, dsums, dx, dM, dC)
+                dalpha, dh[s] = p * (dx @ h[s]), p * (weight.T @ dx)
+            else:
+                # (16)  M = M + α (h - M)
+                dalpha, dh[s] = (dM * (h[s] - M[s])).sum(axis=1), weight.T @ dM
+                dM *= 1 - weight
+            softmax_backward(dalpha[None, None], alpha[s], count, dm)  # (5)
+            score_backward(dm, hidden[s], self.v.value, dkeys[s], dquery[s], self.v.grad)  # (4)
+            dM += dkeys[s, 0] @ self.Wk.value.T
+        # key = M Wk + place and query = h Wq, for all the writes at once
+        self.place.grad += dkeys.sum(axis=(0, 1))
+        self.Wk.grad += np.tensordot(M[:-1], dkeys[:, 0], ((0, 1), (0, 1)))
+        self.Wq.grad += h.T @ dquery[:, 0]
+        return dh + dquery[:, 0] @ self.Wq.value.T, np.zeros_like(dh)

@@ -65,7 +65,7 @@ class Tree:
             raise ValueError("this queue belongs to a tree of another shape or type")
         past = queue or self._nothing
         rings, written = past.rings, int(past.written)
-        ends = seen - 1 - self.age[:, None]  # (nodes, readers) the s of each node that is read
+        ends = seen[:, None] - 1 - self.age  # (readers, nodes) the s of each node that is read
         made = np.ones((self.height + 1, len(h)), bool) if queue else self.needed(ends, len(h))
         row = made.cumsum(axis=1) - 1
 
@@ -82,21 +82,22 @@ class Tree:
 
         nodes = np.empty((*ends.shape, self.hidden), self.dtype)
         for d, part in self._read:
-            _fetch(nodes[part][None], ends[part], levels[d], row[d], rings[d], written)
+            _fetch(nodes[None, :, part], ends[:, part], levels[d], row[d], rings[d], written)
         if queue and len(h):
             queue.push(levels)
-        return nodes, (levels, row, ends, merges)
+        return nodes.swapaxes(0, 1), (self, levels, row, ends, merges)
 
     def backward(self, dnodes: Array, cache: Any) -> tuple[Array, Array]:
         """Return the leaves' dh and dc. A node's gradient sums over its readers and parents."""
-        levels, row, ends, merges = cache
-        dnodes = shaped("dnodes", dnodes, (*ends.shape, levels[0].shape[2]), self.dtype)
-        dlevels, wT = (
-            [np.zeros(level.shape, self.dtype) for level in levels],
-            self.cell.transposed(),
-        )
+        owner, levels, row, ends, merges = cache
+        if owner is not self:
+            raise ValueError("this cache belongs to another memory")
+        shape = *ends.shape, self.hidden
+        dnodes = shaped("dnodes, readers first,", np.swapaxes(dnodes, 0, 1), shape, self.dtype)
+        dlevels = [np.zeros(level.shape, self.dtype) for level in levels]
+        wT = self.cell.transposed()
         for d, part in self._read:
-            _fetch_backward(dnodes[part][None], ends[part], dlevels[d], row[d])
+            _fetch_backward(dnodes[None, :, part], ends[:, part], dlevels[d], row[d])
         for d in reversed(range(self.height)):
             # From the top down, so that both parents of a node have added to it before its turn.
             pairs, cell_cache = merges[d]
@@ -109,7 +110,7 @@ class Tree:
     def needed(self, ends: Array, writes: int) -> Array:
         """(levels, writes) whether N(d, s) is a leaf, is read, or lies below a node that is."""
         needed = np.zeros((self.height + 1, writes + 1), bool)  # the last column is for s < 0
-        needed[self.level[:, None], np.maximum(ends, -1)] = needed[0] = True
+        needed[self.level, np.maximum(ends, -1)] = needed[0] = True
         needed = needed[:, :-1]
         for d in range(self.height - 1, 0, -1):
             needed[d] |= needed[d + 1]

@@ -28,7 +28,8 @@ class TrackMemory:
         if self._unchanged is None:
             nothing = np.empty((0, tree.hidden))
             self._unchanged = tree.forward(nothing, nothing, [0], self.queue)[0]
-        return self._unchanged.repeat(len(seen), axis=1)  # as in most live frames
+        # As in most live frames. A reader's nodes lie together, as the attention wants them.
+        return self._unchanged.swapaxes(0, 1).repeat(len(seen), axis=0).swapaxes(0, 1)
 
     def state(self) -> dict[str, Array]:
         """A copy of all that has been written, as plain arrays."""

@@ -13,9 +13,9 @@ from tmnlite.data import graphs
 from tmnlite.data.graphs import Graph
 from tmnlite.data.grid import Grid
 from tmnlite.data.windows import Observed
-from tmnlite.models.tmn import LSTM
 from tmnlite.models.tmn.examples import Batch, Windows
 from tmnlite.models.tmn.network import Sequences
+from tmnlite.models.tmn.velocities import VelocityModel
 from tmnlite.settings import Settings, setting
 
 
@@ -43,10 +43,9 @@ class Crowd(NamedTuple):
         return (place[..., sender] - place[..., receiver]) * self.facing[receiver].conj()
 
 
-class Social(LSTM):
+class Social(VelocityModel):
     """The base of a forecaster whose network takes all the agents of a scene at once."""
 
-    presets = {}
     social = True
     work: ClassVar[int]  # the default gradient steps times a window's length, which sets their cost
 

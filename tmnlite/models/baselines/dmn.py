@@ -8,14 +8,11 @@ import sys
 from dataclasses import dataclass
 from typing import Any
 
-from tmnlite.layers.decoder import Decoder
-from tmnlite.layers.encoder import Encoder
 from tmnlite.layers.parameters import Parameters
 from tmnlite.memory import Flat
-from tmnlite.models.tmn import features
-from tmnlite.models.tmn.model import TMN
-from tmnlite.models.tmn.network import Network
+from tmnlite.models.tmn.network import TreeMemoryNetwork
 from tmnlite.models.tmn.settings import PAPER, MemorySettings
+from tmnlite.models.tmn.velocities import MemoryModel
 from tmnlite.settings import setting
 
 MOST_STEPS = 7500  # by default: writes come one after another, so a step is slow
@@ -29,15 +26,7 @@ class DMNSettings(MemorySettings):
     runs: int = setting(3, "the stretches of time in a batch", 1, 65_536)
 
 
-class FlatNetwork(Network):
-    def __init__(self, params: Parameters, D: int, horizon: int, settings: DMNSettings) -> None:
-        k, p, width = settings.hidden, settings.slots, settings.attention
-        self.encoder = Encoder(params.scope("encoder"), features.width(D, settings.features), k)
-        self.decoder = Decoder(params.scope("decoder"), D, horizon, k, p, width)
-        self.tree: Any = Flat(params.scope("memory"), k, p, settings.update, width)
-
-
-class DMN(TMN):
+class DMN(MemoryModel):
     """Each forecast reads a row of slots, which every finished track has changed in turn."""
 
     name = "dmn"
@@ -48,14 +37,18 @@ class DMN(TMN):
     def lookback(self) -> int:
         return self.settings.lookback
 
-    def _network(self, params: Parameters, *_: int) -> FlatNetwork:
-        return FlatNetwork(params, self.dimensions, self.horizon, self.settings)
+    def _network(self, params: Parameters) -> TreeMemoryNetwork:
+        s = self.settings
+        sizes = self.width, self.dimensions, self.horizon, s.hidden, s.slots, s.attention
+        network = TreeMemoryNetwork(params, *sizes)
+        network.tree = Flat(params.scope("memory"), s.hidden, s.slots, s.update, s.attention)
+        return network
 
     def _numbers_held(self) -> int:
         s = self.settings
         writes = (s.runs * s.lookback + s.batch) * 8 * (s.points + s.slots) * s.hidden
         reads = s.batch * s.slots * (self.horizon * s.attention + 3 * s.hidden)
-        return super(TMN, self)._numbers_held() + writes + reads
+        return super()._numbers_held() + writes + reads
 
     def default_steps(self, examples: int) -> int:
         return min(super().default_steps(examples), MOST_STEPS)

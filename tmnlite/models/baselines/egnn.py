@@ -65,27 +65,27 @@ class Layer:
         i, j, k = graph.receiver, graph.sender, h.shape[1]
         near = 1 / (1 + np.einsum("ed,ed->e", r, r))
         m, messaged = self.message.forward(np.hstack([h[i], h[j], near[:, None]]))
-        push, _ = self.push.forward(m)
+        push, pushed = self.push.forward(m)
         mean, averaged = IncomingMean().forward(np.hstack([m, push * r]), near, graph)
         gain, gained = self.speed.forward(h)
         new_v = v + self.rate * gain * v + mean[:, k:]
         new_r = r + self.stride * (new_v[i] - new_v[j])
         new_h, updated = self.node.forward(mean[:, :k], h[None])
-        cache = v, r, graph, near, m, push, gain, messaged, averaged, gained, updated
+        cache = v, r, graph, near, push, gain, messaged, pushed, averaged, gained, updated
         return (new_h[0], new_v, new_r), cache
 
     def backward(self, dnew: tuple[Array, Array, Array], cache: Any) -> tuple[Array, Array, Array]:
-        v, r, graph, near, m, push, gain, messaged, averaged, gained, updated = cache
+        v, r, graph, near, push, gain, messaged, pushed, averaged, gained, updated = cache
         (dnew_h, dv, dr), (n, k) = dnew, dnew[0].shape
         i, j = graph.receiver, graph.sender
-        dheard, (dh,) = self.node.backward(dnew_h[None], updated)
+        dreceived, (dh,) = self.node.backward(dnew_h[None], updated)
         # new r = r + stride (new v_i - new v_j)
         dv = dv + self.stride * (sum_into(n, dr, i) - sum_into(n, dr, j))
         # new v = (1 + rate gain) v + the mean of near push r
         dh += self.speed.backward(self.rate * (dv * v).sum(axis=1, keepdims=True), gained)
-        dsent, dnear = IncomingMean().backward(np.hstack([dheard, dv]), averaged)
+        dsent, dnear = IncomingMean().backward(np.hstack([dreceived, dv]), averaged)
         dm, dforce = dsent[:, :k], dsent[:, k:]
-        dm = dm + self.push.backward(np.einsum("ed,ed->e", dforce, r)[:, None], m)
+        dm = dm + self.push.backward(np.einsum("ed,ed->e", dforce, r)[:, None], pushed)
         # m = φe(h_i, h_j, near)
         dends = self.message.backward(dm, messaged)
         dh += sum_into(n, dends[:, :k], i) + sum_into(n, dends[:, k:-1], j)
@@ -94,7 +94,7 @@ class Layer:
         return dh, dv + self.rate * gain * dv, dr
 
 
-class Network:
+class EquivariantNetwork:
     def __init__(self, params: Parameters, model: Social) -> None:
         k, self.horizon, self.dtype = model.settings.hidden, model.horizon, params.dtype
         self.embed = MLP(params.scope("embed"), (3 * model.observe, k, k), TANH, TANH)
@@ -117,7 +117,7 @@ class Network:
         for t in reversed(range(self.horizon)):
             dv += dvelocity[t]
             dh, dv, dr = self.layer.backward((dh, dv, dr), caches[t])
-        self.embed.backward(dh, embedded)
+        self.embed.backward(dh, embedded, want_dx=False)
 
 
 class EGNN(Social):
@@ -133,8 +133,8 @@ class EGNN(Social):
         scales["speed"][:] = np.sqrt(np.mean(scales["speed"] ** 2))
         return scales
 
-    def _network(self, params: Parameters, *_: int) -> Network:
-        return Network(params, self)
+    def _network(self, params: Parameters) -> EquivariantNetwork:
+        return EquivariantNetwork(params, self)
 
     def _numbers_held(self) -> int:
         return super()._numbers_held() * self.settings.neighbours

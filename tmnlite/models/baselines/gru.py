@@ -10,7 +10,8 @@ from tmnlite.arrays import Array, with_ones
 from tmnlite.layers.gru import GRUCell
 from tmnlite.layers.parameters import Parameters
 from tmnlite.models.baselines.unrolled import Unrolled
-from tmnlite.models.tmn import LSTM
+from tmnlite.models.tmn.settings import RecurrentSettings
+from tmnlite.models.tmn.velocities import VelocityModel
 
 
 class Cell:
@@ -31,11 +32,11 @@ class Cell:
         return dx[:, :-1], (dread + dkept)[None]
 
 
-class GRU(LSTM):
+class GRU(VelocityModel):
     """An encoder and a decoder of gated recurrent units."""
 
     name = "gru"
-    presets = {}
+    Settings = RecurrentSettings
 
-    def _network(self, params: Parameters, *_: int) -> Unrolled:
+    def _network(self, params: Parameters) -> Unrolled:
         return Unrolled(params, partial(Cell, hidden=self.settings.hidden), self)

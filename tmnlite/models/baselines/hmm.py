@@ -27,8 +27,8 @@ from tmnlite.errors import InputError
 from tmnlite.layers import markov
 from tmnlite.layers.markov import Chain
 from tmnlite.layers.parameters import Parameters
-from tmnlite.models.tmn import LSTM
 from tmnlite.models.tmn.features import Scales
+from tmnlite.models.tmn.velocities import VelocityModel
 from tmnlite.settings import setting
 from tmnlite.training.settings import TrainingSettings
 
@@ -72,12 +72,11 @@ class Blend:
             weight.grad += (dvelocity * cue).sum(axis=(1, 2), keepdims=True)
 
 
-class HMM(LSTM):
+class HMM(VelocityModel):
     """Each agent is expected to go on as the training tracks that it resembles did."""
 
     name = "hmm"
     Settings = HMMSettings
-    presets = {}
 
     def measure(self, grid: Grid) -> dict[str, Array]:
         settings, scales, rng = self.settings, Scales.of(grid), np.random.default_rng(self.seed)
@@ -104,7 +103,7 @@ class HMM(LSTM):
             "covariate_variance": spread.T**2 * variance,
         }
 
-    def _network(self, params: Parameters, *_: int) -> Blend:
+    def _network(self, params: Parameters) -> Blend:
         K, S, F = len(self.statistics["prior"]), self.settings.states, 2 * self.dimensions
         for name, shape in zip(Chain._fields, [(S,), (S, S), (S, F), (S, F)], strict=True):
             shaped(name, self.statistics[name], (K, *shape), np.float64)

@@ -15,14 +15,14 @@ import numpy as np
 from scipy.sparse import coo_array
 
 from tmnlite.arrays import Array
-from tmnlite.layers.decoder import Decoder
 from tmnlite.layers.lstm import LSTM
 from tmnlite.layers.messages import sum_into
 from tmnlite.layers.mlp import TANH, Dense
 from tmnlite.layers.packing import Packing
 from tmnlite.layers.parameters import Parameters
 from tmnlite.models.baselines.crowds import Crowd, CrowdSettings, Social
-from tmnlite.models.tmn.settings import LSTMSettings
+from tmnlite.models.tmn.network import Decoder
+from tmnlite.models.tmn.settings import RecurrentSettings
 from tmnlite.settings import setting
 
 SIDES = 4
@@ -30,11 +30,11 @@ CLOSEST = 0.25  # of a radius, added to every distance so that no weight is infi
 
 
 @dataclass(frozen=True)
-class SHAttentionSettings(CrowdSettings, LSTMSettings):
+class SHAttentionSettings(CrowdSettings, RecurrentSettings):
     attention: int = setting(16, "the width of the network that scores the steps", 1, 1024)
 
 
-class Network:
+class AttendingNetwork:
     def __init__(self, params: Parameters, model: Social) -> None:
         D, k, self.steps = model.dimensions, model.settings.hidden, model.observe
         self.encoder = LSTM(params.scope("encoder"), model.width, k)
@@ -68,7 +68,7 @@ class Network:
         dhard = self.context.backward(dstart + dnodes.sum(axis=0), merged).reshape(-1, k)
         dh = weights.T @ dhard + sum_into(rows, dnodes.reshape(-1, k), row.ravel())
         dh[row[-1]] += dstart
-        self.encoder.backward((dh, sum_into(rows, dlast_c, row[-1])), encoded)
+        self.encoder.backward((dh, sum_into(rows, dlast_c, row[-1])), encoded, want_dx=False)
 
     def _hardwired(self, crowd: Crowd, row: Array, there: Array, h: Array) -> coo_array:
         """(n · SIDES, rows of h) the weight of each state, in each agent's sum for each side."""
@@ -88,8 +88,8 @@ class SHAttention(Social):
     Settings = SHAttentionSettings
     work = 200_000
 
-    def _network(self, params: Parameters, *_: int) -> Network:
-        return Network(params, self)
+    def _network(self, params: Parameters) -> AttendingNetwork:
+        return AttendingNetwork(params, self)
 
     def _numbers_held(self) -> int:
         s = self.settings

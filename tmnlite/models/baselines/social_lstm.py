@@ -14,18 +14,18 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tmnlite.arrays import Array
-from tmnlite.layers.lstm_cell import LSTMCell
+from tmnlite.layers.lstm import LSTM
 from tmnlite.layers.messages import sum_into
 from tmnlite.layers.mlp import RELU, Dense
 from tmnlite.layers.parameters import Parameters
 from tmnlite.models.baselines.crowds import Crowd, CrowdSettings, Social
 from tmnlite.models.baselines.unrolled import Unrolled
-from tmnlite.models.tmn.settings import LSTMSettings
+from tmnlite.models.tmn.settings import RecurrentSettings
 from tmnlite.settings import setting
 
 
 @dataclass(frozen=True)
-class SocialLSTMSettings(CrowdSettings, LSTMSettings):
+class SocialLSTMSettings(CrowdSettings, RecurrentSettings):
     cells: int = setting(4, "cells along each side of the grid, which is two radii wide", 1, 16)
     pooled: int = setting(16, "the width to which the grid is embedded", 1, 1024)
 
@@ -43,24 +43,24 @@ class PoolingCell:
     def __init__(self, params: Parameters, inputs: int, settings: SocialLSTMSettings) -> None:
         self.inputs, self.cells, k = inputs, settings.cells**2, settings.hidden
         self.embed = Dense(params.scope("embed"), self.cells * k, settings.pooled, RELU)
-        self.lstm = LSTMCell(params.scope("lstm"), inputs + settings.pooled, k)
+        self.lstm = LSTM(params.scope("lstm"), inputs + settings.pooled, k)
 
     def forward(self, x: Array, state: Array, standing: Standing) -> tuple[Array, Any]:
         H = sum_into(len(x) * self.cells, state[0, standing.agent], standing.cell)
         pooled, embedded = self.embed.forward(H.reshape(len(x), -1))
-        state, stepped = self.lstm.forward(np.hstack([x, pooled]), state)
+        state, stepped = self.lstm.step(np.hstack([x, pooled]), state)
         return state, (standing, embedded, stepped)
 
     def backward(self, dstate: Array, cache: Any) -> tuple[Array, Array]:
         standing, embedded, stepped = cache
-        dx, dstate = self.lstm.backward(dstate, stepped)
+        dx, dstate = self.lstm.backward_with_start(dstate, stepped)
         dH = self.embed.backward(dx[:, self.inputs :], embedded).reshape(len(dx) * self.cells, -1)
         # h_j gets the gradient of every cell that it was added to
         dstate[0] += sum_into(len(dx), dH[standing.cell], standing.agent)
         return dx[:, : self.inputs], dstate
 
 
-class Network(Unrolled):
+class PoolingNetwork(Unrolled):
     def __init__(self, params: Parameters, model: Social) -> None:
         cell = partial(PoolingCell, settings=model.settings)
         super().__init__(params, cell, model)
@@ -84,8 +84,8 @@ class SocialLSTM(Social):
     Settings = SocialLSTMSettings
     work = 120_000
 
-    def _network(self, params: Parameters, *_: int) -> Network:
-        return Network(params, self)
+    def _network(self, params: Parameters) -> PoolingNetwork:
+        return PoolingNetwork(params, self)
 
     def _numbers_held(self) -> int:
         return super()._numbers_held() * (1 + self.settings.cells**2 // 8)

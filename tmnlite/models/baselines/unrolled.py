@@ -16,13 +16,13 @@ import numpy as np
 from tmnlite.arrays import Array
 from tmnlite.layers.affine import Affine
 from tmnlite.layers.parameters import Parameters
-from tmnlite.models.tmn import LSTM
+from tmnlite.models.tmn.velocities import VelocityModel
 
 
 class Unrolled:
     """`cell(params, inputs)` makes a cell. It has `parts`, and `forward(x, state, view)`."""
 
-    def __init__(self, params: Parameters, cell: Callable[..., Any], model: LSTM) -> None:
+    def __init__(self, params: Parameters, cell: Callable[..., Any], model: VelocityModel) -> None:
         D, horizon, hidden = model.dimensions, model.horizon, model.settings.hidden
         self.horizon, self.hidden, self.dtype = horizon, hidden, params.dtype
         self.pace = 2 / horizon  # keeps the decoder's input near 1, whatever the horizon
@@ -49,10 +49,10 @@ class Unrolled:
         for _ in range(self.horizon):
             x = np.hstack([self.pace * way, u])
             state, cache = self.decoder.forward(x, state, self.view(inputs, -1, way))
-            change, h = self.change.forward(state[0])
+            change, changed = self.change.forward(state[0])
             u = u + change
             way = way + u
-            decoded.append((cache, h))
+            decoded.append((cache, changed))
             velocity.append(u)
         return np.stack(velocity), (encoded, decoded)
 
@@ -62,10 +62,10 @@ class Unrolled:
         du, dway = np.zeros((2, n, D), self.dtype)
         dstate = np.zeros((self.encoder.parts, n, self.hidden), self.dtype)
         for t in reversed(range(self.horizon)):
-            cell_cache, h = decoded[t]
+            cell_cache, changed = decoded[t]
             # way = way + u,   u = u + change: the change gets all of du
             du += dvelocity[t] + dway
-            dstate[0] += self.change.backward(du, h)
+            dstate[0] += self.change.backward(du, changed)
             dx, dstate = self.decoder.backward(dstate, cell_cache)
             dway += self.pace * dx[:, :D]
             du += dx[:, D:]

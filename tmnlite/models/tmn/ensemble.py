@@ -11,7 +11,7 @@ import numpy as np
 from tmnlite.arrays import Array
 from tmnlite.data.windows import Finished
 from tmnlite.layers.parameters import Parameters
-from tmnlite.models.tmn.network import Network
+from tmnlite.models.tmn.network import TreeMemoryNetwork
 from tmnlite.models.track_memory import TrackMemory, require_like
 
 
@@ -44,7 +44,7 @@ def velocities(network: Any, inputs: Any, recall: Any) -> Array:
     if isinstance(network, Ensemble):
         pairs = zip(network, recall or [None] * len(network), strict=True)
         return np.mean([velocities(one, inputs, own) for one, own in pairs], axis=0)
-    if isinstance(network, Network):
+    if isinstance(network, TreeMemoryNetwork):
         return network.forecast(inputs, recall)
     return network.forward(inputs, recall)[0]  # a baseline's, with no quicker way
 

@@ -12,7 +12,7 @@ from tmnlite.models.tmn import features
 from tmnlite.models.tmn.network import Inputs, Sequences
 
 if TYPE_CHECKING:
-    from tmnlite.models.tmn.model import LSTM
+    from tmnlite.models.tmn.velocities import VelocityModel
 
 SHORT_SHARE = 0.3  # of windows, drawn from agents seen for fewer than `observe` steps
 FRESH_SHARE = 0.1  # of runs, which start from an empty memory
@@ -29,7 +29,7 @@ class Batch(NamedTuple):
 class Windows:
     """Every window with a whole future, in order of time."""
 
-    def __init__(self, model: "LSTM", grid: Grid) -> None:
+    def __init__(self, model: "VelocityModel", grid: Grid) -> None:
         self.model, self.grid, self.backwards = model, grid, isinstance(grid, BackwardsGrid)
         self.rows = grid.windows(1, model.horizon)
         track = grid.track[self.rows]
@@ -157,7 +157,7 @@ class BothWays:
         return batch
 
 
-def both_ways(model: "LSTM", grid: Grid) -> Windows | BothWays:
+def both_ways(model: "VelocityModel", grid: Grid) -> Windows | BothWays:
     """The examples of `grid`, with those played backwards where they can teach the map."""
     settings = model.settings
     forwards = model.windows(grid)

@@ -10,10 +10,8 @@ from tmnlite.data.grid import Grid
 from tmnlite.data.tracks import Tracks
 from tmnlite.data.windows import Finished
 from tmnlite.errors import InputError
-from tmnlite.models.forecaster import Forecaster
 from tmnlite.models.prediction import labelled, present
 from tmnlite.models.tmn.ensemble import members
-from tmnlite.models.tmn.model import TMN
 
 
 class Reading(NamedTuple):
@@ -25,10 +23,10 @@ class Reading(NamedTuple):
     held: list[range]  # for each node, which of `tracks` lie below it
 
 
-def require_tree(model: Forecaster) -> TMN:
+def require_tree(model: Any) -> Any:
     """`model`, if its forecasts are a TMN's that read the tree."""
     model.require_weights()
-    if not (isinstance(model, TMN) and model.name == TMN.name):
+    if model.name != "tmn":
         raise InputError(f"attention can be drawn only for a tmn model, and this is {model.name}")
     if not model.remembers:
         raise InputError(
@@ -39,7 +37,7 @@ def require_tree(model: Forecaster) -> TMN:
 
 
 def read_memory(
-    model: Forecaster,
+    model: Any,
     tracks: Tracks,
     at: Any = None,
     history: Tracks | None = None,
@@ -71,8 +69,8 @@ def read_memory(
     alphas = []
     for network, own in zip(networks, nodes if len(networks) > 1 else [nodes], strict=True):
         (h, c), _ = network.encode(inputs.past)
-        _, (rollout, _, _) = network.decoder.forward(h, c, inputs.velocity, own)
-        alphas.append(rollout.alpha[:, 0])
+        _, (*_, steps) = network.decoder.forward(h, c, inputs.velocity, own)
+        alphas.append(steps.alpha[:, 0, 0])
     forecast = labelled(grid, row, model.observe, model.forecast(observed, nodes))
 
     # A node of level d holds the 2^d tracks that end `age` writes ago.

@@ -1,177 +1,59 @@
 """The Tree Memory Network as a forecaster, and the same network without its memory."""
 
-import logging
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
 
-from tmnlite.arrays import Array
-from tmnlite.data.grid import Grid
-from tmnlite.data.windows import Finished, Observed, Paths
-from tmnlite.errors import InputError
-from tmnlite.layers.losses import MeanDistance, MeanSquare
+from tmnlite.data.tracks import Tracks
 from tmnlite.layers.parameters import Parameters
-from tmnlite.layers.travel import Travel
-from tmnlite.models.forecaster import Forecaster
-from tmnlite.models.tmn import features
-from tmnlite.models.tmn.ensemble import Ensemble, Memories, members, scopes, velocities
-from tmnlite.models.tmn.examples import Batch, Windows, both_ways
-from tmnlite.models.tmn.network import Network, Sequences
-from tmnlite.models.tmn.settings import PAPER, PAPER_MEMORY, LSTMSettings, TMNSettings
-from tmnlite.models.track_memory import TrackMemory
-from tmnlite.training.loop import Shard
+from tmnlite.memory import Tree
+from tmnlite.models.tmn import inspection
+from tmnlite.models.tmn.network import TreeMemoryNetwork
+from tmnlite.models.tmn.settings import PAPER, PAPER_MEMORY, RecurrentSettings, TMNSettings
+from tmnlite.models.tmn.velocities import MOST_NUMBERS, MemoryModel, VelocityModel
 
-LOSSES: dict[str, Any] = {"distance": MeanDistance(), "square": MeanSquare()}
-MOST_NUMBERS = 2**30  # that one gradient step may hold: 4 GiB of float32
+__all__ = ["LSTM", "MOST_NUMBERS", "TMN"]
 
 
-class LSTM(Forecaster):
+class LSTM(VelocityModel):
     """An encoder and a decoder, for each agent alone: the TMN with nothing to read."""
 
     name = "lstm"
-    Settings: ClassVar[Any] = LSTMSettings
+    Settings = RecurrentSettings
     presets = {"paper": PAPER}
 
-    @property
-    def scales(self) -> features.Scales:
-        return features.Scales(*(self.statistics[name] for name in features.Scales._fields))
-
-    @property
-    def remembers(self) -> bool:
-        """Whether forecasts read a memory."""
-        return bool(self.statistics.get("remembers", False))
-
-    @property
-    def lookback(self) -> int:
-        """How many earlier writes lead up to a training batch."""
-        return self.settings.slots if self.remembers else 0
-
-    @property
-    def width(self) -> int:
-        """The columns of the encoder's input."""
-        return features.width(self.dimensions, self.settings.features)
-
-    def measure(self, grid: Grid) -> dict[str, Array]:
-        return features.Scales.of(grid)._asdict()
-
-    def build(self, params: Parameters) -> Any:
-        if any(scale.shape != (self.dimensions,) for scale in self.scales):
-            raise InputError("the scales do not match the number of dimensions")
-        if self._numbers_held() > MOST_NUMBERS:
-            raise InputError(
-                "a training step of this size would need over 4 GiB; "
-                "lower batch, hidden, observe, horizon or the memory's size"
-            )
-        if self.settings.networks == 1:
-            return self._network(params)
-        return Ensemble(map(self._network, scopes(params, self.settings.networks)))
-
-    def _network(self, params: Parameters, *memory: int) -> Any:
-        hidden = self.settings.hidden
-        return Network(params, self.width, self.dimensions, self.horizon, hidden, *memory)
-
-    def _numbers_held(self) -> int:
-        return 8 * self.settings.batch * (self.observe + self.horizon) * self.settings.hidden
-
-    def examples(self, grid: Grid) -> Any:
-        return both_ways(self, grid)
-
-    def windows(self, grid: Grid) -> Windows:
-        """The examples of one direction of time."""
-        return Windows(self, grid)
-
-    def default_steps(self, examples: int) -> int:
-        # About eight epochs. Longer windows get fewer steps, so that the time stays the same.
-        most = max(600_000 // (self.observe + self.horizon), 500)
-        steps = np.clip(8 * examples // self.settings.batch, 500, min(most, 15_000))
-        return int(steps.round(-2))
-
-    def inputs(self, observed: Observed, on_map: Array) -> tuple[Any, Array]:
-        """The network's inputs, and the axes (n, D, D) in which it gives velocities."""
-        position, length = observed.position, observed.length
-        on_map = on_map & (self.settings.off_map < 1)
-        how = self.scales, self.smoothing, self.observe, self.settings.features, self.params.dtype
-        return features.windows(position, length, on_map, *how)
-
-    def gradient(self, network: Any, batch: Any, shard: Shard | None = None) -> float:
-        # Each network has a loss of its own. One loss on their mean would make them one network.
-        return sum(self._gradient(one, batch) for one in members(network))
-
-    def _gradient(self, network: Any, batch: Batch) -> float:
-        speed, measure = self.scales.speed, LOSSES[self.settings.loss]
-        unit = speed[0] * self.horizon / 4  # a usual error, so that the loss is near 1 in any unit
-        velocity, cache = network.forward(batch.inputs)  # (horizon, n, D)
-        travel = Travel(speed / unit)
-        loss, loss_cache = measure.forward(travel.forward(velocity)[0] - batch.truth / unit)
-        network.backward(travel.backward(measure.backward(1.0, loss_cache), None), cache)
-        return loss
-
-    def forecast(
-        self,
-        observed: Observed,
-        recall: Any = None,
-        rng: np.random.Generator | None = None,
-    ) -> Paths:
-        scales, now = self.scales, observed.position[:, -1]
-        inputs, axes = self.inputs(observed, scales.familiar(now))
-        velocity = velocities(self.network, inputs, recall)
-        way, _ = Travel(scales.speed).forward(velocity)
-        return Paths(now[:, None] + way.swapaxes(0, 1) @ axes)
+    def _network(self, params: Parameters) -> TreeMemoryNetwork:
+        k = self.settings.hidden
+        return TreeMemoryNetwork(params, self.width, self.dimensions, self.horizon, k)
 
 
-class TMN(LSTM):
+class TMN(MemoryModel):
     """The Tree Memory Network: each forecast reads a tree of the tracks that have ended so far.
 
-    On little data a memory is more easily learnt by heart than used. So training has two stages:
-    first exactly that of `LSTM`, and then with the memory. The second is kept only if it forecasts
-    the validation data clearly better. `remembers` says which it was.
+    It keeps the memory only if that clearly helps on the validation data: see `remembers`.
     """
 
     name = "tmn"
-    Settings: ClassVar[Any] = TMNSettings
+    Settings = TMNSettings
     presets = {"paper": PAPER | PAPER_MEMORY}
 
-    @property
-    def stages(self) -> tuple[float, ...]:
-        return (2, 1) if self.settings.memory == "auto" else (1,)
-
-    def build(self, params: Parameters) -> Any:
-        self.statistics.setdefault("remembers", np.array(self.settings.memory == "always"))
-        return super().build(params)
-
-    def _network(self, params: Parameters, *_: int) -> Network:
-        settings = self.settings
-        return super()._network(params, settings.slots, settings.levels, settings.attention)
+    def _network(self, params: Parameters) -> TreeMemoryNetwork:
+        s = self.settings
+        sizes = self.width, self.dimensions, self.horizon, s.hidden, 2**s.levels - 1, s.attention
+        network = TreeMemoryNetwork(params, *sizes)
+        tree = network.tree = Tree(params.scope("tree"), s.hidden, s.slots, s.levels)
+        # Even attention would drown the latest tracks in old ones, and be slow to learn better.
+        network.decoder.attention.prefer(-np.log(tree.age + 2.0**tree.level / 2))
+        return network
 
     def _numbers_held(self) -> int:
         s = self.settings
-        writes = (
-            (s.runs * s.slots + s.batch) * (8 * s.points + 15 * s.slots.bit_length()) * s.hidden
-        )
+        writes = (s.runs * s.slots + s.batch) * (8 * s.points + 15 * s.slots.bit_length())
         reads = s.batch * 2**s.levels * (self.horizon * s.attention + 3 * s.hidden)
-        return super()._numbers_held() + writes + reads
+        return super()._numbers_held() + writes * s.hidden + reads
 
-    def default_steps(self, examples: int) -> int:
-        return int(super().default_steps(examples) * sum(self.stages) / self.stages[0])
-
-    def next_stage(self) -> None:
-        self.statistics["remembers"][...] = True
-
-    def after_training(self) -> None:
-        if not self.remembers:
-            logging.getLogger("tmnlite").info(
-                "the memory did not clearly help on the validation data, so this model forecasts "
-                "without it; the setting memory=always keeps it"
-            )
-
-    def new_memory(self) -> Any:
-        if not self.remembers:
-            return None
-        if isinstance(self.network, Ensemble):
-            return Memories([TrackMemory(one, self.summaries) for one in self.network])
-        return TrackMemory(self.network, self.summaries)
-
-    def summaries(self, finished: Finished) -> Sequences:
-        """Finished tracks as the encoder's input."""
-        s = self.settings
-        return features.summaries(finished, s.points, self.scales, s.features, self.params.dtype)
+    def read_memory(
+        self, tracks: Tracks, at: Any = None, history: Tracks | None = None, agent: Any = None
+    ) -> inspection.Reading:
+        """Which tracks the tree held for one agent's forecast, and which nodes were read."""
+        return inspection.read_memory(self, tracks, at, history, agent)

@@ -8,7 +8,7 @@ from tmnlite.training.settings import TrainingSettings
 
 
 @dataclass(frozen=True)
-class LSTMSettings(TrainingSettings):
+class RecurrentSettings(TrainingSettings):
     hidden: int = setting(48, "k, the size of an embedding", 1, 1024)
     loss: str = setting("distance", "mean distance, or its square", "distance", "square")
     off_map: float = setting(
@@ -22,7 +22,7 @@ class LSTMSettings(TrainingSettings):
 
 
 @dataclass(frozen=True)
-class MemorySettings(LSTMSettings):
+class MemorySettings(RecurrentSettings):
     attention: int = setting(16, "the width of the network that scores the nodes", 1, 1024)
     points: int = setting(8, "the steps of a finished track that the encoder sees", 1, 1024)
     thinning: float = setting(0.5, "the share of writes dropped at random in training", 0, 0.99)
