@@ -211,7 +211,7 @@ def test_regions_groups_and_errors_agree_with_the_api(run):
 
 
 def test_a_saved_model_is_trained_further_in_its_own_place(run):
-    run("train walk.csv --from tmn.npz --out tmn.npz --epochs 1")
+    run("train walk.csv --from tmn.npz --out tmn.npz --epochs 1 --set holdout=0")
     model, before = tmnlite.load("tmn.npz"), trained("tmn")
     assert (model.name, model.observe, model.horizon, model.settings.hidden) == ("tmn", 5, 4, 8)
     assert not np.array_equal(model.params.values, before.params.values)
