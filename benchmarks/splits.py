@@ -16,7 +16,8 @@ import pandas as pd
 
 import tmnlite
 from benchmarks.tables import header, row
-from tmnlite.data.readers.formats import HEADERLESS, read_edinburgh
+from tmnlite.data.readers.delimited import HEADERLESS
+from tmnlite.data.readers.formats import read_edinburgh
 from tmnlite.data.readers.rows import Options
 
 PARTS = ("train", "test")

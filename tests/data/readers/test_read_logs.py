@@ -205,6 +205,12 @@ def test_the_hour_that_comes_twice(by_time):
         Tracks.from_frame(table.sort_values("time"))
 
 
+def test_an_ordinary_sunday_night_is_left_alone():
+    time = pd.date_range("2024-10-20 01:00", periods=12, freq="5min")
+    table = pd.concat([walk(id=name).assign(time=time) for name in "ab"])
+    assert np.ptp(Tracks.from_frame(table).time) == 55 * 60
+
+
 def test_dates_written_as_digits():
     tracks = Tracks.from_frame(walk().head(2).assign(time=[20240314115959, 20240314120000]))
     assert tracks.time.tolist() == [START.timestamp() - 1, START.timestamp()]

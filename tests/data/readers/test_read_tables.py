@@ -107,6 +107,7 @@ def test_gzipped(load):
         ("when,who,across,up\n" + BODY, "--columns time=NAME,x=NAME,y=NAME"),
         ("time,x,y\n0,0,0\n0,5,5\n1,1,0\n1,5,6\n", "--columns id=NAME"),
         ("time,id,x,x,y\n0,a,1,2,3\n", "could each be x"),
+        ("1,2024-03-14 12:00:00,116.5,39.9\n", "no header.*longitude=3"),
         ("0,1,2,3,4\n", "5 columns with no header"),
         ("time,id,x,y,heading\n0,a,0,0,90\n1,a,0,1,90\n", "heading_degrees"),
         ("time,id,x,y\n0,a,,1\n", "empty cell.*x"),

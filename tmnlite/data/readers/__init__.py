@@ -1,6 +1,6 @@
 """From the files that people have to `Tracks`.
 
-formats.py     a file -> a table, with layout.py and text.py, mocap.py or arrays.py
+formats.py     a file -> a table, with delimited.py, layout.py and text.py, mocap.py or arrays.py
 tables.py      a table -> `Rows`, with columns.py, cells.py, dates.py and agents.py
 files.py       several files' rows -> one set
 wall_clock.py  times that run on through midnight and the end of summer time

@@ -122,6 +122,14 @@ def match(names: Sequence[str], known: Mapping[str, list[str]], given: Mapping[s
                 roles[role] = [role] if role in found else found[:1]
                 taken.update(roles[role])
                 break
+    return roles
+
+
+def _match_loosely(
+    names: Sequence[str], known: Mapping[str, list[str]], given: Mapping[str, str]
+) -> Roles:
+    roles = match(names, known, given)
+    taken = {name for chosen in roles.values() for name in chosen}
     for role in known:
         if role in LOOSELY and role not in roles and role not in given:
             found = [n for n in names if n not in taken and re.search(LOOSELY[role], essence(n))]
@@ -143,7 +151,7 @@ def _look_up(wanted: str, names: Sequence[str], role: str) -> list[str]:
 def degree_roles(names: Sequence[str], given: Mapping[str, str]) -> Roles:
     """The columns of latitude and longitude, as far as there are any."""
     known = {role: TRACK_ROLES[role] for role in GEOGRAPHIC[:2]}
-    return match(names, known, {role: given[role] for role in known if role in given})
+    return _match_loosely(names, known, {role: given[role] for role in known if role in given})
 
 
 def track_roles(names: Sequence[str], given: Mapping[str, str]) -> Roles:
@@ -170,7 +178,7 @@ def track_roles(names: Sequence[str], given: Mapping[str, str]) -> Roles:
         if given.get("heading") and given.get("heading_degrees"):
             raise InputError("--columns gives both heading and heading_degrees; drop one")
         del known["heading"], known["heading_degrees"]
-    roles = match(names, known, given)
+    roles = _match_loosely(names, known, given)
     unplaced = "x" not in roles or "bbleft" in map(plain, names)  # MOT's x, y and z are -1
     if unplaced and not (geographic or "x" in given or "y" in given):
         found = {role: c for role, c in _coordinates(names).items() if role not in given}

@@ -11,7 +11,7 @@ from tmnlite.data.clock import Clock
 from tmnlite.data.readers.cells import NUMBER, filled, numbers, refuse
 from tmnlite.errors import InputError
 
-DIGITS = r"(?:19|20)\d\d[01]\d[0-3]\d[0-2]\d[0-5]\d[0-5]\d(?:\.0)?"  # 20240314120000
+DIGITS = r"(?:19|20)\d\d[01]\d[0-3]\d[0-2]\d[0-5]\d[0-5]\d"  # 20240314120000
 DURATION = r"(?:\d+ days? )?\d+:\d\d:\d\d(?:[.,]\d+)?"
 
 
@@ -20,18 +20,14 @@ def times(
 ) -> tuple[np.ndarray, Clock]:
     """A column of numbers, dates or durations as float64, and the clock that writes it back."""
     if column.dtype.kind not in "Mm":
-        sample = filled(column.dropna().head(100))
+        is_number = column.dtype.kind in "fiu" and date_format is None
+        sample = column.head(0) if is_number else filled(column.dropna().head(100))
         if sample.empty or (date_format is None and sample.str.fullmatch(NUMBER).any()):
             values = numbers(column, decimal, limit=9e18)
-            if not (len(sample) and sample.str.fullmatch(DIGITS).all()):
-                return values, Clock()
-            text = (
-                pd.Series(values, column.index, name=column.name)
-                .round()
-                .astype("Int64")
-                .astype("string")
-            )
-            return times(text, date_format="%Y%m%d%H%M%S")
+            if len(values) and re.fullmatch(DIGITS, f"{values[0]:.0f}"):
+                text = pd.Series(values, column.index, name=column.name)
+                return times(text.map("{:.0f}".format, na_action="ignore"), None, "%Y%m%d%H%M%S")
+            return values, Clock()
         codes, _ = pd.factorize(column)
         distinct = column[~column.duplicated() & column.notna()]  # agents share their times
         parsed = _parse_times(filled(distinct), date_format).reindex(distinct.index)

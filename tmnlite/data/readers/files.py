@@ -123,10 +123,11 @@ def together(parts: dict[Path, Rows], join: bool) -> Rows:
     if not others:
         return first
     check_size(sum(len(part.frame) for part in parts.values()))
+    kind = _kind(first)
     for path, part in others:
-        if _kind(part) != _kind(first):
+        if _kind(part) != kind:
             raise InputError(
-                f"{path} has {_kind(part)}, but {first_path} has {_kind(first)}; "
+                f"{path} has {_kind(part)}, but {first_path} has {kind}; "
                 "read them apart, or leave a column out as in --columns z="
             )
     stems = list(map(stem, parts))
@@ -166,7 +167,7 @@ def together(parts: dict[Path, Rows], join: bool) -> Rows:
 def _kind(rows: Rows) -> str:
     """What files must share to be read together."""
     zone = "zoned " if rows.clock.zone else ""
-    axes = rows.frame.filter(["x", "y", "z", "latitude", "longitude"]).columns
+    axes = [axis for axis in ("x", "y", "z", "latitude", "longitude") if axis in rows.frame]
     return f"{', '.join(axes)} and {zone}{rows.clock.kind}s for times"
 
 

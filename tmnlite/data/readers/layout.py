@@ -93,13 +93,14 @@ def find_layout(head: list[str], known: Iterable[str]) -> Layout:
     else:
         separator = max(tables, key=lambda mark: sum(map(_count_numbers, tables[mark])))
         table = tables[separator]
-        line, skip = _unknown_header(table)
+        width = _usual_width(table)
+        line, skip = _unknown_header(table, width)
         header = table[line] if line < skip else []
     if header:
         header = header[1:] if separator == " " and header[0] in "#%" else header  # numpy.savetxt
         names = [unescape(name.lstrip("#% ")) for name in header]
     else:
-        names = [str(number + 1) for number in range(_usual_width(table))]
+        names = [str(number + 1) for number in range(width)]
     columns = zip_longest(*table[skip:], [""] * len(names), fillvalue="")
     longest = [max(map(len, column)) for column in columns]
     if len(longest) > MAX_COLUMNS:
@@ -152,9 +153,8 @@ def _known_header(tables: dict[str, list[list[str]]], known: set[str]) -> tuple[
     return max(scores, key=scores.__getitem__, default=None)
 
 
-def _unknown_header(table: list[list[str]]) -> tuple[int, int]:
+def _unknown_header(table: list[list[str]], width: int) -> tuple[int, int]:
     """For a table with no known names: where the header is, and the data. Equal if it has none."""
-    width = _usual_width(table)
     skip = next(n for n, row in enumerate(table) if _count_numbers(row) >= 2 and used(row) == width)
     while skip and _count_numbers(table[skip - 1]) >= 2 and NUMBER.fullmatch(table[skip - 1][0]):
         skip -= 1  # a first row with a cell too few or too many is data all the same

@@ -119,8 +119,10 @@ def _same_in_degrees(table: pd.DataFrame, roles: Roles, options: Options) -> dic
         return {}
     values = np.array(values)[:, ~np.isnan(values).any(axis=0)]  # (4, rows)
     degrees, plane = values[:2], values[2:]
-    same = any(np.allclose(degrees, order, rtol=0, atol=0.01) for order in (plane, plane[::-1]))
-    on_earth = values.size and (np.median(abs(degrees), axis=1) <= (90, 360)).all()
+    if not degrees.any():
+        return {}
+    same = any(np.median(abs(degrees - order).max(axis=0)) < 0.01 for order in (plane, plane[::-1]))
+    on_earth = (np.median(abs(degrees), axis=1) <= (90, 360)).all()
     return {role: names[0] for role, names in found.items()} if same and on_earth else {}
 
 

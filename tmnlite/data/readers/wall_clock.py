@@ -11,10 +11,14 @@ HOUR, DAY = 3600, 86400
 
 def unwind(rows: Rows) -> None:
     """Make the times run on through either."""
+    frame, shift = rows.frame, None
     if rows.clock.kind == "duration":
-        _past_midnight(rows)
+        shift = _past_midnight(frame["time"].to_numpy(), owners(frame), rows.notes)
     elif rows.clock.kind == "date" and rows.clock.zone is None:
-        _past_summer(rows)
+        shift = _past_summer(frame, rows.notes)
+    if shift is not None:
+        clocks = frame.filter(["time", "position_time"])
+        rows.frame = frame.assign(**{name: time + shift for name, time in clocks.items()})
 
 
 def _steps(time: np.ndarray, owner: np.ndarray) -> np.ndarray:
@@ -22,67 +26,64 @@ def _steps(time: np.ndarray, owner: np.ndarray) -> np.ndarray:
     return pd.Series(time).groupby(owner).diff().to_numpy()
 
 
-def _past_midnight(rows: Rows) -> None:
-    time = rows.frame["time"].to_numpy(copy=True)
-    known = ~np.isnan(time)
-    written, owner = time[known], owners(rows.frame)[known]
-    if (np.diff(written) >= 0).all() or written.max() >= DAY:
-        return
+def _past_midnight(time: np.ndarray, owner: np.ndarray, notes: list[str]) -> np.ndarray | None:
+    written = pd.Series(time).ffill().bfill().to_numpy()
+    if not (np.diff(written) < 0).any() or written.max() >= DAY:
+        return None
     days = np.rint((np.unwrap(written, period=DAY) - written) / DAY)
-    unwound = written + DAY * (days - days.min())
+    shift = DAY * (days - days.min())
     # Either it puts the agents' rows in order, or it shows them to cluster around midnight.
-    was, now = (np.sum(_steps(one, owner) < 0) for one in (written, unwound))
-    if now < was <= len(written) / 4 + 1 or np.ptp(unwound) < np.ptp(written) / 2:
-        time[known] = unwound
-        rows.frame = rows.frame.assign(time=time)
-        rows.notes.append("the times of day pass midnight, so the later ones count as the next day")
+    was, now = (np.sum(_steps(one, owner) < 0) for one in (time, time + shift))
+    if not (now < was <= len(time) / 4 + 1 or np.ptp(written + shift) < np.ptp(written) / 2):
+        return None
+    notes.append("the times of day pass midnight, so the later ones count as the next day")
+    return shift
 
 
-def _past_summer(rows: Rows) -> None:
-    """Clocks go back in spring or autumn, on a Sunday between midnight and four."""
-    time = rows.frame["time"].to_numpy()
-    night = np.flatnonzero((time - 3 * DAY + HOUR) % (7 * DAY) < 5 * HOUR)  # 1970 began on Thursday
-    months = pd.to_datetime(time[night], unit="s").month
-    night = night[np.isin(months, (3, 4, 9, 10, 11))]
-    if len(night) == 0:
-        return
-    shift, owner = np.zeros(len(time)), owners(rows.frame)
-    # A file in order of time shows the change even for agents that do not span it.
-    stream = owner if np.sum(np.diff(time[night]) < 0) > len(set(time[night] // DAY)) else 0 * owner
-    steps = _steps(time, stream)
-    usual = np.nanmedian(np.append(np.abs(_steps(time, owner)), 0))
-    back = (steps > -HOUR) & (steps <= 0) & (steps + HOUR < max(2 * usual, 60))
-    back &= (time // HOUR == (time - steps) // HOUR) & ((steps < 0) | (usual == HOUR))
-    back[np.setdiff1d(np.flatnonzero(back), night)] = False
-    if np.sum(steps < 0) > 2 * back.sum() + len(time) / 100:  # the rows are in no order
-        back[:] = False
+def _past_summer(frame: pd.DataFrame, notes: list[str]) -> np.ndarray | None:
+    """Clocks go back in spring or autumn, between 23:00 on a Saturday and 04:00 on the Sunday."""
+    time = frame["time"].to_numpy()
+    night = (time - 3 * DAY + HOUR) % (7 * DAY) < 5 * HOUR  # 1970 began on a Thursday
+    night[night] = np.isin(pd.to_datetime(time[night], unit="s").month, (3, 4, 9, 10, 11))
+    if not night.any():
+        return None
+    owner = owners(frame)
+    steps = _steps(time, owner)
+    usual = np.nanmedian(np.append(np.abs(steps), HOUR))
+    # The clock goes back within one hour, and an hour more would make it an ordinary step.
+    back = night & (time // HOUR == (time - steps) // HOUR) & (steps + HOUR < max(2 * usual, 60))
+    back &= (steps < 0) | ((steps == 0) & (usual == HOUR))
+    if not back.any() or np.sum(steps < 0) > 2 * back.sum() + len(time) / 100:  # in no order
+        _check_no_hour_repeats(frame, night)
+        return None
+    shift = np.zeros(len(time))
     for hour in np.unique(time[back] // HOUR) * HOUR:
         within = (hour <= time) & (time < hour + HOUR)
-        again = pd.Series(back & within).groupby(stream).cummax().to_numpy()
-        newcomer = pd.Series(time).groupby(stream).transform("min").to_numpy() >= hour
-        stays = pd.Series(time).groupby(stream).transform("max").to_numpy() >= hour + HOUR
-        turns = np.isin(stream, stream[back & within])
-        shift += HOUR * ((time >= hour + HOUR) | (within & (again | (newcomer & stays & ~turns))))
-        rows.notes.append(
-            f"the hour from {pd.Timestamp(hour, unit='s')} comes twice, as when summer time ends; "
-            "later times are moved on by an hour, so that they stay on the first row's clock"
+        again = time >= hour + HOUR
+        if (falls := np.diff(time[within], prepend=hour) < 0).sum() == 1:  # the file is in order
+            again[within] = falls.cumsum() > 0
+        else:  # after the agent's own step back; or it has none, and only begins in this hour
+            own = pd.DataFrame({"back": back & within, "time": time}).groupby(owner)
+            begins = own["time"].transform("min").ge(hour) & ~own["back"].transform("any")
+            again |= own["back"].cummax() | (begins & own["time"].transform("max").ge(hour + HOUR))
+        shift += HOUR * np.asarray(again)
+        notes.append(
+            f"{_twice(hour)}; later times move on an hour, to stay on the first row's clock"
         )
-    rows.frame = rows.frame.assign(time=time + shift)
-    if not back.any():
-        _check_no_hour_repeats(rows.frame, night)
+    return shift
+
+
+def _twice(hour: float) -> str:
+    return f"the hour from {pd.Timestamp(hour, unit='s')} comes twice, as when summer time ends"
 
 
 def _check_no_hour_repeats(frame: pd.DataFrame, night: np.ndarray) -> None:
     """Once sorted by their times, the rows of the two hours cannot be told apart."""
-
-    def clashes(part: pd.DataFrame) -> pd.Series:
-        part = part.filter(["scene", "id", "time", "x", "y", "latitude", "longitude"])
-        part = part.dropna().drop_duplicates()
-        return part["time"][part.filter(["scene", "id", "time"]).duplicated()]
-
-    hours = (clashes(frame.iloc[night]) // HOUR).value_counts()
-    if len(hours) and hours.iloc[0] >= max(2, 0.9 * len(clashes(frame))):
-        raise InputError(
-            f"the hour from {pd.Timestamp(hours.index[0] * HOUR, unit='s')} comes twice, as when "
-            "summer time ends; keep the rows in the order of recording, or give the times in UTC"
-        )
+    hour = frame["time"] // HOUR
+    near = frame[hour.isin(np.add.outer(hour[night].unique(), [-1, 0, 1]).ravel())]
+    near = near.filter(["scene", "id", "time", "x", "y", "latitude", "longitude"]).drop_duplicates()
+    clash = near.filter(["scene", "id", "time"]).duplicated()
+    share = clash.groupby(near["time"] // HOUR).mean()  # of rows in a second place
+    if len(share) > 1 and share.max() > 0.25 and share.drop(share.idxmax()).max() < 0.025:
+        remedy = "keep the rows in the order of recording, or give the times in UTC"
+        raise InputError(f"{_twice(share.idxmax() * HOUR)}; {remedy}")
