@@ -4,8 +4,7 @@ One graph holds many scenes and steps side by side. `group` (nodes,) never decre
 with the same value share a scene and a time. No edge leaves its group.
 """
 
-from collections.abc import Sequence
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -13,16 +12,12 @@ from numpy.typing import ArrayLike
 from tmnlite.arrays import Array, indices, shaped
 from tmnlite.data.windows import ranges
 from tmnlite.errors import InputError
-from tmnlite.fast.jit import in_place, kernel, scalar
+from tmnlite.fast.jit import kernel, scalar
 
 # Distances this close count as tied, so that rounding never decides who is a neighbour.
 RELATIVE_SLACK, ABSOLUTE_SLACK = 1e-4, 1e-6
 MOST_EDGES = 20_000_000
-SLANT = (
-    0.719,
-    0.531,
-    0.447,
-)  # the direction of the search: one that roads and rows seldom lie across
+LARGE_GROUP = 300  # nodes; up to here, comparing all pairs is quicker than building a KD-tree
 
 
 class _Graph(NamedTuple):
@@ -46,17 +41,8 @@ class Graph(_Graph):
     def part(self, nodes: slice, edges: slice) -> "Graph":
         """These nodes, numbered from zero, with these edges among them."""
         first = nodes.start
-        return Graph(nodes.stop - first, self.sender[edges] - first, self.receiver[edges] - first)
-
-
-def side_by_side(graphs: Sequence[Graph]) -> Graph:
-    """One graph of all the nodes and edges, in the order given."""
-    if len(graphs) == 1:
-        return graphs[0]
-    first = np.cumsum([0] + [graph.nodes for graph in graphs])
-    sender = np.concatenate([graph.sender + first[k] for k, graph in enumerate(graphs)])
-    receiver = np.concatenate([graph.receiver + first[k] for k, graph in enumerate(graphs)])
-    return Graph(int(first[-1]), sender, receiver)
+        ends = self.sender[edges] - first, self.receiver[edges] - first
+        return Graph._make((int(nodes.stop - first), *ends))
 
 
 def given(nodes: int, sender: Array, receiver: Array) -> Graph:
@@ -70,7 +56,7 @@ def given(nodes: int, sender: Array, receiver: Array) -> Graph:
 
 
 def complete(group: Array) -> Graph:
-    """Every node hears every other in its group."""
+    """Every node gets an edge from every other in its group."""
     first = np.searchsorted(group, group)
     size = np.searchsorted(group, group, "right") - first
     _refuse_beyond_limit(size.sum())
@@ -79,12 +65,12 @@ def complete(group: Array) -> Graph:
 
 
 def within(position: Array, group: Array, radius: float) -> Graph:
-    """Every node hears those of its group that are no further off than `radius`."""
+    """Every node gets edges from those of its group that are within `radius`."""
     return near(position, group, 0, float(radius))
 
 
 def nearest(position: Array, group: Array, k: int) -> Graph:
-    """Every node hears the k nearest of its group, and all who tie for k-th place."""
+    """Every node gets edges from the k nearest of its group, and from all who tie for k-th place."""
     return near(position, group, k, np.inf)
 
 
@@ -92,103 +78,77 @@ def near(position: Array, group: Array, k: int, radius: float) -> Graph:
     """The k nearest within `radius` or, if k is 0, all within it."""
     position = shaped("position", position, (len(position), position.shape[-1]), np.float64)
     group = shaped("group", group, (len(position),), np.int64)
-    room = 8 * len(group)
-    while True:  # twice at most: a search that runs out of room tells how much it needs
-        sender, receiver = np.empty(room, np.int64), np.empty(room, np.int64)
-        edges = _search(position, group, k, radius, MOST_EDGES, sender, receiver)
-        _refuse_beyond_limit(edges)
-        if edges <= room:
-            return Graph._make((len(group), sender[:edges], receiver[:edges]))  # needs no check
-        room = edges
+    if len(group) > LARGE_GROUP and (group[LARGE_GROUP:] == group[:-LARGE_GROUP]).any():
+        return _by_tree(position, group, k, radius)
+    edges, sender, receiver = _by_all_pairs(position, group, k, radius, MOST_EDGES)
+    _refuse_beyond_limit(edges)
+    return Graph._make((len(group), sender, receiver))  # needs no check
 
 
 @kernel
-def _search(
-    position: Array, group: Array, k: int, radius: float, most: int, sender: Array, receiver: Array
-) -> int:
-    """Fill in the edges, and count them. Each group is first put in order along one direction."""
-    n, edges, first = len(group), 0, 0
-    order, place, found = np.empty(n, np.int64), np.empty(n, np.int64), np.empty(n, np.int64)
-    x, number, square, best = np.empty(n), np.empty(n), np.empty(n), np.empty(min(k, n))
-    while first < n and edges <= most:
-        stop = first + 1
-        while stop < n and group[stop] == group[first]:
-            stop += 1
-        row = order[first:stop]
-        for i in range(first, stop):
-            order[i], number[i], x[i] = i, i, 0
-            for d in range(min(position.shape[1], len(SLANT))):
-                x[i] += SLANT[d] * position[i, d]
-        _sort(row, x)
-        for rank in range(len(row)):
-            place[row[rank]] = rank
-        for i in range(first, stop):
-            heard = found[: _around(position, x, row, place[i], radius, best, square, found)]
-            if edges + len(heard) <= len(sender):
-                _sort(heard, number)
-                for e in range(len(heard)):
-                    sender[edges + e], receiver[edges + e] = heard[e], i
-            edges += len(heard)
-            if edges > most:
-                break
-        first = stop
-    return edges
-
-
-@scalar
-def _around(
-    position: Array,
-    x: Array,  # each node's coordinate along that direction
-    row: Array,  # the group's nodes, in order of x
-    rank: int,
-    radius: float,
-    best: Array,  # room for the k least squared distances
-    square: Array,  # and for each node's
-    found: Array,
-) -> int:
-    """Put the neighbours of node row[rank] in `found`, and count them.
-
-    Walk outwards on both sides, until x alone is further off than the k-th nearest so far.
-    """
-    i, limit, count = row[rank], _with_slack(radius) ** 2, 0
-    best.fill(np.inf)
-    for step in range(1, len(row)):
-        in_reach = False
-        for other in (rank - step, rank + step):
-            if 0 <= other < len(row) and (x[row[other]] - x[i]) ** 2 < limit:
-                in_reach, j, total = True, row[other], 0.0
-                for d in range(position.shape[1]):
-                    total += (position[j, d] - position[i, d]) ** 2
-                if total < limit:
-                    found[count], square[j], count = j, total, count + 1
-                    for m in range(len(best)):  # keeps `best` in rising order
-                        best[m], total = min(best[m], total), max(best[m], total)
-                    if len(best):
-                        limit = min(limit, _with_slack(np.sqrt(best[-1])) ** 2)
-        if not in_reach:
+def _by_all_pairs(
+    position: Array, group: Array, k: int, radius: float, most: int
+) -> tuple[int, Array, Array]:
+    """The number of edges, and their senders and receivers. It gives up beyond `most`."""
+    n, first, stop, edges = len(group), 0, 0, 0
+    square, least = np.empty(n), np.empty(min(k, n))  # squared distances: all, and the k least
+    sender, receiver = np.empty(8 * n, np.int64), np.empty(8 * n, np.int64)
+    for i in range(n):
+        if i == stop:  # its group is the nodes first to stop - 1
+            first, stop = i, i + 1
+            while stop < n and group[stop] == group[i]:
+                stop += 1
+        for m in range(len(least)):
+            least[m] = np.inf
+        for j in range(first, stop):
+            total = np.inf if j == i else 0.0
+            for d in range(position.shape[1]):
+                total += (position[j, d] - position[i, d]) ** 2
+            square[j] = total
+            for m in range(len(least)):  # keeps `least` in rising order
+                least[m], total = min(least[m], total), max(least[m], total)
+        limit = _with_slack(min(radius, np.sqrt(least[-1])) if k else radius) ** 2
+        if edges + stop - first > len(sender):
+            sender, receiver = _longer(sender, edges, n), _longer(receiver, edges, n)
+        for j in range(first, stop):
+            sender[edges], receiver[edges] = j, i
+            edges += square[j] < limit
+        if edges > most:
             break
-    kept = 0
-    for m in range(count):
-        found[kept] = found[m]
-        kept += square[found[m]] < limit
-    return kept
-
-
-@in_place
-def _sort(nodes: Array, key: Array) -> None:
-    """Put `nodes` in order of key[node]. Shell's sort is quick on few, and good enough on many."""
-    gap = len(nodes)
-    while gap > 1:
-        gap = gap // 3 + 1 if gap > 8 else 1
-        for n in range(gap, len(nodes)):
-            node, slot = nodes[n], n
-            while slot >= gap and key[nodes[slot - gap]] > key[node]:
-                nodes[slot], slot = nodes[slot - gap], slot - gap
-            nodes[slot] = node
+    return edges, sender[:edges], receiver[:edges]
 
 
 @scalar
-def _with_slack(distance: float) -> float:
+def _longer(array: Array, kept: int, more: int) -> Array:
+    longer = np.empty(2 * kept + more, np.int64)
+    for e in range(kept):
+        longer[e] = array[e]
+    return longer
+
+
+def _by_tree(position: Array, group: Array, k: int, radius: float) -> Graph:
+    """Ask for a few neighbours each, and for more where even the last of them was near enough."""
+    from scipy.spatial import KDTree
+
+    across = float(np.linalg.norm(np.ptp(position, axis=0))) + 1
+    apart = 2 * across * np.cumsum(np.diff(group, prepend=0) != 0)  # an axis that parts the groups
+    tree, asking = KDTree(np.column_stack([position, apart])), np.arange(len(group))
+    senders, receivers, count = [], [], k + 2 if k else 16
+    while len(asking):
+        distance, found = tree.query(tree.data[asking], count)  # each finds itself too
+        limit = np.minimum(distance[:, k, None] if k else np.inf, min(radius, across))
+        inside = distance < _with_slack(limit)
+        unsure = inside[:, -1].copy()
+        inside[unsure] = False
+        senders.append(found[inside])
+        receivers.append(asking[np.nonzero(inside)[0]])
+        _refuse_beyond_limit(sum(map(len, senders)) + int(unsure.sum()) * count)
+        asking, count = asking[unsure], 2 * count
+    return given(len(group), np.concatenate(senders), np.concatenate(receivers))
+
+
+@scalar
+def _with_slack(distance: Any) -> Any:
     return distance * (1 + RELATIVE_SLACK) + ABSOLUTE_SLACK
 
 

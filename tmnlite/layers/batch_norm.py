@@ -4,11 +4,9 @@ With `from_batch`, the mean and variance are those of x's own rows. Without it t
 averages, which are constants, so that no row's result depends on any other row.
 """
 
-from typing import Any
-
 import numpy as np
 
-from tmnlite.arrays import Array, shaped
+from tmnlite.arrays import Array
 from tmnlite.fast.jit import in_place, kernel
 from tmnlite.fast.lanes import lanes
 from tmnlite.layers.parameters import Parameters
@@ -24,29 +22,23 @@ class BatchNorm:
         self.mean = running.add("mean", np.zeros(size))
         self.variance = running.add("variance", np.ones(size))
 
-    def forward(self, x: Array, from_batch: bool) -> tuple[Array, Any]:
-        gamma = self.gamma.value
-        x = shaped("x", x, (None, len(gamma)), gamma.dtype)
-        mean, variance, from_batch = self.mean.value, self.variance.value, from_batch and len(x) > 0
+    def fill(self, x: Array, from_batch: bool, y: Array) -> tuple[Array, Array]:
+        """Return the mean and the variance that were used. Nothing is checked."""
+        mean, variance = self.mean.value, self.variance.value
         if from_batch:
-            mean, square = np.zeros((2, len(gamma)))
+            mean, square = np.zeros((2, x.shape[1]))
             _column_sums(x, x, mean, square)
             mean /= len(x)
             variance = np.maximum(square / len(x) - mean * mean, 0)
             self.mean.noted, self.variance.noted = mean, variance
-        y = np.empty(x.shape, x.dtype)
-        _normalise(x, mean, variance, gamma, self.beta.value, y)
-        return y, (self, x, mean, variance, from_batch)
+        _normalise(x, mean, variance, self.gamma.value, self.beta.value, y)
+        return mean, variance
 
-    def backward(self, dy: Array, cache: Any) -> Array:
-        (owner, x, mean, variance, from_batch), gamma = cache, self.gamma
-        if owner is not self:
-            raise ValueError("this cache belongs to another layer")
-        dy, dx = shaped("dy", dy, x.shape, x.dtype), np.empty(x.shape, x.dtype)
-        share = 1 / len(x) if from_batch else 0.0
-        _normalise_backward(
-            dy, x, mean, variance, gamma.value, gamma.grad, self.beta.grad, share, dx
-        )
+    def fill_backward(
+        self, dy: Array, x: Array, from_batch: bool, used: tuple[Array, Array]
+    ) -> Array:
+        gamma, share, dx = self.gamma, from_batch / len(x), np.empty_like(x)
+        _normalise_backward(dy, x, *used, gamma.value, gamma.grad, self.beta.grad, share, dx)
         return dx
 
 

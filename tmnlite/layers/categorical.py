@@ -11,6 +11,7 @@ from numpy.typing import DTypeLike
 from tmnlite.arrays import Array, shaped
 from tmnlite.fast.elementary import exp
 from tmnlite.fast.jit import in_place
+from tmnlite.fast.lanes import lanes, where
 from tmnlite.layers.messages import sum_into
 
 TINY = 1e-30  # keeps the logarithm of a probability that has underflowed finite
@@ -26,8 +27,27 @@ def log_softmax(logits: Array) -> Array:
     return shifted - np.log(np.exp(shifted).sum(axis=0))
 
 
-class Softmax:
+@in_place
+def softmax(logits: Array, temperature: float, z: Array) -> None:
     """z = softmax(logits / τ). With Gumbel noise added to the logits, z is a relaxed sample."""
+    for e in lanes(z.shape[1]):
+        greatest = logits[0, e]  # taken out, so that exp cannot overflow
+        for k in range(1, len(z)):
+            greatest = where(logits[k, e] > greatest, logits[k, e], greatest)
+        total = 0 * greatest
+        for k in range(len(z)):
+            z[k, e] = exp((logits[k, e] - greatest) / temperature)
+            total = total + z[k, e]
+        for k in range(len(z)):
+            z[k, e] /= total
+
+
+def softmax_backward(dz: Array, z: Array, temperature: float) -> Array:
+    return z * (dz - (z * dz).sum(axis=0)) / temperature
+
+
+class Softmax:
+    """`softmax` as a layer."""
 
     def __init__(self, temperature: float = 1.0) -> None:
         self.temperature = float(temperature)
@@ -38,51 +58,11 @@ class Softmax:
             "logits", logits, (types, np.size(logits) // types), np.result_type(logits, np.float32)
         )
         z = np.empty_like(logits)
-        _softmax(logits, self.temperature, np.empty((2, z.shape[1]), z.dtype), z)
+        softmax(logits, self.temperature, z)
         return z, z
 
     def backward(self, dz: Array, z: Array) -> Array:
-        dlogits = np.empty(z.shape, z.dtype)
-        _softmax_backward(shaped("dz", dz, z.shape, z.dtype), z, self.temperature, dlogits)
-        return dlogits
-
-
-@in_place
-def _softmax(logits: Array, temperature: float, room: Array, z: Array) -> None:
-    greatest, total, sharpness = room[0], room[1], z.dtype.type(1 / temperature)
-    for e in range(len(total)):
-        greatest[e], total[e] = logits[0, e], 0
-    for k in range(1, len(z)):
-        for e in range(len(total)):
-            greatest[e] = max(greatest[e], logits[k, e])
-    for k in range(len(z)):
-        for e in range(len(total)):
-            z[k, e] = exp(sharpness * (logits[k, e] - greatest[e]))
-            total[e] += z[k, e]
-    for k in range(len(z)):
-        for e in range(len(total)):
-            z[k, e] /= total[e]
-
-
-@in_place
-def _softmax_backward(dz: Array, z: Array, temperature: float, dlogits: Array) -> None:
-    for e in range(z.shape[1]):
-        # dlogits = z (dz - Σ z dz) / τ
-        total = 0.0
-        for k in range(len(z)):
-            total += z[k, e] * dz[k, e]
-        for k in range(len(z)):
-            dlogits[k, e] = z[k, e] * (dz[k, e] - total) / temperature
-
-
-class Draw(Softmax):
-    """A relaxed sample of the types, with noise of its own."""
-
-    def __init__(self, temperature: float, rng: np.random.Generator) -> None:
-        self.temperature, self.rng = float(temperature), rng
-
-    def forward(self, logits: Array) -> tuple[Array, Array]:
-        return super().forward(logits + gumbel(self.rng, logits.shape, logits.dtype))
+        return softmax_backward(shaped("dz", dz, z.shape, z.dtype), z, self.temperature)
 
 
 class KL:

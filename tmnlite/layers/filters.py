@@ -1,13 +1,12 @@
 """The anisotropic filter: each edge gets a weight matrix of its own, chosen by the sender's pose.
 
-    a  (edges, F)  an edge's features, of which a[:, pose] are the pose
-    h  (edges, G)  elu(a[:, pose] W₁ + b₁), and then a 1 that stands in for a bias
-    W  (F, G, H)   edge e's own matrix is Σ_g h_eg W[:, g]
-    y  (edges, H)  y_e = Σ_f Σ_g a_ef h_eg W[f, g]
+    a  (edges, F)      an edge's features, of which a[:, pose] are the pose
+    h  (edges, G)      elu(a[:, pose] W₁ + b₁)
+    W  (F, G + 1, H)   edge e's own matrix is Σ_k h_ek W[:, k] + W[:, G]
+    y  (edges, H)      y_e = (a_e ⊗ [h_e, 1]) W
 
-Summing over g first would build a matrix for every edge. Multiplying a by h first gives the same y
-as one ordinary product, (a ⊗ h) W, and a ⊗ h is cheap to make again, a block of edges at a time.
-Within a block, edges run along the last axis, so that the inner loops are long.
+Lesson 7 derives it. The last line is one ordinary product, so no edge's matrix is ever built. The
+outer product a ⊗ [h, 1] is large, and cheap to make again, so it is made a block of edges at a time.
 """
 
 from typing import Any
@@ -15,7 +14,8 @@ from typing import Any
 import numpy as np
 
 from tmnlite.arrays import Array, shaped
-from tmnlite.fast.jit import in_place, kernel
+from tmnlite.fast.jit import kernel, scalar
+from tmnlite.fast.lanes import dot, lanes
 from tmnlite.fast.products import product
 from tmnlite.layers.mlp import ELU, Dense, rows_at_once
 from tmnlite.layers.parameters import Parameters
@@ -30,84 +30,78 @@ class AnisotropicFilter:
         self.W = params.uniform("W", (inputs, hidden + 1, outputs), hidden)
         self.block = min(rows_at_once(self.W.value.size), 500)
 
-    def forward(self, a: Array) -> tuple[Array, Any]:
-        F, G, H = self.W.value.shape
-        a = shaped("a", a, (None, F), self.W.value.dtype)
-        h, first_cache = self.first.forward(a[:, self.pose])
-        y = np.empty((len(a), H), a.dtype)
-        _filter(a, h, self.W.value.reshape(F * G, H), self.block, y)
-        return y, (a, h, first_cache)
+    def buffers(self, edges: int) -> list[Array]:
+        """For the pose, h and y."""
+        widths = *self.first.W.value.shape, self.W.value.shape[2]
+        return [np.empty((edges, width), self.W.value.dtype) for width in widths]
 
-    def backward(self, dy: Array, cache: Any) -> Array:
-        (F, G, H), (a, h, first_cache) = self.W.value.shape, cache
-        a = shaped("the cached a", a, (None, F), self.W.value.dtype)
-        h = shaped("the cached h", h, (len(a), G - 1), a.dtype)
-        dy = shaped("dy", dy, (len(a), H), a.dtype)
-        W, dW = self.W.value.reshape(F * G, H), self.W.grad.reshape(F * G, H)
-        da, dh = np.empty(a.shape, a.dtype), np.empty(h.shape, h.dtype)
-        _filter_backward(dy, a, h, W, dW, self.block, da, dh)
-        da[:, self.pose] += self.first.backward(dh, first_cache)
+    def fill(self, a: Array, buffers: list[Array]) -> Array:
+        """`forward` into buffers. Nothing is checked."""
+        pose, h, y = buffers
+        pose[:] = a[:, self.pose]
+        self.first.fill(pose, h)
+        _filter(a, h, self.W.value.reshape(-1, y.shape[1]), self.block, y)
+        return y
+
+    def fill_backward(self, dy: Array, a: Array, buffers: list[Array]) -> Array:
+        pose, h, y = buffers
+        WT, dW = self.W.value.reshape(-1, y.shape[1]).T.copy(), self.W.grad.reshape(-1, y.shape[1])
+        da, dh = np.empty_like(a), np.zeros(h.shape, h.dtype)
+        _filter_backward(dy, a, h, WT, dW, self.block, da, dh)
+        da[:, self.pose] += self.first.fill_backward(dh, pose, h)[0]  # the pose was used twice
         return da
 
+    def forward(self, a: Array) -> tuple[Array, Any]:
+        a = shaped("a", a, (None, len(self.W.value)), self.W.value.dtype)
+        buffers = self.buffers(len(a))
+        return self.fill(a, buffers), (self, a, buffers)
 
-@kernel
-def _scratch(a: Array, h: Array, block: int) -> tuple[Array, Array]:
-    """Room for one block of [a, h, 1], and of a ⊗ [h, 1]."""
-    F, G, edges = a.shape[1], h.shape[1] + 1, max(min(len(a), block), 1)
-    return np.empty((F + G, edges), a.dtype), np.empty((F * G, edges), a.dtype)
+    def backward(self, dy: Array, cache: Any) -> Array:
+        owner, a, buffers = cache
+        if owner is not self:
+            raise ValueError("this cache belongs to another layer")
+        return self.fill_backward(shaped("dy", dy, buffers[-1].shape, a.dtype), a, buffers)
 
 
-@in_place
-def _outer(a: Array, h: Array, factors: Array, outer: Array) -> None:
-    """Fill a block: factors = [a, h, 1] and outer = a ⊗ [h, 1], both transposed."""
-    edges, F, G = len(a), a.shape[1], h.shape[1] + 1
+@scalar
+def _outer(a: Array, h: Array, outer: Array) -> Array:
+    """Fill outer[e, f] = a_ef [h_e, 1]. Return it as a matrix, with a row for each edge."""
+    (edges, F), G = a.shape, h.shape[1]
     for e in range(edges):
         for f in range(F):
-            factors[f, e] = a[e, f]
-        for g in range(G - 1):
-            factors[F + g, e] = h[e, g]
-        factors[F + G - 1, e] = 1
-    for f in range(F):
-        for g in range(G):
-            a_f, h_g, both = factors[f], factors[F + g], outer[f * G + g]
-            for e in range(edges):
-                both[e] = a_f[e] * h_g[e]
+            for k in lanes(G):
+                outer[e, f, k] = a[e, f] * h[e, k]
+            outer[e, f, G] = a[e, f]
+    return outer[:edges].reshape(edges, F * (G + 1))
 
 
 @kernel
-def _filter(a: Array, h: Array, W: Array, size: int, y: Array) -> None:
-    factors, outer = _scratch(a, h, size)
-    for first in range(0, len(a), outer.shape[1]):
-        block = slice(first, first + outer.shape[1])
-        _outer(a[block], h[block], factors, outer)
-        # y = (a ⊗ h) W
-        product(y[block], outer[:, : len(y[block])].T, W, False)
+def _filter(a: Array, h: Array, W: Array, block: int, y: Array) -> None:
+    outer = np.empty((min(len(a), block), a.shape[1], h.shape[1] + 1), a.dtype)
+    for first in range(0, len(a), block):
+        rows = slice(first, first + block)
+        product(y[rows], _outer(a[rows], h[rows], outer), W, False)
 
 
 @kernel
 def _filter_backward(
-    dy: Array, a: Array, h: Array, W: Array, dW: Array, size: int, da: Array, dh: Array
+    dy: Array, a: Array, h: Array, WT: Array, dW: Array, block: int, da: Array, dh: Array
 ) -> None:
-    (factors, outer), F, G = _scratch(a, h, size), a.shape[1], h.shape[1] + 1
-    dfactors = np.empty(factors.shape, a.dtype)
-    for first in range(0, len(a), outer.shape[1]):
-        block = slice(first, first + outer.shape[1])
-        edges = len(a[block])
-        _outer(a[block], h[block], factors, outer)
-        # dW = (a ⊗ h)ᵀ dy, and then d(a ⊗ h) = dy Wᵀ takes the place of a ⊗ h
-        product(dW, outer[:, :edges], dy[block], True)
-        product(outer[:, :edges], W, dy[block].T, False)
-        dfactors.fill(0)
-        for f in range(F):
-            for g in range(G):
-                # da_f = Σ_g d(a ⊗ h)_fg h_g, and dh_g = Σ_f d(a ⊗ h)_fg a_f
-                dboth, da_f, dh_g = outer[f * G + g], dfactors[f], dfactors[F + g]
-                a_f, h_g = factors[f], factors[F + g]
-                for e in range(edges):
-                    da_f[e] += dboth[e] * h_g[e]
-                    dh_g[e] += dboth[e] * a_f[e]
-        for e in range(edges):
+    F, G = a.shape[1], h.shape[1]
+    outer = np.empty((min(len(a), block), F, G + 1), a.dtype)
+    douter = np.empty(outer.shape, a.dtype)
+    for first in range(0, len(a), block):
+        rows, edges = slice(first, first + block), min(block, len(a) - first)
+        # y = outer W, so dW = outerᵀ dy and douter = dy Wᵀ
+        product(dW, _outer(a[rows], h[rows], outer).T, dy[rows], True)
+        product(douter[:edges].reshape(edges, len(dW)), dy[rows], WT, False)
+        # outer_fk = a_f h_k, so da_f = Σ_k douter_fk h_k and dh_k = Σ_f douter_fk a_f
+        for row in range(edges):
+            e = first + row
             for f in range(F):
-                da[first + e, f] = dfactors[f, e]
-            for g in range(G - 1):
-                dh[first + e, g] = dfactors[F + g, e]
+                da[e, f] = dot(douter[row, f, :G], h[e]) + douter[row, f, G]
+            for k in lanes(G):
+                total = dh[e, k]
+                for f in range(F):
+                    total = total + douter[row, f, k] * a[e, f]
+                dh[e, k] = total

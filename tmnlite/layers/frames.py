@@ -1,18 +1,19 @@
-"""Local coordinate frames: each agent's own idea of forwards, left and up.
+"""Local coordinate frames: each agent's own idea of ahead, left and up. Lesson 6 derives them.
 
     u     (nodes, D)     velocity
+    axes  (nodes, D, D)  Qᵀ. The columns of Q are the agent's axes, so here they are the rows
     last  (nodes, D, D)  the same agent's axes one step earlier; zero for a newcomer
-    axes  (nodes, D, D)  row a is the a-th axis in world coordinates, so axes = Qᵀ
 
-A frame is built only from vectors that turn with the scene. Where they fix no direction, the axis
-is zero: the network sees nothing along it, and can move the agent nowhere along it.
+The paper's frames come from the velocity's angles. Ours are built only from vectors that turn with
+the scene. Where those fix no direction, the axis is zero: the network sees nothing along it, and can
+move the agent nowhere along it. `direction(v, fallback)` is in vectors.py.
 """
 
 from typing import Any
 
 import numpy as np
 
-from tmnlite.arrays import Array, indices, shaped
+from tmnlite.arrays import Array, shaped
 from tmnlite.fast.jit import in_place, scalar
 from tmnlite.layers.vectors import (
     Vector,
@@ -28,57 +29,27 @@ from tmnlite.layers.vectors import (
     vector,
 )
 
-
-class SoftFrames:
-    """Frames that follow the velocity, and that hold still where it is slower than `softness`."""
-
-    free: bool
-
-    def __init__(self, softness: float) -> None:
-        self.softness = float(softness)
-
-    def forward(self, u: Array, last: Array) -> tuple[Array, Any]:
-        D = 3 if self.free else dimensions(u)
-        u = shaped("u", u, (None, D), np.float64)
-        last, axes = shaped("last", last, (len(u), D, D), np.float64), np.zeros((len(u), D, D))
-        _frames(self.free, u, last, self.softness, axes)
-        return axes, (u, last)
-
-    def backward(self, daxes: Array, cache: Any) -> tuple[Array, Array]:
-        """Return du and dlast."""
-        u, last = cache
-        D = 3 if self.free else dimensions(u)
-        daxes = shaped("daxes", daxes, (len(u), D, D), np.float64)
-        last = shaped("the cached last", last, daxes.shape, np.float64)
-        du, dlast = np.zeros(u.shape), np.zeros(last.shape)
-        _frames_backward(self.free, daxes, u, last, self.softness, du, dlast)
-        return du, dlast
-
-    def along(self, u: Array, before: Array, cues: Array, facing: Array | None) -> Array:
-        """The axes at every observed step. They are data, so there is no backward pass.
-
-        Node n goes on from node before[n], or from nothing if that is -1. A given heading,
-        `facing` (nodes, 2), replaces the last ahead. `cues` (nodes, 2, D) fill what is still open.
-        """
-        n, D = len(u), 3 if self.free else dimensions(u)
-        u, cues = shaped("u", u, (n, D), np.float64), shaped("cues", cues, (n, 2, D), np.float64)
-        facing = u[:0] if facing is None else shaped("facing", facing, (n, 2), np.float64)
-        before = indices("before + 1", before + 1, (n,), n + 1) - 1
-        axes = np.zeros((n + 1, D, D))  # the last stays zero, for newcomers
-        _frames_along(self.free, u, before, cues, facing, self.softness, axes)
-        return axes[:-1]
+# One agent's axes, forwards and backwards. Each backward pass adds to dlast, and returns du.
 
 
-class UprightFrames(SoftFrames):
-    """Frames that turn in the x-y plane: all there is in 2D, and in 3D they keep z."""
+@scalar
+def upright(u: Vector, last_ahead: Vector, softness: float, axes: Array) -> None:
+    """Axes that turn in the x-y plane. Left is ahead turned by a right angle, and up is z."""
+    ahead = direction(_level(u), _level(last_ahead), softness)
+    put(axes[0], ahead)
+    put(axes[1], (-ahead[1], ahead[0], 0.0))
+    if len(axes) > 2:
+        put(axes[2], (0.0, 0.0, 1.0))
 
-    free = False
 
-
-class FreeFrames(SoftFrames):
-    """3D frames that turn with the scene in every way. Up is the axis of the agent's last turn."""
-
-    free = True
+@scalar
+def upright_backward(daxes: Array, u: Vector, last: Array, softness: float, dlast: Array) -> Vector:
+    ahead = direction(_level(u), _level(vector(last[0])), softness)
+    # left = (-ahead_y, ahead_x)
+    dahead = daxes[0, 0] + daxes[1, 1], daxes[0, 1] - daxes[1, 0], 0.0
+    du, dlast_ahead = direction_backward(dahead, _level(u), ahead, softness)
+    add_to(dlast[0], dlast_ahead)
+    return du
 
 
 @scalar
@@ -87,137 +58,180 @@ def _level(v: Vector) -> Vector:
 
 
 @scalar
-def _upright(u: Vector, was_ahead: Vector, sigma: float, axes: Array) -> None:
-    ahead = direction(_level(u), _level(was_ahead), sigma)
-    # left = (-ahead_y, ahead_x), and up = z
+def free(u: Vector, last_ahead: Vector, last_up: Vector, softness: float, axes: Array) -> None:
+    """Axes that turn in every way. The roll comes from the pivot of the agent's latest turn."""
+    ahead = direction(u, last_ahead, softness)
+    pivot = direction(cross(last_ahead, u), last_up, softness)
+    left = cross(pivot, ahead)
     put(axes[0], ahead)
-    put(axes[1], (-ahead[1], ahead[0], 0.0))
-    if len(axes) > 2:
-        axes[2, 2] = 1
+    put(axes[1], left)
+    put(axes[2], cross(ahead, left))
 
 
 @scalar
-def _upright_backward(daxes: Array, u: Vector, last: Array, sigma: float, dlast: Array) -> Vector:
-    ahead = direction(_level(u), _level(vector(last[0])), sigma)
-    dahead = daxes[0, 0] + daxes[1, 1], daxes[0, 1] - daxes[1, 0], 0.0
-    du, dwas_ahead = direction_backward(dahead, _level(u), ahead, sigma)
-    put(dlast[0], dwas_ahead)
-    return du
-
-
-@scalar
-def _free(u: Vector, was_ahead: Vector, was_up: Vector, sigma: float) -> tuple[Vector, ...]:
-    """Return ahead, left, and the pivot that left was made from. Then up = ahead × left."""
-    ahead, pivot = direction(u, was_ahead, sigma), direction(cross(was_ahead, u), was_up, sigma)
-    return ahead, cross(pivot, ahead), pivot
-
-
-@scalar
-def _free_backward(daxes: Array, u: Vector, last: Array, sigma: float, dlast: Array) -> Vector:
-    was_ahead, dup = vector(last[0]), vector(daxes[2])
-    ahead, left, pivot = _free(u, was_ahead, vector(last[2]), sigma)
-    # up = ahead × left,   left = pivot × ahead
+def free_backward(daxes: Array, u: Vector, last: Array, softness: float, dlast: Array) -> Vector:
+    last_ahead, dup = vector(last[0]), vector(daxes[2])
+    turn = cross(last_ahead, u)
+    ahead, pivot = direction(u, last_ahead, softness), direction(turn, vector(last[2]), softness)
+    # up = ahead × left,   left = pivot × ahead.   For y = a × b:  da = b × dy,  db = dy × a
     dleft = plus(vector(daxes[1]), cross(dup, ahead))
-    dahead = plus(vector(daxes[0]), plus(cross(left, dup), cross(dleft, pivot)))
-    # pivot = direction(turn, was_up),   turn = was_ahead × u,   ahead = direction(u, was_ahead)
-    dturn, dwas_up = direction_backward(cross(ahead, dleft), cross(was_ahead, u), pivot, sigma)
-    du, dwas_ahead = direction_backward(dahead, u, ahead, sigma)
-    put(dlast[0], plus(dwas_ahead, cross(u, dturn)))
-    put(dlast[2], dwas_up)
-    return plus(du, cross(dturn, was_ahead))
+    dahead = plus(vector(daxes[0]), plus(cross(cross(pivot, ahead), dup), cross(dleft, pivot)))
+    # pivot = direction(turn, last_up),   ahead = direction(u, last_ahead)
+    dturn, dlast_up = direction_backward(cross(ahead, dleft), turn, pivot, softness)
+    du, dlast_ahead = direction_backward(dahead, u, ahead, softness)
+    # turn = last_ahead × u
+    add_to(dlast[0], plus(dlast_ahead, cross(u, dturn)))
+    add_to(dlast[2], dlast_up)
+    return plus(du, cross(dturn, last_ahead))
 
 
-@scalar
-def _frame(
-    free: bool, u: Vector, was_ahead: Vector, was_up: Vector, sigma: float, axes: Array
-) -> None:
-    if free:
-        ahead, left, _ = _free(u, was_ahead, was_up, sigma)
-        put(axes[0], ahead)
-        put(axes[1], left)
-        put(axes[2], cross(ahead, left))
-    else:
-        _upright(u, was_ahead, sigma, axes)
+# The same for every node
 
 
 @in_place
-def _frames(free: bool, u: Array, last: Array, sigma: float, axes: Array) -> None:
+def _frames(is_free: bool, u: Array, last: Array, softness: float, axes: Array) -> None:
     for n in range(len(u)):
-        _frame(free, vector(u[n]), vector(last[n, 0]), vector(last[n, -1]), sigma, axes[n])
+        if is_free:
+            free(vector(u[n]), vector(last[n, 0]), vector(last[n, 2]), softness, axes[n])
+        else:
+            upright(vector(u[n]), vector(last[n, 0]), softness, axes[n])
 
 
 @in_place
 def _frames_backward(
-    free: bool, daxes: Array, u: Array, last: Array, sigma: float, du: Array, dlast: Array
+    is_free: bool, daxes: Array, u: Array, last: Array, softness: float, du: Array, dlast: Array
 ) -> None:
     for n in range(len(u)):
-        if free:
-            add_to(du[n], _free_backward(daxes[n], vector(u[n]), last[n], sigma, dlast[n]))
+        if is_free:
+            add_to(du[n], free_backward(daxes[n], vector(u[n]), last[n], softness, dlast[n]))
         else:
-            add_to(du[n], _upright_backward(daxes[n], vector(u[n]), last[n], sigma, dlast[n]))
+            add_to(du[n], upright_backward(daxes[n], vector(u[n]), last[n], softness, dlast[n]))
 
 
 @in_place
-def _frames_along(
-    free: bool, u: Array, before: Array, cues: Array, facing: Array, sigma: float, axes: Array
-) -> None:
+def _observed_frames(
+    is_free: bool, u: Array, previous: Array, cues: Array, facing: Array, softness: float,
+    axes: Array,
+) -> None:  # fmt: skip
     for n in range(len(u)):
-        was_ahead = vector(facing[n] if len(facing) else axes[before[n], 0])
-        was_ahead = _filled(was_ahead, vector(cues[n, 0]))
-        was_up = _filled(vector(axes[before[n], -1]), cross(was_ahead, vector(cues[n, 1])))
-        _frame(free, vector(u[n]), was_ahead, was_up, sigma, axes[n])
+        last = axes[previous[n]]
+        last_ahead = _made_up(vector(facing[n] if len(facing) else last[0]), vector(cues[n, 0]))
+        if is_free:
+            last_up = _made_up(vector(last[2]), cross(last_ahead, vector(cues[n, 1])))
+            free(vector(u[n]), last_ahead, last_up, softness, axes[n])
+        else:
+            upright(vector(u[n]), last_ahead, softness, axes[n])
 
 
 @scalar
-def _filled(axis: Vector, cue: Vector) -> Vector:
+def _made_up(axis: Vector, cue: Vector) -> Vector:
     """`axis`, made up towards length 1 with `cue`."""
     return plus(axis, times(1 - np.sqrt(dot(axis, axis)), cue))
 
 
-class WorldFrames:
-    """Every agent uses the world's axes: the translation-only ablation."""
+class Frames:
+    """A rule for the axes. Only `forward` and `backward` check their arguments."""
 
-    def forward(self, u: Array, last: Array | None) -> tuple[Array, Any]:
-        return np.tile(np.eye(u.shape[1]), (len(u), 1, 1)), None
+    is_free = False
+
+    def fill(self, u: Array, last: Array, axes: Array) -> None:
+        raise NotImplementedError
+
+    def fill_backward(self, daxes: Array, u: Array, last: Array, du: Array, dlast: Array) -> None:
+        """Add to du and dlast."""
+
+    def observed(self, u: Array, previous: Array, cues: Array, facing: Array | None) -> Array:
+        """The axes at every observed step. They are data, so there is no backward pass.
+
+        Node n goes on from node previous[n], or from nothing if that is -1. A given heading,
+        `facing` (nodes, 2), replaces the last ahead. `cues` (nodes, 2, D) fill what is still open.
+        """
+        return self.forward(u, np.zeros((*u.shape, u.shape[1])))[0]
+
+    def forward(self, u: Array, last: Array) -> tuple[Array, Any]:
+        u, last = self._checked(u, last)
+        axes = np.empty_like(last)
+        self.fill(u, last, axes)
+        return axes, (u, last)
 
     def backward(self, daxes: Array, cache: Any) -> tuple[Array, Array]:
-        return np.zeros(daxes.shape[:2]), np.zeros_like(daxes)
+        """Return du and dlast."""
+        u, last = self._checked(*cache)
+        du, dlast = np.zeros(u.shape), np.zeros(last.shape)
+        self.fill_backward(shaped("daxes", daxes, last.shape, np.float64), u, last, du, dlast)
+        return du, dlast
 
-    def along(self, u: Array, before: Array, cues: Array, facing: Array | None) -> Array:
-        return self.forward(u, None)[0]
+    def _checked(self, u: Array, last: Array) -> tuple[Array, Array]:
+        D = 3 if self.is_free else dimensions(u)
+        u = shaped("u", u, (None, D), np.float64)
+        return u, shaped("last", last, (len(u), D, D), np.float64)
 
 
-class PublishedFrames(WorldFrames):
-    """The paper's frames: the velocity's yaw and pitch, and no roll.
+class SoftFrames(Frames):
+    """Frames that follow the velocity, and that hold still where it is slower than `softness`."""
+
+    def __init__(self, softness: float) -> None:
+        self.softness = float(softness)
+
+    def fill(self, u: Array, last: Array, axes: Array) -> None:
+        _frames(self.is_free, u, last, self.softness, axes)
+
+    def fill_backward(self, daxes: Array, u: Array, last: Array, du: Array, dlast: Array) -> None:
+        _frames_backward(self.is_free, daxes, u, last, self.softness, du, dlast)
+
+    def observed(self, u: Array, previous: Array, cues: Array, facing: Array | None) -> Array:
+        axes = np.zeros((len(u) + 1, u.shape[1], u.shape[1]))  # the last stays zero, for newcomers
+        facing = u[:0] if facing is None else facing
+        _observed_frames(self.is_free, u, previous, cues, facing, self.softness, axes)
+        return axes[:-1]
+
+
+class UprightFrames(SoftFrames):
+    """Frames that turn in the x-y plane: all there is in 2D, and in 3D they keep z."""
+
+
+class FreeFrames(SoftFrames):
+    """3D frames that turn with the scene in every way. Up is the axis of the agent's last turn."""
+
+    is_free = True
+
+
+class WorldFrames(Frames):
+    """Every agent uses the world's axes: the translation-only ablation."""
+
+    def fill(self, u: Array, last: Array, axes: Array) -> None:
+        axes[:] = np.eye(u.shape[1])
+
+
+class PublishedFrames(Frames):
+    """The paper's Q(ω): the velocity's yaw and pitch, and no roll.
 
     A still agent faces the world's x axis, and in 3D left is always level, so these frames are
     exact only for moving agents, under rotations about z.
     """
 
-    def forward(self, u: Array, last: Array | None) -> tuple[Array, Any]:
-        x, y, z = u[:, 0], u[:, 1], u[:, 2:].sum(axis=1)
-        level = np.hypot(x, y)
-        yaw, pitch = np.arctan2(y, x), np.arctan2(z, level)
-        ahead = np.stack(
-            [np.cos(yaw) * np.cos(pitch), np.sin(yaw) * np.cos(pitch), np.sin(pitch)], axis=1
-        )
-        left = np.stack([-np.sin(yaw), np.cos(yaw), 0 * yaw], axis=1)
-        axes = np.stack([ahead, left, np.cross(ahead, left)], axis=1)
-        D = u.shape[1]
-        return np.ascontiguousarray(axes[:, :D, :D]), (axes, level, np.hypot(level, z))
+    def fill(self, u: Array, last: Array, axes: Array) -> None:
+        axes[:] = _from_angles(u)[:, : u.shape[1], : u.shape[1]]
 
-    def backward(self, daxes: Array, cache: Any) -> tuple[Array, Array]:
-        axes, level, speed = cache
-        D = daxes.shape[1]
-        padded = np.zeros_like(axes)
-        padded[:, :D, :D] = daxes
+    def fill_backward(self, daxes: Array, u: Array, last: Array, du: Array, dlast: Array) -> None:
+        axes, D = _from_angles(u), u.shape[1]
         # Turning about w moves each axis by w × axis, so the loss moves by w · Σ axis × daxis.
-        torque = np.cross(axes, padded).sum(axis=1)
+        torque = np.cross(axes, np.pad(daxes, [(0, 0), (0, 3 - D), (0, 3 - D)])).sum(axis=1)
         # Yaw turns about z, and pitch about -left.
         dyaw, dpitch = torque[:, 2], -np.sum(torque * axes[:, 1], axis=1)
         # A push to the left adds 1 / level to the yaw; a push up adds 1 / speed to the pitch.
-        du = axes[:, 1] * over(dyaw, level)[:, None] + axes[:, 2] * over(dpitch, speed)[:, None]
-        return du[:, :D].copy(), np.zeros_like(daxes)
+        level, speed = np.linalg.norm(u[:, :2], axis=1), np.linalg.norm(u, axis=1)
+        du += axes[:, 1, :D] * over(dyaw, level)[:, None]
+        du += axes[:, 2, :D] * over(dpitch, speed)[:, None]
+
+
+def _from_angles(u: Array) -> Array:
+    """Q(ω)ᵀ, (nodes, 3, 3). A 2D velocity has z = 0."""
+    x, y, z = u[:, 0], u[:, 1], u[:, 2:].sum(axis=1)
+    yaw, pitch = np.arctan2(y, x), np.arctan2(z, np.hypot(x, y))
+    ahead = np.stack([np.cos(yaw) * np.cos(pitch), np.sin(yaw) * np.cos(pitch), np.sin(pitch)], 1)
+    left = np.stack([-np.sin(yaw), np.cos(yaw), 0 * yaw], axis=1)
+    return np.stack([ahead, left, np.cross(ahead, left)], axis=1)
 
 
 def over(a: Array, b: Array) -> Array:

@@ -6,19 +6,17 @@
 Nothing here changes when the whole scene is turned or moved.
 """
 
-from typing import Any, NamedTuple
+from typing import NamedTuple, Protocol
 
 import numpy as np
-from numpy.typing import DTypeLike
 
-from tmnlite.arrays import Array, shaped
+from tmnlite.arrays import Array
 from tmnlite.data.graphs import Graph
 from tmnlite.fast.jit import in_place, scalar
 from tmnlite.layers.vectors import (
     NOWHERE,
     Vector,
     add_to,
-    dimensions,
     direction,
     dot,
     minus,
@@ -42,20 +40,30 @@ class Motion(NamedTuple):
     position: Array  # (nodes, D) p
     velocity: Array  # (nodes, D) u
     trend: Array  # (nodes, trends, D) recent changes of velocity, summed with different decays
-    axes: Array  # (nodes, D, D) Qᵀ
+    axes: Array  # (nodes, D, D) Qᵀ, whose rows are the axes
 
     def part(self, nodes: slice) -> "Motion":
-        return Motion(*(array[nodes] for array in self))
-
-    def checked(self, nodes: int) -> "Motion":
-        """The same, contiguous and with shapes that agree."""
-        D = dimensions(self.position)
-        shapes = (nodes, D), (nodes, D), (nodes, None, D), (nodes, D, D)
-        return Motion(*map(shaped, self._fields, self, shapes, [np.float64] * 4))
+        return Motion(*[array[nodes] for array in self])
 
     def zeros(self) -> "Motion":
         """For a gradient to be added to."""
         return Motion(*[np.zeros(array.shape) for array in self])
+
+
+class Features(Protocol):
+    """A way to describe nodes and edges. Nothing is checked."""
+
+    own_size: int
+    velocity_size: int  # the first part of `own`, which is all that the encoder reads of it
+    edge_size: int
+    pose: slice
+
+    def fill(self, motion: Motion, graph: Graph, own: Array, a: Array) -> None: ...
+
+    def fill_backward(
+        self, d_own: Array, da: Array, motion: Motion, graph: Graph, dmotion: Motion
+    ) -> None:
+        """Add to `dmotion`."""
 
 
 class ContinuousFeatures:
@@ -68,31 +76,19 @@ class ContinuousFeatures:
     Distances are squeezed into a fixed range, so a far-off neighbour cannot swamp the network.
     """
 
-    def __init__(
-        self, dimensions: int, trends: int, reach: float, dtype: DTypeLike = np.float64
+    def __init__(self, dimensions: int, trends: int, reach: float) -> None:
+        self.velocity_size, self.own_size = dimensions, (1 + trends) * dimensions
+        self.edge_size, self.pose = 1 + VECTORS * dimensions, slice(0, 1 + 2 * dimensions)
+        self.reach = float(reach)
+
+    def fill(self, motion: Motion, graph: Graph, own: Array, a: Array) -> None:
+        _features(*motion, graph.sender, graph.receiver, self.reach, own, a)
+
+    def fill_backward(
+        self, d_own: Array, da: Array, motion: Motion, graph: Graph, dmotion: Motion
     ) -> None:
-        self.velocity_size = dimensions  # the part of `own` that is not a trend
-        self.own_size = (1 + trends) * dimensions
-        self.edge_size = 1 + VECTORS * dimensions
-        self.pose = slice(0, 1 + 2 * dimensions)
-        self.reach, self.dtype = float(reach), np.dtype(dtype)
-
-    def forward(self, motion: Motion, graph: Graph) -> tuple[tuple[Array, Array], Any]:
-        n, D = graph.nodes, self.velocity_size
-        shapes = (n, D), (n, D), (n, self.own_size // D - 1, D), (n, D, D)
-        motion = Motion(*map(shaped, Motion._fields, motion, shapes, [np.float64] * 4))
-        own = np.empty((n, self.own_size), self.dtype)
-        a = np.empty((graph.edges, self.edge_size), self.dtype)
-        _features(motion, graph, self.reach, own, a)
-        return (own, a), (motion, graph)
-
-    def backward(self, dfeatures: tuple[Array, Array], cache: Any) -> Motion:
-        (down, da), (motion, graph) = dfeatures, cache
-        down = shaped("down", down, (graph.nodes, self.own_size), self.dtype)
-        da = shaped("da", da, (graph.edges, self.edge_size), self.dtype)
-        dmotion, dworld = motion.zeros(), np.empty((VECTORS, 3))  # room for one edge's vectors
-        _features_backward(down, da, motion, graph, self.reach, dworld, dmotion)
-        return dmotion
+        edges, dvectors = (graph.sender, graph.receiver), np.empty((VECTORS, 3))
+        _features_backward(d_own, da, *motion, *edges, self.reach, dvectors, *dmotion)
 
 
 @scalar
@@ -110,15 +106,17 @@ def _lengths(r: Vector, reach: float) -> tuple[float, float, float]:
 
 
 @in_place
-def _features(motion: Motion, graph: Graph, reach: float, own: Array, a: Array) -> None:
-    p, u, trend, axes = motion.position, motion.velocity, motion.trend, motion.axes
+def _features(
+    p: Array, u: Array, trend: Array, axes: Array, sender: Array, receiver: Array, reach: float,
+    own: Array, a: Array,
+) -> None:  # fmt: skip
     D = p.shape[1]
     for i in range(len(p)):
         for k in range(1 + trend.shape[1]):
             v = vector(trend[i, k - 1] if k else u[i])
             put(own[i, _slot(0, k, D)], to_local(axes[i], v))
     for e in range(len(a)):
-        j, i = graph.sender[e], graph.receiver[e]
+        j, i = sender[e], receiver[e]
         r, u_i = minus(vector(p[j]), vector(p[i])), vector(u[i])
         distance, squeeze, to_unit = _lengths(r, reach)
         a[e, 0] = NEAR * (reach - distance) * squeeze
@@ -130,34 +128,29 @@ def _features(motion: Motion, graph: Graph, reach: float, own: Array, a: Array) 
 
 @in_place
 def _features_backward(
-    down: Array,
-    da: Array,
-    motion: Motion,
-    graph: Graph,
-    reach: float,
-    dworld: Array,
-    dmotion: Motion,
-) -> None:
-    p, u, trend, axes = motion.position, motion.velocity, motion.trend, motion.axes
-    dp, du, dtrend, daxes = dmotion.position, dmotion.velocity, dmotion.trend, dmotion.axes
+    d_own: Array, da: Array,
+    p: Array, u: Array, trend: Array, axes: Array, sender: Array, receiver: Array, reach: float,
+    dvectors: Array, dp: Array, du: Array, dtrend: Array, daxes: Array,
+) -> None:  # fmt: skip
+    """Adds to dp, du, dtrend and daxes. dvectors serves each edge in turn."""
     D = p.shape[1]
     for i in range(len(p)):
         for k in range(1 + trend.shape[1]):
-            v, dy = vector(trend[i, k - 1] if k else u[i]), vector(down[i, _slot(0, k, D)])
+            v, dy = vector(trend[i, k - 1] if k else u[i]), vector(d_own[i, _slot(0, k, D)])
             add_to(dtrend[i, k - 1] if k else du[i], to_local_backward(dy, axes[i], v, daxes[i]))
     for e in range(len(da)):
-        j, i = graph.sender[e], graph.receiver[e]
+        j, i = sender[e], receiver[e]
         r, u_i = minus(vector(p[j]), vector(p[i])), vector(u[i])
         distance, squeeze, to_unit = _lengths(r, reach)
         ahead_j, closing = vector(axes[j, 0]), minus(vector(u[j]), u_i)
         vectors = times(squeeze, r), ahead_j, times(to_unit, r), closing, u_i
         for k in range(VECTORS):
             dy = vector(da[e, _slot(1, k, D)])
-            put(dworld[k], to_local_backward(dy, axes[i], vectors[k], daxes[i]))
-        doffset, dunit, dclosing = vector(dworld[0]), vector(dworld[2]), vector(dworld[3])
-        add_to(daxes[j, 0], vector(dworld[1]))
+            put(dvectors[k], to_local_backward(dy, axes[i], vectors[k], daxes[i]))
+        doffset, dunit, dclosing = vector(dvectors[0]), vector(dvectors[2]), vector(dvectors[3])
+        add_to(daxes[j, 0], vector(dvectors[1]))
         add_to(du[j], dclosing)
-        add_to(du[i], minus(vector(dworld[4]), dclosing))
+        add_to(du[i], minus(vector(dvectors[4]), dclosing))
 
         # The slopes in |r| of squeeze, closeness and to_unit are
         # -squeeze², -2 NEAR reach squeeze² and (below - 2 |r|²) / below².
@@ -175,18 +168,19 @@ def neighbour_cues(position: Array, velocity: Array, graph: Graph, reach: float)
 
     The first points at the neighbours. The second favours the near ones, and adds their velocity.
     """
-    n, D = graph.nodes, dimensions(position)
-    p, u = (shaped("a state", x, (n, D), np.float64) for x in (position, velocity))
-    cues = np.zeros((n, 2, D))
-    _cues(p, u, graph, np.bincount(graph.receiver, minlength=n), float(reach), cues)
+    cues = np.zeros((len(position), 2, position.shape[1]))
+    count = np.bincount(graph.receiver, minlength=graph.nodes)
+    _cues(position, velocity, graph.sender, graph.receiver, count, reach, cues)
     return cues
 
 
 @in_place
-def _cues(p: Array, u: Array, graph: Graph, heard: Array, reach: float, cues: Array) -> None:
-    for e in range(len(graph.sender)):
-        j, i = graph.sender[e], graph.receiver[e]
-        r, share = minus(vector(p[j]), vector(p[i])), 1 / heard[i]
+def _cues(
+    p: Array, u: Array, sender: Array, receiver: Array, count: Array, reach: float, cues: Array
+) -> None:
+    for e in range(len(sender)):
+        j, i = sender[e], receiver[e]
+        r, share = minus(vector(p[j]), vector(p[i])), 1 / count[i]
         _, squeeze, to_unit = _lengths(r, reach)
         add_to(cues[i, 0], times(share * to_unit, r))
         add_to(cues[i, 1], times(share, plus(times(to_unit - squeeze, r), vector(u[j]))))

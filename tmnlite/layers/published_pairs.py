@@ -12,7 +12,6 @@ the speed where frames follow the velocity. Those zeros are left out, with the w
 from typing import Any
 
 import numpy as np
-from numpy.typing import DTypeLike
 
 from tmnlite.arrays import Array
 from tmnlite.data.graphs import Graph
@@ -23,21 +22,22 @@ from tmnlite.layers.vectors import Turn
 
 
 class PublishedFeatures:
-    def __init__(self, dimensions: int, speed_only: bool, dtype: DTypeLike = np.float64) -> None:
+    def __init__(self, dimensions: int, speed_only: bool) -> None:
         self.D = D = dimensions
-        self.dtype = dtype
         self.own_size = self.velocity_size = 1 if speed_only else D
         self.pose = slice(D, 5 if D == 2 else 9)
         self.edge_size = self.pose.stop + D + self.own_size
         self.turn = Turn()
 
-    def forward(self, motion: Motion, graph: Graph) -> tuple[tuple[Array, Array], Any]:
-        p, u, trend, axes = motion.checked(graph.nodes)
-        j, i = graph.sender, graph.receiver
-        own, own_cache = self.turn.forward(axes, u[:, None])
-        own = own[:, 0, : self.own_size]
+    def _local(self, motion: Motion, graph: Graph) -> tuple[tuple[Array, Any], tuple[Array, Any]]:
+        """Q_iᵀ u_i for each node and Q_iᵀ [p_j - p_i, u_j, Q_j] for each edge, with caches."""
+        (p, u, _, axes), j, i = motion, graph.sender, graph.receiver
         vectors = np.concatenate([(p[j] - p[i])[:, None], u[j, None], axes[j]], axis=1)
-        local, edge_cache = self.turn.forward(axes, vectors, i)  # (edges, 2 + D, D)
+        return self.turn.forward(axes, u[:, None]), self.turn.forward(axes, vectors, i)
+
+    def fill(self, motion: Motion, graph: Graph, own: Array, a: Array) -> None:
+        (u_i, _), (local, _) = self._local(motion, graph)
+        own[:] = u_i[:, 0, : self.own_size]
         r, u_j, R = local[:, 0], local[:, 1], local[:, 2:]  # R[:, k] is j's k-th axis
 
         distance, azimuth, elevation = _spherical(r)
@@ -48,15 +48,15 @@ class PublishedFeatures:
             roll = np.arctan2(R[:, 1, 2], R[:, 2, 2])
             pose = [yaw / np.pi, -climb / np.pi, roll / np.pi]
             pose += [distance, azimuth / np.pi, 0.5 - elevation / np.pi]
-        a = np.column_stack([r, *pose, u_j, own[i]])
-        cache = local, trend.shape, graph, own_cache, edge_cache
-        return (own.astype(self.dtype), a.astype(self.dtype)), cache
+        a[:] = np.column_stack([r, *pose, u_j, own[graph.receiver]])
 
-    def backward(self, dfeatures: tuple[Array, Array], cache: Any) -> Motion:
-        (down, da), (local, trend_shape, graph, own_cache, edge_cache) = dfeatures, cache
+    def fill_backward(
+        self, d_own: Array, da: Array, motion: Motion, graph: Graph, dmotion: Motion
+    ) -> None:
+        (_, own_cache), (local, edge_cache) = self._local(motion, graph)
         D, n, j, i = self.D, graph.nodes, graph.sender, graph.receiver
         r, R = local[:, 0], local[:, 2:]
-        dr, dpose, du_j, down_i = np.split(da, [D, self.pose.stop, self.pose.stop + D], axis=1)
+        dr, dpose, du_j, d_own_i = np.split(da, [D, self.pose.stop, self.pose.stop + D], axis=1)
 
         dlocal, zero = np.zeros_like(local), np.zeros(len(da))
         if D == 2:
@@ -73,13 +73,13 @@ class PublishedFeatures:
         dlocal[:, 2] = _spherical_backward(zero, dyaw / np.pi, -dpitch / np.pi, R[:, 0])
 
         dmoving = np.zeros((n, 1, D))
-        dmoving[:, 0, : self.own_size] = down + sum_into(n, down_i, i)
+        dmoving[:, 0, : self.own_size] = d_own + sum_into(n, d_own_i, i)
         daxes, du = self.turn.backward(dmoving, own_cache)
         dseeing, dvectors = self.turn.backward(dlocal, edge_cache)
         dsent = sum_into(n, dvectors.reshape(-1, (2 + D) * D), j).reshape(n, 2 + D, D)
-        dp = dsent[:, 0] - sum_into(n, dvectors[:, 0], i)
-        daxes += dseeing + dsent[:, 2:]
-        return Motion(dp, du[:, 0] + dsent[:, 1], np.zeros(trend_shape), daxes).checked(n)
+        dmotion.position[:] += dsent[:, 0] - sum_into(n, dvectors[:, 0], i)
+        dmotion.velocity[:] += du[:, 0] + dsent[:, 1]
+        dmotion.axes[:] += daxes + dseeing + dsent[:, 2:]
 
 
 def _spherical(v: Array) -> tuple[Array, Array, Array]:

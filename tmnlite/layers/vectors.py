@@ -3,7 +3,7 @@
 Geometry is always float64, whatever the network's precision: it is little of the work, and it is
 what keeps a turned or far-off scene from rounding differently.
 
-    axes  (D, D)  row a is a node's a-th axis in world coordinates, so axes = Qᵀ
+    axes  (D, D)  Qᵀ. The columns of Q are an agent's axes, so here they are the rows
 """
 
 import numpy as np
@@ -64,26 +64,27 @@ def cross(a: Vector, b: Vector) -> Vector:
 
 
 @scalar
-def direction(v: Vector, fallback: Vector, sigma: float) -> Vector:
+def direction(v: Vector, fallback: Vector, softness: float) -> Vector:
     """The direction of v, giving way smoothly to `fallback` as v shrinks to nothing.
 
     With no fallback, y shrinks like |v|², faster than v itself. So where v should be zero and is
     only rounding error, a rollout damps that error instead of growing a direction from it.
     """
-    # y = (|v| v + σ² fallback) / (|v|² + σ²)
+    # y = (|v| v + softness² fallback) / (|v|² + softness²)
     square = dot(v, v)
-    below = square + sigma * sigma
-    return plus(times(np.sqrt(square) / below, v), times(sigma * sigma / below, fallback))
+    below = square + softness * softness
+    return plus(times(np.sqrt(square) / below, v), times(softness * softness / below, fallback))
 
 
 @scalar
-def direction_backward(dy: Vector, v: Vector, y: Vector, sigma: float) -> tuple[Vector, Vector]:
+def direction_backward(dy: Vector, v: Vector, y: Vector, softness: float) -> tuple[Vector, Vector]:
     """Return dv and dfallback."""
-    # dv = (|v| dy + (dy·v / |v| - 2 dy·y) v) / (|v|² + σ²)
+    # dv = (|v| dy + (dy·v / |v| - 2 dy·y) v) / (|v|² + softness²)
     square = dot(v, v)
-    length, below = np.sqrt(square), square + sigma * sigma
+    length, below = np.sqrt(square), square + softness * softness
     along = (dot(dy, v) / length if length > 0 else 0.0) - 2 * dot(dy, y)
-    return plus(times(length / below, dy), times(along / below, v)), times(sigma**2 / below, dy)
+    dv = plus(times(length / below, dy), times(along / below, v))
+    return dv, times(softness**2 / below, dy)
 
 
 @scalar

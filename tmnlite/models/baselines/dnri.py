@@ -1,7 +1,7 @@
 """Dynamic neural relational inference (Graber and Schwing): LoCS's network in the world's frame."""
 
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import numpy as np
 
@@ -12,12 +12,12 @@ from tmnlite.layers.messages import sum_into
 from tmnlite.layers.pairs import Motion
 from tmnlite.layers.parameters import Parameters
 from tmnlite.layers.running import Running
-from tmnlite.models.locs import LoCS
-from tmnlite.models.locs.geometry import Geometry
-from tmnlite.models.locs.network import Network
+from tmnlite.models.locs.base import LatentEdgeForecaster
+from tmnlite.models.locs.geometry import TREND_DECAYS, Geometry
 from tmnlite.models.locs.places import Places
 from tmnlite.models.locs.scales import Scales
 from tmnlite.models.locs.settings import LoCSSettings
+from tmnlite.models.locs.step import Network
 
 
 @dataclass(frozen=True)
@@ -35,42 +35,47 @@ class GlobalSettings(LoCSSettings):
 class GlobalFeatures:
     """With the state x = [place, u]:  own_i = [x_i, trend_i],  a_ji = [x_j, x_i]."""
 
-    def __init__(self, dimensions: int, trends: int, places: Places, dtype: str) -> None:
-        self.places, self.dimensions, self.dtype = places, dimensions, dtype
-        self.velocity_size = 2 * dimensions  # the part of `own` that is not a trend
-        self.own_size, self.edge_size = (2 + trends) * dimensions, 4 * dimensions
+    pose = slice(0, 0)  # its filter is isotropic
 
-    def forward(self, motion: Motion, graph: Graph) -> tuple[tuple[Array, Array], Any]:
-        place, cache = self.places.forward(motion.position)
-        x = np.hstack([place, motion.velocity], dtype=self.dtype)
-        own = np.hstack([x, motion.trend.reshape(len(x), -1)], dtype=self.dtype)
-        return (own, np.hstack([x[graph.sender], x[graph.receiver]])), (graph, cache)
+    def __init__(self, places: Places) -> None:
+        self.places, D = places, len(places.centre)
+        self.velocity_size, self.edge_size = 2 * D, 4 * D
+        self.own_size = (2 + len(TREND_DECAYS)) * D
 
-    def backward(self, dfeatures: tuple[Array, Array], cache: Any) -> Motion:
-        (down, da), (graph, place_cache), D = dfeatures, cache, self.dimensions
-        dx = down[:, : 2 * D].astype(np.float64)
-        for end, dend in zip((graph.sender, graph.receiver), np.hsplit(da, 2), strict=True):
-            dx += sum_into(len(dx), dend, end)
-        dp, dtrend = self.places.backward(dx[:, :D], place_cache), down[:, 2 * D :]
-        n = len(dx)
-        return Motion(dp, dx[:, D:], dtrend.reshape(n, -1, D), np.zeros((n, D, D))).checked(n)
+    def fill(self, motion: Motion, graph: Graph, own: Array, a: Array) -> None:
+        x = np.hstack([self.places.forward(motion.position), motion.velocity])
+        np.concatenate([x, motion.trend.reshape(len(x), -1)], axis=1, out=own)
+        np.concatenate([x[graph.sender], x[graph.receiver]], axis=1, out=a)
+
+    def fill_backward(
+        self, d_own: Array, da: Array, motion: Motion, graph: Graph, dmotion: Motion
+    ) -> None:
+        (dx, dtrend), (dx_j, dx_i) = np.hsplit(d_own, [self.velocity_size]), np.hsplit(da, 2)
+        dx = dx + sum_into(len(dx), dx_j, graph.sender) + sum_into(len(dx), dx_i, graph.receiver)
+        dplace, du = np.hsplit(dx, 2)
+        dmotion.position[:] += self.places.backward(dplace, self.places.forward(motion.position))
+        dmotion.velocity[:] += du
+        dmotion.trend[:] += dtrend.reshape(motion.trend.shape)
 
 
-class DNRI(LoCS):
-    """Latent edges that change from step to step, inferred and used in global coordinates."""
+class GlobalForecaster(LatentEdgeForecaster):
+    """What dNRI and NRI share: they work in global coordinates."""
 
-    name = "dnri"
     Settings = GlobalSettings
-    Geometry: ClassVar[type[Geometry]] = Geometry
-    presets = {}
 
     def measure(self, grid: Grid) -> dict[str, Array]:
         return super().measure(grid) | Places.measure(grid)
 
+    def _geometry(self, kind: type[Geometry] = Geometry) -> Geometry:
+        geometry = kind(self.settings, self.dimensions, Scales.of(self.statistics))
+        geometry.features = GlobalFeatures(Places(self.statistics, self.dimensions))
+        return geometry
+
+
+class DNRI(GlobalForecaster):
+    """Latent edges that change from step to step, inferred and used in global coordinates."""
+
+    name = "dnri"
+
     def build(self, params: Parameters) -> Network:
-        D, statistics = self.dimensions, self.statistics
-        geometry = self.Geometry(self.settings, D, Scales.of(statistics))
-        geometry.features = GlobalFeatures(
-            D, len(geometry.decay), Places(statistics, D), self.settings.dtype
-        )
-        return Network(params, Running(statistics), self.settings, geometry)
+        return Network(params, Running(self.statistics), self._geometry())

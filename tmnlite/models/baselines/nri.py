@@ -1,51 +1,31 @@
 """Neural relational inference (Kipf et al.): `dnri`, with one type for an edge's whole life."""
 
-from typing import Any
-
 import numpy as np
 
 from tmnlite.arrays import Array
 from tmnlite.layers.messages import sum_into
-from tmnlite.layers.pairs import Motion
 from tmnlite.layers.parameters import Parameters
-from tmnlite.layers.timeline import FRESH, Timeline
-from tmnlite.models.baselines.dnri import DNRI
-from tmnlite.models.locs.clips import Spacetime
-from tmnlite.models.locs.elbo import Piece
-from tmnlite.models.locs.encoder import Posterior
+from tmnlite.layers.running import Running
+from tmnlite.layers.timeline import NEW, Timeline
+from tmnlite.models.baselines.dnri import GlobalForecaster
+from tmnlite.models.locs.buffers import Buffers, State
 from tmnlite.models.locs.geometry import Geometry
-from tmnlite.models.locs.network import Network, State
-from tmnlite.models.locs.rollout import Read, Rollout
+from tmnlite.models.locs.graph import DynamicGraph
+from tmnlite.models.locs.step import Network
 
 
 def births(edges: Timeline) -> Array:
     """(rows,) for an edge at any step, the row at which that edge appeared."""
-    birth = np.arange(edges.rows)
+    birth, previous = np.arange(len(edges.before)), edges.previous()
     for now in edges.steps:
-        before = edges.before[now]
-        birth[now] = np.where(before == FRESH, birth[now], birth[before])
+        birth[now] = np.where(previous[now] == NEW, birth[now], birth[previous[now]])
     return birth
 
 
-def life_means(x: Array, birth: Array) -> Array:
+def life_means(x: Array, edges: Timeline) -> Array:
     """Each column of x as the mean over its edge's life. The map is its own transpose."""
-    steps = np.bincount(birth)[birth].astype(x.dtype)
-    return np.ascontiguousarray(sum_into(len(birth), x.T, birth)[birth].T / steps)
-
-
-class StaticPosterior:
-    """The mean of the dynamic posterior's logits over the edge's life."""
-
-    def __init__(self, dynamic: Posterior) -> None:
-        self.dynamic = dynamic
-
-    def forward(self, g: Array, f: Array, edges: Timeline) -> tuple[Array, Any]:
-        (logits, cache), birth = self.dynamic.forward(g, f, edges), births(edges)
-        return life_means(logits, birth), (birth, cache)
-
-    def backward(self, dlogits: Array, cache: Any) -> tuple[Array, Array]:
-        birth, dynamic_cache = cache
-        return self.dynamic.backward(life_means(dlogits, birth), dynamic_cache)
+    birth = births(edges)
+    return sum_into(len(birth), x.T, birth)[birth].T / np.bincount(birth)[birth].astype(x.dtype)
 
 
 class StaticGeometry(Geometry):
@@ -53,61 +33,51 @@ class StaticGeometry(Geometry):
         return True
 
 
-class HeldTypes:
-    """Reads observed steps as LoCS does. Forecast steps keep the types of the last of them.
+class StaticNetwork(Network):
+    """The posterior's logits are a mean over the edge's life.
 
-    Those types are z = softmax(head(f)), for the prior's f at that step. Going back, each forecast
-    step adds its share to that f's gradient.
+    A forecast step has no encoder: it takes z from the step before, and hands dz back to it.
     """
 
-    context = None
+    def posterior(self, now: Buffers) -> None:
+        super().posterior(now)
+        now.posterior[:] = life_means(now.posterior, now.dynamic.edges)
 
-    def __init__(self, read: Read, observed_steps: int) -> None:
-        self.read, self.unread = read, observed_steps
+    def posterior_backward(self, now: Buffers, dposterior: Array) -> tuple[Array, Array]:
+        return super().posterior_backward(now, life_means(dposterior, now.dynamic.edges))
 
-    def forward(self, own: Array, a: Array, now: Spacetime, state: State) -> tuple[State, Any]:
-        net = self.read.network
-        if self.unread:
-            self.unread -= len(now.nodes.steps)
-            state, cache = self.read.forward(own, a, now, state)
-            logits, self.head_cache = net.prior.head.forward(state.f)
-            self.z, self.z_cache = self.read.choose.forward(logits.T)
-            return state, (True, cache)
-        s, cache = net.decoder.forward(own, a, self.z, now, state.s)
-        return state._replace(s=s), (False, cache)
+    def embed(self, now: Buffers) -> None:
+        if now.observed:
+            super().embed(now)
 
-    def backward(self, dstate: State, cache: Any, _: None) -> tuple[tuple[Array, Array], State]:
-        net, (observed, cache) = self.read.network, cache
-        if observed:
-            return self.read.backward(dstate, cache, None)
-        down, da, dz, ds = net.decoder.backward(dstate.s, cache)
-        df = net.prior.head.backward(self.read.choose.backward(dz, self.z_cache).T, self.head_cache)
-        df[: len(dstate.f)] += dstate.f  # past the horizon, dstate has no rows
-        return (down, da), State(ds, df, dstate.c)
+    def embed_backward(self, now: Buffers, dg: Array) -> tuple[Array, Array]:
+        if now.observed:
+            return super().embed_backward(now, dg)
+        return np.zeros_like(now.velocity), np.zeros_like(now.a)
 
+    def infer(self, now: Buffers) -> None:
+        if now.observed:
+            super().infer(now)
+        else:
+            now.z[:] = now.before.z
 
-class StaticRollout(Rollout):
-    def forward(self, motion: Motion, spacetime: Spacetime, keep: bool = True) -> tuple[Array, Any]:
-        dynamic = Read(self.network, None, self.rng)
-        self.read = HeldTypes(dynamic, len(spacetime.nodes.steps))  # type: ignore[assignment]
-        return super().forward(motion, spacetime, keep)
+    def infer_backward(
+        self, now: Buffers, dz: Array, dafter: State, dkl: tuple[Array, Array] | None = None
+    ) -> tuple[Array, State]:
+        dz[:, dz.shape[1] - dafter.z.shape[1] :] += dafter.z
+        if now.observed:
+            return super().infer_backward(now, dz, dafter, dkl)
+        return now.g[:0], self.nothing._replace(z=dz)
 
 
-class NRI(DNRI):
+class NRI(GlobalForecaster):
     """Latent edges that never change, inferred and used in global coordinates."""
 
     name = "nri"
-    Geometry = StaticGeometry
-    Rollout = StaticRollout
 
     def build(self, params: Parameters) -> Network:
-        network: Any = super().build(params)
-        network.posterior = StaticPosterior(network.posterior)
-        return network
+        return StaticNetwork(params, Running(self.statistics), self._geometry(StaticGeometry))
 
-    def pieces(self, *arguments: Any, **more: Any) -> list[Piece]:
+    def _gumbel(self, dynamic: DynamicGraph, rng: np.random.Generator) -> Array:
         """An edge's type is drawn once, so all its steps share the noise of its first."""
-        return [
-            piece._replace(gumbel=piece.gumbel.take(births(piece.spacetime.edges), axis=1))
-            for piece in super().pieces(*arguments, **more)
-        ]
+        return super()._gumbel(dynamic, rng).take(births(dynamic.edges), axis=1)

@@ -1,15 +1,14 @@
 """LoCS: roto-translated local coordinate frames (Kofinas, Nagaraja and Gavves, 2021).
 
-Read the files in this order:
+Start with step.py: the whole step, forwards and backwards. Then, in this order:
 
-    clips      who is present at each step, and who hears whom
-    geometry   local frames, invariant features, and the way back to the world's frame
-    encoder    from features to a distribution over each edge's type
-    decoder    from features and edge types to each agent's next move
-    network    those parts together
+    graph      the rows of a batch: who is present at each step, and the edges among them
+    geometry   frames and graphs for the observed steps
+    advance    from the network's answer back to the world
+    decoders   the three ways to update an agent's state
     elbo       training one step ahead, with the truth as input
     rollout    forecasting, and training on whole forecasts
-    model      the forecaster, with its settings, scales, examples and inferred edges
+    base       the forecaster, with its settings, scales, examples and inferred edges
 """
 
 from tmnlite.models.locs.model import LoCS

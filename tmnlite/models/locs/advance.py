@@ -1,16 +1,16 @@
 """From the network's answer d = [d_p, d_u], in the local frame, to the next state:
 
-    u' = u + size Q d_u
-    p' = p + size Q d_p + stride u'
+    u'     = u + size Q d_u
+    p'     = p + size Q d_p + stride u'
+    trend' = decay trend + gain (u' - u)
 
-The paper has size = 1 and stride = 0. With `coast`, d = 0 means constant velocity.
+The paper has size = 1, stride = 0 and no trends. With `coast`, d = 0 means constant velocity.
+A trend is a fading sum of changes of velocity. There is one for each decay.
 """
-
-from typing import Any
 
 import numpy as np
 
-from tmnlite.arrays import Array, shaped
+from tmnlite.arrays import Array
 from tmnlite.fast.jit import in_place
 from tmnlite.layers.pairs import Motion
 from tmnlite.layers.vectors import (
@@ -27,52 +27,73 @@ from tmnlite.models.locs.scales import Scales
 
 
 class Advance:
-    def __init__(self, coast: bool, scales: Scales) -> None:
-        self.size = scales.change if coast else 1.0
-        self.stride = scales.stride if coast else 0.0
+    def __init__(self, coast: bool, decays: tuple[float, ...], scales: Scales) -> None:
+        self.size = float(scales.change) if coast else 1.0
+        self.stride = float(scales.stride) if coast else 0.0
+        self.decay = np.array(decays, np.float64)
+        self.gain = np.sqrt(1 - self.decay) / scales.change
+        self._constants = self.size, self.stride, self.decay, self.gain
 
-    def forward(self, motion: Motion, d: Array) -> tuple[tuple[Array, Array], Any]:
-        """Return p' and u'."""
-        nodes, D = motion.position.shape
-        d = shaped("d", d, (nodes, 2 * D), d.dtype)
-        p, u = np.zeros((nodes, D)), np.zeros((nodes, D))
-        _advance(self.size, self.stride, motion, d, p, u)
-        return (p, u), (motion.axes, d)
+    def fill(self, motion: Motion, d: Array, moved: Motion) -> None:
+        """Fill all of `moved` but its axes. It may be `motion` itself."""
+        _advance(*self._constants, *motion, d, moved.position, moved.velocity, moved.trend)
 
-    def backward(self, dp: Array, du: Array, cache: Any, dmotion: Motion) -> Array:
+    def fill_backward(self, dmoved: Motion, motion: Motion, d: Array, dmotion: Motion) -> Array:
         """Add to `dmotion`, and return dd."""
-        axes, d = cache
-        dp = shaped("dp", dp, dmotion.position.shape, np.float64)
-        du, dd = shaped("du", du, dp.shape, np.float64), np.empty(d.shape, d.dtype)
-        _advance_backward(self.size, self.stride, dp, du, axes, d, dmotion, dd)
+        dd = np.empty_like(d)
+        _advance_backward(*self._constants, *dmoved[:3], motion.axes, d, *dmotion, dd)
         return dd
+
+    def observed_trends(self, u: Array, previous: Array) -> Array:
+        """Node n goes on from node previous[n]. A newcomer's trends are zero."""
+        trend = np.zeros((len(u), len(self.decay), u.shape[1]))
+        _observed_trends(self.decay, self.gain, u, previous, trend)
+        return trend
 
 
 @in_place
-def _advance(size: float, stride: float, was: Motion, d: Array, p: Array, u: Array) -> None:
+def _advance(
+    size: float, stride: float, decay: Array, gain: Array,
+    p: Array, u: Array, trend: Array, axes: Array, d: Array,
+    next_p: Array, next_u: Array, next_trend: Array,
+) -> None:  # fmt: skip
     D = p.shape[1]
     for n in range(len(d)):
-        shift, push = (
-            to_world(was.axes[n], vector(d[n, :D])),
-            to_world(was.axes[n], vector(d[n, D:])),
-        )
-        put(u[n], plus(vector(was.velocity[n]), times(size, push)))
-        move = plus(times(size, shift), times(stride, vector(u[n])))
-        put(p[n], plus(vector(was.position[n]), move))
+        shift = times(size, to_world(axes[n], vector(d[n, :D])))
+        push = times(size, to_world(axes[n], vector(d[n, D:])))
+        velocity = plus(vector(u[n]), push)
+        put(next_u[n], velocity)
+        put(next_p[n], plus(vector(p[n]), plus(shift, times(stride, velocity))))
+        for k in range(len(decay)):
+            put(next_trend[n, k], plus(times(decay[k], vector(trend[n, k])), times(gain[k], push)))
 
 
 @in_place
 def _advance_backward(
-    size: float, stride: float, dp: Array, du: Array, axes: Array, d: Array, dwas: Motion, dd: Array
-) -> None:
+    size: float, stride: float, decay: Array, gain: Array,
+    dnext_p: Array, dnext_u: Array, dnext_trend: Array, axes: Array, d: Array,
+    dp: Array, du: Array, dtrend: Array, daxes: Array, dd: Array,
+) -> None:  # fmt: skip
     D = dp.shape[1]
     for n in range(len(d)):
-        dmove = vector(dp[n])
-        dvelocity = plus(vector(du[n]), times(stride, dmove))  # u' moved p' too
-        add_to(dwas.position[n], dmove)
-        add_to(dwas.velocity[n], dvelocity)
-        for half, dworld in enumerate((times(size, dmove), times(size, dvelocity))):
+        dshift = vector(dnext_p[n])
+        dpush = plus(vector(dnext_u[n]), times(stride, dshift))  # u' moved p' too
+        add_to(dp[n], dshift)
+        add_to(du[n], dpush)
+        for k in range(len(decay)):
+            add_to(dtrend[n, k], times(decay[k], vector(dnext_trend[n, k])))
+            dpush = plus(dpush, times(gain[k], vector(dnext_trend[n, k])))
+        for half in range(2):
             # world = Q local, so dlocal = Qᵀ dworld
-            local = slice(half * D, (half + 1) * D)
+            local, dworld = slice(half * D, (half + 1) * D), times(size, dpush if half else dshift)
             put(dd[n, local], to_local(axes[n], dworld))
-            add_outer(dwas.axes[n], vector(d[n, local]), dworld)
+            add_outer(daxes[n], vector(d[n, local]), dworld)
+
+
+@in_place
+def _observed_trends(decay: Array, gain: Array, u: Array, previous: Array, trend: Array) -> None:
+    for n in range(len(u)):
+        for k in range(len(decay) if previous[n] >= 0 else 0):
+            for axis in range(u.shape[1]):
+                change = u[n, axis] - u[previous[n], axis]
+                trend[n, k, axis] = decay[k] * trend[previous[n], k, axis] + gain[k] * change

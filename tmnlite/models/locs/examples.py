@@ -12,7 +12,7 @@ from tmnlite.arrays import Array
 from tmnlite.data.grid import Grid
 from tmnlite.data.windows import Observed, ranges
 from tmnlite.models.locs.augmentation import Augmentation, scaled
-from tmnlite.models.locs.clips import Clip, lasting
+from tmnlite.models.locs.graph import Nodes, between_rows
 from tmnlite.models.locs.scales import Scales
 
 
@@ -32,32 +32,34 @@ class Batch(NamedTuple):
         scored = (steps <= self.ahead) & self.grid.measured[rows] & informed
         return self.factor * self.grid.position[rows], scored
 
-    def whole(self, scales: Scales, agents: slice) -> tuple[Clip, Array, Array]:
-        """These agents' past and future as one clip, each node's target, and whether it counts."""
-        grid, observed = self.grid, self.observed
-        past, length = observed.length[agents], (observed.length + self.ahead)[agents]
-        rows = ranges(self.rows[agents] - past + 1, length)
+    def whole(self, scales: Scales, part: Array) -> tuple[Nodes, Array, Array]:
+        """The first agents' past and future as nodes, each node's target, and whether it counts.
+
+        Agent n is in part[n]. Each part's steps are put after those of the part before.
+        """
+        grid, observed, agents = self.grid, self.observed, len(part)
+        past, length = observed.length[:agents], (observed.length + self.ahead)[:agents]
+        rows = ranges(self.rows[:agents] - past + 1, length)
         position, velocity, heading = scaled(
-            np.repeat(self.factor[agents], length, axis=0),
+            np.repeat(self.factor[:agents], length, axis=0),
             grid.position[rows],
             None if grid.velocity is None else grid.velocity[rows],
             None if grid.heading is None else grid.heading[rows],
         )
-        state = scales.normalised(position, velocity, length)
+        p, u = scales.normalised(position, velocity, length)
 
         inputs = ranges(np.cumsum(length) - length, length - 1)  # a last row is only a target
-        edges = observed.edges
-        if edges is not None:
-            edges = edges[:, (agents.start <= edges[0]) & (edges[0] < agents.stop)] - agents.start
+        first = part * (past.max() + self.ahead.max()) - past
+        edges = None if observed.edges is None else observed.edges[:, observed.edges[0] < agents]
         heading = None if heading is None else heading[inputs]
-        edges = lasting(edges, -past, length - 1)
-        clip = Clip(state[inputs], observed.moment[agents], -past, length - 1, heading, edges)
+        edges = between_rows(edges, first, length - 1)
+        nodes = Nodes(p[inputs], u[inputs], observed.moment, first, length - 1, heading, edges)
 
-        following = inputs[clip.row] + 1
+        following = inputs[nodes.row] + 1
         scored = grid.measured[rows[following]]
         if not scales.given_velocity:  # a first row's borrowed velocity gives its target away
-            scored &= clip.timeline.before >= 0
-        return clip, state[following], scored
+            scored &= nodes.previous >= 0
+        return nodes, np.hstack([p, u])[following], scored
 
 
 class Scenes:

@@ -5,10 +5,9 @@ import pandas as pd
 
 from tmnlite.arrays import Array
 from tmnlite.data.grid import Grid
-from tmnlite.layers.categorical import Softmax
-from tmnlite.models.locs.clips import Clip
-from tmnlite.models.locs.network import Network
-from tmnlite.models.locs.rollout import EDGES_AT_ONCE
+from tmnlite.models.locs.buffers import Buffers
+from tmnlite.models.locs.graph import Nodes
+from tmnlite.models.locs.step import Network
 
 ROWS_AT_ONCE = 20_000  # more where one scene is longer
 
@@ -41,22 +40,23 @@ def _infer(network: Network, grid: Grid, tracks: slice) -> tuple[Array, Array, A
     geometry, length = network.geometry, np.diff(grid.start)[tracks]
     rows = np.arange(grid.start[tracks.start], grid.start[tracks.stop])
     velocity = None if grid.velocity is None else grid.velocity[rows]
-    clip = Clip(
-        geometry.scales.normalised(grid.position[rows], velocity, length),
+    nodes = Nodes(
+        *geometry.scales.normalised(grid.position[rows], velocity, length),
         grid.scene[tracks],
         grid.first[tracks],
         length,
         None if grid.heading is None else grid.heading[rows],
         grid.observed(rows, 1).edges if geometry.scales.given_graph else None,
     )
-    motion, spacetime = geometry.observe(clip)
-
-    embedded = []
-    for nodes, span in spacetime.spans(EDGES_AT_ONCE):
-        own, a = geometry.features.forward(motion.part(nodes), span.graph)[0]
-        embedded.append(network.embedding.forward(own, a, span.graph, from_batch=False)[0])
-    g = np.concatenate(embedded)
-    f = network.prior.forward(g, spacetime.edges, *network.nothing()[1:])[0][1]
-    q = Softmax().forward(network.posterior.forward(g, f, spacetime.edges)[0])[0]
-    row = rows[clip.row]
-    return row[spacetime.graph.sender], row[spacetime.graph.receiver], q
+    motion, dynamic = geometry.observe(nodes)
+    whole = Buffers(network, motion, dynamic, 0, hindsight=True)
+    if len(whole.a):
+        for steps in dynamic.split(ROWS_AT_ONCE):  # without hindsight: by the running statistics
+            now = Buffers(network, motion.part(dynamic.nodes.rows(steps)), dynamic.part(steps), 0)
+            if len(now.a):
+                geometry.features.fill(now.motion, now.dynamic.graph, now.own, now.a)
+                network.embed(now)
+                whole.g[dynamic.edges.rows(steps)] = now.g
+        network.infer(whole)
+    row = rows[nodes.row]
+    return row[dynamic.graph.sender], row[dynamic.graph.receiver], whole.z

@@ -17,6 +17,7 @@ from tmnlite.models.locs.settings import LoCSSettings
 
 SAMPLED_ROWS = 20_000  # enough to tell how far apart neighbours are
 LEAST_CHANGE = 1e-3  # of the typical speed
+WILD = 10  # a vector this many times longer than nearly all the others is taken for a fault
 
 
 class Scales(NamedTuple):
@@ -45,18 +46,20 @@ class Scales(NamedTuple):
     def statistics(self) -> dict[str, Array]:
         return {name: np.array(value, np.float64) for name, value in self._asdict().items()}
 
-    def normalised(self, position: Array, velocity: Array | None, length: Array) -> Array:
-        """(rows, 2, D) the network's positions and velocities, for runs of `length` rows each.
+    def normalised(
+        self, position: Array, velocity: Array | None, length: Array
+    ) -> tuple[Array, Array]:
+        """The network's positions and velocities, (rows, D), for runs of `length` rows each.
 
         A model takes the kind of velocity that it was trained on. Lacking given ones it converts
         the backward difference. A run's first row has none, so it borrows its second's.
         """
         if velocity is None or not self.given_velocity:
-            first = (np.cumsum(length) - length)[length > 0]
-            velocity = np.diff(position, axis=0, prepend=position[:1]) / self.pace
+            velocity, first = np.zeros(position.shape), length.cumsum() - length
+            velocity[1:] = (position[1:] - position[:-1]) / self.pace
             velocity[first] = 0
-            velocity[first] = velocity[first + (length[length > 0] > 1)]
-        return np.stack([position / self.length, velocity / self.speed], axis=1)
+            velocity[first] = velocity[first + (length > 1)]
+        return position / self.length, velocity / self.speed
 
 
 def measure(grid: Grid, settings: LoCSSettings) -> Scales:
@@ -75,7 +78,7 @@ def measure(grid: Grid, settings: LoCSSettings) -> Scales:
     if settings.normalise == "typical":
         length, speed = typical * pace, typical
     elif settings.normalise == "fastest":
-        length = speed = float(np.linalg.norm(velocity, axis=1).max(initial=0)) or 1.0
+        length = speed = float(np.linalg.norm(velocity[_sane(velocity)], axis=1).max(initial=0)) or 1.0
     else:
         length = speed = 1.0
     reach = _usual_distance(grid, length, settings.neighbours) or 10.0
@@ -86,20 +89,35 @@ def _velocities(moved: Array, given: Array | None) -> tuple[Array, float]:
     """The velocities to work with, and their pace: the ratio of distance moved to velocity."""
     if given is None:
         return moved, 1.0
-    if np.vdot(moved, given) <= 0:
+    sane = _sane(moved) & _sane(given)
+    along, square = np.vdot(moved[sane], given[sane]), np.vdot(given[sane], given[sane])
+    if along <= 0:
         logging.getLogger("tmnlite").warning(
             "the given velocities do not point the way that the agents move, so they are ignored"
         )
         return moved, 1.0
-    return given, float(np.vdot(moved, given) / np.vdot(given, given))
+    return given, float(along / square)
 
 
 def _typical(vectors: Array) -> float:
     """The root mean square length, with the longest cut down, so a stray row decides nothing."""
     square = np.einsum("nd,nd->n", vectors, vectors)
-    if not square.any():
-        return 0.0
-    return float(np.sqrt(np.minimum(square, np.quantile(square[square > 0], 0.995)).mean()))
+    return float(np.sqrt(np.minimum(square, _ceiling(square)).mean())) if square.any() else 0.0
+
+
+def _sane(vectors: Array) -> Array:
+    square = np.einsum("nd,nd->n", vectors, vectors)
+    return square <= WILD**2 * _ceiling(square)
+
+
+def _ceiling(square: Array) -> float:
+    """The value that all but 0.5% of the positive ones stay under, and in any case all but four.
+
+    One bad position spoils two velocities, and three changes of velocity.
+    """
+    square = square[square > 0]
+    share = np.clip(1 - 4 / max(len(square) - 1, 1), 0.5, 0.995)
+    return float(np.quantile(square, share)) if len(square) else 0.0
 
 
 def _usual_distance(grid: Grid, length: float, neighbours: int) -> float:

@@ -9,8 +9,9 @@ from tmnlite.data.windows import Finished, Observed, Paths
 from tmnlite.layers.parameters import Parameters
 from tmnlite.layers.running import Running
 from tmnlite.models.forecaster import Forecaster
-from tmnlite.models.locs import LoCS
+from tmnlite.models.locs.base import LatentEdgeForecaster
 from tmnlite.models.locs.examples import Batch
+from tmnlite.models.locs.places import Places
 from tmnlite.models.track_memory import TrackMemory
 from tmnlite.models.tree_locs.network import TreeNetwork
 from tmnlite.models.tree_locs.settings import TreeLoCSSettings
@@ -22,7 +23,7 @@ if TYPE_CHECKING:
 YOUNG_SHARE = 0.1  # of training memories, which are empty or not yet full
 
 
-class TreeLoCS(LoCS):
+class TreeLoCS(LatentEdgeForecaster):
     """LoCS, in which each agent also reads a tree of the tracks that have ended so far.
 
     Turn or move a scene and its history, and the forecast turns and moves with them, exactly.
@@ -31,12 +32,11 @@ class TreeLoCS(LoCS):
 
     name = "tree-locs"
     Settings = TreeLoCSSettings
-    presets = {}
     validator = Forecaster.validator  # it goes through the data in order, and fills the memory
 
     def build(self, params: Parameters) -> TreeNetwork:
-        settings, geometry = self.settings, self.new_geometry()
-        places = geometry.features.places if settings.place else None
+        settings, geometry = self.settings, self._geometry()
+        places = Places(self.statistics, self.dimensions) if settings.place else None
         shapes = Shapes(geometry, settings.points, places)
         return TreeNetwork(params, Running(self.statistics), settings, shapes)
 
@@ -56,7 +56,7 @@ class TreeLoCS(LoCS):
     def gradient(self, network: Any, batch: Batch, shard: "Shard") -> float:
         nodes, written = network.write(*self.memories(batch, shard.rng), batch.observed.moment)
         context, read = network.read(batch.observed, nodes)
-        loss, dcontext = self.gradient_in_context(network, batch, shard, context)
+        loss, dcontext = self._gradient(network, batch, shard, context)
         network.write_backward(network.read_backward(dcontext, read), written)
         return loss
 

@@ -19,7 +19,7 @@ from tmnlite.layers.packing import Packing
 from tmnlite.layers.parameters import Parameters
 from tmnlite.layers.running import Running
 from tmnlite.memory import Tree
-from tmnlite.models.locs.network import Network
+from tmnlite.models.locs.step import Network
 from tmnlite.models.tree_locs.settings import TreeLoCSSettings
 from tmnlite.models.tree_locs.shapes import Shapes
 
@@ -29,7 +29,7 @@ class TreeNetwork(Network):
         self, params: Parameters, running: Running, settings: TreeLoCSSettings, shapes: Shapes
     ) -> None:
         k, memory = settings.embedding, params.scope("memory")
-        super().__init__(params, running, settings, shapes.geometry, context=k)
+        super().__init__(params, running, shapes.geometry, context=k)
         self.shapes = shapes
         self.track_encoder = LSTM(memory.scope("encoder"), shapes.size, k)
         self.tree = Tree(memory.scope("tree"), k, settings.slots, settings.levels)

@@ -35,7 +35,7 @@ class Shapes:
         parts = [_local(axes, v) for v in (m, np.diff(m, axis=1, prepend=m[:, :1]), so_far)]
         parts.append(np.broadcast_to(np.log1p(moves) / 4, (*m.shape[:2], 1)))
         if self.places:
-            place = self.places.forward(corners[:, 1:])[0]
+            place = self.places.forward(corners[:, 1:])
             parts += [place, m, _local(axes, place)]
         return np.concatenate(parts, axis=2)
 
