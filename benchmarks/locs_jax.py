@@ -161,8 +161,8 @@ class Twin:
             p, was, trend, axes = (x[-1:] for x in motion)
             p, u = self.advance(p, was, axes, s)
             trend = (
-                self.geometry.decay[:, None] * trend
-                + self.geometry.gain[:, None] * (u - was)[:, :, None]
+                self.geometry.advance.decay[:, None] * trend
+                + self.geometry.advance.gain[:, None] * (u - was)[:, :, None]
             )
             speed, softness = length(u), getattr(self.geometry.frames, "softness", 0) ** 2
             ahead = (speed * u + softness * axes[:, :, 0]) / (speed**2 + softness)

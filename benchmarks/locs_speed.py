@@ -1,6 +1,6 @@
 """LoCS against its twins, each first checked to compute the same thing.
 
-Our times include cutting the batch into clips, and building its graphs and frames. The twins are
+Our times include laying out the batch, and building its graphs and frames. The twins are
 handed those ready made.
 """
 
@@ -19,25 +19,30 @@ from benchmarks.locs_cases import CASES, gradient, prepared
 from benchmarks.locs_torch import Twin, converted
 from benchmarks.steps import jax_step, our_step, torch_step
 from benchmarks.timing import Result, assert_close, medians, race
-from tmnlite.data.graphs import side_by_side
+from tmnlite.data.graphs import Graph
 from tmnlite.data.windows import Observed
-from tmnlite.layers.timeline import FRESH
-from tmnlite.models.locs.clips import Clip
+from tmnlite.layers.timeline import NEW
+from tmnlite.models.locs.graph import DynamicGraph, Nodes
 
 assert_same = partial(assert_close, tolerance=5e-3)
 
 
 def by_step(steps: int, *parts: np.ndarray) -> torch.Tensor:
-    """The rows of some pieces as one array of (steps, rows in a step, ...)."""
+    """The rows of some parts of a batch as one array of (steps, rows in a step, ...)."""
     return torch.tensor(
         np.hstack([x.reshape(steps, len(x) // steps, *x.shape[1:]) for x in parts])
     ).float()
 
 
+def first_step(dynamic: DynamicGraph, steps: slice) -> Graph:
+    return dynamic.part(slice(steps.start, steps.start + 1)).graph
+
+
 def twin_with_past(model, observed: Observed) -> tuple[Twin, list[torch.Tensor]]:
     geometry = model.network.geometry
-    motion, spacetime = geometry.observe(Clip.of(observed, geometry.scales))
-    return Twin(model, spacetime.last().graph), [by_step(model.observe, x) for x in motion]
+    motion, dynamic = geometry.observe(Nodes.of(observed, geometry.scales))
+    twin = Twin(model, first_step(dynamic, slice(0, 1)))
+    return twin, [by_step(model.observe, x) for x in motion]
 
 
 def in_jax(model, twin: Twin, tensors):
@@ -50,13 +55,19 @@ def in_jax(model, twin: Twin, tensors):
 def twin_batch(model, batch):
     """PyTorch twins for the rollout and for the ELBO's part of the batch, and their tensors."""
     (twin, past), steps = twin_with_past(model, batch.observed), model.observe + model.horizon - 1
-    pieces = model.pieces(batch, np.random.default_rng(0))
-    motion = [by_step(steps, *parts) for parts in zip(*(p.motion for p in pieces), strict=True)]
-    target = by_step(steps, *(piece.target for piece in pieces)).flatten(2)
-    noise = by_step(steps, *(piece.gumbel.T for piece in pieces))
-    fresh = by_step(steps, *(piece.spacetime.nodes.before == FRESH for piece in pieces))[1].bool()
+    true = model._true_steps(batch, np.random.default_rng(0))
+    nodes, edges = true.dynamic.nodes, true.dynamic.edges
+
+    def laid_out(array, timeline=nodes):
+        return by_step(steps, *(array[timeline.rows(part)] for part in true.parts))
+
+    motion, target = [laid_out(x) for x in true.motion], laid_out(true.target)
+    noise, fresh = laid_out(true.gumbel.T, edges), laid_out(nodes.before == NEW)[1].bool()
     truth = torch.tensor(batch.truth()[0] / twin.geometry.scales.length).float()
-    part = copy.copy(twin).use(side_by_side([piece.spacetime.last().graph for piece in pieces]))
+    graphs = [first_step(true.dynamic, part) for part in true.parts]
+    first = np.cumsum([0] + [graph.nodes for graph in graphs])
+    ends = np.hstack([np.array(graph[1:]) + n for graph, n in zip(graphs, first, strict=False)])
+    part = copy.copy(twin).use(Graph(first[-1], *ends))
     return twin, part, (motion, target, noise, fresh, past, truth)
 
 
@@ -100,7 +111,7 @@ def training(case: str, compiled: bool) -> Result:
         peers["torch.compile"] = torch_step(twin, partial(twin_loss, *twins, *tensors))
     work = 3 * (flops(model, part, True) + bool(model.settings.rollout_weight) * flops(model, twin))
     step = our_step(model.params, partial(gradient, model, batch))
-    bar = {"ratio": 2, "or_share": 0.8} if "paper" in case else {"ratio": 3}
+    bar = {"ratio": 2, "or_share": 0.8} if "paper" in case else {"ratio": 4}
     return race(f"LoCS training step, {case}", step, peers, flops=work, **bar)
 
 
@@ -131,7 +142,7 @@ def live_frame(agents: int) -> Result:
     start = rng.normal(size=(agents, 1, 2)) + 100 * (np.arange(agents) // 5)[:, None, None]
     position = start + rng.normal(size=(agents, 1, 2)) * np.arange(model.observe)[:, None]
     observed = Observed(position, np.full(agents, model.observe), np.zeros(agents, int))
-    return forecasting(f"one live frame of {agents}", model, observed, ratio=2)
+    return forecasting(f"one live frame of {agents}", model, observed, ratio=min(agents, 2))
 
 
 def crowds() -> Result:
@@ -160,12 +171,12 @@ def memory() -> Result:
 
 def cases(compiled: bool) -> Iterator[Result]:
     yield from (training(case, compiled) for case in CASES if "default" in case)
-    yield many_forecasts("default size", 333, ratio=2)
+    yield many_forecasts("default size", 333, ratio=3)
     yield from map(live_frame, (1, 20))
     yield crowds()
 
 
 def paper_cases(compiled: bool) -> Iterator[Result]:
     yield from (training(case, compiled) for case in CASES if "paper" in case)
-    yield many_forecasts("paper's size, particles", 40, ratio=1, and_share=0.7)
+    yield many_forecasts("paper's size, particles", 40, ratio=2, or_share=0.8)
     yield memory()

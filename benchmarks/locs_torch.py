@@ -44,7 +44,8 @@ class Twin(torch.nn.Module):
         self.statistics = {k: torch.tensor(x).float() for k, x in model.statistics.items()}
         self.use(graph)
         self.decay, self.gain = (
-            torch.tensor(x[:, None]).float() for x in (self.geometry.decay, self.geometry.gain)
+            torch.tensor(x[:, None]).float()
+            for x in (self.geometry.advance.decay, self.geometry.advance.gain)
         )
 
     def use(self, graph) -> "Twin":

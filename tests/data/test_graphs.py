@@ -22,25 +22,30 @@ def distances(position, group):
     return np.where((group[:, None] == group) & ~np.eye(len(group), dtype=bool), distance, np.inf)
 
 
-def assert_edges(graph, wanted):
-    np.testing.assert_array_equal([graph.receiver, graph.sender], np.nonzero(wanted))
+def assert_edges(draw, wanted):
+    """By comparing all pairs, and by the KD-tree."""
+    for large in (300, 1):
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setattr(graphs, "LARGE_GROUP", large)
+            graph = draw()
+        np.testing.assert_array_equal([graph.receiver, graph.sender], np.nonzero(wanted))
 
 
 @given(crowds())
 def test_complete(crowd):
-    assert_edges(graphs.complete(crowd[1]), np.isfinite(distances(*crowd)))
+    assert_edges(lambda: graphs.complete(crowd[1]), np.isfinite(distances(*crowd)))
 
 
 @given(crowds(), st.sampled_from([0.5, 1, 2, 1e30]))
 def test_within_a_radius(crowd, radius):
-    assert_edges(graphs.within(*crowd, radius), distances(*crowd) <= radius)
+    assert_edges(lambda: graphs.within(*crowd, radius), distances(*crowd) <= radius)
 
 
 @given(crowds(), st.integers(1, 6))
 def test_nearest_keeps_every_tie(crowd, k):
     distance = distances(*crowd)
     kth = np.sort(distance, axis=1)[:, :k].max(axis=1, keepdims=True)
-    assert_edges(graphs.nearest(*crowd, k), (distance <= kth) & np.isfinite(distance))
+    assert_edges(lambda: graphs.nearest(*crowd, k), (distance <= kth) & np.isfinite(distance))
 
 
 def test_given_edges_keep_their_direction_and_lose_loops_and_repeats():
@@ -50,7 +55,9 @@ def test_given_edges_keep_their_direction_and_lose_loops_and_repeats():
         graphs.Graph(2, [0], [2])
 
 
-def test_a_graph_too_large_to_hold_is_refused(monkeypatch):
+@pytest.mark.parametrize("large", [300, 1])
+def test_a_graph_too_large_to_hold_is_refused(large, monkeypatch):
+    monkeypatch.setattr(graphs, "LARGE_GROUP", large)
     monkeypatch.setattr(graphs, "MOST_EDGES", 1000)
     position, group = np.zeros((100, 2)), np.zeros(100, int)
     for draw in (

@@ -78,9 +78,17 @@ def test_features(kind, n, D, seed):
     graph = complete(np.zeros(n, int))
     kept = rng.random(graph.edges) < 0.7
     graph = Graph(n, graph.sender[kept], graph.receiver[kept])
-    unpacked = SimpleNamespace(
-        forward=lambda *motion: features.forward(Motion(*motion), graph), backward=features.backward
-    )
+
+    def forward(*motion):
+        own, a = np.empty((n, features.own_size)), np.empty((graph.edges, features.edge_size))
+        features.fill(Motion(*motion), graph, own, a)
+        return (own, a), Motion(*motion)
+
+    def backward(dfeatures, motion):
+        features.fill_backward(*dfeatures, motion, graph, dmotion := motion.zeros())
+        return dmotion
+
+    unpacked = SimpleNamespace(forward=forward, backward=backward)
     shapes = (n, D), (n, D), (n, 2, D), (n, D, D)
     check.layer(unpacked, *(rng.normal(size=shape) for shape in shapes), seed=seed, tolerance=1e-5)
 
@@ -88,19 +96,18 @@ def test_features(kind, n, D, seed):
 def test_published_features_in_3d():
     """The receiver heads along y. The sender is level with it, dead ahead, and climbs along -x."""
     p, u = np.array([[1.0, 1, 1], [1, 3, 1]]), np.array([[0.0, 2, 0], [-1, 0, 1]])
-    motion = Motion(p, u, np.zeros((2, 0, 3)), PublishedFrames().forward(u, None)[0])
-    (_, a), _ = PublishedFeatures(3, speed_only=True).forward(motion, Graph(2, [1], [0]))
+    axes, a = PublishedFrames().forward(u, np.zeros((2, 3, 3)))[0], np.empty((1, 13))
+    motion = Motion(p, u, np.zeros((2, 0, 3)), axes)
+    PublishedFeatures(3, speed_only=True).fill(motion, Graph(2, [1], [0]), np.empty((2, 1)), a)
     np.testing.assert_allclose(a, [[2, 0, 0, 0.5, -0.25, 0, 2, 0, 0.5, 0, 1, 1, 2]], atol=1e-15)
 
 
 def test_wrong_shapes_never_reach_the_kernels():
-    wrong = Motion(np.zeros((2, 2)), np.zeros((2, 3)), np.zeros((2, 0, 2)), np.zeros((2, 2, 2)))
     for call in (
         lambda: UprightFrames(1).forward(np.zeros((2, 3)), np.zeros((1, 3, 3))),
         lambda: UprightFrames(1).forward(np.zeros((2, 1)), np.zeros((2, 1, 1))),
         lambda: FreeFrames(1).forward(np.zeros((2, 2)), np.zeros((2, 2, 2))),
         lambda: Turn().forward(np.zeros((1, 2, 2)), np.zeros((2, 1, 2))),
-        lambda: ContinuousFeatures(2, 0, 1).forward(wrong, Graph(2, [0], [1])),
     ):
         with pytest.raises(ValueError, match="must"):
             call()

@@ -10,9 +10,10 @@ from scenes import assert_training_gradient, shaken_on_walkers
 
 import tmnlite
 from tmnlite import LoCS, Tracks
+from tmnlite.data.grid import Grid
 from tmnlite.data.simulators import simulate
 from tmnlite.errors import InputError
-from tmnlite.models.locs.clips import Clip
+from tmnlite.models.locs.graph import Nodes
 from tmnlite.models.locs.scales import Scales
 
 
@@ -66,7 +67,7 @@ def test_the_default_graph_grows_in_step_with_a_crowd():
     model = random_model(2, dtype="float32")
     crowd = observed(walkers(np.random.default_rng(0), 500, 4, 2))
     geometry = model.network.geometry
-    assert geometry.observe(Clip.of(crowd, geometry.scales))[1].graph.edges < 500 * 4 * 4.1
+    assert geometry.observe(Nodes.of(crowd, geometry.scales))[1].graph.edges < 500 * 4 * 4.1
     assert np.isfinite(model.forecast(crowd).position).all()
 
 
@@ -124,12 +125,24 @@ def test_velocities_that_say_nothing_are_ignored(caplog):
     assert "ignored" in caplog.text and not model.statistics["given_velocity"]
 
 
+@pytest.mark.parametrize("normalise", ["typical", "fastest"])
+@pytest.mark.parametrize("column", ["x", "vx"])
+def test_one_wild_row_decides_no_scale(column, normalise):
+    grid, model = Grid.of(Tracks.from_frame(particles(2))), LoCS(5, 4, normalise=normalise)
+    if column == "x":
+        grid.velocity = None
+    clean = model.measure(grid)
+    (grid.position if column == "x" else grid.velocity)[70, 0] = 9999
+    for name, scale in model.measure(grid).items():
+        assert scale == pytest.approx(clean[name], rel=0.25 if name == "change" else 0.05), name
+
+
 def test_a_still_agent_takes_its_frame_from_its_heading_its_past_or_its_neighbours():
     geometry = random_model(2).network.geometry
 
     def ahead(position, **more):
-        motion, spacetime = geometry.observe(Clip.of(observed(position, **more), geometry.scales))
-        return motion.axes[spacetime.nodes.steps[-1]][0, 0]
+        motion, dynamic = geometry.observe(Nodes.of(observed(position, **more), geometry.scales))
+        return motion.axes[dynamic.nodes.steps[-1]][0, 0]
 
     still = np.repeat([[[0.0, 0]], [[-3, 0]]], 4, axis=1)
     stopped = still.copy()
@@ -159,6 +172,14 @@ def test_presets_train_on_scenes_no_longer_than_what_is_observed(settings):
     model = trained(scenes, observe=6, horizon=3, holdout=0.2, **settings)
     assert model.curve[-1]["validation"] is not None
     assert np.isfinite(model.predict(scenes).to_frame()[["x", "y", "z", "vx"]]).all(axis=None)
+
+
+def test_wrong_shapes_never_reach_the_kernels():
+    model, position = random_model(2), walkers(np.random.default_rng(0), 3, 4, 3)
+    with pytest.raises(ValueError, match="position must have shape"):
+        model.forecast(observed(position))
+    with pytest.raises(ValueError, match="heading must have shape"):
+        model.forecast(observed(position[..., :2], heading=position))
 
 
 def test_impossible_settings_and_data_are_refused():

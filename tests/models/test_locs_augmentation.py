@@ -1,12 +1,16 @@
 """Mirrored, stretched and jittered training examples."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from locs_scenes import random_model, walkers
+from scenes import shaken_on_walkers
 
-from tmnlite import Tracks
+from tmnlite import InputError, Tracks, load
 from tmnlite.data.grid import Grid
 from tmnlite.data.windows import as_vectors
+from tmnlite.models import create
 from tmnlite.models.locs.scales import Scales
 
 SCALES = Scales(length=2, speed=2, change=0.25, reach=3.0, given_velocity=1)
@@ -28,9 +32,9 @@ def draw(grid, size=40, seed=0, **settings):
 
 def everything(batch):
     """All that training reads of a batch."""
-    observed, (clip, target, _) = batch.observed, batch.whole(SCALES, slice(0, len(batch.rows)))
+    observed, (nodes, target, _) = batch.observed, batch.whole(SCALES, 0 * batch.rows)
     past = observed.position, observed.velocity, as_vectors(observed.heading)
-    return *past, batch.truth()[0], clip.position, clip.velocity, clip.facing, target
+    return *past, batch.truth()[0], nodes.position, nodes.velocity, nodes.facing, target
 
 
 @pytest.mark.parametrize("dimensions", [2, 3])
@@ -67,3 +71,17 @@ def test_validation_examples_are_not_varied():
         for settings in ({}, {"mirror": True, "stretch": 2, "jitter": 1})
     ]
     assert errors[0] == errors[1]
+
+
+@pytest.mark.parametrize("setting", [{"mirror": True}, {"stretch": 1.5}])
+@pytest.mark.parametrize("name", ["dnri", "nri", "tree-locs", "locs"])
+def test_models_that_learn_a_site_refuse_to_vary_it_but_saved_ones_open(name, setting, tmp_path):
+    place = {"place": True} if name == "locs" else {}
+    with pytest.raises(InputError, match=f"do not suit {name}"):
+        create(name, observe=4, horizon=3, **place, **setting)
+    model, grid = shaken_on_walkers(name, 2, 0, **place)
+    model.settings = replace(model.settings, **setting)
+    model.save(tmp_path / "model.npz")
+    loaded = load(tmp_path / "model.npz")
+    assert loaded.settings == model.settings
+    np.testing.assert_array_equal(*(one.predict(grid.tracks).position for one in (model, loaded)))

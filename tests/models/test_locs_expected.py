@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 from locs_scenes import random_model
 
-from tmnlite.models.locs.clips import Clip
-from tmnlite.models.locs.elbo import Elbo, Piece
+from tmnlite.models.locs.elbo import TrueSteps, elbo
+from tmnlite.models.locs.graph import Nodes
 from tmnlite.models.locs.scales import Scales
 
 SCENES, STEPS, NODES, H = 2, 5, 4, 6
@@ -100,7 +100,7 @@ def by_node(array):
 
 
 @pytest.mark.parametrize("decoder", ["markov", "recurrent"])
-def test_the_published_network_is_reproduced(data_dir, decoder):
+def test_the_published_network_is_reproduced(data_dir, decoder, monkeypatch):
     expected = dict(np.load(data_dir / "expected" / f"locs_2d_{decoder}.npz"))
     sizes = {"hidden": H, "filter_hidden": H, "edge_hidden": 5, "head_hidden": 7, "edge_types": 3}
     loss = {"variance": 0.05, "no_edge_prior": 0.8}
@@ -115,23 +115,23 @@ def test_the_published_network_is_reproduced(data_dir, decoder):
     states, agents = expected["states"], SCENES * NODES
     rows = states[:, :-1].swapaxes(1, 2).reshape(-1, 2, 2)
     scene = np.repeat(np.arange(SCENES), NODES)
-    clip = Clip(rows, scene, np.zeros(agents, int), np.full(agents, STEPS))
-    motion, spacetime = model.network.geometry.observe(clip)
-    target = by_node(states[:, 1:]).reshape(-1, 2, 2)
-    scored = np.ones(len(target), bool)
-    piece = Piece(motion, spacetime, target, scored, by_edge(expected["gumbel"]).T)
-    loss, (outcome,) = Elbo(model.network).gradient([piece])
+    nodes = Nodes(rows[:, 0], rows[:, 1], scene, np.zeros(agents, int), np.full(agents, STEPS))
+    target, noise = by_node(states[:, 1:]), by_edge(expected["gumbel"]).T
+    known = *model.network.geometry.observe(nodes), target, np.ones(len(target), bool)
+    move, seen = model.network.move, []
+    monkeypatch.setattr(model.network, "move", lambda now: seen.append(now) or move(now))
+    nll, kl, _ = elbo(model.network, TrueSteps(*known, noise, [slice(0, STEPS)]))
 
     def same(actual, desired):
         np.testing.assert_allclose(actual, desired, rtol=0, atol=1e-9)
 
-    (_, a), _ = model.network.geometry.features.forward(motion, spacetime.graph)
-    padded = np.zeros((len(a), 11))
-    padded[:, FEATURES] = a
+    (now,) = seen
+    padded = np.zeros((len(now.a), 11))
+    padded[:, FEATURES] = now.a
     same(padded, by_edge(expected["edge_features"]))
-    same(outcome.prior.T, by_edge(expected["prior_logits"]))
-    same(outcome.posterior.T, by_edge(expected["posterior_logits"]))
-    same(outcome.predicted.reshape(-1, 4), by_node(expected["next_states"]))
-    same([outcome.nll, outcome.kl, loss], [expected[key] for key in ("nll", "kl", "loss")])
+    same(now.prior.T, by_edge(expected["prior_logits"]))
+    same(now.posterior.T, by_edge(expected["posterior_logits"]))
+    same(np.hstack(now.moved[:2]), by_node(expected["next_states"]))
+    same([nll, kl, nll + kl], [expected[key] for key in ("nll", "kl", "loss")])
     for name, grad in ours(expected, "grad", decoder).items():
         same(weights[name].grad, grad)

@@ -38,10 +38,8 @@ def test_only_dnris_inferred_edges_change(name):
 @pytest.mark.parametrize("sampled", [False, True])
 def test_only_dnris_edges_change_in_a_forecast(name, sampled, monkeypatch):
     model, grid = shaken_on_walkers(name, 2, 0, graph="complete")
-    decode, types = model.network.decoder.forward, []
-    monkeypatch.setattr(
-        model.network.decoder, "forward", lambda *a: types.append(a[2]) or decode(*a)
-    )
+    decode, types = model.network.decode, []
+    monkeypatch.setattr(model.network, "decode", lambda now: types.append(+now.z) or decode(now))
     model.forecast(crowded(grid), rng=np.random.default_rng(0) if sampled else None)
     assert len(types) == HORIZON and types[-1].size
     assert (np.ptp(types[1:], axis=0).max() == 0) == (name == "nri")
@@ -50,7 +48,7 @@ def test_only_dnris_edges_change_in_a_forecast(name, sampled, monkeypatch):
 def test_nri_may_read_the_past_in_parts(monkeypatch):
     model, grid = shaken_on_walkers("nri", 2, 0)
     whole = model.forecast(crowded(grid)).position
-    monkeypatch.setattr(rollout, "EDGES_AT_ONCE", 1)
+    monkeypatch.setattr(rollout, "ROWS_AT_ONCE", 1)
     np.testing.assert_allclose(model.forecast(crowded(grid)).position, whole, atol=1e-12)
 
 

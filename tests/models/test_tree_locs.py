@@ -13,7 +13,7 @@ from test_locs_symmetry import SCENES
 import tmnlite
 from tmnlite import InputError, Tracks, check
 from tmnlite.data.windows import Finished
-from tmnlite.models.locs import model as locs_module
+from tmnlite.models.locs import base as locs_module
 from tmnlite.models.tree_locs import model as model_module
 
 seeds = st.integers(0, 2**31)
@@ -29,7 +29,7 @@ def test_the_gradient_reaches_the_track_encoder_through_the_tree(dimensions, pla
         "tree-locs", dimensions, seed, place=place, elbo_agents=16, **small
     )
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(locs_module, "PIECE", 500)  # the context must be cut up with the batch
+        patch.setattr(locs_module, "PART", 500)  # the context must be cut up with the batch
         assert_training_gradient(model, grid, seed)
 
 

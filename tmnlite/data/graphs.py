@@ -70,7 +70,7 @@ def within(position: Array, group: Array, radius: float) -> Graph:
 
 
 def nearest(position: Array, group: Array, k: int) -> Graph:
-    """Every node gets edges from the k nearest of its group, and from all who tie for k-th place."""
+    """Every node gets edges from the k nearest of its group, and all who tie for k-th place."""
     return near(position, group, k, np.inf)
 
 

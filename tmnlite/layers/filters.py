@@ -6,7 +6,7 @@
     y  (edges, H)      y_e = (a_e ⊗ [h_e, 1]) W
 
 Lesson 7 derives it. The last line is one ordinary product, so no edge's matrix is ever built. The
-outer product a ⊗ [h, 1] is large, and cheap to make again, so it is made a block of edges at a time.
+outer product a ⊗ [h, 1] is large, and cheap to make again, so it is made in blocks of edges.
 """
 
 from typing import Any

@@ -5,8 +5,8 @@
     last  (nodes, D, D)  the same agent's axes one step earlier; zero for a newcomer
 
 The paper's frames come from the velocity's angles. Ours are built only from vectors that turn with
-the scene. Where those fix no direction, the axis is zero: the network sees nothing along it, and can
-move the agent nowhere along it. `direction(v, fallback)` is in vectors.py.
+the scene. Where those fix no direction, the axis is zero: the network sees nothing along it, and
+can move the agent nowhere along it. `direction(v, fallback)` is in vectors.py.
 """
 
 from typing import Any

@@ -62,6 +62,7 @@ class GlobalForecaster(LatentEdgeForecaster):
     """What dNRI and NRI share: they work in global coordinates."""
 
     Settings = GlobalSettings
+    knows_the_site = True
 
     def measure(self, grid: Grid) -> dict[str, Array]:
         return super().measure(grid) | Places.measure(grid)

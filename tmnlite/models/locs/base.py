@@ -11,6 +11,7 @@ from tmnlite.arrays import Array, shaped
 from tmnlite.data.grid import Grid
 from tmnlite.data.tracks import Tracks
 from tmnlite.data.windows import Observed, Paths
+from tmnlite.errors import InputError
 from tmnlite.fast.machine import one_core_each
 from tmnlite.layers.categorical import gumbel
 from tmnlite.models.forecaster import Forecaster
@@ -42,6 +43,18 @@ class LatentEdgeForecaster(Forecaster):
     """A graph network that infers a type for each edge. A model of this kind writes `build`."""
 
     social = stochastic = True
+    knows_the_site = False  # whether it reads places or other tracks, whatever its settings
+
+    def __init__(
+        self, observe: int, horizon: int, seed: int = 0, preset: str | None = None, **settings: Any
+    ) -> None:
+        super().__init__(observe, horizon, seed, preset, **settings)
+        chosen = self.settings
+        if (chosen.mirror or chosen.stretch > 1) and (self.knows_the_site or chosen.place):
+            raise InputError(
+                f"mirror and stretch do not suit {self.name}{' with place=true' * chosen.place}, "
+                "which learns from the site as it really is; leave them out, or use plain locs"
+            )
 
     def measure(self, grid: Grid) -> dict[str, Array]:
         places = Places.measure(grid) if self.settings.place else {}

@@ -60,6 +60,13 @@ class GRUDecoder:
         return *_split(now, dinput), ds0
 
 
+class Stacked(MLP):
+    """A perceptron of layers that exist already."""
+
+    def __init__(self, *layers: Dense) -> None:
+        self.layers = list(layers)
+
+
 class MarkovDecoder:
     """It remembers nothing. The types' messages share their first layer."""
 
@@ -67,7 +74,7 @@ class MarkovDecoder:
         H, self.messages, self.inputs = settings.hidden, {}, own
         shared = Dense(params.scope("shared"), edge, H, RELU)
         for k in range(settings.skip_first, settings.edge_types):
-            self.messages[k] = MLP.of([shared, Dense(params.scope(f"message{k}"), H, H, RELU)])
+            self.messages[k] = Stacked(shared, Dense(params.scope(f"message{k}"), H, H, RELU))
         self.own = Dense(params.scope("own"), own, H, LINEAR, gain=1)
 
     def cache(self, nodes: int) -> None:

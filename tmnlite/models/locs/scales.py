@@ -78,7 +78,9 @@ def measure(grid: Grid, settings: LoCSSettings) -> Scales:
     if settings.normalise == "typical":
         length, speed = typical * pace, typical
     elif settings.normalise == "fastest":
-        length = speed = float(np.linalg.norm(velocity[_sane(velocity)], axis=1).max(initial=0)) or 1.0
+        length = speed = (
+            float(np.linalg.norm(velocity[_sane(velocity)], axis=1).max(initial=0)) or 1.0
+        )
     else:
         length = speed = 1.0
     reach = _usual_distance(grid, length, settings.neighbours) or 10.0

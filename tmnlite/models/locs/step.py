@@ -232,7 +232,9 @@ class Network:
         geometry, motion, dmotion = self.geometry, now.motion.part(now.movers), dmoved.zeros()
         # u' is an output, and also turned the next frame
         du = dmoved.velocity.copy()
-        geometry.frames.fill_backward(dmoved.axes, now.moved.velocity, motion.axes, du, dmotion.axes)
+        geometry.frames.fill_backward(
+            dmoved.axes, now.moved.velocity, motion.axes, du, dmotion.axes
+        )
         dnext = Motion(dmoved.position, du, dmoved.trend, dmoved.axes)
         dd = geometry.advance.fill_backward(dnext, motion, now.out[-1], dmotion)
         ds = np.zeros(now.s.shape, self.dtype)

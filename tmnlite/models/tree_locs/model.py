@@ -32,6 +32,7 @@ class TreeLoCS(LatentEdgeForecaster):
 
     name = "tree-locs"
     Settings = TreeLoCSSettings
+    knows_the_site = True
     validator = Forecaster.validator  # it goes through the data in order, and fills the memory
 
     def build(self, params: Parameters) -> TreeNetwork:
