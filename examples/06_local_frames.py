@@ -2,7 +2,7 @@
 
 Turn a scene and move it, and its future turns and moves with it. A network can be left to learn
 that from data, or be built so that it cannot do otherwise. LoCS does the second. Each agent i gets
-axes of its own, the rows of Qᵀ, with the first along its velocity u. Then
+axes of its own, the columns of Q, with the first along its velocity u. Then
 
     a_ji = Qᵀ [p_j - p_i, u_j]        how i sees j
     d_i  = network(a_1i, a_2i, ...)   any network at all
@@ -25,7 +25,7 @@ WEIGHTS = {D: (rng.normal(size=(2 * D, 8)), rng.normal(size=(8, D))) for D in (2
 
 
 def step(p, u, axes):
-    """The next positions, from a network with random weights. axes is (agents, D, D)."""
+    """The next positions, from a network with random weights. axes is Qᵀ, (agents, D, D)."""
     first, second = WEIGHTS[p.shape[1]]
     r = np.einsum("iad,ijd->ija", axes, p - p[:, None])
     a = np.concatenate([r, np.einsum("iad,jd->ija", axes, u)], axis=2)  # (i, j, 2 D)
@@ -74,18 +74,18 @@ report("   one scale for all", lambda p, u: 2 * paper_2d(p / 2, u / 2), MOVING, 
 #
 # atan2(0, 0) is 0, so a still agent faces the world's x axis however the scene is turned. No choice
 # of a unit vector could be right, because a zero vector turns into itself. So let the axis fade, or
-# hand over to the axis of the step before, as the speed falls below some σ:
+# hand over to the axis of the step before, as the speed falls below some softness κ:
 #
-#     y = (|u| u + σ² last) / b,      b = |u|² + σ²
+#     y = (|u| u + κ² last) / b,      b = |u|² + κ²
 #
 # Backwards, use ∂|u|/∂u = u / |u| and ∂b/∂u = 2 u. There are three places where u appears:
 #
 #     du    = (|u| dy + (dy · u) u / |u| - 2 (dy · y) u) / b
-#     dlast = σ² dy / b
+#     dlast = κ² dy / b
 #
 # A forecast makes new frames from its own velocities, which is why frames need a backward pass.
 
-SIGMA = 0.1
+SOFTNESS = 0.1
 
 
 def dot(a, b):
@@ -93,13 +93,13 @@ def dot(a, b):
 
 
 def direction(u, last=0):
-    return (np.sqrt(dot(u, u)) * u + SIGMA**2 * last) / (dot(u, u) + SIGMA**2)
+    return (np.sqrt(dot(u, u)) * u + SOFTNESS**2 * last) / (dot(u, u) + SOFTNESS**2)
 
 
 def direction_backward(dy, u, y):
-    speed, b = np.sqrt(dot(u, u)), dot(u, u) + SIGMA**2
+    speed, b = np.sqrt(dot(u, u)), dot(u, u) + SOFTNESS**2
     unit = u / np.maximum(speed, 1e-300)
-    return (speed * dy + dot(dy, u) * unit - 2 * dot(dy, y) * u) / b, SIGMA**2 * dy / b
+    return (speed * dy + dot(dy, u) * unit - 2 * dot(dy, y) * u) / b, SOFTNESS**2 * dy / b
 
 
 def fading(p, u):
@@ -147,7 +147,7 @@ u, (last, dy) = MOVING * [[0.05], [0.2], [1], [5]], rng.normal(size=(2, 4, 2))
 du, dlast = direction_backward(dy, u, direction(u, last))
 check.gradients(lambda: np.sum(dy * direction(u, last)), {"u": (u, du), "last": (last, dlast)})
 
-frames = layers.UprightFrames(SIGMA)
+frames = layers.UprightFrames(SOFTNESS)
 axes, cache = frames.forward(u, flat_axes(last))
 their_du, their_dlast = frames.backward(np.stack([dy, 0 * dy], axis=1), cache)
 for ours, theirs in [(flat_axes(direction(u, last)), axes), (du, their_du)]:
@@ -156,7 +156,7 @@ np.testing.assert_allclose(dlast, their_dlast[:, 0], atol=1e-12)
 
 last = np.zeros((4, 3, 3))
 last[:, 0] = direction(P)
-frames = layers.FreeFrames(SIGMA)
+frames = layers.FreeFrames(SOFTNESS)
 np.testing.assert_allclose(free_axes(U, last[:, 0]), frames.forward(U, last)[0], atol=1e-12)
 check.layer(frames, U, last)  # its backward pass adds one rule: for a × b, da = b × dy, db = dy × a
 print("Values and gradients agree with finite differences, and with the library's frames.")

@@ -74,7 +74,7 @@ a, dy = rng.normal(size=(4, 4)), rng.normal(size=(3, 2))
 y, cache = forward(a, graph.receiver, *weights)
 for j, i, message in zip(graph.sender, graph.receiver, cache[2], strict=True):
     print(f"message {j} -> {i}: {message}")
-print(f"node 0 hears the mean of the first two: {y[0]}")
+print(f"node 0 gets the mean of the first two: {y[0]}")
 
 gradients = backward(dy, cache, a, graph.receiver, *weights)
 arrays = zip([a, *weights], gradients, strict=True)

@@ -23,9 +23,11 @@ class LoCSSettings(TrainingSettings):
     place: bool = setting(False, "add absolute position, and so give up the symmetry")
 
     # Graph
-    graph: str = setting("auto", "who hears whom", "auto", "nearest", "radius", "complete", "given")
-    neighbours: int = setting(4, "how many each agent hears, with graph=nearest", 1, 10_000)
-    radius: float = setting(0.0, "how far each agent hears, with graph=radius", 0, 1e30)
+    graph: str = setting(
+        "auto", "which agents are joined by edges", "auto", "nearest", "radius", "complete", "given"
+    )
+    neighbours: int = setting(4, "how many send to each agent, with graph=nearest", 1, 10_000)
+    radius: float = setting(0.0, "how far an edge reaches, with graph=radius", 0, 1e30)
 
     # Network
     hidden: int = setting(32, "the width of embeddings, messages and the decoder", 1, 2048)
