@@ -4,6 +4,7 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
+from gradient_checks import assert_trustworthy, widths
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy.special import expit, rel_entr, softmax
@@ -16,14 +17,12 @@ from tmnlite.layers.filters import AnisotropicFilter
 from tmnlite.layers.gru import GRU, gru_steps, gru_steps_backward
 from tmnlite.layers.lstm import LSTM
 from tmnlite.layers.messages import IncomingMean, PairLinear
-from tmnlite.layers.mlp import ELU, LINEAR, MLP, RELU, TANH, Dense
 from tmnlite.layers.packing import Packing
 from tmnlite.layers.parameters import Parameters
 from tmnlite.layers.running import Running
 from tmnlite.layers.timeline import NEW, Timeline
 
 seeds, sizes, counts = st.integers(0, 2**31), st.integers(1, 6), st.integers(0, 9)
-widths = st.sampled_from([1, 3, 16, 17, 49])  # below, at and beyond a vector register
 
 
 def start(seed):
@@ -32,35 +31,6 @@ def start(seed):
 
 def random_graph(rng, nodes, edges):
     return Graph(nodes, *rng.integers(nodes, size=(2, edges)))
-
-
-ACTIVATIONS = {
-    LINEAR: lambda s: s,
-    RELU: lambda s: np.maximum(s, 0),
-    ELU: lambda s: np.where(s > 0, s, np.expm1(s)),
-    TANH: np.tanh,
-}
-
-
-@pytest.mark.parametrize("activation", ACTIVATIONS)
-@given(counts, sizes, sizes, st.booleans(), seeds)
-def test_dense(activation, rows, inputs, outputs, with_extra, seed):
-    rng, params = start(seed)
-    layer, x = Dense(params, inputs, outputs, activation), rng.normal(size=(rows, inputs))
-    layer.block = 4
-    extra = rng.normal(size=(rows, outputs)) if with_extra else None
-    sums = x @ layer.W.value + layer.b.value + (extra if with_extra else 0)
-    np.testing.assert_allclose(layer.forward(x, extra)[0], ACTIVATIONS[activation](sums))
-    backward = layer.backward_with_extra if with_extra else layer.backward
-    both = SimpleNamespace(forward=layer.forward, backward=backward)
-    check.layer(both, x, extra, params=params, seed=seed)
-
-
-@given(counts, st.lists(sizes, min_size=2, max_size=4), seeds)
-def test_mlp(rows, widths, seed):
-    rng, params = start(seed)
-    layer = MLP(params, widths, ELU)
-    check.layer(layer, rng.normal(size=(rows, widths[0])), params=params, seed=seed)
 
 
 @given(counts, sizes, widths, widths, seeds)
@@ -73,6 +43,8 @@ def test_anisotropic_filter(edges, posed, hidden, outputs, seed):
     layer.block = 4
     np.testing.assert_allclose(layer.forward(a)[0], np.einsum("ef,efh->eh", a, matrices))
     check.layer(layer, a, params=params, seed=seed)
+    sizes = posed + 2, layer.pose, hidden, outputs
+    assert_trustworthy(lambda params: AnisotropicFilter(params, *sizes), a, seed=seed)
 
 
 @given(sizes, counts, widths, seeds)
@@ -141,7 +113,7 @@ def test_gru_cell(rows, inputs, hidden, seed):
     (xr, xu, xn), (mr, mu, mn) = np.c_[x, np.ones(rows)] @ gru.Wx.value, m @ gru.Wm.value
     r, u = expit(xr + mr), expit(xu + mu)
     np.testing.assert_allclose(gru.forward(x, m, h0)[0], (1 - u) * np.tanh(xn + r * mn) + u * h0)
-    check.layer(gru, x, m, h0, params=params, seed=seed)
+    assert_trustworthy(lambda params: GRU(params, inputs, hidden), x, m, h0, seed=seed)
 
 
 def coming_and_going(rng, steps, things):

@@ -128,9 +128,8 @@ def test_velocities_that_say_nothing_are_ignored(caplog):
 @pytest.mark.parametrize("normalise", ["typical", "fastest"])
 @pytest.mark.parametrize("column", ["x", "vx"])
 def test_one_wild_row_decides_no_scale(column, normalise):
-    grid, model = Grid.of(Tracks.from_frame(particles(2))), LoCS(5, 4, normalise=normalise)
-    if column == "x":
-        grid.velocity = None
+    table = particles(2).drop(columns=["vx", "vy"] if column == "x" else [])
+    grid, model = Grid.of(Tracks.from_frame(table)), LoCS(5, 4, normalise=normalise)
     clean = model.measure(grid)
     (grid.position if column == "x" else grid.velocity)[70, 0] = 9999
     for name, scale in model.measure(grid).items():

@@ -132,7 +132,7 @@ def test_given_velocities_and_headings_turn_too(D, seed):
 
     def forecast(position, velocity, facing):
         seen = observed(position, velocity=velocity, heading=as_angles(facing))
-        return model_for(D, given_velocity=True).forecast(seen)
+        return model_for(D, given_velocity=True).forecast(seen)[:2]
 
     inputs = {"position": (position, "point"), "velocity": (velocity, "vector")}
     inputs["facing"] = (rng.normal(size=position.shape), "vector")

@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 from tmnlite.errors import InputError
 from tmnlite.models.locs.settings import LoCSSettings
-from tmnlite.models.tmn.model import MOST_NUMBERS
 from tmnlite.models.tmn.settings import TMNSettings
+from tmnlite.models.tmn.velocities import MOST_NUMBERS
 from tmnlite.settings import setting
 
 
