@@ -80,10 +80,10 @@ def read_workbook(path: Path, options: Options) -> Rows:
 
 def read_gpx(path: Path, options: Options) -> Rows:
     """Each track is an agent. Routes and waypoints are plans, not measurements."""
-    with _library("GPX"), open_bytes(path) as file:
+    with _library("GPX"), open_text(path) as file:
         import gpxpy
 
-        tracks = gpxpy.parse(file).tracks
+        tracks = gpxpy.parse(file.read()).tracks
     names = [track.name for track in tracks]
     ids = names if 1 < len(names) == len(set(filter(None, names))) else range(len(tracks))
     points = [

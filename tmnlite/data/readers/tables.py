@@ -114,10 +114,10 @@ def _same_in_degrees(table: pd.DataFrame, roles: Roles, options: Options) -> dic
     found = {role: found[role] for role in GEOGRAPHIC[:2]}
     columns = [names[0] for names in (*found.values(), roles["y"], roles["x"])]
     try:
-        values = [cells.numbers(table[name].head(1000), options.decimal) for name in columns]
+        values = np.array([cells.numbers(table[n].head(1000), options.decimal) for n in columns])
     except InputError:
         return {}
-    values = np.array(values)[:, ~np.isnan(values).any(axis=0)]  # (4, rows)
+    values = values[:, ~np.isnan(values).any(axis=0)]  # (4, rows)
     degrees, plane = values[:2], values[2:]
     if not degrees.any():
         return {}
