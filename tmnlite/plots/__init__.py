@@ -1,9 +1,15 @@
-"""Figures. Each function returns a matplotlib Figure, and saves it if given a path."""
+"""Figures. Each function returns a matplotlib Figure, and saves it if given a path.
+
+They read the arrays and tables of what they are given, and import none of its classes, so that
+tracks, forecasts and scores can all call them.
+"""
 
 from tmnlite.plots.attention import plot_attention
 from tmnlite.plots.edges import plot_edges
-from tmnlite.plots.paths import animate_forecast, plot_forecast, plot_tracks
+from tmnlite.plots.forecasts import animate_forecast, plot_forecast
+from tmnlite.plots.precedents import plot_precedents
 from tmnlite.plots.scores import plot_comparison, plot_errors, plot_scores, plot_training
+from tmnlite.plots.tracks import plot_tracks
 
 __all__ = [
     "animate_forecast",
@@ -12,6 +18,7 @@ __all__ = [
     "plot_edges",
     "plot_errors",
     "plot_forecast",
+    "plot_precedents",
     "plot_scores",
     "plot_tracks",
     "plot_training",

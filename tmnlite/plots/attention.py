@@ -8,16 +8,13 @@ from matplotlib.colors import Normalize
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.patches import Rectangle
-from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 from tmnlite.arrays import Array
-from tmnlite.data.tracks import Tracks
-from tmnlite.evaluation.scores import rounded
+from tmnlite.errors import InputError
 from tmnlite.files import PathLike
-from tmnlite.models.forecaster import Forecaster
-from tmnlite.models.tmn.inspection import Reading, read_memory
 from tmnlite.plots import style
-from tmnlite.plots.paths import LINES, draw_forecast, thinned
+from tmnlite.plots.forecasts import draw_forecast, moments_of
+from tmnlite.plots.maps import thinned
 
 MOST_LEVELS, MOST_TRACKS = 4, 128  # drawn as maps; in one map
 SIDE = 0.86  # of a map, where the lowest maps stand 1 apart
@@ -25,46 +22,54 @@ ROW = 1.3  # from one level to the next
 
 
 def plot_attention(
-    model: Forecaster,
-    tracks: Tracks,
+    model: Any,
+    tracks: Any,
     path: PathLike | None = None,
     *,
     at: Any = None,
-    history: Tracks | None = None,
+    history: Any = None,
     agent: Any = None,
     unit: str | None = None,
+    ax: Any = None,
 ) -> Figure:
     """What a TMN reads while it forecasts one agent, as `model.predict` would.
 
-    `agent` is an id. By default it is the newest agent with a whole observed past.
+    `agent` is an id. By default it is the newest agent with a whole observed past. The panels
+    are the tree, the forecast, and the attention at each step.
     """
-    reading = read_memory(model, tracks, at, history, agent)
-    figure = style.new_figure(15, 8)
-    left, right = figure.subfigures(1, 2, width_ratios=(1, 2.1))
+    if not hasattr(model, "read_memory"):
+        raise InputError(
+            f"attention on the tree can be drawn only for a tmn model, and this is {model.name}"
+        )
+    reading = model.read_memory(tracks, at, history, agent)
+    forecast, page = reading.forecast, style.Page(16, 8, ax)
+    left, right = page.sheet.subfigures(1, 2, width_ratios=(1, 1.8))
     above, below = left.subfigures(2, 1, height_ratios=(1.4, 1))
-    draw_forecast(above, reading.forecast, tracks, unit, columns=2)
     colours = ScalarMappable(Normalize(0, reading.alpha.max()), "YlOrBr")
-    _draw_steps(below, reading.alpha, colours)
-    _draw_tree(right.add_subplot(), reading, colours, style.unit_of(reading.forecast, unit))
+    tree = page.panel(right.add_gridspec()[0])
+    _draw_tree(tree, reading, colours, style.unit_of(forecast.projection, unit))
+    draw_forecast(page, above, forecast, moments_of(forecast), tracks, unit, columns=2)
+    _draw_steps(page.panel(below.add_gridspec()[0]), reading.alpha, colours)
     handles = [
         Line2D([], [], color=style.GREY, marker=".", label="a remembered track, and its end"),
-        Line2D([], [], label="this agent, observed", **LINES["observed"]),
+        Line2D([], [], label="this agent, observed", **style.LINES["observed"]),
     ]
-    right.legend(handles=handles, loc="outside lower center", ncols=2, frameon=False)
-    return style.finish(figure, path)
+    page.legend(handles, right)
+    return page.finish(path)
 
 
-def _draw_steps(figure: Any, alpha: Array, colours: ScalarMappable) -> None:
+def _draw_steps(axes: Any, alpha: Array, colours: ScalarMappable) -> None:
     steps, nodes = alpha.shape
-    axes = figure.add_subplot(xlabel="steps ahead", ylabel="node")
     edges = 0.5, steps + 0.5, nodes + 0.5, 0.5
     axes.imshow(alpha.T, colours.cmap, colours.norm, aspect="auto", extent=edges)
+    axes.set(xlabel="steps ahead", ylabel="node")
     for axis in (axes.xaxis, axes.yaxis):
-        axis.set_major_locator(MaxNLocator(8, integer=True, min_n_ticks=1))
-    figure.colorbar(colours, ax=axes, label="attention", format=PercentFormatter(1))
+        style.ticks(axis, whole=True)
+    bar = axes.figure.colorbar(colours, ax=axes, label="attention")
+    style.ticks(bar.ax.yaxis, style.percent)
 
 
-def _draw_tree(axes: Any, reading: Reading, colours: ScalarMappable, unit: str) -> None:
+def _draw_tree(axes: Any, reading: Any, colours: ScalarMappable, unit: str) -> None:
     """Each node is a small map, in a frame whose colour and width show its mean attention."""
     share, observed = reading.alpha.mean(axis=0), reading.forecast.observed.position[0, :, :2]
     levels = min(len(share).bit_length(), MOST_LEVELS)
@@ -92,7 +97,7 @@ def _draw_tree(axes: Any, reading: Reading, colours: ScalarMappable, unit: str) 
         style.draw_lines(axes, others, color=style.GREY, linewidth=0.5, gid=f"node {node}")
         ends = np.reshape([line[-1] for line in others], (-1, 2))
         axes.plot(*ends.T, ".", color=style.GREY, markersize=3)
-        axes.plot(*own.T, marker="o", markersize=3, markevery=[-1], **LINES["observed"])
+        axes.plot(*own.T, marker="o", markersize=3, markevery=[-1], **style.LINES["observed"])
         holds = f"{len(held):,} track{'s' * (len(held) > 1)}" if held else "empty"
         axes.annotate(
             f"node {node}: {weight:.0%}\n{holds}",
@@ -105,7 +110,7 @@ def _draw_tree(axes: Any, reading: Reading, colours: ScalarMappable, unit: str) 
             bbox={"facecolor": "white", "linewidth": 0, "pad": 0},
         )
 
-    title = f"mean attention on each node; each map is {rounded(span, 3)} {unit} wide, in x and y"
+    title = f"mean attention on each node; each map is {style.number(span)} {unit} wide, from above"
     if len(lower := share[2**levels - 1 :]):
         title += f"\nthe {len(lower):,} nodes below these have {lower.sum():.0%}"
     width, bottom = 2 ** (levels - 1), -ROW * (levels - 1) - 1.05

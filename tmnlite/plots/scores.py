@@ -4,91 +4,144 @@ from typing import Any
 
 import numpy as np
 from matplotlib.figure import Figure
-from matplotlib.ticker import MaxNLocator
+from matplotlib.lines import Line2D
+from matplotlib.patches import Patch
 
-from tmnlite.evaluation import Comparison, Scores
-from tmnlite.evaluation.scores import rounded
+from tmnlite.errors import InputError
 from tmnlite.files import PathLike
-from tmnlite.models.forecaster import Forecaster
 from tmnlite.plots import style
-from tmnlite.plots.paths import draw_forecast
+from tmnlite.plots.forecasts import draw_forecast, moments_of, size_for
+from tmnlite.plots.maps import read_background
 
-BASELINES = [(style.GREY, ":"), (style.GREEN, "-.")]  # constant velocity; smoothed
-
-
-def plot_scores(scores: Scores, path: PathLike | None = None, unit: str | None = None) -> Figure:
-    """Six of the windows scored, evenly spread and not picked, beside the error by horizon."""
-    figure = style.new_figure(15, 7.5)
-    left, right = figure.subfigures(1, 2, width_ratios=(2.7, 1))
-    draw_forecast(left, scores.examples, scores.tracks, unit)
-    _draw_errors(right.add_subplot(box_aspect=1), scores, unit)
-    return style.finish(figure, path)
-
-
-def plot_errors(scores: Scores, path: PathLike | None = None, unit: str | None = None) -> Figure:
-    """The mean distance from the truth at each step ahead, with both baselines."""
-    figure = style.new_figure(6.4, 4.6)
-    _draw_errors(figure.add_subplot(), scores, unit)
-    return style.finish(figure, path)
+MODEL = {"color": style.VERMILION, "linestyle": "-"}
+BASELINES = [
+    {"color": style.GREY, "linestyle": ":"},
+    {"color": style.GREEN, "linestyle": "-."},
+    {"color": style.PURPLE, "linestyle": "--"},
+    {"color": style.BLUE, "linestyle": (0, (6, 1, 1, 1, 1, 1))},
+    {"color": style.ORANGE, "linestyle": (0, (9, 2))},
+]
+LONGEST_NAME = 40
 
 
-def _draw_errors(axes: Any, scores: Scores, unit: str | None) -> None:
-    looks = [(style.VERMILION, "-"), *BASELINES]
-    steps = np.arange(scores["horizon"] + 1)
-    for (name, own), (colour, dashes) in zip(scores.forecasters().items(), looks, strict=True):
-        label = f"{name}: ADE {rounded(own['ade'], 3)}"
-        axes.plot(steps, [0, *own["error_by_step"]], dashes, color=colour, label=label)
-    axes.set(
+def plot_scores(
+    scores: Any,
+    path: PathLike | None = None,
+    unit: str | None = None,
+    *,
+    background: Any = None,
+    extent: Any = None,
+    ax: Any = None,
+) -> Figure:
+    """Six of the windows scored, evenly spread and not picked, beside `plot_errors`."""
+    examples = scores.examples
+    moments = moments_of(examples)
+    picture = read_background(background, extent, examples.projection)
+    width, height = size_for(examples, moments)
+    page = style.Page(0.9 * width + 4.5, max(0.9 * height, 7), ax)
+    left, right = page.sheet.subfigures(1, 2, width_ratios=(0.9 * width, 4.5))
+    draw_forecast(page, left, examples, moments, scores.tracks, unit, picture, close_up=True)
+    for axes in _draw_errors(page, right.add_gridspec(1 + _has_region(scores), 1), scores, unit):
+        axes.set_box_aspect(None if page.given or _has_region(scores) else 1)
+    return page.finish(path)
+
+
+def plot_errors(
+    scores: Any, path: PathLike | None = None, unit: str | None = None, *, ax: Any = None
+) -> Figure:
+    """The mean distance from the truth at each step ahead, with the baselines.
+
+    If regions were scored, a second panel shows how often they held the truth.
+    """
+    panels = 1 + _has_region(scores)
+    page = style.Page(1.4 + 5 * panels, 4.6, ax)
+    _draw_errors(page, page.sheet.add_gridspec(1, panels), scores, unit)
+    return page.finish(path)
+
+
+def _has_region(scores: Any) -> bool:
+    return bool(scores.get("region"))
+
+
+def _draw_errors(page: style.Page, places: Any, scores: Any, unit: str | None) -> list[Any]:
+    panels = [page.panel(place) for place in places]
+    errors, coverage = panels[0], panels[-1]
+    steps, lines = np.arange(scores["horizon"] + 1), []
+    for (name, own), look in zip(scores.forecasters().items(), [MODEL, *BASELINES], strict=False):
+        label = f"{style.label(name, LONGEST_NAME)}: ADE {style.number(own['ade'])}"
+        lines += errors.plot(steps, [0, *own["error_by_step"]], label=label, **look)
+        if _has_region(scores) and own.get("region"):
+            coverage.plot(steps[1:], np.array(own["region"]["coverage_by_step"], float), **look)
+    errors.set(
         title=f"{scores['windows']:,} windows",
-        xlabel=f"steps ahead (a step is {scores['step']:g})",
-        ylabel=f"mean distance from the truth ({style.unit_of(scores.tracks, unit)})",
-        xlim=(0, scores["horizon"]),
+        ylabel=f"mean distance from the truth ({style.unit_of(scores.tracks.projection, unit)})",
         ylim=(0, None),
     )
-    axes.xaxis.set_major_locator(MaxNLocator(6, integer=True))
-    axes.legend(loc="upper left", fontsize=9)
+    errors.legend(handles=lines, loc="upper left", fontsize=style.SMALL)
+    style.ticks(errors.yaxis)
+    if _has_region(scores):
+        level = scores["region"]["level"]
+        promise = coverage.axhline(level, color=style.BLACK, linewidth=0.8, label="promised")
+        lowest = min(coverage.get_ylim()[0], level - 0.1)
+        coverage.set(ylabel="how often the region held the truth", ylim=(max(lowest, 0), 1.005))
+        coverage.legend(handles=[promise], loc="lower left", fontsize=style.SMALL)
+        style.ticks(coverage.yaxis, style.percent)
+    for axes in panels:
+        axes.set(xlabel=f"steps ahead (a step is {scores['step']:g})", xlim=(0, scores["horizon"]))
+        style.ticks(axes.xaxis, whole=True)
+    return panels
 
 
-def plot_training(model: Forecaster, path: PathLike | None = None) -> Figure:
+def plot_training(model: Any, path: PathLike | None = None, *, ax: Any = None) -> Figure:
     """The training loss and, where data was held out, the validation error."""
     model.require_weights()
-    figure = style.new_figure(10, 4)
-    unit = style.unit_of(model, None)
+    unit = style.unit_of(model.projection, None)
     curves = {"loss": "training loss", "validation": f"validation error ({unit})"}
     keys = [key for key in curves if any(check[key] is not None for check in model.curve)]
-    for place, key in enumerate(keys, 1):
-        axes = figure.add_subplot(1, len(keys), place, xlabel="gradient steps", ylabel=curves[key])
+    if not keys:
+        raise InputError("this model has no record of its training to draw")
+    page = style.Page(10, 4, ax)
+    for place, key in zip(page.sheet.add_gridspec(1, len(keys)), keys, strict=True):
+        axes = page.panel(place)
         steps, values = np.array([(c["step"], c[key]) for c in model.curve if c[key] is not None]).T
         axes.plot(steps, values, ".-", color=style.BLUE)
+        axes.set(xlabel="gradient steps", ylabel=curves[key])
+        axes.tick_params(labelsize=style.SMALL)
+        style.ticks(axes.xaxis, whole=True)
         if values.min() > 0 and values.max() > 10 * values.min():
             axes.set_yscale("log")
         if key == "validation":
             best = np.nan_to_num(values, nan=np.inf).argmin()
             axes.plot(steps[best], values[best], "*", color=style.VERMILION, ms=12, label="lowest")
             axes.legend()
-    figure.suptitle(f"training {model.name}")
-    return style.finish(figure, path)
+    page.title(f"training {style.label(model.name)}")
+    return page.finish(path)
 
 
 def plot_comparison(
-    comparison: Comparison, path: PathLike | None = None, unit: str | None = None
+    comparison: Any, path: PathLike | None = None, unit: str | None = None, *, ax: Any = None
 ) -> Figure:
     """Each model's ADE and FDE: a bar for the mean, a dot for each seed, and the baselines."""
-    names = list(comparison.values("ade"))
-    figure = style.new_figure(10, 2 + 0.45 * len(names))
-    for axes, key in zip(figure.subplots(1, 2, sharey=True), ("ade", "fde"), strict=True):
-        values = np.array(list(comparison.values(key).values()))  # (models, seeds)
-        axes.barh(names, values.mean(axis=1), 0.6, color=style.SKY, label="mean over seeds")
-        seeds = np.repeat(np.arange(len(names)), values.shape[1])
-        axes.plot(values.ravel(), seeds, "o", color=style.BLACK, markersize=3, label="one seed")
-        for (name, own), (colour, dashes) in zip(
-            comparison.baselines().items(), BASELINES, strict=True
-        ):
-            axes.axvline(own[key], color=colour, linestyle=dashes, label=name)
-        axes.locator_params("x", nbins=5)
-        axes.set_xlabel(f"{key.upper()} ({style.unit_of(comparison[0].tracks, unit)})")
-    axes.invert_yaxis()
-    handles, labels = axes.get_legend_handles_labels()
-    figure.legend(handles, labels, loc="outside lower center", ncols=4, frameon=False)
-    figure.suptitle(f"{comparison[0]['windows']:,} windows; lower is better")
-    return style.finish(figure, path)
+    names = [style.label(name, LONGEST_NAME) for name in comparison.values("ade")]
+    page = style.Page(11, 2.2 + 0.45 * len(names), ax)
+    baselines = list(zip(comparison.baselines().items(), BASELINES, strict=False))
+    unit = style.unit_of(comparison[0].tracks.projection, unit)
+    dots: dict[str, Any] = {"color": style.BLACK, "marker": "o", "markersize": 3, "linestyle": ""}
+    for place, key in zip(page.sheet.add_gridspec(1, 2), ("ade", "fde"), strict=True):
+        axes = page.panel(place)
+        for row, values in enumerate(comparison.values(key).values()):
+            axes.barh(row, values.mean(), 0.6, color=style.SKY)
+            axes.plot(values, np.full(len(values), row), **dots)
+        for (_, own), look in baselines:
+            axes.axvline(own[key], **look)
+        axes.set_yticks(range(len(names)), names, visible=key == "ade")
+        axes.set(xlabel=f"{key.upper()} ({unit})", ylim=(len(names) - 0.5, -0.5))
+        style.ticks(axes.xaxis)
+    handles = [
+        Patch(color=style.SKY, label="mean over seeds"),
+        Line2D([], [], label="one seed", **dots),
+        *(Line2D([], [], label=name, **look) for (name, _), look in baselines),
+    ]
+    page.legend(handles, columns=3)
+    page.title(f"{comparison[0]['windows']:,} windows; lower is better")
+    return page.finish(path)

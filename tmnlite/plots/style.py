@@ -1,15 +1,16 @@
-"""What the figures share: colours, safe labels, axes for paths, and saving."""
+"""What the figures share: colours, safe labels, ticks that fit, and the page."""
 
 import io
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
 from matplotlib.figure import Figure
-from mpl_toolkits.mplot3d.art3d import Line3DCollection
+from matplotlib.ticker import FuncFormatter, MaxNLocator
 
-from tmnlite.arrays import Array
 from tmnlite.errors import InputError
 from tmnlite.files import PathLike, atomic_write
 
@@ -17,8 +18,19 @@ from tmnlite.files import PathLike, atomic_write
 BLUE, VERMILION, GREEN, ORANGE = "#0072B2", "#D55E00", "#009E73", "#E69F00"
 PURPLE, SKY, GREY, BLACK = "#CC79A7", "#56B4E9", "#808080", "#000000"
 
+LINES: dict[str, dict[str, Any]] = {
+    "others": {"color": "#BBBBBB", "linewidth": 1.0},
+    "observed": {"color": BLUE, "linewidth": 1.8},
+    "true": {"color": BLACK, "linewidth": 1.2},
+    "constant velocity": {"color": GREY, "linewidth": 1.2, "linestyle": ":"},
+    "forecast": {"color": VERMILION, "linewidth": 1.8, "linestyle": "--"},
+    "sampled forecasts": {"color": VERMILION, "linewidth": 0.8, "alpha": 0.45},
+    "futures, thicker if likelier": {"color": VERMILION, "linewidth": 2.2},
+}
+
 FORMATS = (".png", ".svg", ".pdf", ".jpg")
 LONGEST_LABEL = 28
+SMALL = 8  # the size of ticks and names, in points
 
 
 class Sheet(Figure):
@@ -46,49 +58,112 @@ def finish(figure: Figure, path: PathLike | None) -> Figure:
     return figure
 
 
-def label(name: Any) -> str:
+class Page:
+    """Where a figure's panels go: onto a new sheet or, in order, into the caller's axes `ax`.
+
+    Panels for which `ax` has no room still go onto the sheet, which is then thrown away.
+    """
+
+    def __init__(self, width: float, height: float, ax: Any = None) -> None:
+        self.sheet = new_figure(width, height)
+        self.given = [] if ax is None else list(np.ravel(ax))
+        if not all(isinstance(one, Axes) and one.name == "rectilinear" for one in self.given):
+            raise InputError("ax must be plain matplotlib axes, as from plt.subplots(), or a list")
+        self._unused = iter(self.given)
+
+    def panel(self, place: Any = None) -> Any:
+        """The next panel. `place` is a cell of a grid on the sheet; by default, the whole."""
+        place = place or self.sheet.add_gridspec()[0]
+        return next(self._unused, None) or place.get_gridspec().figure.add_subplot(place)
+
+    def title(self, text: str) -> None:
+        if self.given:
+            self.given[0].set_title(text, fontsize=9)
+        else:
+            self.sheet.suptitle(text)
+
+    def legend(self, handles: Sequence[Any], part: Any = None, columns: int = 4) -> None:
+        """A legend below the sheet or a part of it, or else inside the caller's first axes."""
+        if self.given:
+            self.given[0].legend(handles=handles, loc="upper right", fontsize=SMALL)
+        else:
+            below = {"loc": "outside lower center", "ncols": columns, "frameon": False}
+            (part or self.sheet).legend(handles=handles, **below)
+
+    def finish(self, path: PathLike | None) -> Figure:
+        return finish(self.given[0].figure.figure if self.given else self.sheet, path)
+
+
+def label(name: Any, longest: int = LONGEST_LABEL) -> str:
     """A user's id or name as one short line that matplotlib will not take for mathematics."""
     text = "".join(letter if letter.isprintable() else " " for letter in str(name))
-    if len(text) > LONGEST_LABEL:
-        text = text[: LONGEST_LABEL - 1] + "…"
+    if len(text) > longest:
+        text = text[: longest - 1] + "…"
     return text.replace("$", r"\$")
 
 
-def unit_of(data: Any, unit: str | None) -> str:
-    """The unit of length to show for tracks or a forecast."""
-    return "m" if data.projection else label(unit or "data units")
+def number(value: float, digits: int = 3) -> str:
+    """`value` to so many significant digits, with a power of ten only if it is extreme."""
+    return f"{float(f'{value:.{digits}g}'):,.12g}".replace("-", "−")
 
 
-def path_axes(figure: Any, place: Any, points: Array, unit: str) -> Any:
-    """2D or 3D axes at `place` that hold `points`, with equal scales."""
-    low, high = points.min(axis=0), points.max(axis=0)
-    centre, reach = (low + high) / 2, 0.55 * (high - low)
-    widest = reach.max() or 1.0
-    if points.shape[1] == 2:
-        axes = figure.add_subplot(place, xlabel=f"x ({unit})", ylabel=f"y ({unit})")
-        axes.update_datalim([centre - 0.1 * widest, centre + 0.1 * widest, low, high])
-        axes.set_aspect("equal", adjustable="datalim")
-        axes.autoscale_view()
-    else:
-        axes = figure.add_subplot(place, projection="3d", xlabel=f"x ({unit})")
-        # Aircraft fly far further than they climb. A flat scene is stretched, and says so.
-        stretch = int(np.clip(widest / (2 * reach[2]), 1, 20)) if reach[2] else 1
-        height = max(reach[2] * stretch / widest, 0.6)
-        half = widest * np.array([1, 1, height / stretch])
-        axes.set(ylabel=f"y ({unit})", zlabel=f"z ({unit})" + f", scale ×{stretch}" * (stretch > 1))
-        axes.set(**{f"{d}lim": (c - h, c + h) for d, c, h in zip("xyz", centre, half, strict=True)})
-        axes.set_box_aspect((1, 1, height), zoom=0.85)
-    axes.locator_params(nbins=5)
-    axes.tick_params(labelsize=8)
-    return axes
-
-
-def draw_lines(axes: Any, lines: Any, **style: Any) -> Any:
-    """Draw many lines, each (points, D), as one artist."""
-    if axes.name == "3d":
-        return axes.add_collection(Line3DCollection(list(lines), **style), autolim=False)
-    return axes.add_collection(LineCollection(list(lines), **style), autolim=False)
+def percent(share: float) -> str:
+    return f"{number(100 * share)}%"
 
 
 def time_label(clock: Any, time: float) -> str:
     return f"{time:.12g}" if clock.kind == "number" else str(clock.restore(np.array([time]))[0])
+
+
+def unit_of(projection: Any, unit: str | None) -> str:
+    """The unit of length to show."""
+    return "m" if projection else label(unit or "data units")
+
+
+class RoomyTicks(MaxNLocator):
+    """As many round ticks as have room for their labels, whatever size the axes turn out to be."""
+
+    axis: Any
+
+    def __call__(self) -> Any:
+        low, high = sorted(self.axis.get_view_interval())
+        across = self.axis.axis_name == "x"
+        points = self.axis.axes.bbox.size[0 if across else 1] * 72 / self.axis.figure.dpi
+        for bins in range(8, 0, -1):
+            self.set_params(nbins=bins)
+            ticks = self.tick_values(low, high)
+            letters = max(map(len, self.axis.get_major_formatter().format_ticks(ticks)))
+            room = SMALL * (0.65 * letters + 1.5 if across else 2.5)
+            if points * (ticks[1] - ticks[0]) >= room * (high - low):
+                return ticks
+        return ticks[(ticks >= low) & (ticks <= high)][:1]
+
+
+def ticks(axis: Any, text: Any = None, whole: bool = False) -> None:
+    """Give an axis labels that do not collide. Each is written in full, by `text` if given."""
+    axis.set_major_locator(RoomyTicks(steps=[1, 2, 5, 10], integer=whole, min_n_ticks=1))
+    axis.set_major_formatter(FuncFormatter(lambda value, _: (text or _in_full)(value)))
+    axis.set_tick_params(labelsize=SMALL)
+
+
+def _in_full(value: float) -> str:
+    return number(value + 0.0, 12)  # adding 0 takes the sign from -0
+
+
+def draw_lines(axes: Any, lines: Any, fit: bool = True, **look: Any) -> Any:
+    """Draw many lines, each (points, 2), as one artist. With `fit`, the view grows to hold them."""
+    drawn = axes.add_collection(LineCollection(lines := list(lines), **look), autolim=False)
+    if fit and lines:
+        axes.update_datalim(np.concatenate(lines))
+        axes.autoscale_view()
+    return drawn
+
+
+def path_axes(figure: Any, place: Any, points: Any, unit: str) -> Any:
+    """The demo's axes."""
+    return figure.add_subplot(place, xlabel=f"x ({unit})", ylabel=f"y ({unit})", aspect="equal")
+
+
+def fading(look: dict[str, Any], share: Any) -> dict[str, Any]:
+    """A look for many lines, each as wide and as strong as its `share`, from 0 to 1."""
+    return look | {"linewidth": look["linewidth"] * (0.2 + 0.8 * share), "alpha": 0.3 + 0.7 * share}
