@@ -48,7 +48,7 @@ def plot_attention(
     colours = ScalarMappable(Normalize(0, reading.alpha.max()), "YlOrBr")
     tree = page.panel(right.add_gridspec()[0])
     _draw_tree(tree, reading, colours, style.unit_of(forecast.projection, unit))
-    draw_forecast(page, above, forecast, moments_of(forecast), tracks, unit, columns=2)
+    draw_forecast(page, above, forecast, moments_of(forecast), tracks, unit)
     _draw_steps(page.panel(below.add_gridspec()[0]), reading.alpha, colours)
     handles = [
         Line2D([], [], color=style.GREY, marker=".", label="a remembered track, and its end"),

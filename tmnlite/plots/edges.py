@@ -54,7 +54,7 @@ def plot_edges(
         Line2D([], [], color=_look(kind)[0], marker=_look(kind)[1], label=f"edge of type {kind}")
         for kind in sorted(set(active["type"]))
     ]
-    page.legend(handles, columns=5)
+    page.legend(handles)
     return page.finish(path)
 
 
@@ -90,7 +90,10 @@ def _draw_arrows(above: Map, edges: pd.DataFrame, tracks: Any, scene: int, now: 
 def _numbered(edges: pd.DataFrame, tracks: Any) -> pd.DataFrame:
     """The edges of the scene that has most, with agents' numbers in place of their ids."""
     names = tracks.scene_names.astype(str)
-    edges = edges.assign(type=edges.get("type", 1), scene=edges.get("scene", names[0]))
+    if "scene" not in edges:  # the table holds in every scene: take that with most of its senders
+        sends = np.isin(tracks.ids.astype(str), edges["sender"].astype(str).unique().tolist())
+        edges = edges.assign(scene=names[np.bincount(tracks.scene, sends).argmax()])
+    edges = edges.assign(type=edges.get("type", 1))
     edges = edges[edges["scene"].astype(str).isin(names)]
     if not edges.empty:
         name = (edges["type"] != 0).groupby(edges["scene"]).sum().idxmax()

@@ -72,7 +72,7 @@ def animate_forecast(
     page.legend(_handles(forecast, [view]))
     title = view.above.axes.get_title()
     page.sheet.draw_without_rendering()
-    page.sheet.set_layout_engine("none")  # laid out once, so that nothing shifts between frames
+    page.sheet.set_layout_engine(None)  # laid out once, so that nothing shifts between frames
     for axes in page.sheet.axes:
         axes.set(autoscale_on=False, adjustable="box")
 
@@ -115,7 +115,6 @@ def draw_forecast(
     unit: str | None,
     picture: Background | None = None,
     close_up: bool = False,
-    columns: int = 5,  # of the legend
 ) -> None:
     """The panels of `plot_forecast`, and their legend."""
     views = []
@@ -128,7 +127,7 @@ def draw_forecast(
     if len(moments) > MOST_PANELS:
         part.suptitle(f"the first {MOST_PANELS} of {len(moments):,} scenes")
     last_only = all(view.crowded for view in views)
-    page.legend(_handles(forecast, views, " at the last step" * last_only), part, columns)
+    page.legend(_handles(forecast, views, " at the last step" * last_only), part)
 
 
 class View:
@@ -163,7 +162,7 @@ class View:
         for kind, lines in self.lines.items():
             look = style.LINES[kind] | {"gid": kind, "fit": kind != "others"}
             if self.crowded:
-                look["linewidth"] *= 0.6
+                look["linewidth"] *= max(0.35, 0.8 * np.sqrt(CROWD / len(self.agents)))
                 look["linestyle"] = "-"  # dashes this short cannot be followed
             if kind == MODES:
                 probability = forecast.probability[:, self.agents]
@@ -173,7 +172,7 @@ class View:
                 placed.append((self.side, self.above.profile(lines)))
             for axes, traced in placed:
                 self._drawn.append((style.draw_lines(axes, traced, **look), lines, traced))
-        self.above.dots(self.now, color=style.BLUE, markersize=2.5 if self.crowded else 4)
+        self.above.dots(self.now, color=style.BLUE, markersize=4)
         if self.side:
             self.above.label_profile(self.side)
 
@@ -199,7 +198,10 @@ class View:
         forecast, agents = self.forecast, self.agents
         if self.crowded:
             return
-        self.above.names(self.now, map(style.label, forecast.ids[agents]))
+        names = [style.label(name) for name in forecast.ids[agents]]
+        self.above.names(self.now, names)
+        if self.side and len(agents) > 1:
+            style.write(self.side, self.above.height(self.now)[:, None] * [0, 1], names)
         if forecast.probability is not None and len(agents) <= FEW:
             ends = np.concatenate(forecast.futures[:, agents, -1])
             shares = [f"{share:.0%}" for share in forecast.probability[:, agents].ravel()]
@@ -236,6 +238,8 @@ def _places(part: Any, forecast: Any, moments: int) -> list[list[Any]]:
 def _lines(forecast: Any, moment: Moment, truth: Any) -> dict[str, list[Line]]:
     """The lines of each kind, in the order in which they are drawn."""
     agents, seen = moment.agents, forecast.observed.position
+    if len(agents) > CROWD:  # short tails, which show the way that each was going
+        seen = seen[:, -max(2, seen.shape[1] // 3) :]
     past, ahead = np.arange(1 - seen.shape[1], 1), np.arange(forecast.horizon + 1)
     lines = {
         "others": [(past, seen[i]) for i in moment.others],

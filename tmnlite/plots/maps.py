@@ -7,7 +7,6 @@ from typing import Any, NamedTuple
 import numpy as np
 from matplotlib.patches import PathPatch
 from matplotlib.path import Path
-from matplotlib.patheffects import withStroke
 from PIL import Image
 
 from tmnlite.arrays import Array
@@ -108,7 +107,6 @@ class Map:
         close_up: bool = False,  # whether to show only the part of the background that is needed
     ) -> None:
         self.axes, self.projection, self.unit = axes, projection, unit
-        self._named: list[Array] = []
         if projection:
             latitude, longitude = np.radians(projection.to_degrees(around).T[:2])
             # Longitudes are counted on through 180°, so that no path is torn there.
@@ -181,23 +179,7 @@ class Map:
         return shade(self.axes, np.array(self.trace(list(rims))), **look)
 
     def names(self, points: Array, texts: Iterable[str], colour: str = style.BLACK) -> None:
-        """Write beside points, once all else is drawn. A text that would cover another is left out."""
-        aspect = np.array([1, self.axes.get_aspect()])
-        line = (self.axes.dataLim.size * aspect).max() / 40  # about the height of a text
-        for place, text in zip(self.place(points), texts, strict=True):
-            room = line * np.array([0.6 * len(text) + 1, 1]) / aspect
-            if not any((abs(place - other) < room).all() for other in self._named):
-                self._named.append(place)
-                self.axes.annotate(
-                    text,
-                    place,
-                    (3, 3),
-                    textcoords="offset points",
-                    color=colour,
-                    fontsize=style.SMALL,
-                    path_effects=[withStroke(linewidth=2, foreground="white")],
-                    in_layout=False,
-                )
+        style.write(self.axes, self.place(points), texts, colour)
 
 
 def shade(axes: Any, outlines: Array, **look: Any) -> Any:

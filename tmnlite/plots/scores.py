@@ -142,6 +142,6 @@ def plot_comparison(
         Line2D([], [], label="one seed", **dots),
         *(Line2D([], [], label=name, **look) for (name, _), look in baselines),
     ]
-    page.legend(handles, columns=3)
+    page.legend(handles)
     page.title(f"{comparison[0]['windows']:,} windows; lower is better")
     return page.finish(path)

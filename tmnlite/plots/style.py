@@ -1,7 +1,7 @@
 """What the figures share: colours, safe labels, ticks that fit, and the page."""
 
 import io
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -9,6 +9,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
 from matplotlib.figure import Figure
+from matplotlib.patheffects import withStroke
 from matplotlib.ticker import FuncFormatter, MaxNLocator
 
 from tmnlite.errors import InputError
@@ -82,13 +83,17 @@ class Page:
         else:
             self.sheet.suptitle(text)
 
-    def legend(self, handles: Sequence[Any], part: Any = None, columns: int = 4) -> None:
+    def legend(self, handles: Sequence[Any], part: Any = None) -> None:
         """A legend below the sheet or a part of it, or else inside the caller's first axes."""
         if self.given:
             self.given[0].legend(handles=handles, loc="upper right", fontsize=SMALL)
-        else:
-            below = {"loc": "outside lower center", "ncols": columns, "frameon": False}
-            (part or self.sheet).legend(handles=handles, **below)
+            return
+        part = part or self.sheet
+        widths = sorted((0.07 * len(one.get_label()) + 0.6 for one in handles), reverse=True)
+        fit = max(1, np.sum(np.cumsum(widths) < part.bbox.width / part.dpi))  # in one row
+        columns = -(-len(handles) // -(-len(handles) // fit))
+        below = {"loc": "outside lower center", "frameon": False, "fontsize": 9}
+        part.legend(handles=handles, ncols=columns, **below)
 
     def finish(self, path: PathLike | None) -> Figure:
         return finish(self.given[0].figure.figure if self.given else self.sheet, path)
@@ -124,11 +129,17 @@ class RoomyTicks(MaxNLocator):
     """As many round ticks as have room for their labels, whatever size the axes turn out to be."""
 
     axis: Any
+    _latest: Any = None, None  # a view and its ticks, which one drawing asks for many times
 
     def __call__(self) -> Any:
-        low, high = sorted(self.axis.get_view_interval())
         across = self.axis.axis_name == "x"
         points = self.axis.axes.bbox.size[0 if across else 1] * 72 / self.axis.figure.dpi
+        view = (*sorted(self.axis.get_view_interval()), points, across)
+        if view != self._latest[0]:
+            self._latest = view, self._fitted(*view)
+        return self._latest[1]
+
+    def _fitted(self, low: float, high: float, points: float, across: bool) -> Any:
         for bins in range(8, 0, -1):
             self.set_params(nbins=bins)
             ticks = self.tick_values(low, high)
@@ -162,6 +173,28 @@ def draw_lines(axes: Any, lines: Any, fit: bool = True, **look: Any) -> Any:
 def path_axes(figure: Any, place: Any, points: Any, unit: str) -> Any:
     """The demo's axes."""
     return figure.add_subplot(place, xlabel=f"x ({unit})", ylabel=f"y ({unit})", aspect="equal")
+
+
+def write(axes: Any, places: Any, texts: Iterable[str], colour: str = BLACK) -> None:
+    """Write beside places, once all is drawn. A text that would cover another is left out."""
+    size = axes.dataLim.size
+    if axes.get_aspect() != "auto":
+        size = (size * [1, axes.get_aspect()]).max() / np.array([1, axes.get_aspect()])
+    for place, text in zip(places, texts, strict=True):
+        room = size / 40 * [0.6 * len(text) + 1, 1]  # axes are about 40 lines of text high
+        written = [other for other in axes.texts if other.get_gid() == "name"]
+        if not any((abs(place - other.xy) < room).all() for other in written):
+            axes.annotate(
+                text,
+                place,
+                (3, 3),
+                textcoords="offset points",
+                color=colour,
+                fontsize=SMALL,
+                path_effects=[withStroke(linewidth=2, foreground="white")],
+                in_layout=False,
+                gid="name",
+            )
 
 
 def fading(look: dict[str, Any], share: Any) -> dict[str, Any]:
