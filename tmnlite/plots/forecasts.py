@@ -3,10 +3,11 @@
 from typing import Any, NamedTuple
 
 import numpy as np
-from matplotlib.animation import PillowWriter
+from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
+from PIL import Image
 
 from tmnlite.arrays import Array
 from tmnlite.errors import InputError
@@ -70,23 +71,28 @@ def animate_forecast(
     view = View(page, places, forecast, moment, truth, unit, picture, agents is not None)
     region = view.shade_region(np.array([forecast.horizon]))
     page.legend(_handles(forecast, [view]))
-    title = view.above.axes.get_title()
-    page.sheet.draw_without_rendering()
-    page.sheet.set_layout_engine(None)  # laid out once, so that nothing shifts between frames
-    for axes in page.sheet.axes:
-        axes.set(autoscale_on=False, adjustable="box")
+    axes, title = view.above.axes, view.above.axes.get_title()
 
+    # Lay the page out once and draw what stands still. Each frame adds only what moves.
+    for artist in filter(None, [region, axes.title, *view.artists]):
+        artist.set_animated(True)
+    page.sheet.set_dpi(80)
+    canvas: Any = FigureCanvasAgg(page.sheet)
+    canvas.draw()
+    still, frames = canvas.copy_from_bbox(page.sheet.bbox), []
+    axes.set_autoscale_on(False)
     first = 1 - forecast.observed.length[moment.agents].max()
-    steps = np.unique(np.linspace(first, forecast.horizon, MOST_FRAMES).round().astype(int))
-    writer = PillowWriter(fps=10)
-    with atomic_write(path) as draft, writer.saving(page.sheet, draft, dpi=80):
-        for now in steps:
-            view.show_until(now)
-            if region:
-                region.remove()
-            region = view.shade_region(np.array([now])) if now > 0 else None
-            view.above.axes.set_title(f"{title}, step {now:+d}", fontsize=9)
-            writer.grab_frame()
+    for now in np.unique(np.linspace(first, forecast.horizon, MOST_FRAMES).round().astype(int)):
+        view.show_until(now)
+        region = view.shade_region(np.array([now])) if now > 0 else None
+        axes.title.set_text(f"{title}, step {now:+d}")
+        canvas.restore_region(still)
+        for artist in filter(None, [region, axes.title, *view.artists]):
+            page.sheet.draw_artist(artist)
+        frame = Image.fromarray(np.asarray(canvas.buffer_rgba())[..., :3])
+        frames.append(frame.quantize(method=Image.Quantize.FASTOCTREE))
+    with atomic_write(path) as draft:
+        frames[0].save(draft, save_all=True, append_images=frames[1:], duration=100, loop=0)
 
 
 def moments_of(forecast: Any, agents: Any = None) -> list[Moment]:
@@ -176,6 +182,10 @@ class View:
         if self.side:
             self.above.label_profile(self.side)
 
+    @property
+    def artists(self) -> list[Any]:
+        return [artist for artist, _, _ in self._drawn]
+
     def show_until(self, now: int) -> None:
         """Cut each line at a step. One not yet begun shrinks to a point, and so is not seen."""
         for artist, lines, traced in self._drawn:
@@ -239,7 +249,7 @@ def _lines(forecast: Any, moment: Moment, truth: Any) -> dict[str, list[Line]]:
     """The lines of each kind, in the order in which they are drawn."""
     agents, seen = moment.agents, forecast.observed.position
     if len(agents) > CROWD:  # short tails, which show the way that each was going
-        seen = seen[:, -max(2, seen.shape[1] // 3) :]
+        seen = seen[:, -max(3, seen.shape[1] // 3) :]
     past, ahead = np.arange(1 - seen.shape[1], 1), np.arange(forecast.horizon + 1)
     lines = {
         "others": [(past, seen[i]) for i in moment.others],

@@ -77,8 +77,9 @@ def chosen(ids: Array, agents: Any) -> Array:
     if agents is None:
         return np.ones(len(ids), bool)
     several = isinstance(agents, Iterable) and not isinstance(agents, str)
-    wanted = [str(name) for name in (agents if several else [agents])]
-    names = np.asarray(ids).astype(str)
+    # Some files write whole ids as 6.0, which users will type as 6.
+    wanted = [str(name).removesuffix(".0") for name in (agents if several else [agents])]
+    names = np.array([str(name).removesuffix(".0") for name in ids])
     if not wanted or (missing := set(wanted) - set(names)):
         cause = f"there is no agent {min(missing)!r} to draw" if wanted else "no agent is chosen"
         raise InputError(f"{cause}; try {', '.join(map(repr, names[:5].tolist()))}")
