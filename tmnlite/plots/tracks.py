@@ -36,27 +36,37 @@ def plot_tracks(
     order = np.lexsort((tracks.time[start[:-1]], tracks.scene[agent]))
     ranks = np.flatnonzero(chosen(tracks.ids, agents)[agent[order]])
     ranks = ranks[:: -(-len(ranks) // MOST_TRACKS)]
-    lines = [thinned(tracks.position[start[k] : start[k + 1]]) for k in order[ranks]]
-    ends, count = np.array([line[-1] for line in lines]), len(order)
+    shown, count = order[ranks], len(order)
+    ends = tracks.position[start[shown + 1] - 1]
+    # A line is broken where its agent was long absent.
+    breaks = np.union1d(start, tracks.track_start())
+    first, stop = np.searchsorted(breaks, [start[shown], start[shown + 1]])
+    pieces = np.concatenate([np.arange(a, b) for a, b in zip(first, stop, strict=True)])
+    lines = [thinned(tracks.position[breaks[k] : breaks[k + 1]]) for k in pieces]
 
     solid = tracks.dimensions == 3
     page = style.Page(7 + 4 * solid, 5.8, ax)
     places = page.sheet.add_gridspec(1, 1 + solid, width_ratios=[3, 2][: 1 + solid])
     points = np.concatenate(lines)
     above = Map(page.panel(places[0]), points, tracks.projection, unit, picture, agents is not None)
-    few = len(lines) <= MOST_NAMES
-    look = {"linewidth": 1.5 if few else 0.7, "cmap": "viridis", "norm": Normalize(1, count)}
-    drawn = above.lines(lines, array=1 + ranks, **look)
+    few = len(shown) <= MOST_NAMES
+    look: dict[str, Any] = {
+        "linewidth": 1.5 if few else 0.7,
+        "cmap": "viridis",
+        "norm": Normalize(1, count),
+    }
+    look["array"] = np.repeat(1 + ranks, stop - first)
+    drawn = above.lines(lines, **look)
     dots = above.dots(ends, ".", color=style.BLACK, markersize=3, label="end of a track")
     if few:
-        above.names(ends, map(style.label, tracks.ids[agent[order[ranks]]]))
+        above.names(ends, map(style.label, tracks.ids[agent[shown]]))
     if solid:
         side = page.panel(places[1])
         sideways = [
             np.column_stack([flat[:, 0], above.height(line)])
             for flat, line in zip(above.trace(lines), lines, strict=True)
         ]
-        style.draw_lines(side, sideways, array=1 + ranks, **look)
+        style.draw_lines(side, sideways, **look)
         side.set_xlabel(above.axes.get_xlabel())
         style.ticks(side.xaxis, above.axes.xaxis.get_major_formatter())
         above.label_height(side)
@@ -66,5 +76,5 @@ def plot_tracks(
         bar.set_label("track, in order of start")
         style.ticks(bar.ax.yaxis, whole=True)
     page.legend([dots])
-    page.title(f"{len(lines):,} of " * (len(lines) < count) + f"{count:,} track{'s' * (count > 1)}")
+    page.title(f"{len(shown):,} of " * (len(shown) < count) + f"{count:,} track{'s' * (count > 1)}")
     return page.finish(path)
