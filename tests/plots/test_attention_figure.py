@@ -7,7 +7,6 @@ from matplotlib.text import Text
 from scenes import HORIZON, straight, tiny, trained, walkers
 
 from tmnlite import InputError, Tracks, plots
-from tmnlite.models.tmn.inspection import read_memory
 
 TRACKS = Tracks.from_frame(walkers(agents=20))
 HISTORY = Tracks.from_frame(walkers(agents=5, seed=1))
@@ -25,7 +24,7 @@ def test_the_reading_is_that_of_the_real_forecast(at, history):
     model = trained("tmn")
     forecast = model.predict(TRACKS, at, history=history)
     for name, position in zip(forecast.ids, forecast.position, strict=True):
-        reading = read_memory(model, TRACKS, at, history, name)
+        reading = model.read_memory(TRACKS, at, history, name)
         np.testing.assert_allclose(reading.forecast.position[0], position, atol=1e-5)
         assert reading.alpha.shape == (HORIZON, 3)
         np.testing.assert_allclose(reading.alpha.sum(axis=1), 1, atol=1e-5)
@@ -36,7 +35,7 @@ def test_the_reading_is_that_of_the_real_forecast(at, history):
     [(0, [], []), (3, [], [1, 2, 3]), (6, [1, 2], [3, 4, 5, 6]), (9, [2, 3, 4, 5], [6, 7, 8, 9])],
 )
 def test_each_node_holds_its_own_tracks(count, older, newer):
-    reading = read_memory(trained("tmn"), procession(count))
+    reading = trained("tmn").read_memory(procession(count))
     speeds = [[reading.tracks[k][1, 0] for k in held] for held in reading.held]
     assert speeds == [older + newer, older, newer]
 

@@ -1,5 +1,6 @@
 import subprocess
 import sys
+from dataclasses import replace
 from itertools import pairwise
 
 import numpy as np
@@ -24,6 +25,13 @@ def found(figure, kind):
 
 def drawn(figure, kind):
     return found(figure, kind)[0].get_segments()
+
+
+def forked(forecast):
+    """`forecast` with a second, less likely future to its left, and discs of radius 0.3."""
+    modes = np.stack([forecast.position, forecast.position + [0, 2]])
+    probability, reach = np.array([[0.75], [0.25]]), np.full((*modes.shape[:3], 1), 0.3)
+    return replace(forecast, modes=modes, probability=probability, level=0.9, reach=reach)
 
 
 def flight():
