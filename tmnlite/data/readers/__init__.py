@@ -123,9 +123,3 @@ def _lines(flagged: dict[str, np.ndarray], files: list[Path]) -> pd.DataFrame:
             "line": labels % FILE,
         }
     )
-
-
-def read(*args: Any, **options: Any) -> Any:
-    from tmnlite.data.tracks import read
-
-    return read(*args, **options)

@@ -192,7 +192,7 @@ def recognise(path: Path) -> str:
 
 
 def is_forecast(path: Path) -> bool:
-    """Whether a table has just the columns that `predict` writes."""
+    """Whether a table begins with the columns that `predict` writes."""
     format = SUFFIXES[extensions(path)[0]]
     with _library("a table"), open_bytes(path) as file:
         if format == "parquet":
@@ -204,8 +204,6 @@ def is_forecast(path: Path) -> bool:
         else:
             names = re.split("[,\t]", file.readline(1000).decode(errors="replace").strip())
     written = "x y z latitude longitude altitude altitude_unit vx vy vz "
-    written += "sample mode probability radius radius_z present observed"
-    rest = set(names[3:])
-    return (
-        names[:3] == ["scene", "time", "id"] and "observed" in rest and rest <= set(written.split())
-    )
+    written += "sample mode probability radius radius_z present"
+    first = next((name for name in names[3:] if name not in written.split()), None)
+    return names[:3] == ["scene", "time", "id"] and first == "observed"
