@@ -21,8 +21,8 @@ class Parser(ArgumentParser):
 OPTIONS: dict[str, tuple[str | None, str]] = {
     "--format": (
         "NAME",
-        "csv, parquet, xlsx, gpx, npy, eth, trajair, ind, sdd, mot, geolife, edinburgh, "
-        "trajnet or amc",
+        "csv, parquet, xlsx, gpx, geolife, eth, petrack, trajair, sdd, mot, ngsim, ind, "
+        "edinburgh, trajnet, amc or npy",
     ),
     "--columns": ("MAP", "roles and their columns, as x=x_est,time=frame"),
     "--step": ("STEP", "resample to this step, in the data's unit (seconds for dates)"),

@@ -128,7 +128,7 @@ def predict(args: Namespace) -> None:
         if args.edges:
             _write(edges, args.edges)
         if args.edges_plot:
-            tmnlite.plots.plot_edges(edges, tracks, args.edges_plot, args.unit)
+            tmnlite.plots.plot_edges(edges, tracks, args.edges_plot, **_drawing(args))
             _wrote(args.edges_plot)
 
 
@@ -255,7 +255,7 @@ def _check_outputs(
 
         check_format(figure)
     if (options := _given(args, "agents", "background", "extent")) and not (
-        args.plot or (_given(args, "attention_plot") and "agents" not in options)
+        args.plot or (_given(args, "attention_plot", "edges_plot") and "agents" not in options)
     ):
         raise InputError(f"--{min(options)} changes a figure, so it needs --plot")
 

@@ -10,7 +10,7 @@ from tmnlite.arrays import Array
 from tmnlite.data.clock import Clock
 from tmnlite.data.projection import METRES_PER, Projection
 from tmnlite.data.sampling import tidy
-from tmnlite.data.tracks import Tracks
+from tmnlite.data.tracks import Tracks, read
 from tmnlite.data.windows import Observed, Paths
 from tmnlite.data.writing import write_table
 from tmnlite.files import PathLike
@@ -147,8 +147,11 @@ class Forecast:
         """Write `to_frame()` in the format that the name's extension gives."""
         write_table(self.to_frame(), str(path))
 
-    def plot(self, *args: Any, **options: Any) -> Any:
+    def plot(
+        self, path: PathLike | None = None, truth: Any = None, *args: Any, **options: Any
+    ) -> Any:
         """Draw the forecast; see `tmnlite.plots.plot_forecast`."""
         from tmnlite.plots import plot_forecast
 
-        return plot_forecast(self, *args, **options)
+        truth = truth if truth is None or isinstance(truth, Tracks) else read(truth)
+        return plot_forecast(self, path, truth, *args, **options)

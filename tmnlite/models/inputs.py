@@ -6,8 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
-from tmnlite.data.readers import read
-from tmnlite.data.tracks import Tracks
+from tmnlite.data.tracks import Tracks, read
 from tmnlite.errors import InputError
 from tmnlite.files import PathLike
 from tmnlite.models.base import Model
