@@ -83,7 +83,7 @@ def test_a_crowd_loses_its_names_until_some_agents_are_chosen():
     figure = forecast.plot(agents=["p7", "p9"])
     assert [len(drawn(figure, kind)) for kind in ("forecast", "others")] == [2, 148]
     assert {"p7", "p9"} <= texts(figure) and figure.axes[0].get_ylim()[1] < 20
-    assert {"p7", "1 of 150 tracks"} <= texts(tracks.plot(agents="p7"))
+    assert {"p7", "150 tracks, with 1 drawn"} <= texts(tracks.plot(agents="p7"))
     with pytest.raises(InputError, match="no agent 'q'.*'p0'"):
         forecast.plot(agents=["p7", "q"])
 

@@ -72,6 +72,8 @@ def _draw_arrows(above: Map, edges: pd.DataFrame, tracks: Any, scene: int, now: 
     ends = np.reshape([trail[-1] for trail in trails.values()], (-1, tracks.dimensions))
     above.lines(list(trails.values()), color=style.BLUE, linewidth=1)
     above.dots(ends, color=style.BLUE, markersize=4)
+    if len(trails) <= MOST_NAMES:
+        above.names(ends, map(style.label, tracks.ids[list(trails)]))
     place = dict(zip(trails, above.place(ends), strict=True))
     for sender, receiver, kind in edges[["sender", "receiver", "type"]].to_numpy():
         if sender in trails and receiver in trails:
@@ -81,8 +83,6 @@ def _draw_arrows(above: Map, edges: pd.DataFrame, tracks: Any, scene: int, now: 
                 "connectionstyle": "arc3,rad=.12",
             }
             above.axes.annotate("", place[receiver], place[sender], size=16, arrowprops=arrow)
-    if len(trails) <= MOST_NAMES:
-        above.names(ends, map(style.label, tracks.ids[list(trails)]))
     name, time = style.label(tracks.scene_names[scene]), style.time_label(tracks.clock, now)
     above.axes.set_title(f"scene {name}, time {time}: sender → receiver", fontsize=10)
 

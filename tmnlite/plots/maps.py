@@ -86,9 +86,9 @@ def chosen(ids: Array, agents: Any) -> Array:
     return np.isin(names, wanted)
 
 
-def thinned(line: Array) -> Array:
-    """At most MOST_POINTS of a line, with both its ends."""
-    return line[np.linspace(0, len(line) - 1, min(len(line), MOST_POINTS)).astype(int)]
+def thinned(line: Array, most: int = MOST_POINTS) -> Array:
+    """At most so many points of a line, evenly spread, with both its ends."""
+    return line[np.linspace(0, len(line) - 1, min(len(line), most)).astype(int)]
 
 
 class Map:

@@ -134,7 +134,8 @@ def plot_comparison(
             axes.plot(values, np.full(len(values), row), **dots)
         for (_, own), look in baselines:
             axes.axvline(own[key], **look)
-        axes.set_yticks(range(len(names)), names, visible=key == "ade")
+        axes.set_yticks(range(len(names)), names)
+        axes.tick_params(labelleft=key == "ade")
         axes.set(xlabel=f"{key.upper()} ({unit})", ylim=(len(names) - 0.5, -0.5))
         style.ticks(axes.xaxis)
     handles = [

@@ -35,7 +35,7 @@ def plot_tracks(
     agent = np.searchsorted(tracks.start, start[:-1], "right") - 1
     order = np.lexsort((tracks.time[start[:-1]], tracks.scene[agent]))
     ranks = np.flatnonzero(chosen(tracks.ids, agents)[agent[order]])
-    ranks = ranks[:: -(-len(ranks) // MOST_TRACKS)]
+    ranks = thinned(ranks, MOST_TRACKS)
     shown, count = order[ranks], len(order)
     ends = tracks.position[start[shown + 1] - 1]
     # A line is broken where its agent was long absent.
@@ -76,5 +76,6 @@ def plot_tracks(
         bar.set_label("track, in order of start")
         style.ticks(bar.ax.yaxis, whole=True)
     page.legend([dots])
-    page.title(f"{len(shown):,} of " * (len(shown) < count) + f"{count:,} track{'s' * (count > 1)}")
+    some = f", with {len(shown):,} drawn" * (len(shown) < count)
+    page.title(f"{count:,} track{'s' * (count > 1)}{some}")
     return page.finish(path)
