@@ -21,6 +21,7 @@ import numpy as np
 
 import tmnlite
 from tmnlite import check
+from tmnlite.data.grid import Grid
 from tmnlite.data.simulators import simulate
 from tmnlite.models import Observed
 from tmnlite.training.loop import Shard
@@ -46,10 +47,12 @@ MEAN = RECEIVER.T / (N - 1)  # over the edges into a node
 
 # We borrow the library's random weights, so that the two can be compared.
 sizes = {"hidden": 6, "filter_hidden": 4, "edge_hidden": 5, "head_hidden": 7}
-plain = {"normalise": "none", "variance": VARIANCE, "dtype": "float64", "batch": 1, "holdout": 0}
+plain = {"normalise": "none", "variance": VARIANCE, "dtype": "float64", "batch": 1}
 small = tmnlite.LoCS(STEPS, 1, preset="paper-particles", **sizes, **plain)
 short = tmnlite.Tracks.from_frame(table.query("scene == 0 and time <= @STEPS"))
-small.fit(short, epochs=1, progress=False)
+grid = Grid.of(short)
+small.step, small.dimensions, small.statistics = 1.0, 2, small.measure(grid)
+small.assemble()
 W = {name.removeprefix("encoder."): weight.value for name, weight in small.params.weights.items()}
 dW, saved = {name: np.zeros_like(value) for name, value in W.items()}, {}
 
@@ -233,7 +236,7 @@ loss = forward(*inputs)
 backward()
 check.gradients(lambda: forward(*inputs), {name: (W[name], dW[name]) for name in W})
 
-batch = small.examples(small.grid(short)).draw(1, np.random.default_rng(0))
+batch = small.examples(grid).draw(1, np.random.default_rng(0))
 small.params.grads[:] = 0
 their_loss = small.gradient(small.network, batch, Shard(0, 1, np.random.default_rng(0), 1.0))
 np.testing.assert_allclose(loss, their_loss, rtol=1e-12)

@@ -20,11 +20,11 @@ seeds, rows, dimensions = st.integers(0, 2**31), st.integers(1, 6), st.sampled_f
 @given(st.sampled_from([0.1, 2.0]), seeds)
 def test_direction(softness, seed):
     def forward(v, fallback):
-        y = direction(tuple(v), tuple(fallback), softness)
-        return np.array(y), (tuple(v), y)
+        y = direction(v, fallback, softness)
+        return y, (v, y)
 
     def backward(dy, cache):
-        return direction_backward(tuple(dy), *cache, softness)
+        return direction_backward(dy, *cache, softness)
 
     layer = SimpleNamespace(forward=forward, backward=backward)
     check.layer(layer, *np.random.default_rng(seed).normal(size=(2, 3)), seed=seed)
@@ -32,7 +32,7 @@ def test_direction(softness, seed):
 
 def test_direction_gives_way_to_its_fallback_and_damps_rounding_error():
     v, fallback = np.array([[300.0, 400, 0], [0, 0, 0], [1e-9, 0, 0]]), np.diag([1.0, 1, 0])
-    y = np.array([direction(tuple(a), tuple(b), 0.1) for a, b in zip(v, fallback, strict=True)])
+    y = np.array([direction(a, b, 0.1) for a, b in zip(v, fallback, strict=True)])
     np.testing.assert_allclose(y[:2], [[0.6, 0.8, 0], [0, 1, 0]], atol=1e-6)
     assert 0 < y[2, 0] < 1e-15
 

@@ -12,7 +12,7 @@ from scipy.special import expit, rel_entr, softmax
 from tmnlite import check
 from tmnlite.data.graphs import Graph
 from tmnlite.layers.batch_norm import BatchNorm
-from tmnlite.layers.categorical import KL, KLToFixed, Softmax, gumbel
+from tmnlite.layers.categorical import KL, Softmax, gumbel, kl_to_fixed
 from tmnlite.layers.filters import AnisotropicFilter
 from tmnlite.layers.gru import GRU, gru_steps, gru_steps_backward
 from tmnlite.layers.lstm import LSTM
@@ -191,6 +191,8 @@ def test_kl_to_a_fixed_prior(types, edges, grouped, seed):
     logits, fixed = rng.normal(size=(types, edges)), rng.dirichlet(np.ones(types))
     group = rng.integers(3, size=edges) if grouped else np.arange(edges)
     means = [softmax(logits, 0)[:, group == g].mean(axis=1) for g in set(group)]
-    layer, given_group = KLToFixed(fixed), group if grouped else None
-    assert layer.forward(logits, given_group)[0] == pytest.approx(rel_entr(means, fixed).sum())
-    check.layer(layer, logits, given_group, seed=seed)
+    given_group = group if grouped else None
+    value, dlogits = kl_to_fixed(logits, fixed, given_group)
+    assert value == pytest.approx(rel_entr(means, fixed).sum())
+    arrays = {"logits": (logits, dlogits)}
+    check.gradients(lambda: kl_to_fixed(logits, fixed, given_group)[0], arrays, seed=seed)

@@ -105,8 +105,9 @@ def _by_all_pairs(
             for d in range(position.shape[1]):
                 total += (position[j, d] - position[i, d]) ** 2
             square[j] = total
-            for m in range(len(least)):  # keeps `least` in rising order
-                least[m], total = min(least[m], total), max(least[m], total)
+            if k and total < least[-1]:
+                for m in range(len(least)):  # keeps `least` in rising order
+                    least[m], total = min(least[m], total), max(least[m], total)
         limit = _with_slack(min(radius, np.sqrt(least[-1])) if k else radius) ** 2
         if edges + stop - first > len(sender):
             sender, receiver = _longer(sender, edges, n), _longer(receiver, edges, n)

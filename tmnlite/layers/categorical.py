@@ -22,11 +22,6 @@ def gumbel(rng: np.random.Generator, shape: tuple[int, ...], dtype: DTypeLike) -
     return -np.log(rng.standard_exponential(shape) + TINY).astype(dtype)
 
 
-def log_softmax(logits: Array) -> Array:
-    shifted = logits - logits.max(axis=0)
-    return shifted - np.log(np.exp(shifted).sum(axis=0))
-
-
 @in_place
 def softmax(logits: Array, temperature: float, z: Array) -> None:
     """z = softmax(logits / τ). With Gumbel noise added to the logits, z is a relaxed sample."""
@@ -65,40 +60,40 @@ class Softmax:
         return softmax_backward(shaped("dz", dz, z.shape, z.dtype), z, self.temperature)
 
 
+def kl(q_logits: Array, p_logits: Array) -> tuple[float, Array, Array]:
+    """Σ KL(q ‖ p) over the edges, and its gradients for the logits of q and of p."""
+    log_q, log_p = log_softmax(q_logits), log_softmax(p_logits)
+    q, log_ratio = np.exp(log_q), log_q - log_p
+    each = (q * log_ratio).sum(axis=0)  # (edges,)
+    return float(each.sum()), q * (log_ratio - each), np.exp(log_p) - q
+
+
+def kl_to_fixed(q_logits: Array, fixed: Array, group: Array | None) -> tuple[float, Array]:
+    """Σ KL(the mean of q within a group ‖ fixed) over groups of edges, and its gradient.
+
+    `group` (edges,) numbers the groups from 0. Without it, each edge is a group.
+    """
+    mean = q = np.exp(log_softmax(q_logits))
+    if group is not None:
+        size = np.maximum(np.bincount(group), 1).astype(q.dtype)
+        mean = sum_into(len(size), q.T, group).T / size
+    log_ratio = np.log(mean + TINY) - np.log(fixed).astype(q.dtype)[:, None]
+    # The slope in the mean is log_ratio + 1, and the softmax takes no notice of the 1.
+    dq = log_ratio if group is None else (log_ratio / size)[:, group]
+    return float((mean * log_ratio).sum()), softmax_backward(dq, q, 1.0)
+
+
+def log_softmax(logits: Array) -> Array:
+    shifted = logits - logits.max(axis=0)
+    return shifted - np.log(np.exp(shifted).sum(axis=0))
+
+
 class KL:
-    """Σ KL(q ‖ p) over the edges, where q and p are given by their logits."""
+    """`kl` as a layer."""
 
     def forward(self, q_logits: Array, p_logits: Array) -> tuple[float, Any]:
-        log_q, log_p = log_softmax(q_logits), log_softmax(p_logits)
-        q, log_ratio = np.exp(log_q), log_q - log_p
-        kl = (q * log_ratio).sum(axis=0)  # (edges,)
-        return float(kl.sum()), (q, log_p, log_ratio, kl)
+        value, *slopes = kl(q_logits, p_logits)
+        return value, slopes
 
-    def backward(self, dy: float, cache: Any) -> tuple[Array, Array]:
-        q, log_p, log_ratio, kl = cache
-        # dq_logits = q (log q/p - KL), and dp_logits = p - q
-        return dy * q * (log_ratio - kl), dy * (np.exp(log_p) - q)
-
-
-class KLToFixed:
-    """Σ KL(q̄ ‖ fixed) over groups of edges, where q̄ is the mean of q within a group."""
-
-    def __init__(self, fixed: Array) -> None:
-        self.log_fixed = np.log(fixed)[:, None]
-        self.softmax = Softmax()
-
-    def forward(self, q_logits: Array, group: Array | None = None) -> tuple[float, Any]:
-        """`group` (edges,) numbers the groups from 0. Without it, each edge is a group."""
-        mean = q = self.softmax.forward(q_logits)[0]
-        size = None
-        if group is not None:
-            size = np.maximum(np.bincount(group), 1).astype(q.dtype)
-            mean = sum_into(len(size), q.T, group).T / size
-        log_ratio = np.log(mean + TINY) - self.log_fixed.astype(q.dtype)
-        return float((mean * log_ratio).sum()), (q, log_ratio, group, size)
-
-    def backward(self, dy: float, cache: Any) -> Array:
-        q, log_ratio, group, size = cache
-        # The slope in q̄ is log q̄/fixed + 1, and the softmax takes no notice of the 1.
-        dq = log_ratio if group is None else (log_ratio / size)[:, group]
-        return self.softmax.backward(dy * dq, q)
+    def backward(self, dy: float, slopes: Any) -> tuple[Array, Array]:
+        return dy * slopes[0], dy * slopes[1]

@@ -15,17 +15,14 @@ import numpy as np
 
 from tmnlite.arrays import Array, shaped
 from tmnlite.fast.jit import in_place, scalar
+from tmnlite.fast.vector import Vector, xyz
 from tmnlite.layers.vectors import (
-    Vector,
     add_to,
     cross,
     dimensions,
     direction,
     direction_backward,
-    dot,
-    plus,
     put,
-    times,
     vector,
 )
 
@@ -35,26 +32,22 @@ from tmnlite.layers.vectors import (
 @scalar
 def upright(u: Vector, last_ahead: Vector, softness: float, axes: Array) -> None:
     """Axes that turn in the x-y plane. Left is ahead turned by a right angle, and up is z."""
-    ahead = direction(_level(u), _level(last_ahead), softness)
+    ahead = direction(xyz(u[0], u[1], 0.0), xyz(last_ahead[0], last_ahead[1], 0.0), softness)
     put(axes[0], ahead)
-    put(axes[1], (-ahead[1], ahead[0], 0.0))
+    put(axes[1], xyz(-ahead[1], ahead[0], 0.0))
     if len(axes) > 2:
-        put(axes[2], (0.0, 0.0, 1.0))
+        put(axes[2], xyz(0.0, 0.0, 1.0))
 
 
 @scalar
 def upright_backward(daxes: Array, u: Vector, last: Array, softness: float, dlast: Array) -> Vector:
-    ahead = direction(_level(u), _level(vector(last[0])), softness)
+    level = xyz(u[0], u[1], 0.0)
+    ahead = direction(level, xyz(last[0, 0], last[0, 1], 0.0), softness)
     # left = (-ahead_y, ahead_x)
-    dahead = daxes[0, 0] + daxes[1, 1], daxes[0, 1] - daxes[1, 0], 0.0
-    du, dlast_ahead = direction_backward(dahead, _level(u), ahead, softness)
+    dahead = xyz(daxes[0, 0] + daxes[1, 1], daxes[0, 1] - daxes[1, 0], 0.0)
+    du, dlast_ahead = direction_backward(dahead, level, ahead, softness)
     add_to(dlast[0], dlast_ahead)
     return du
-
-
-@scalar
-def _level(v: Vector) -> Vector:
-    return v[0], v[1], 0.0
 
 
 @scalar
@@ -74,15 +67,15 @@ def free_backward(daxes: Array, u: Vector, last: Array, softness: float, dlast: 
     turn = cross(last_ahead, u)
     ahead, pivot = direction(u, last_ahead, softness), direction(turn, vector(last[2]), softness)
     # up = ahead × left,   left = pivot × ahead.   For y = a × b:  da = b × dy,  db = dy × a
-    dleft = plus(vector(daxes[1]), cross(dup, ahead))
-    dahead = plus(vector(daxes[0]), plus(cross(cross(pivot, ahead), dup), cross(dleft, pivot)))
+    dleft = vector(daxes[1]) + cross(dup, ahead)
+    dahead = vector(daxes[0]) + cross(cross(pivot, ahead), dup) + cross(dleft, pivot)
     # pivot = direction(turn, last_up),   ahead = direction(u, last_ahead)
     dturn, dlast_up = direction_backward(cross(ahead, dleft), turn, pivot, softness)
     du, dlast_ahead = direction_backward(dahead, u, ahead, softness)
     # turn = last_ahead × u
-    add_to(dlast[0], plus(dlast_ahead, cross(u, dturn)))
+    add_to(dlast[0], dlast_ahead + cross(u, dturn))
     add_to(dlast[2], dlast_up)
-    return plus(du, cross(dturn, last_ahead))
+    return du + cross(dturn, last_ahead)
 
 
 # The same for every node
@@ -126,7 +119,7 @@ def _observed_frames(
 @scalar
 def _made_up(axis: Vector, cue: Vector) -> Vector:
     """`axis`, made up towards length 1 with `cue`."""
-    return plus(axis, times(1 - np.sqrt(dot(axis, axis)), cue))
+    return axis + (1 - np.sqrt(axis @ axis)) * cue
 
 
 class Frames:

@@ -13,20 +13,8 @@ import numpy as np
 from tmnlite.arrays import Array
 from tmnlite.data.graphs import Graph
 from tmnlite.fast.jit import in_place, scalar
-from tmnlite.layers.vectors import (
-    NOWHERE,
-    Vector,
-    add_to,
-    direction,
-    dot,
-    minus,
-    plus,
-    put,
-    times,
-    to_local,
-    to_local_backward,
-    vector,
-)
+from tmnlite.fast.vector import Vector, xyz
+from tmnlite.layers.vectors import add_to, direction, put, to_local, to_local_backward, vector
 
 TOUCHING = 0.02  # of the reach; nearer than this, the direction to a neighbour fades out
 NEAR = 8.0  # closeness runs from NEAR to -NEAR: wide enough for sharp rules to be learnt quickly
@@ -100,7 +88,7 @@ def _slot(first: int, k: int, D: int) -> slice:
 @scalar
 def _lengths(r: Vector, reach: float) -> tuple[float, float, float]:
     """|r|, and the factors that make r / (reach + |r|) and direction(r) of r."""
-    square = dot(r, r)
+    square = r @ r
     distance = np.sqrt(square)
     return distance, 1 / (reach + distance), distance / (square + (TOUCHING * reach) ** 2)
 
@@ -117,11 +105,10 @@ def _features(
             put(own[i, _slot(0, k, D)], to_local(axes[i], v))
     for e in range(len(a)):
         j, i = sender[e], receiver[e]
-        r, u_i = minus(vector(p[j]), vector(p[i])), vector(u[i])
+        r, u_i = vector(p[j]) - vector(p[i]), vector(u[i])
         distance, squeeze, to_unit = _lengths(r, reach)
         a[e, 0] = NEAR * (reach - distance) * squeeze
-        ahead_j, closing = vector(axes[j, 0]), minus(vector(u[j]), u_i)
-        vectors = times(squeeze, r), ahead_j, times(to_unit, r), closing, u_i
+        vectors = squeeze * r, vector(axes[j, 0]), to_unit * r, vector(u[j]) - u_i, u_i
         for k in range(VECTORS):
             put(a[e, _slot(1, k, D)], to_local(axes[i], vectors[k]))
 
@@ -140,27 +127,26 @@ def _features_backward(
             add_to(dtrend[i, k - 1] if k else du[i], to_local_backward(dy, axes[i], v, daxes[i]))
     for e in range(len(da)):
         j, i = sender[e], receiver[e]
-        r, u_i = minus(vector(p[j]), vector(p[i])), vector(u[i])
+        r, u_i = vector(p[j]) - vector(p[i]), vector(u[i])
         distance, squeeze, to_unit = _lengths(r, reach)
-        ahead_j, closing = vector(axes[j, 0]), minus(vector(u[j]), u_i)
-        vectors = times(squeeze, r), ahead_j, times(to_unit, r), closing, u_i
+        vectors = squeeze * r, vector(axes[j, 0]), to_unit * r, vector(u[j]) - u_i, u_i
         for k in range(VECTORS):
             dy = vector(da[e, _slot(1, k, D)])
             put(dvectors[k], to_local_backward(dy, axes[i], vectors[k], daxes[i]))
         doffset, dunit, dclosing = vector(dvectors[0]), vector(dvectors[2]), vector(dvectors[3])
         add_to(daxes[j, 0], vector(dvectors[1]))
         add_to(du[j], dclosing)
-        add_to(du[i], minus(vector(dvectors[4]), dclosing))
+        add_to(du[i], vector(dvectors[4]) - dclosing)
 
         # The slopes in |r| of squeeze, closeness and to_unit are
         # -squeeze², -2 NEAR reach squeeze² and (below - 2 |r|²) / below².
         below = distance**2 + (TOUCHING * reach) ** 2
-        ddistance = -(dot(doffset, r) + 2 * NEAR * reach * da[e, 0]) * squeeze**2
-        ddistance += dot(dunit, r) * (below - 2 * distance**2) / below**2
+        ddistance = -(doffset @ r + 2 * NEAR * reach * da[e, 0]) * squeeze**2
+        ddistance += (dunit @ r) * (below - 2 * distance**2) / below**2
         along = ddistance / distance if distance > 0 else 0.0  # the slope of |r| is r / |r|
-        dr = plus(plus(times(squeeze, doffset), times(to_unit, dunit)), times(along, r))
+        dr = squeeze * doffset + to_unit * dunit + along * r
         add_to(dp[j], dr)
-        add_to(dp[i], times(-1.0, dr))
+        add_to(dp[i], -1.0 * dr)
 
 
 def neighbour_cues(position: Array, velocity: Array, graph: Graph, reach: float) -> Array:
@@ -180,10 +166,10 @@ def _cues(
 ) -> None:
     for e in range(len(sender)):
         j, i = sender[e], receiver[e]
-        r, share = minus(vector(p[j]), vector(p[i])), 1 / count[i]
+        r, share = vector(p[j]) - vector(p[i]), 1 / count[i]
         _, squeeze, to_unit = _lengths(r, reach)
-        add_to(cues[i, 0], times(share * to_unit, r))
-        add_to(cues[i, 1], times(share, plus(times(to_unit - squeeze, r), vector(u[j]))))
+        add_to(cues[i, 0], share * to_unit * r)
+        add_to(cues[i, 1], share * ((to_unit - squeeze) * r + vector(u[j])))
     for i in range(len(p)):
         for k in range(2):
-            put(cues[i, k], direction(vector(cues[i, k]), NOWHERE, CUE_SOFTNESS))
+            put(cues[i, k], direction(vector(cues[i, k]), xyz(0.0, 0.0, 0.0), CUE_SOFTNESS))

@@ -10,9 +10,7 @@ import numpy as np
 
 from tmnlite.arrays import Array, indices, shaped
 from tmnlite.fast.jit import in_place, scalar
-
-Vector = tuple[float, float, float]
-NOWHERE = 0.0, 0.0, 0.0
+from tmnlite.fast.vector import Vector, xyz
 
 
 def dimensions(vectors: Array) -> int:
@@ -22,7 +20,7 @@ def dimensions(vectors: Array) -> int:
 
 @scalar
 def vector(row: Array) -> Vector:
-    return np.float64(row[0]), np.float64(row[1]), np.float64(row[2]) if len(row) > 2 else 0.0
+    return xyz(row[0], row[1], row[2] if len(row) > 2 else 0.0)
 
 
 @scalar
@@ -34,33 +32,13 @@ def put(row: Array, v: Vector) -> None:
 
 @scalar
 def add_to(row: Array, v: Vector) -> None:
-    put(row, plus(vector(row), v))
-
-
-@scalar
-def plus(a: Vector, b: Vector) -> Vector:
-    return a[0] + b[0], a[1] + b[1], a[2] + b[2]
-
-
-@scalar
-def minus(a: Vector, b: Vector) -> Vector:
-    return a[0] - b[0], a[1] - b[1], a[2] - b[2]
-
-
-@scalar
-def times(s: float, v: Vector) -> Vector:
-    return s * v[0], s * v[1], s * v[2]
-
-
-@scalar
-def dot(a: Vector, b: Vector) -> float:
-    return a[0] * b[0] + a[1] * b[1] + a[2] * b[2]
+    put(row, vector(row) + v)
 
 
 @scalar
 def cross(a: Vector, b: Vector) -> Vector:
     """y = a × b. Backwards, da = b × dy and db = dy × a."""
-    return a[1] * b[2] - a[2] * b[1], a[2] * b[0] - a[0] * b[2], a[0] * b[1] - a[1] * b[0]
+    return xyz(a[1] * b[2] - a[2] * b[1], a[2] * b[0] - a[0] * b[2], a[0] * b[1] - a[1] * b[0])
 
 
 @scalar
@@ -70,49 +48,45 @@ def direction(v: Vector, fallback: Vector, softness: float) -> Vector:
     With no fallback, y shrinks like |v|², faster than v itself. So where v should be zero and is
     only rounding error, a rollout damps that error instead of growing a direction from it.
     """
-    # y = (|v| v + softness² fallback) / (|v|² + softness²)
-    square = dot(v, v)
-    below = square + softness * softness
-    return plus(times(np.sqrt(square) / below, v), times(softness * softness / below, fallback))
+    return (np.sqrt(v @ v) * v + softness**2 * fallback) / (v @ v + softness**2)
 
 
 @scalar
 def direction_backward(dy: Vector, v: Vector, y: Vector, softness: float) -> tuple[Vector, Vector]:
     """Return dv and dfallback."""
-    # dv = (|v| dy + (dy·v / |v| - 2 dy·y) v) / (|v|² + softness²)
-    square = dot(v, v)
-    length, below = np.sqrt(square), square + softness * softness
-    along = (dot(dy, v) / length if length > 0 else 0.0) - 2 * dot(dy, y)
-    dv = plus(times(length / below, dy), times(along / below, v))
-    return dv, times(softness**2 / below, dy)
+    length, below = np.sqrt(v @ v), v @ v + softness**2
+    unit = v / max(length, 1e-300)
+    return (length * dy + (dy @ v) * unit - 2 * (dy @ y) * v) / below, softness**2 / below * dy
 
 
 @scalar
 def to_local(axes: Array, v: Vector) -> Vector:
     """Qᵀ v"""
-    z = dot(vector(axes[2]), v) if len(axes) > 2 else 0.0
-    return dot(vector(axes[0]), v), dot(vector(axes[1]), v), z
+    z = vector(axes[2]) @ v if len(axes) > 2 else 0.0
+    return xyz(vector(axes[0]) @ v, vector(axes[1]) @ v, z)
+
+
+@scalar
+def to_local_backward(dy: Vector, axes: Array, v: Vector, daxes: Array) -> Vector:
+    """Add dy vᵀ to daxes, and return dv = Q dy."""
+    for a in range(len(daxes)):
+        add_to(daxes[a], dy[a] * v)
+    return to_world(axes, dy)
 
 
 @scalar
 def to_world(axes: Array, v: Vector) -> Vector:
     """Q v"""
-    flat = plus(times(v[0], vector(axes[0])), times(v[1], vector(axes[1])))
-    return plus(flat, times(v[2], vector(axes[2]))) if len(axes) > 2 else flat
+    flat = v[0] * vector(axes[0]) + v[1] * vector(axes[1])
+    return flat + v[2] * vector(axes[2]) if len(axes) > 2 else flat
 
 
 @scalar
-def add_outer(daxes: Array, local: Vector, world: Vector) -> None:
-    """daxes += local worldᵀ. For either turn, one of the two is its input and the other dy."""
+def to_world_backward(dy: Vector, axes: Array, v: Vector, daxes: Array) -> Vector:
+    """Add v dyᵀ to daxes, and return dv = Qᵀ dy."""
     for a in range(len(daxes)):
-        add_to(daxes[a], times(local[a], world))
-
-
-@scalar
-def to_local_backward(dy: Vector, axes: Array, v: Vector, daxes: Array) -> Vector:
-    """Add to daxes, and return dv = Q dy."""
-    add_outer(daxes, dy, v)
-    return to_world(axes, dy)
+        add_to(daxes[a], v[a] * dy)
+    return to_local(axes, dy)
 
 
 class Turn:

@@ -13,16 +13,7 @@ import numpy as np
 from tmnlite.arrays import Array
 from tmnlite.fast.jit import in_place
 from tmnlite.layers.pairs import Motion
-from tmnlite.layers.vectors import (
-    add_outer,
-    add_to,
-    plus,
-    put,
-    times,
-    to_local,
-    to_world,
-    vector,
-)
+from tmnlite.layers.vectors import add_to, put, to_world, to_world_backward, vector
 from tmnlite.models.locs.scales import Scales
 
 
@@ -59,13 +50,12 @@ def _advance(
 ) -> None:  # fmt: skip
     D = p.shape[1]
     for n in range(len(d)):
-        shift = times(size, to_world(axes[n], vector(d[n, :D])))
-        push = times(size, to_world(axes[n], vector(d[n, D:])))
-        velocity = plus(vector(u[n]), push)
-        put(next_u[n], velocity)
-        put(next_p[n], plus(vector(p[n]), plus(shift, times(stride, velocity))))
+        shift = size * to_world(axes[n], vector(d[n, :D]))
+        push = size * to_world(axes[n], vector(d[n, D:]))
+        put(next_u[n], vector(u[n]) + push)
+        put(next_p[n], vector(p[n]) + shift + stride * vector(next_u[n]))
         for k in range(len(decay)):
-            put(next_trend[n, k], plus(times(decay[k], vector(trend[n, k])), times(gain[k], push)))
+            put(next_trend[n, k], decay[k] * vector(trend[n, k]) + gain[k] * push)
 
 
 @in_place
@@ -77,17 +67,14 @@ def _advance_backward(
     D = dp.shape[1]
     for n in range(len(d)):
         dshift = vector(dnext_p[n])
-        dpush = plus(vector(dnext_u[n]), times(stride, dshift))  # u' moved p' too
+        dpush = vector(dnext_u[n]) + stride * dshift  # u' moved p' too
         add_to(dp[n], dshift)
         add_to(du[n], dpush)
         for k in range(len(decay)):
-            add_to(dtrend[n, k], times(decay[k], vector(dnext_trend[n, k])))
-            dpush = plus(dpush, times(gain[k], vector(dnext_trend[n, k])))
-        for half in range(2):
-            # world = Q local, so dlocal = Qᵀ dworld
-            local, dworld = slice(half * D, (half + 1) * D), times(size, dpush if half else dshift)
-            put(dd[n, local], to_local(axes[n], dworld))
-            add_outer(daxes[n], vector(d[n, local]), dworld)
+            add_to(dtrend[n, k], decay[k] * vector(dnext_trend[n, k]))
+            dpush = dpush + gain[k] * vector(dnext_trend[n, k])
+        put(dd[n, :D], to_world_backward(size * dshift, axes[n], vector(d[n, :D]), daxes[n]))
+        put(dd[n, D:], to_world_backward(size * dpush, axes[n], vector(d[n, D:]), daxes[n]))
 
 
 @in_place

@@ -69,7 +69,7 @@ class Buffers:
             self.past_gates = np.empty((4 * edges, k), dtype)
             self.prior_head = net.prior_head.buffers(edges)
             self.prior = np.empty((types, edges), dtype)  # logits
-            self.messages = [layers.buffers(edges) for layers in net.messages.values()]
+            self.messages = {kind: layers.buffers(edges) for kind, layers in net.messages.items()}
         if edges and hindsight:
             self.future: Any = None  # the cache of the LSTM that runs backwards, whose output is b
             self.fb = np.empty((edges, 2 * k), dtype)  # [f, b]
@@ -78,8 +78,9 @@ class Buffers:
 
         # The decoder
         self.m = np.zeros((nodes, H), dtype)  # the mean message
-        self.decoder_input = np.empty((nodes, net.decoder.inputs), dtype)
-        self.decoder_cache: Any = net.decoder.cache(nodes)
+        self.decoder_input = np.empty((nodes, features.own_size + net.context + H), dtype)
+        self.gru_gates = np.empty((4 * nodes, H), dtype)
+        self.decoder_cache: Any = None  # whatever one of the paper's decoders keeps
         self.s = np.empty((nodes, H), dtype)  # the node's state
         self.movers = slice(nodes - movers, nodes)
         self.out = net.out.buffers(movers)  # the last is d

@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tmnlite.arrays import Array
-from tmnlite.layers.categorical import KL, KLToFixed
+from tmnlite.layers.categorical import kl, kl_to_fixed
 from tmnlite.layers.losses import MeanDistance, MeanSquare
 from tmnlite.layers.messages import sum_into
 from tmnlite.layers.pairs import Motion
@@ -66,7 +66,7 @@ def elbo(net: Network, true: TrueSteps, context: Array | None = None) -> tuple[f
     if graph.edges:
         net.embed(whole)
 
-    nll = kl = distance = 0.0
+    nll = divergence = distance = 0.0
     targets, groups = max(int(true.scored.sum()), 1), _groups(net, dynamic)[1]
     dg = np.empty((graph.edges, net.settings.hidden), net.dtype)
     dcontext = np.empty_like(whole.context)
@@ -91,13 +91,15 @@ def elbo(net: Network, true: TrueSteps, context: Array | None = None) -> tuple[f
         if len(now.a):
             part_kl, dkl = _kl(net, now, graph.edges, groups)
             dg[edges], _ = net.infer_backward(now, dz, net.nothing, dkl)
-            kl += part_kl
+            divergence += part_kl
 
     if graph.edges:
         net.embed_backward(whole, dg)
     if true.scored.any():
         net.step_error.noted = LEAST_ERROR * net.geometry.scales.change + distance
-    return nll, kl, dcontext if context is None else sum_into(len(context), dcontext, dynamic.agent)
+    if context is not None:
+        dcontext = sum_into(len(context), dcontext, dynamic.agent)
+    return nll, divergence, dcontext
 
 
 def _nll(net: Network, error: Array, share: float) -> tuple[float, Array]:
@@ -121,15 +123,13 @@ def _nll(net: Network, error: Array, share: float) -> tuple[float, Array]:
 def _kl(net: Network, now: Buffers, edges: int, groups: int) -> tuple[float, tuple[Array, Array]]:
     """The KL terms, and (dposterior, dprior). The counts are the whole batch's."""
     first, others = net.settings.no_edge_prior, net.settings.edge_types - 1
-    weight = (0.5 if first else 1.0) / edges
-    total, cache = KL().forward(now.posterior, now.prior)
-    kl, (dposterior, dprior) = weight * total, KL().backward(weight, cache)
-    if first:
-        to_fixed = KLToFixed(np.array([first] + [(1 - first) / others] * others))
-        total, cache = to_fixed.forward(now.posterior, _groups(net, now.dynamic)[0])
-        kl += 0.5 / groups * total
-        dposterior += to_fixed.backward(0.5 / groups, cache)
-    return kl, (dposterior, dprior)
+    total, dposterior, dprior = kl(now.posterior, now.prior)
+    if not first:
+        return total / edges, (dposterior / edges, dprior / edges)
+    fixed = np.array([first] + [(1 - first) / others] * others)
+    sparse, dsparse = kl_to_fixed(now.posterior, fixed, _groups(net, now.dynamic)[0])
+    dposterior = dposterior / (2 * edges) + dsparse / (2 * groups)
+    return total / (2 * edges) + sparse / (2 * groups), (dposterior, dprior / (2 * edges))
 
 
 def _groups(net: Network, dynamic: DynamicGraph) -> tuple[Array | None, int]:

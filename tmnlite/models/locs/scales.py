@@ -102,7 +102,8 @@ def _velocities(moved: Array, given: Array | None) -> tuple[Array, float]:
 
 
 def _typical(vectors: Array) -> float:
-    """The root mean square length, with the longest cut down, so a stray row decides nothing."""
+    """The root mean square length, without the wild ones and with the longest cut down."""
+    vectors = vectors[_sane(vectors)]
     square = np.einsum("nd,nd->n", vectors, vectors)
     return float(np.sqrt(np.minimum(square, _ceiling(square)).mean())) if square.any() else 0.0
 

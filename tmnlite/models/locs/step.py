@@ -8,7 +8,7 @@
                       prior = mlp(f),   posterior = mlp([f, b])
                       z_ji = softmax((posterior, or else prior, + Gumbel noise) / τ)
     4  decoder        m_i  = mean_j Σ_k z_k,ji message_k(a_ji)
-                      s_i  = GRU([own_i, m_i], s_i before)
+                      s_i  = GRU([own_i, m_i], s_i before), or one of the paper's two
     5  world frame    d_i  = mlp(s_i),   [p', u'] = [p, u] + Q_i d_i,   Q_i' from u'
 
 `now` holds the values, which buffers.py lists. It may span many steps, wherever their inputs are
@@ -22,6 +22,7 @@ from tmnlite.arrays import Array
 from tmnlite.layers.batch_norm import BatchNorm
 from tmnlite.layers.categorical import softmax, softmax_backward
 from tmnlite.layers.filters import AnisotropicFilter
+from tmnlite.layers.gru import GRU, gru_steps, gru_steps_backward
 from tmnlite.layers.lstm import LSTM, lstm_steps, lstm_steps_backward
 from tmnlite.layers.messages import PairLinear, incoming_mean, incoming_mean_backward
 from tmnlite.layers.mlp import ELU, LINEAR, MLP, RELU, Dense
@@ -29,8 +30,8 @@ from tmnlite.layers.pairs import Motion
 from tmnlite.layers.parameters import Parameters
 from tmnlite.layers.running import Running
 from tmnlite.models.locs.buffers import Buffers, State
-from tmnlite.models.locs.decoders import DECODERS
 from tmnlite.models.locs.geometry import Geometry
+from tmnlite.models.locs.published_decoders import DECODERS, message_layers
 
 
 class Network:
@@ -66,9 +67,15 @@ class Network:
         self.future = LSTM(weights("future"), H, k)
         self.posterior_head = MLP(weights("posterior"), [2 * k, width, width, types], ELU)
 
-        decoder = DECODERS[settings.decoder]
-        self.decoder = decoder(params.scope("decoder"), settings, features.own_size + context, F)
-        self.messages = self.decoder.messages  # a perceptron for each type that sends any
+        decoder, own, self.published = params.scope("decoder"), features.own_size + context, None
+        if settings.decoder == "gru":
+            self.messages = message_layers(decoder, settings, F)
+            self.gru = GRU(decoder.scope("gru"), own + H, H)
+            # Messages start with no effect, so a model that never saw a neighbour ignores them.
+            self.gru.Wx.value[:, own:-1] = 0
+        else:
+            self.published = DECODERS[settings.decoder](decoder, settings, own, F)
+            self.messages = self.published.messages
         sizes = [H, H, H, 2 * geometry.dimensions]
         self.out = MLP(params.scope("out"), sizes, RELU, last_gain=0 if settings.coast else 1)
 
@@ -197,22 +204,37 @@ class Network:
     def decode(self, now: Buffers) -> None:
         if len(now.a):
             now.m.fill(0)
-            for (k, layers), buffers in zip(self.messages.items(), now.messages, strict=True):
-                message = layers.fill(now.a, buffers)
+            for k, layers in self.messages.items():
+                message = layers.fill(now.a, now.messages[k])
                 incoming_mean(message, now.z[k], now.dynamic.graph.receiver, now.m)
-        self.decoder.fill(now)
+
+        # s = GRU([own, context, m], s before)
+        np.concatenate([now.own, now.context, now.m], axis=1, out=now.decoder_input)
+        if self.published:
+            self.published.fill(now)
+        else:
+            steps = *now.dynamic.nodes, now.decoder_input, now.before.s, now.gru_gates, now.s
+            gru_steps(self.gru.Wx.value, self.gru.Wm.value, *steps)
 
     def decode_backward(self, now: Buffers, ds: Array) -> tuple[Array, Array, Array, Array, Array]:
         """Return d_own, dcontext, da, dz, and the gradient of s before."""
         da, dz = np.zeros(now.a.shape, self.dtype), np.zeros(now.z.shape, self.dtype)
-        d_own, dcontext, dm, ds0 = self.decoder.fill_backward(now, ds, dz)
+        if self.published:
+            dinput, ds0 = self.published.fill_backward(now, ds, dz)
+        else:
+            dinput, ds0 = np.empty_like(now.decoder_input), np.zeros(now.before.s.shape, ds.dtype)
+            steps = *now.dynamic.nodes, now.decoder_input, now.before.s, now.gru_gates, now.s
+            gru_steps_backward(*self.gru.for_backward(), *steps, ds, dinput, ds0)
+        own, H = now.own.shape[1], now.m.shape[1]
+        d_own, dcontext, dm = dinput[:, :own].copy(), dinput[:, own:-H], dinput[:, -H:].copy()
+
         if len(now.a):
-            for (k, layers), buffers in zip(self.messages.items(), now.messages, strict=True):
-                message, receiver = buffers[-1], now.dynamic.graph.receiver
+            for k, layers in self.messages.items():
+                message, receiver = now.messages[k][-1], now.dynamic.graph.receiver
                 dmessage, dz_k = np.empty_like(message), np.empty_like(now.ones)
                 incoming_mean_backward(dm, message, now.z[k], receiver, dmessage, dz_k)
                 dz[k] += dz_k
-                da += layers.fill_backward(dmessage, now.a, buffers)
+                da += layers.fill_backward(dmessage, now.a, now.messages[k])
         return d_own, dcontext, da, dz, ds0
 
     # 5. Back to the world's frame, and the local frames of the next step

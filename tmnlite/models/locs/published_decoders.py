@@ -1,11 +1,9 @@
-"""Three ways from a node's own features and its mean message m to its state s.
+"""The paper's two ways from [own, m] to a node's state s. The default, a GRU, is in step.py.
 
-    gru         s_i = GRU([own_i, m_i], s_i before)
     markov      s_i = m_i + affine(own_i)
-    recurrent   as gru, but the gates read messages between the neighbours' earlier states
+    recurrent   a GRU on [own_i, m_i], whose gates read messages between the earlier states
 
-The paper has the last two. Any context is read beside `own`. `fill_backward` adds to dz, and
-returns d_own, dcontext, dm and the gradient of s before.
+`fill_backward` adds to dz, and returns the gradients of the input and of s before.
 """
 
 from typing import Any
@@ -15,49 +13,19 @@ import numpy as np
 from tmnlite.arrays import Array
 from tmnlite.data.graphs import Graph
 from tmnlite.fast.rows import add_at, gather
-from tmnlite.layers.gru import GRU, gru_steps, gru_steps_backward
+from tmnlite.layers.gru import GRU
 from tmnlite.layers.messages import IncomingMean, PairLinear
 from tmnlite.layers.mlp import LINEAR, MLP, RELU, TANH, Dense
 from tmnlite.layers.parameters import Parameters
 from tmnlite.models.locs.buffers import Buffers
 from tmnlite.models.locs.settings import LoCSSettings
 
-Gradients = tuple[Array, Array, Array, Array]
 
-
-def _messages(params: Parameters, settings: LoCSSettings, edge: int) -> dict[int, MLP]:
+def message_layers(params: Parameters, settings: LoCSSettings, edge: int) -> dict[int, MLP]:
+    """A perceptron for each type of edge that sends a message."""
     sizes = [edge, settings.hidden, settings.hidden]
     types = range(settings.skip_first, settings.edge_types)
     return {k: MLP(params.scope(f"message{k}"), sizes, RELU, RELU) for k in types}
-
-
-def _split(now: Buffers, dinput: Array) -> tuple[Array, Array, Array]:
-    """The gradient of [own, context, m], as its parts."""
-    own, stop = now.own.shape[1], now.own.shape[1] + now.context.shape[1]
-    return dinput[:, :own].copy(), dinput[:, own:stop], dinput[:, stop:].copy()
-
-
-class GRUDecoder:
-    def __init__(self, params: Parameters, settings: LoCSSettings, own: int, edge: int) -> None:
-        self.messages, self.inputs = _messages(params, settings, edge), own + settings.hidden
-        self.gru = GRU(params.scope("gru"), self.inputs, settings.hidden)
-        # Messages start with no effect, so a model that never saw a neighbour ignores them.
-        self.gru.Wx.value[:, own:-1] = 0
-
-    def cache(self, nodes: int) -> Array:
-        """For the gates."""
-        return np.empty((4 * nodes, self.gru.Wm.value.shape[1]), self.gru.Wm.value.dtype)
-
-    def fill(self, now: Buffers) -> None:
-        np.concatenate([now.own, now.context, now.m], axis=1, out=now.decoder_input)
-        steps = *now.dynamic.nodes, now.decoder_input, now.before.s, now.decoder_cache, now.s
-        gru_steps(self.gru.Wx.value, self.gru.Wm.value, *steps)
-
-    def fill_backward(self, now: Buffers, ds: Array, dz: Array) -> Gradients:
-        dinput, ds0 = np.empty_like(now.decoder_input), np.zeros(now.before.s.shape, ds.dtype)
-        steps = *now.dynamic.nodes, now.decoder_input, now.before.s, now.decoder_cache, now.s
-        gru_steps_backward(*self.gru.for_backward(), *steps, ds, dinput, ds0)
-        return *_split(now, dinput), ds0
 
 
 class Stacked(MLP):
@@ -71,22 +39,18 @@ class MarkovDecoder:
     """It remembers nothing. The types' messages share their first layer."""
 
     def __init__(self, params: Parameters, settings: LoCSSettings, own: int, edge: int) -> None:
-        H, self.messages, self.inputs = settings.hidden, {}, own
+        H, self.messages = settings.hidden, dict[int, MLP]()
         shared = Dense(params.scope("shared"), edge, H, RELU)
         for k in range(settings.skip_first, settings.edge_types):
             self.messages[k] = Stacked(shared, Dense(params.scope(f"message{k}"), H, H, RELU))
         self.own = Dense(params.scope("own"), own, H, LINEAR, gain=1)
 
-    def cache(self, nodes: int) -> None:
-        return None
-
     def fill(self, now: Buffers) -> None:
-        np.concatenate([now.own, now.context], axis=1, out=now.decoder_input)
-        self.own.fill(now.decoder_input, now.s, now.m)
+        now.decoder_cache = now.decoder_input[:, : -now.m.shape[1]].copy()  # all but m
+        self.own.fill(now.decoder_cache, now.s, now.m)
 
-    def fill_backward(self, now: Buffers, ds: Array, dz: Array) -> Gradients:
-        dinput, dm = self.own.fill_backward(ds, now.decoder_input, now.s)
-        return *_split(now, dinput)[:2], dm, ds[:0]
+    def fill_backward(self, now: Buffers, ds: Array, dz: Array) -> tuple[Array, Array]:
+        return np.hstack(self.own.fill_backward(ds, now.decoder_cache, now.s)), ds[:0]
 
 
 class StateMessage:
@@ -117,17 +81,13 @@ class StateMessage:
 class RecurrentDecoder:
     def __init__(self, params: Parameters, settings: LoCSSettings, own: int, edge: int) -> None:
         H = settings.hidden
-        self.messages, self.inputs = _messages(params, settings, edge), own + H
-        self.gru = GRU(params.scope("gru"), self.inputs, H)
+        self.messages = message_layers(params, settings, edge)
+        self.gru = GRU(params.scope("gru"), own + H, H)
         self.state_messages = {
             k: StateMessage(params.scope(f"memory_message{k}"), H) for k in self.messages
         }
 
-    def cache(self, nodes: int) -> list[Any]:
-        return []
-
     def fill(self, now: Buffers) -> None:
-        np.concatenate([now.own, now.context, now.m], axis=1, out=now.decoder_input)
         dynamic, last, now.decoder_cache = now.dynamic, now.before.s, []
         for nodes, edges in zip(dynamic.nodes.steps, dynamic.edges.steps, strict=True):
             s0, graph = np.empty_like(now.s[nodes]), dynamic.graph.part(nodes, edges)
@@ -140,7 +100,7 @@ class RecurrentDecoder:
             now.s[nodes] = last
             now.decoder_cache.append((nodes, edges, caches, gru_cache))
 
-    def fill_backward(self, now: Buffers, ds: Array, dz: Array) -> Gradients:
+    def fill_backward(self, now: Buffers, ds: Array, dz: Array) -> tuple[Array, Array]:
         dinput, dfirst = np.empty_like(now.decoder_input), np.zeros_like(now.before.s)
         starts, before = now.dynamic.nodes
         for t, (nodes, edges, caches, gru_cache) in reversed(list(enumerate(now.decoder_cache))):
@@ -149,11 +109,7 @@ class RecurrentDecoder:
                 ds0_read, dz[k, edges] = layer.backward(dread, caches[k])
                 ds0 += ds0_read
             add_at(ds[starts[t - 1] :] if t else dfirst, before[nodes], ds0)
-        return *_split(now, dinput), dfirst
+        return dinput, dfirst
 
 
-DECODERS: dict[str, Any] = {
-    "gru": GRUDecoder,
-    "markov": MarkovDecoder,
-    "recurrent": RecurrentDecoder,
-}
+DECODERS: dict[str, Any] = {"markov": MarkovDecoder, "recurrent": RecurrentDecoder}
