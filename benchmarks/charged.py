@@ -10,7 +10,7 @@ from tmnlite.data.simulators import simulate
 
 MODELS = ["locs preset=forces"]
 PUBLISHED = {"LoCS": 0.122, "EGNN": 0.308, "dNRI": 0.438, "NRI": 0.650}
-CHARGED = Experiment(observe=49, steps=(1, 10, 20), minutes=6, published=PUBLISHED)
+CHARGED = Experiment(observe=49, steps=(1, 10, 20), gradient_steps=1500, published=PUBLISHED)
 
 
 def scenes(count: int, seed: int, steps: int) -> Tracks:
@@ -19,5 +19,5 @@ def scenes(count: int, seed: int, steps: int) -> Tracks:
 
 
 if __name__ == "__main__":
-    given = tables.options(__doc__, MODELS, 1)
+    given = tables.options(__doc__, MODELS, 3)
     CHARGED.run(given, scenes(30_000, 0, 49), scenes(5_000, 1, 49), scenes(5_000, 2, 69))

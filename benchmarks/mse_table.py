@@ -2,34 +2,38 @@
 
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
+from unittest import mock
 
 import numpy as np
 
 import tmnlite
 from benchmarks import tables
+from tmnlite.models import create
 
 
 class Experiment(NamedTuple):
     observe: int
     steps: Sequence[int]  # those that are shown; the last is the horizon
-    minutes: float
     published: Mapping[str, float]  # at the last step, read from the paper's figure
     stride: int = 1
+    gradient_steps: int = 0  # the length of training, unless it is given in minutes
+    minutes: float | None = None
 
     def run(
         self, given: Any, train: tmnlite.Tracks, validate: tmnlite.Tracks, test: tmnlite.Tracks
     ) -> None:
         """Train and score each of the models that the command line names."""
-        window, budget = (self.observe, self.steps[-1]), {"minutes": self.minutes}
+        window, steps = (self.observe, self.steps[-1]), self.gradient_steps
+        options: Any = {"validate": validate, "minutes": self.minutes}
         tables.header("", *(f"MSE at step {step}" for step in self.steps), "ADE", "training")
         for model in given.models:
-            runs = []
+            runs, kind = [], type(create(model.split()[0], observe=2, horizon=1))
             for seed in range(given.seeds):
-                fitted, seconds = tables.trained(
-                    model, train, *window, seed, validate=validate, **budget
-                )
+                with mock.patch.object(kind, "default_steps", return_value=steps):
+                    fitted, seconds = tables.trained(model, train, *window, seed, **options)
                 scores = tmnlite.evaluate(fitted, test, stride=self.stride)
                 runs.append(scores | {"seconds": seconds})
+                tables.row(f"seed {seed}", *self._cells(runs[-1:]), tables.seconds(runs[-1:]))
             tables.row(f"`{model}`", *self._cells(runs), tables.seconds(runs))
         tables.row(
             "constant velocity", *self._cells([scores["baselines"]["constant_velocity"]]), ""

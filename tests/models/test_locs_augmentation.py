@@ -50,6 +50,15 @@ def test_a_varied_example_is_an_example_of_the_varied_scene(dimensions):
     assert signs == {-1, 1}
 
 
+@pytest.mark.parametrize("given", [0, 1])
+def test_true_velocities_are_the_moves_between_true_positions(given):
+    batch = draw(scenes(2), mirror=True, stretch=2)
+    velocity = batch.true_velocity(SCALES._replace(given_velocity=given))
+    (position, scored), last = batch.truth(), batch.observed.position[None, :, -1]
+    moved = np.diff(position, axis=0, prepend=last) / SCALES.speed
+    np.testing.assert_allclose(velocity[scored], moved[scored], atol=1e-12)
+
+
 def test_each_example_has_a_size_of_its_own_within_the_stretch():
     sizes = draw(scenes(2), stretch=2).factor.reshape(40, -1)
     assert (sizes == sizes[:, :1]).all()

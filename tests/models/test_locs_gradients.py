@@ -23,7 +23,7 @@ seeds = st.integers(0, 2**31)
 WIDE = {"hidden": 49, "filter_hidden": 17, "edge_hidden": 17, "head_hidden": 33}  # over a register
 PAPER = {"preset": "paper-particles", "rollout_weight": 1, "variance": 0.5}
 VARIANTS = {
-    "default": {"neighbours": 2},
+    "default": {"neighbours": 2, "velocity_weight": 0.5},
     "markov": {"decoder": "markov", "frame": "upright", "radius": 9, "rollout_loss": "square"},
     "ablated": {"filter": "isotropic", "frame": "world", "skip_first": False, "edge_types": 3},
     "published": PAPER,

@@ -23,7 +23,7 @@ from tmnlite.models.locs.geometry import Geometry
 from tmnlite.models.locs.graph import DynamicGraph, Nodes
 from tmnlite.models.locs.inference import edge_table
 from tmnlite.models.locs.places import PlacedFeatures, Places
-from tmnlite.models.locs.rollout import rollout, rollout_backward, rollout_loss
+from tmnlite.models.locs.rollout import rollout, rollout_backward, rollout_loss, velocity_loss
 from tmnlite.models.locs.scales import Scales, measure
 from tmnlite.models.locs.step import Network
 
@@ -145,6 +145,9 @@ class LatentEdgeForecaster(Forecaster):
         path = rollout(network, *past, steps, context, kept=kept)
         truth = truth[:steps] / geometry.scales.length
         error, dpath = rollout_loss(network, path, truth, scored[:steps])
+        if self.settings.velocity_weight:
+            velocity = batch.true_velocity(geometry.scales)[:steps]
+            error += velocity_loss(network, path, velocity, scored[:steps], dpath)
         dmore = rollout_backward(network, kept, dpath)
         return nll + kl + error, dmore if context is None else dcontext + dmore
 

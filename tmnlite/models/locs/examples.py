@@ -32,6 +32,15 @@ class Batch(NamedTuple):
         scored = (steps <= self.ahead) & self.grid.measured[rows] & informed
         return self.factor * self.grid.position[rows], scored
 
+    def true_velocity(self, scales: Scales) -> Array:
+        """The network's velocities at the steps of `truth`."""
+        grid, steps = self.grid, np.arange(1, self.ahead.max() + 1)[:, None]
+        rows = self.rows + np.minimum(steps, self.ahead)
+        if scales.given_velocity and grid.velocity is not None:
+            return self.factor * grid.velocity[rows] / scales.speed
+        moved = grid.position[rows] - grid.position[rows - 1]
+        return self.factor * moved / (scales.pace * scales.speed)
+
     def whole(self, scales: Scales, part: Array) -> tuple[Nodes, Array, Array]:
         """The first agents' past and future as nodes, each node's target, and whether it counts.
 

@@ -15,7 +15,7 @@ from tmnlite.layers.losses import MeanDistance, MeanSquare
 from tmnlite.layers.messages import sum_into
 from tmnlite.layers.pairs import Motion
 from tmnlite.models.locs.buffers import Buffers, State
-from tmnlite.models.locs.elbo import LEAST_ERROR
+from tmnlite.models.locs.elbo import LEAST_ERROR, StepError
 from tmnlite.models.locs.graph import DynamicGraph
 from tmnlite.models.locs.step import Network
 
@@ -125,3 +125,21 @@ def rollout_loss(net: Network, path: Array, truth: Array, scored: Array) -> tupl
     floor = LEAST_ERROR * net.geometry.scales.change
     net.rollout_error.noted = floor + scale * mean ** (1 / power)
     return weight * (mean / power + np.log(scale)), dpath
+
+
+def velocity_loss(net: Network, path: Array, truth: Array, scored: Array, dpath: Array) -> float:
+    """The same for the velocities, and like a square for all but outliers. It fills dpath[1].
+
+    A distance is least at the likeliest outcome, and a square at the mean. So where the velocity
+    could end up pointing anywhere, this loss holds the forecast's back.
+    """
+    if not scored.any():
+        return 0.0
+    scale = net.velocity_error.value.item()
+    weight = net.settings.velocity_weight * net.settings.rollout_weight
+    error = (path[1] - truth)[scored]
+    mean, cache = StepError().forward(error / scale)
+    dpath[1][scored] = StepError().backward(weight / scale, cache)
+    floor = LEAST_ERROR * net.geometry.scales.change
+    net.velocity_error.noted = floor + np.linalg.norm(error, axis=1).mean()
+    return weight * (mean + np.log(scale))

@@ -50,6 +50,7 @@ class LoCSSettings(TrainingSettings):
     sparsity: str = setting("edge", "what is held to the fixed prior", "edge", "scene")
     rollout_weight: float = setting(0.6, "the weight of whole forecasts' error; 0 for none", 0, 1e6)
     rollout_loss: str = setting("distance", "how that error is measured", "distance", "square")
+    velocity_weight: float = setting(0.0, "the weight of their velocities' error", 0, 1e6)
     elbo_agents: int = setting(48, "the ELBO's part of each batch, in agents; 0 for all", 0, 10**9)
     forgetful: float = setting(0.8, "the share of those agents denied their own past", 0, 1)
 
@@ -117,8 +118,9 @@ PRESETS: dict[str, dict[str, Any]] = {
     "new-site": {"mirror": True, "stretch": 1.5, "jitter": 0.7},
     # For one site, such as a junction, where it matters where an agent is and which way it faces.
     "fixed-site": {"place": True, "frame": "world"},
-    # Every pair pushes or pulls, so the types say which, and not whether.
-    "forces": ALWAYS_LINKED | {"no_edge_prior": 0.5},
+    # Every pair pushes or pulls, so the types say which, and not whether. A close encounter
+    # can end in any direction, and a loss on the velocity makes the forecast hedge.
+    "forces": ALWAYS_LINKED | {"no_edge_prior": 0.5, "velocity_weight": 1.0, "learning_rate": 5e-3},
     # Joints, with z up. Slow frames follow the walk, and not each foot's swing. A body is many
     # agents, so a few make a batch.
     "body": ALWAYS_LINKED

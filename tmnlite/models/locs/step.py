@@ -82,6 +82,8 @@ class Network:
         # The usual errors of late, one step ahead and over whole forecasts. They scale the losses.
         self.step_error = running.add("step_error", geometry.scales.change)
         self.rollout_error = running.add("rollout_error", 10 * geometry.scales.change)
+        if settings.velocity_weight:
+            self.velocity_error = running.add("velocity_error", geometry.scales.change)
         shapes = (0, H), (0, k), (0, k), (types, 0)
         self.nothing = State(*(np.empty(shape, self.dtype) for shape in shapes))
 
