@@ -40,7 +40,7 @@ def test_a_new_scene_restarts_time_and_keeps_the_memory():
 def test_its_size_stays_flat_as_agents_come_and_go():
     stream, sizes = Coasting().stream(), []
     for time in range(3000):
-        stream.update(time, ["stays", time // 10], np.zeros((2, 2)))
+        stream.update(time, ["stays", 1000 + time // 10], np.zeros((2, 2)))
         if time in (999, 2999):
             sizes.append(len(pickle.dumps(stream)))
     assert sizes[1] <= sizes[0] + 16
@@ -59,7 +59,8 @@ def test_its_size_stays_flat_as_agents_come_and_go():
         ((40, ["a"], [[0, np.nan]]), "finite"),
         ((40, ["a"], [[0, 0, 0]]), "shape"),
         ((40, ["a"], [["north", 0]]), "numbers"),
-        ((40, ["a"], [[0, 0]], [[1, 1]]), "every frame"),
+        ((40, ["a"], [[0, 0]], [[1, np.inf]]), "finite"),
+        ((40, ["a"], [[0, 0]], [[1]]), "shape"),
     ],
 )
 def test_a_refused_frame_changes_nothing(frame, message):

@@ -2,14 +2,18 @@
 
 import logging
 from functools import cached_property
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from tmnlite.arrays import Array, indices
+from tmnlite.data import velocities
+from tmnlite.data.aside import unscreened
 from tmnlite.data.given_graph import GivenGraph
+from tmnlite.data.judged import Judged
 from tmnlite.data.moments import Moments
-from tmnlite.data.sampling import LONGEST_GAP, locate, resample, tidy
+from tmnlite.data.sampling import LONGEST_GAP, ON_TIME, locate, resample, tidy
 from tmnlite.data.tracks import Tracks
 from tmnlite.data.windows import (
     Finished,
@@ -28,56 +32,109 @@ log = logging.getLogger("tmnlite")
 TRACKS_AT_ONCE = 2048
 
 
+class Accepted(NamedTuple):
+    """The rows that passed screening. Track k has rows start[k]:start[k + 1]."""
+
+    time: Array  # (rows,)
+    position: Array  # (rows, D)
+    start: Array  # (tracks + 1,)
+    since: Array  # (rows,) when it may be used: its own time, unless it was doubted at first
+
+
 class Grid:
     """One row for each track at each step of its scene's clock.
 
-    A track is an agent's stay: a long gap ends it, and a short one is filled. A window is named
-    by the row of its last observed step. The grid only points into the raw rows, and `observed`
-    reads no row later than the window's own time.
+    A track is an agent's stay: a long gap or a leap ends it, and a short gap is filled. It runs on
+    past its last row for as long as the agent is awaited. A window is named by the row of its last
+    observed step. The grid only points into the accepted rows, and `observed` reads none that was
+    accepted later than the window's own time.
     """
 
-    def __init__(self, tracks: Tracks, step: float, from_end: bool = False) -> None:
-        """Clocks are set by their first rows or, with `from_end`, by their last."""
-        self.tracks, self.step = tracks, float(step)
+    def __init__(
+        self,
+        tracks: Tracks,
+        step: float,
+        from_end: bool = False,
+        *,
+        replay: bool = False,
+        pace: float | None = None,
+    ) -> None:
+        """Clocks are set by their first rows or, with `from_end`, by their last.
+
+        With `replay`, the rows that reading set aside are judged again as they came, as a forecast
+        must. With `pace`, velocities are brought to that unit; see velocities.py.
+        """
+        self.tracks, self.step, self._wanted_pace = tracks, float(step), pace
         self._counted = False  # whether the user has been told of windows left out
-        time = tracks.time
+        self.judged = judged = Judged(unscreened(tracks) if replay else tracks, step)
+        heard = judged.tracks
+        time, start = judged.accepted(heard.time), judged.start
+        self.accepted = Accepted(time, judged.accepted(heard.position), start, judged.since())
 
-        # Tracks: an agent's raw rows, cut at each long gap.
-        begins = np.ones(len(time) + 1, bool)
-        begins[1:-1] = np.diff(time) > LONGEST_GAP * step
-        begins[tracks.start] = True
-        self._raw_start = np.flatnonzero(begins)  # (tracks + 1,)
-        self.agent = np.searchsorted(tracks.start, self._raw_start[:-1], "right") - 1  # (tracks,)
-        self.scene = tracks.scene[self.agent]  # (tracks,)
-        appears, self._vanishes = time[self._raw_start[:-1]], time[self._raw_start[1:] - 1]
+        # (tracks,) each
+        self.agent, self.ends = judged.agent, judged.ends
+        self.scene = tracks.scene[self.agent]
+        last_heard = heard.time[np.append(judged.opened, len(heard.time))[1:] - 1]
+        self._moments = moments = Moments(
+            self.scene, time[start[:-1]], last_heard, self.ends, step, from_end
+        )
+        opens = np.flatnonzero(np.diff(self.scene, prepend=-1))  # each scene's first track
+        earliest = np.minimum.reduceat(moments.first, opens)
+        self.first = moments.first - np.repeat(earliest, np.diff(opens, append=len(self.scene)))
+        past = moments.at_or_after(slice(None), time[start[1:] - 1] + ON_TIME * step)
+        self.lengths = np.maximum(past - moments.first, 1)  # steps from its first row to its last
 
-        self._moments = moments = Moments(self.scene, appears, self._vanishes, step, from_end)
-        scene_opens = moments.first[np.searchsorted(self.scene, self.scene)]
-        self.first = moments.first - scene_opens  # (tracks,) in steps
+        # The moments at which an agent is awaited may lengthen its track.
+        waiting, since, until = judged.waits()
+        since = moments.at_or_after(waiting, since - ON_TIME * step)
+        until = np.minimum(moments.at_or_after(waiting, until), moments.ended[waiting])
+        np.maximum.at(moments.last, waiting, until - 1)
         count = moments.last - moments.first + 1
         self.start = np.concatenate([[0], np.cumsum(count)])  # (tracks + 1,)
         self.track = np.repeat(np.arange(len(count)), count)  # (rows,)
-        # (rows,) each: a forecast may be issued where `present`, and scored where `measured`
-        self._known, self.present, self.measured, self._regular = locate(
-            time, self._raw_start, self.time(self.start[:-1]), self.start, step
-        )
+
+        # (rows,) each. `known` is the latest accepted row. A forecast may be issued where
+        # `present`. It is scored if issued where `_fresh`, with a row under a step old, and if all
+        # its truth is `measured`.
+        steps = start, self.time(self.start[:-1]), self.start, step
+        self.known, self._fresh, self.measured, self._regular = locate(time, *steps)
+        self.present = self._fresh
+        if len(waiting) or self.accepted.since is not time:
+            self._regular = False
+            self.known, present, _, _ = locate(self.accepted.since, *steps)
+            every = np.arange(len(count))
+            begun = moments.at_or_after(every, self.accepted.since[start[:-1]] - ON_TIME * step)
+            present |= self._between(waiting, since, until)
+            self.present = present & self._between(every, begun, moments.ended)
+            self._fresh &= self.present
+            self.measured &= ~judged.false_start[self.track]
+
+    def _between(self, track: Array, since: Array, until: Array) -> Array:
+        """(rows,) whether each lies in any of these stretches of moments, each on its `track`."""
+        first, stop = self.start[track], self.start[track + 1]
+        shift = first - self._moments.first[track]  # from a moment to its row
+        begin = np.clip(since + shift, first, stop)
+        end = np.clip(until + shift, begin, stop)
+        opened, closed = (np.bincount(rows, minlength=len(self) + 1) for rows in (begin, end))
+        return np.cumsum(opened - closed)[:-1] > 0
 
     @classmethod
-    def of(cls, tracks: Tracks, step: float | None = None, from_end: bool = False) -> "Grid":
+    def of(
+        cls, tracks: Tracks, step: float | None = None, from_end: bool = False, **options: Any
+    ) -> "Grid":
         """The grid of `tracks`, by default at their own step. Refuses a step far too short."""
         step = tracks.step if step is None else step
         if not 0 < step < np.inf:
             raise InputError(f"the step must be a positive number, not {step}")
-        grid = cls(tracks, step, from_end)
-        gaps, splits = len(tracks.time) - len(tracks.ids), len(grid.agent) - len(tracks.ids)
-        if gaps > 1 and splits > 0.75 * gaps:
+        gaps = _gaps(tracks)
+        if len(gaps) > 1 and np.mean(gaps > LONGEST_GAP * step) > 0.75:
             raise InputError(
-                f"an agent's rows are about {grid._usual_gap():g} apart, too coarse for a step of "
+                f"an agent's rows are about {np.median(gaps):g} apart, too coarse for a step of "
                 f"{step:g}; check the unit of time, or train a model at the data's step"
             )
-        if gaps and not np.isclose(tracks.step, step, rtol=1e-3, atol=0):
+        if len(gaps) and not np.isclose(tracks.step, step, rtol=1e-3, atol=0):
             log.info(f"resampling from the data's step of {tracks.step:g} to {step:g}")
-        return grid
+        return cls(tracks, step, from_end, **options)
 
     def __len__(self) -> int:
         return len(self.track)
@@ -98,21 +155,30 @@ class Grid:
 
     @cached_property
     def position(self) -> Array:
-        return self._column(self.tracks.position)
+        return self._column(self.accepted.position)
 
     @cached_property
     def velocity(self) -> Array | None:
-        return None if self.tracks.velocity is None else self._column(self.tracks.velocity)
+        if self._velocity is None:
+            return None
+        return velocities.filled(self._column(self._velocity), self._moves, self._stride)
 
     @cached_property
     def heading(self) -> Array | None:
-        return None if self._facing is None else as_angles(self._column(self._facing))
+        if self._facing is None:
+            return None
+        return as_angles(velocities.filled(self._column(self._facing), self._moves))
 
     @cached_property
     def extra(self) -> dict[str, Array]:
         """The other columns, each at its latest known value."""
-        known = slice(None) if self._regular else self._known
-        return {name: column[known] for name, column in self.tracks.extra.items()}
+        known = slice(None) if self._regular else self.known
+        return {name: column[known] for name, column in self._extra.items()}
+
+    @property
+    def filled(self) -> int:
+        """How many steps lie in the gaps of a track."""
+        return int(np.count_nonzero(~self.measured[ranges(self.start[:-1], self.lengths)]))
 
     def to_frame(self) -> pd.DataFrame:
         """The measured steps as a track table. Filled gaps are left out, so none becomes truth."""
@@ -129,13 +195,49 @@ class Grid:
     def _column(self, values: Array) -> Array:
         if self._regular:
             return values
-        first, last = self._raw_start[:-1], self._raw_start[1:] - 1
+        first, last = self.accepted.start[:-1], self.accepted.start[1:] - 1
         end, length = self.time(self.start[1:] - 1), np.diff(self.start)
-        return resample(self.tracks.time, values, first, last, end, length, self.step)
+        return resample(self.accepted.time, values, first, last, end, length, self.step)
+
+    def _moves(self) -> Array:
+        """(rows, D) the move into each step. A track's first step borrows its second's."""
+        later = np.maximum(np.arange(len(self)), self.start[self.track] + 1)
+        later = np.minimum(later, self.start[self.track + 1] - 1)
+        return self.position[later] - self.position[np.maximum(later - 1, self.start[self.track])]
+
+    # The accepted rows' other columns. A velocity or a heading is NaN where it is unknown.
+
+    @cached_property
+    def _velocity(self) -> Array | None:
+        velocity = self.judged.velocity
+        if velocity is None:
+            return None
+        velocity = self.judged.accepted(velocity)
+        return velocity if self.velocity_unit == 1 else velocity / self.velocity_unit
 
     @cached_property
     def _facing(self) -> Array | None:
-        return None if self.tracks.heading is None else as_vectors(self.tracks.heading)
+        heading = self.judged.tracks.heading
+        return None if heading is None else as_vectors(self.judged.accepted(heading))
+
+    @cached_property
+    def _extra(self) -> dict[str, Array]:
+        judged = self.judged
+        return {name: judged.accepted(column) for name, column in judged.tracks.extra.items()}
+
+    @cached_property
+    def gauge(self) -> velocities.Gauge:
+        """What the earliest rows say of the unit of the data's velocities."""
+        return velocities.Gauge.of(self.judged.tracks, self.step)
+
+    @cached_property
+    def velocity_unit(self) -> float:
+        """The data's velocities over the grid's: 3.6 for km/h, if m/s were asked for."""
+        return self.gauge.unit(self._wanted_pace) if self._wanted_pace else 1.0
+
+    def _stride(self) -> float:
+        """How far a velocity of 1 takes an agent in a step."""
+        return (self._wanted_pace or self.gauge.pace or 1.0) * self.step
 
     # Windows
 
@@ -146,13 +248,13 @@ class Grid:
 
         Of each track, every `stride`th window is taken, and at most the earliest `max_windows`.
         """
-        room = np.maximum(np.diff(self.start) - observe - horizon + 1, 0)  # (tracks,)
+        room = np.maximum(self.lengths - observe - horizon + 1, 0)  # (tracks,)
         rows = ranges(self.start[:-1] + observe - 1, room)
         if stride > 1:
             rows = rows[ranges(0 * room, room) % stride == 0]
         if not self._regular:
             filled = np.cumsum(~self.measured)
-            whole = self.present[rows] & (filled[rows + horizon] == filled[rows])
+            whole = self._fresh[rows] & (filled[rows + horizon] == filled[rows])
             self._count_left_out(int(np.sum(~whole)), len(rows))
             rows = rows[whole]
         if max_windows is not None:
@@ -168,26 +270,22 @@ class Grid:
 
     def why_no_windows(self, observe: int, horizon: int) -> str:
         """Which rule left `windows` empty, and what would fit."""
-        longest, needed = np.diff(self.start).max(initial=0), observe + horizon
+        longest, needed = self.lengths.max(initial=0), observe + horizon
         if longest < needed:
             splits = len(self.agent) - len(self.tracks.ids)
             return (
                 f"a window needs observe + horizon = {needed} steps of {self.step:g}, but the "
                 f"longest track has {longest}"
-                + (f" ({splits} gaps of over 6 steps split tracks)" if splits else "")
+                + (f" (long gaps or leaps split tracks {splits:,} times)" if splits else "")
                 + (f"; make observe + horizon at most {longest}" if longest > 2 else "")
                 + ("; or" if longest > 2 else ";")
                 + " check the time and id columns and the step"
             )
         return (
             f"no track has {horizon} steps in a row without a missing one, and filled gaps are "
-            f"never used as truth; rows are about {self._usual_gap():g} apart and the step is "
-            f"{self.step:g}, so use a longer step or a shorter horizon"
+            f"never used as truth; rows are about {np.median(_gaps(self.tracks)):g} apart and the "
+            f"step is {self.step:g}, so use a longer step or a shorter horizon"
         )
-
-    def _usual_gap(self) -> float:
-        gaps = np.delete(np.diff(self.tracks.time), self.tracks.start[1:-1] - 1)
-        return float(np.median(gaps))
 
     # Who is there, and what is known of them
 
@@ -217,27 +315,36 @@ class Grid:
         """The rows of every agent present at the last step of its scene."""
         end = self._moments.last  # (tracks,)
         scene_end = np.maximum.accumulate(end)[np.searchsorted(self.scene, self.scene, "right") - 1]
-        return self.start[1:][end == scene_end] - 1
+        rows = self.start[1:][end == scene_end] - 1
+        return rows[self.present[rows]]
 
     def observed(self, rows: Array, observe: int) -> Observed:
-        """The last `observe` steps up to each row, from the raw rows known by then alone."""
+        """The last `observe` steps up to each row, from the rows accepted by then alone."""
         rows = indices("rows", rows, (None,), len(self))
-        tracks, track, moment = self.tracks, self.track[rows], self.moment[rows]
+        track, moment, known = self.track[rows], self.moment[rows], self.known[rows]
         length = np.minimum(rows - self.start[track] + 1, observe)
-        runs = (self._raw_start[track], self._known[rows], self.time(rows), length)
+        runs = (self.accepted.start[track], known, self.time(rows), length)
 
         def sample(values: Array) -> Array:
-            return resample(tracks.time, values, *runs, self.step, observe)
+            return resample(self.accepted.time, values, *runs, self.step, observe)
 
+        position = sample(self.accepted.position)
+        velocity, heading = velocities.completed(
+            position,
+            length,
+            None if self._velocity is None else sample(self._velocity),
+            None if self._facing is None else sample(self._facing),
+            self._stride,
+        )
         return Observed(
-            position=sample(tracks.position),
+            position=position,
             length=length,
             moment=moment,
-            velocity=None if tracks.velocity is None else sample(tracks.velocity),
-            heading=None if self._facing is None else as_angles(sample(self._facing)),
-            ids=tracks.ids[self.agent[track]],
+            velocity=velocity,
+            heading=heading,
+            ids=self.tracks.ids[self.agent[track]],
             edges=self._graph.among(self.agent[track], moment, runs[2]) if self._graph else None,
-            extra={name: column[self._known[rows]] for name, column in tracks.extra.items()},
+            extra={name: column[known] for name, column in self._extra.items()},
         )
 
     @cached_property
@@ -259,8 +366,8 @@ class Grid:
     def finished(self, tracks: Array) -> Finished:
         """These tracks, up to their ends."""
         tracks = indices("tracks", tracks, (None,), len(self.agent))
-        first, last = self._raw_start[tracks], self._raw_start[tracks + 1] - 1
-        return finished_tracks(self.tracks.time, self.tracks.position, first, last, self.step)
+        time, position, start, _ = self.accepted
+        return finished_tracks(time, position, start[tracks], start[tracks + 1] - 1, self.step)
 
     @cached_property
     def finish_order(self) -> Array:
@@ -268,7 +375,7 @@ class Grid:
         every = np.arange(len(self.agent))
         parts = np.array_split(every, len(every) // TRACKS_AT_ONCE + 1)
         ties = np.hstack([tie_breakers(self.finished(part)) for part in parts])
-        return np.lexsort([*ties, self._vanishes, self.scene])
+        return np.lexsort([*ties, self.ends, self.scene])
 
     @cached_property
     def _known_ended(self) -> Array:
@@ -277,3 +384,8 @@ class Grid:
     def finished_before(self, rows: Array) -> Array:
         """How many of `finish_order` are known to have ended at each row's time."""
         return np.searchsorted(self._known_ended, self.moment[rows], "right")
+
+
+def _gaps(tracks: Tracks) -> Array:
+    """The time between each two rows of an agent."""
+    return np.delete(np.diff(tracks.time), tracks.start[1:-1] - 1)

@@ -1,103 +1,255 @@
 """The tracks of a live scene, fed a frame at a time.
 
-The rules and the sampling are those of `Grid`, so a live forecast equals the batch forecast.
+The screening and the sampling are those of `Grid`, so a live forecast equals the batch forecast.
 """
 
-from collections.abc import Hashable
+from collections.abc import Iterator, Mapping
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from tmnlite.arrays import Array
-from tmnlite.data.sampling import LONGEST_GAP, ON_TIME, resample, steps_within
-from tmnlite.data.windows import Finished, finished_tracks, ranges, tie_breakers
+from tmnlite.data import velocities
+from tmnlite.data.crowd import Crowd, is_sampled, no_samples, usual_sizes
+from tmnlite.data.frame import Frame
+from tmnlite.data.grid import Grid
+from tmnlite.data.sampling import ON_TIME, resample, steps_within
+from tmnlite.data.screening import AGREEING, FORGOTTEN, Verdicts, awaited, judge
+from tmnlite.data.slots import NO_TRACK, Slots
+from tmnlite.data.windows import (
+    Finished,
+    Observed,
+    as_angles,
+    as_vectors,
+    finished_tracks,
+    ranges,
+    tie_breakers,
+)
 
 
-class LiveTracks:
-    """The recent raw rows of each agent, in a slot that is used again once its track has ended."""
+class Arrival(NamedTuple):
+    """What a frame changed."""
 
-    def __init__(self, step: float, keep: int, dimensions: int, columns: int) -> None:
-        """Rows have `columns` values, the position first. The last `keep` steps are kept."""
-        self.step, self.keep, self.dimensions = step, keep, dimensions
-        self.slot_of: dict[Hashable, int] = {}
-        self.free: list[int] = []
-        self.ids = np.empty(0, object)  # (slots,)
-        self.count = np.zeros(0, np.int64)  # (slots,) rows in each
-        self.latest = np.zeros(0)  # (slots,) the time of the last row; NaN in a free slot
-        self.time = np.zeros((0, 16))  # (slots, room)
-        self.values = np.zeros((0, 16, columns))  # (slots, room, columns)
+    slots: Array  # of all who are present: the frame's, then any who are still awaited
+    serial: Array  # (rows,) the track of each row that was accepted, in order within each track
+    time: Array  # (rows,)
+    position: Array  # (rows, D)
+    ended: Array  # the serial numbers of the tracks that are now known to have ended
+    finished: Finished  # those tracks, in that order
 
-    def away(self, now: float) -> Array:
-        """The slots whose agents have been away too long for their tracks to go on."""
-        return (now - self.latest > LONGEST_GAP * self.step).nonzero()[0]
 
-    def end(self, slots: Array) -> Finished:
-        """Free these slots. Returns their tracks, in the order in which they ended."""
-        count = self.count[slots]
-        rows = ranges(slots * self.time.shape[1], count)
+class LiveTracks(Slots):
+    """Each id's latest track, and what screening knows of the scene."""
+
+    def __init__(self, step: float, keep: int, dimensions: int, begun: int = 0) -> None:
+        """The last `keep` steps of a track are kept. Serial numbers count on from `begun`."""
+        super().__init__(step, keep, dimensions)
+        self.now, self.begun = -np.inf, begun
+        self.counts = no_samples()  # see crowd.py
+        self.usual = np.zeros((2, 2))  # the usual sizes before `now`, and with its rows too
+
+    # A frame
+
+    def add(self, now: float, frame: Frame, gauge: velocities.Gauge) -> Arrival:
+        """Judge the frame's rows and keep the sound ones. `gauge` is shown their velocities."""
+        if now > self.now:
+            self.now, self.usual[0] = now, self.usual[1]
+        slots = self._slots(frame.ids)
+        forgotten = now - self.agents["heard"] > FORGOTTEN * self.step  # NaN in a free slot
+        self.agents["rows"][forgotten] = 0
+        ends = self.agents["expires"].copy()
+        ending = (ends < now) | forgotten
+
+        values = self._values(frame)
+        take, begin, cadence, _ = self._judge(slots, values, gauge)
+        cut = slots[begin > 0]
+        ends[cut[~ending[cut]]], ending[cut] = now - ON_TIME * self.step, True
+        ended, finished = self._end((ending & (self.serial != NO_TRACK)).nonzero()[0], ends)
+        forgotten[slots] = False
+        for slot in forgotten.nonzero()[0]:
+            self._forget(slot)
+
+        rows = self._accept(slots, values, take, begin)
+        self.heard[slots, :-1] = self.heard[slots, 1:]
+        self.heard[slots, -1, 0], self.heard[slots, -1, 1:] = now, values
+        until = now + (awaited(cadence) - ON_TIME) * self.step
+        self.until[slots] = np.maximum(self.until[slots], until)
+        for name, column in frame.extra.items():
+            self._column(name, column.dtype)[slots[take > 0]] = column[take > 0]
+
+        others = self.until > now
+        others[slots] = False
+        if others.any():
+            slots = np.append(slots, sorted(others.nonzero()[0], key=self.serial.__getitem__))
         time, values = self._rows()
-        time, position = time[rows], values[rows, : self.dimensions]
-        last = np.cumsum(count) - 1
-        first = last - count + 1
+        serial = self.serial[rows // self.time.shape[1]]
+        return Arrival(slots, serial, time[rows], values[rows, : self.dimensions], ended, finished)
+
+    def _values(self, frame: Frame) -> Array:
+        """(n, columns) the frame's values, with NaN for what other frames have and this lacks."""
+        d = self.dimensions
+        if frame.ids:
+            self._widen(frame.velocity is not None, frame.heading is not None)
+        values = np.full((len(frame.ids), self.values.shape[2]), np.nan)
+        values[:, :d] = frame.position
+        if frame.ids and frame.velocity is not None:
+            values[:, d : 2 * d] = frame.velocity
+        if frame.ids and frame.heading is not None:
+            values[:, 2 * d :] = as_vectors(frame.heading)
+        return values
+
+    def _judge(self, slots: Array, values: Array, gauge: velocities.Gauge) -> Verdicts:
+        """Judge the rows by the earlier ones, blank their wild velocities, and learn from them."""
+        n, d = len(slots), self.dimensions
+        number = self.agents["rows"][slots]  # of each id's move
+        position, velocity = values[:, :d], values[:, d : 2 * d] if self.has_velocity else None
+        zeros = np.zeros(n, np.int64)
+        crowd = Crowd(np.array([-np.inf]), self.usual[:1], zeros, zeros + 1)
+        time, start = np.full(n, self.now), np.arange(n + 1)
+        verdicts = judge(time, position, velocity, start, slots, self.agents, crowd, self.step)
+
+        def moves(which: Array) -> tuple[Array, Array, Array]:
+            before = self.heard[slots[which], -1]
+            return position[which] - before[:, 1 : 1 + d], self.now - before[:, 0], before[:, 1:]
+
+        if velocity is not None:
+            velocity[verdicts.wild_velocity] = np.nan
+            if not gauge.full:
+                moved, interval, before = moves(known := number > 0)
+                ends = before[:, d : 2 * d], velocity[known]
+                gauge.add(time[known], moved, interval, *ends, self.step)
+        if (sampled := is_sampled(number)).any():
+            moved, interval, _ = moves(sampled)
+            given = None if velocity is None else velocity[sampled]
+            sizes = usual_sizes(moved, interval / self.step, given, zeros[sampled], self.counts)
+            self.usual[1] = sizes[-1]
+        return verdicts
+
+    def _accept(self, slots: Array, values: Array, take: Array, begin: Array) -> Array:
+        """Add to the tracks as the verdicts say. Return the rows that are new to their tracks."""
+        if self.count.max(initial=0) + AGREEING > self.time.shape[1]:
+            self._make_room()
+        for i in (take > 1).nonzero()[0]:  # doubted rows that have been borne out
+            for row in self.heard[slots[i], 1 - take[i] :]:
+                self._append(slots[i], row[0], row[1:])
+        self._append(slots[take > 0], self.now, values[take > 0])
+        for i in begin.nonzero()[0]:
+            self._drop(slots[i], self.count[slots[i]] - begin[i])
+            self.serial[slots[i]], self.begun = self.begun, self.begun + 1
+            for column in self.extra.values():
+                column[slots[i]] = np.nan
+        new = np.maximum(take, begin).astype(np.int64)
+        return ranges(slots * self.time.shape[1] + self.count[slots] - new, new)
+
+    def _end(self, slots: Array, ends: Array) -> tuple[Array, Finished]:
+        """End these slots' tracks. Return their serial numbers and them, in the order of `ends`."""
+        if len(slots) == 0:
+            return slots, Finished(np.empty((0, self.dimensions)), np.zeros(1, np.int64))
+        time, position, start = self._tracks(slots)
+        first, last, order = start[:-1], start[1:] - 1, np.zeros(1, np.int64)
         if len(slots) > 1:
             ties = tie_breakers(finished_tracks(time, position, first, last, self.step))
-            order = np.lexsort([*ties, self.latest[slots]])
-            first, last = first[order], last[order]
-        for name in self.ids[slots]:
-            self.free.append(self.slot_of.pop(name))
-        self.count[slots], self.latest[slots] = 0, np.nan
-        return finished_tracks(time, position, first, last, self.step)
+            order = np.lexsort([*ties, ends[slots]])
+        serial = self.serial[slots[order]]
+        self.serial[slots], self.until[slots] = NO_TRACK, -np.inf
+        return serial, finished_tracks(time, position, first[order], last[order], self.step)
 
-    def add(self, now: float, ids: list[Hashable], values: Array) -> Array:
-        """Append a row to each agent's track. Returns the slots of all who are present: these,
-        then any other whose last row is under a step old."""
-        slot_of = self.slot_of
-        slots = np.array([slot_of[i] if i in slot_of else self._open(i) for i in ids], np.int64)
-        count = self.count[slots]
-        if count.max(initial=0) == self.time.shape[1]:
-            self._make_room()
-            count = self.count[slots]
-        self.time[slots, count], self.values[slots, count] = now, values
-        self.count[slots], self.latest[slots] = count + 1, now
-        if len(slots) == len(slot_of):
-            return slots
-        present = now - self.latest < (1 - ON_TIME) * self.step
-        present[slots] = False
-        return np.concatenate([slots, present.nonzero()[0]])
+    def end_all(self) -> tuple[Array, Finished]:
+        """End every track. Returns their serial numbers and them, in the order of their ends."""
+        return self._end(self.live_slots(), self.agents["expires"])
 
-    def recent(self, slots: Array, now: float, observe: int) -> tuple[Array, Array]:
-        """The last steps of each slot, (n, observe, columns), and how many are real, (n,)."""
+    # What is known
+
+    def live_slots(self) -> Array:
+        """The slots whose tracks are not known to have ended."""
+        return (self.serial != NO_TRACK).nonzero()[0]
+
+    def observed(self, slots: Array, observe: int, unit: float, pace: float) -> Observed:
+        """The last steps of each slot, with velocities divided by `unit` and so of that `pace`."""
+        n, d = len(slots), self.dimensions
         first = slots * self.time.shape[1]
-        last = first + self.count[slots] - 1
-        length = np.minimum(steps_within(now - self.time[slots, 0], self.step), observe)
-        end = np.full(len(slots), now)
-        return resample(*self._rows(), first, last, end, length, self.step, observe), length
+        length = np.minimum(steps_within(self.now - self.time[slots, 0], self.step), observe)
+        runs = first, first + self.count[slots] - 1, np.full(n, self.now), length
+        values = resample(*self._rows(), *runs, self.step, observe)
+        position = np.ascontiguousarray(values[..., :d])
+        velocity, heading = velocities.completed(
+            position,
+            length,
+            values[..., d : 2 * d] / unit if self.has_velocity else None,
+            values[..., 2 * d :] if self.has_heading else None,
+            lambda: pace * self.step,
+        )
+        extra = {name: column[slots] for name, column in self.extra.items()}
+        moment = np.zeros(n, np.int64)
+        return Observed(position, length, moment, velocity, heading, self.ids[slots], None, extra)
 
-    def _rows(self) -> tuple[Array, Array]:
-        return self.time.ravel(), self.values.reshape(-1, self.values.shape[2])
+    def first_frames(self) -> Iterator[tuple[float, Frame]]:
+        """The frames so far, with their times, provided that each id has come only once."""
+        slots, d = self.live_slots(), self.dimensions
+        for time in np.unique(self.time[slots, 0]):
+            some = slots[self.time[slots, 0] == time]
+            values, extra = self.values[some, 0], {k: v[some] for k, v in self.extra.items()}
+            velocity = values[:, d : 2 * d] if self.has_velocity else None
+            heading = as_angles(values[:, 2 * d :]) if self.has_heading else None
+            yield time, Frame(self.ids[some].tolist(), values[:, :d], velocity, heading, extra)
 
-    def _open(self, name: Hashable) -> int:
-        if not self.free:
-            slots = len(self.ids)
-            more = max(slots, 8)
-            self.free = list(range(slots, slots + more))[::-1]
-            self.ids, self.count = np.pad(self.ids, (0, more)), np.pad(self.count, (0, more))
-            self.latest = np.pad(self.latest, (0, more), constant_values=np.nan)
-            self.time = np.pad(self.time, [(0, more), (0, 0)])
-            self.values = np.pad(self.values, [(0, more), (0, 0), (0, 0)])
-        slot = self.slot_of[name] = self.free.pop()
-        self.ids[slot] = name
-        return slot
+    def with_frame(self, now: float, frame: Frame) -> tuple[Array, Array, Array]:
+        """The time, position and start of the tracks that `frame` would add to, as if it had."""
+        slots = np.array([self.slot_of.get(name, -1) for name in frame.ids], np.int64)
+        known = np.flatnonzero(slots >= 0)
+        known = known[self.agents["expires"][slots[known]] >= now]
+        time, position, start = self._tracks(slots[known])
+        position = np.insert(position, start[1:], frame.position[known], axis=0)
+        return np.insert(time, start[1:], now), position, start + np.arange(len(start))
 
-    def _make_room(self) -> None:
-        """Drop the rows that no step needs any more. If that frees too little, double the room."""
-        room = self.time.shape[1]
-        for slot in (self.count > room // 2).nonzero()[0]:
-            count = self.count[slot]
-            oldest = self.latest[slot] - (self.keep + LONGEST_GAP) * self.step
-            drop = np.searchsorted(self.time[slot, :count], oldest)
-            self.time[slot, : count - drop] = self.time[slot, drop:count]
-            self.values[slot, : count - drop] = self.values[slot, drop:count]
-            self.count[slot] -= drop
-        if self.count.max() > 0.75 * room:
-            self.time = np.pad(self.time, [(0, 0), (0, room)])
-            self.values = np.pad(self.values, [(0, 0), (0, room), (0, 0)])
+    # Starting from earlier rows
+
+    def carry_on(self, grid: Grid) -> None:
+        """Take up the end of the grid's last scene. Its tracks' numbers are their serials."""
+        judged, accepted = grid.judged, grid.accepted
+        tracks, agent = judged.tracks, judged.recent
+        self.now, self.begun = judged.now, len(grid.agent)
+        self.counts, self.usual[:] = judged.counts, judged.usual
+        track = np.searchsorted(grid.agent, agent, "right") - 1  # each agent's latest
+        live = grid.ends[track] >= self.now
+
+        def values(rows: Array) -> Array:
+            columns = tracks.position, judged.velocity, tracks.heading
+            parts: Any = (None if column is None else column[rows] for column in columns)
+            return self._values(Frame(rows.tolist(), *parts, {}))  # type: ignore[call-arg]
+
+        slots = self._slots(tracks.ids[agent].tolist())
+        self.agents[slots], self.serial[slots[live]] = judged.states, track[live]
+        for back in range(1, AGREEING):
+            rows = np.maximum(tracks.start[agent + 1] - back, 0)
+            latest = np.column_stack([tracks.time[rows], values(rows)])
+            self.heard[slots, -back] = latest
+
+        slots, track = slots[live], track[live]
+        stop, source = accepted.start[track + 1], judged.accepted(np.arange(len(tracks.time)))
+        needed = [
+            self._needed(accepted.time[a:b])
+            for a, b in zip(accepted.start[track], stop, strict=True)
+        ]
+        self.count[slots] = needed
+        rows = source[ranges(stop - self.count[slots], self.count[slots])]
+        self._fill(slots, tracks.time[rows], values(rows))
+
+        until = np.full(len(grid.agent), -np.inf)
+        waiting, _, awaited_until = judged.waits()
+        np.maximum.at(until, waiting, awaited_until)
+        fresh_until = accepted.time[stop - 1] + (1 - ON_TIME) * self.step
+        self.until[slots] = np.maximum(until[track], fresh_until)
+        for name, column in tracks.extra.items():
+            self._column(name, column.dtype)[slots] = column[source[stop - 1]]
+
+    def state(self) -> dict[str, Array]:
+        scene = {"now": self.now, "begun": self.begun, "counts": self.counts, "usual": self.usual}
+        return super().state() | {name: np.array(value) for name, value in scene.items()}
+
+    def restore(self, state: Mapping[str, Array]) -> None:
+        super().restore(state)
+        self.now, self.begun = float(state["now"]), int(state["begun"])
+        self.counts[:], self.usual[:] = state["counts"], state["usual"]
+        if min(self.counts.min(), self.agents["accepted"].min(initial=0)) < 0:
+            raise ValueError("a count is negative")

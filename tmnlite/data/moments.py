@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 
 from tmnlite.arrays import Array
-from tmnlite.data.sampling import LONGEST_GAP, ON_TIME
+from tmnlite.data.sampling import ON_TIME
 
 
 class Moments:
@@ -16,10 +16,11 @@ class Moments:
     """
 
     def __init__(
-        self, scene: Array, appears: Array, vanishes: Array, step: float, from_end: bool
+        self, scene: Array, appears: Array, heard: Array, ends: Array, step: float, from_end: bool
     ) -> None:
-        """Each array has one value for each track."""
-        spell, earliest, latest = _spells(scene, appears, vanishes, LONGEST_GAP * step)
+        """Each array has one value for each track: its scene, its first time, the time at which it
+        was last heard of, and the time after which it is known to have ended."""
+        spell, earliest, latest = _spells(scene, appears, heard, ends)
         span = np.ceil((latest - earliest) / step - ON_TIME).astype(np.int64)  # (spells,) in steps
         closes = np.cumsum(span + 1) - 1  # (spells,) the last moment of each
 
@@ -29,13 +30,14 @@ class Moments:
         self.set_moment = (closes if from_end else closes - span)[spell]
 
         # A row counts from the first moment by which it has come.
-        appears, vanishes = (appears - self.set_time) / step, (vanishes - self.set_time) / step
-        self.first = self.set_moment + np.ceil(appears - ON_TIME).astype(np.int64)
-        self.last = self.set_moment + np.ceil(vanishes - ON_TIME).astype(np.int64)
+        self.first = self.at_or_after(slice(None), appears - ON_TIME * step)
+        self.last = self.at_or_after(slice(None), heard - ON_TIME * step)
+        self.ended = np.minimum(self.at_or_after(slice(None), ends), closes[spell] + 1)
 
-        # A track is known to have ended once it has been away too long, or its spell is over.
-        still_awaited = self.set_moment + np.floor(vanishes + LONGEST_GAP).astype(np.int64)
-        self.ended = np.minimum(still_awaited, closes[spell]) + 1
+    def at_or_after(self, track: Array | slice, time: Array) -> Array:
+        """The first moment, on each track's clock, that is not before its `time`."""
+        steps = (time - self.set_time[track]) / self.step
+        return self.set_moment[track] + np.ceil(steps).astype(np.int64)
 
     def time(self, track: Array, steps: Array) -> Array:
         """The time so many steps after each track's first moment."""
@@ -43,12 +45,12 @@ class Moments:
         return self.set_time[track] + steps * self.step
 
 
-def _spells(scene: Array, appears: Array, vanishes: Array, gap: float) -> tuple[Array, ...]:
-    """Each track's spell, and each spell's first and last time. A longer gap parts two spells."""
+def _spells(scene: Array, appears: Array, heard: Array, ends: Array) -> tuple[Array, ...]:
+    """Each track's spell, and each spell's first and last time. It is over when all have ended."""
     order = np.lexsort((appears, scene))
-    busy_until = pd.Series(vanishes[order]).groupby(scene[order]).cummax().to_numpy()
-    opens = np.ones(len(order) + 1, bool)
-    opens[1:-1] = (np.diff(scene[order]) > 0) | (appears[order][1:] - busy_until[:-1] > gap)
+    busy_until = pd.Series(ends[order]).groupby(scene[order]).cummax().to_numpy()
+    opens = np.ones(len(order), bool)
+    opens[1:] = (np.diff(scene[order]) > 0) | (appears[order][1:] > busy_until[:-1])
     spell = np.empty_like(order)
-    spell[order] = np.cumsum(opens[:-1]) - 1
-    return spell, appears[order][opens[:-1]], busy_until[opens[1:]]
+    spell[order] = np.cumsum(opens) - 1
+    return spell, appears[order][opens], np.maximum.reduceat(heard[order], np.flatnonzero(opens))

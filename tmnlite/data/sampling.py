@@ -56,6 +56,8 @@ def _row_at(time: Array, row: int, last: int, now: float, step: float) -> int:
         row += 1
     if row < last and time[row + 1] - now <= min(ON_TIME * step, now - time[row]):
         row += 1
+        while row < last and time[row + 1] == time[row]:  # rows that became known together
+            row += 1
     return row
 
 

@@ -11,7 +11,7 @@ from tmnlite.data.tracks import Tracks
 from tmnlite.data.windows import Observed, Paths
 from tmnlite.errors import InputError
 from tmnlite.layers.parameters import Parameters
-from tmnlite.models import rollouts
+from tmnlite.models import rollouts, units
 from tmnlite.settings import choice, number
 from tmnlite.training.settings import TrainingSettings
 
@@ -182,7 +182,7 @@ class Model:
         self.params.pack()
 
     def grid(self, tracks: Tracks, from_end: bool = False) -> Grid:
-        """`tracks` in the model's coordinates and at its step."""
+        """`tracks` in the model's coordinates and units, and at its step."""
         self.require_weights()
         if tracks.dimensions != self.dimensions:
             raise InputError(
@@ -199,9 +199,7 @@ class Model:
                 f"the model works at a step of {self.step:g}, not {tracks.step:g}; leave the step "
                 "out, and the data is resampled to the model's"
             )
-        if self.projection is not None:
-            tracks = tracks.reprojected(self.projection)
-        return Grid.of(tracks, self.step, from_end)
+        return units.grid_for(self, tracks, from_end)
 
     def forecasts(
         self,

@@ -83,10 +83,21 @@ class Forecaster(Model):
         model = self.suited(tracks)
         return prediction.predict(model, tracks, at, as_history(history, model), request)
 
-    def stream(self, history: Data | None = None) -> Stream:
-        """A forecaster for live use, fed a frame at a time."""
+    def stream(
+        self,
+        history: Data | None = None,
+        *,
+        restore: PathLike | None = None,
+        modes: int | None = None,
+        level: float | None = None,
+    ) -> Stream:
+        """A forecaster for live use, fed a frame at a time.
+
+        It starts from `history`, or from the file `restore` that an earlier stream saved. `modes`
+        and `level` are as for `predict`.
+        """
         self.require_weights()
-        return Stream(self, as_history(history, self))
+        return Stream(self, as_history(history, self), restore=restore, modes=modes, level=level)
 
     def save(self, path: PathLike) -> None:
         """Write the model to an .npz file, which `tmnlite.load` reads."""

@@ -126,6 +126,8 @@ def present(model: Model, tracks: Tracks, at: Any) -> tuple[Grid, Array]:
 def labelled(grid: Grid, rows: Array, observe: int, paths: Paths) -> Forecast:
     """The `paths` forecast at `rows`, with their ids, scenes and times."""
     tracks, agent = grid.tracks, grid.agent[grid.track[rows]]
+    if paths.velocity is not None:
+        paths = paths._replace(velocity=paths.velocity * grid.velocity_unit)
     return Forecast(
         ids=tracks.ids[agent],
         scenes=tracks.scene_names[tracks.scene[agent]],

@@ -1,29 +1,35 @@
-"""Live use: a frame goes in, and a forecast comes out."""
+"""Live use: a frame goes in, and a forecast comes out.
 
-from collections import Counter
+data/frame.py    checks a frame
+data/live.py     screens its rows, and keeps the tracks
+stream_file.py   saves the state
+"""
+
 from collections.abc import Hashable, Iterable, Mapping
-from datetime import timedelta
-from numbers import Real
-from typing import TYPE_CHECKING, Any
+from dataclasses import astuple, replace
+from typing import Any
 
 import numpy as np
-import pandas as pd
 from numpy.typing import ArrayLike
 
 from tmnlite.arrays import Array
-from tmnlite.data.clock import Clock
 from tmnlite.data.forecast import Forecast
-from tmnlite.data.live import LiveTracks
-from tmnlite.data.sampling import LONGEST_GAP
+from tmnlite.data.frame import Frame, clock_of, pairs_of
+from tmnlite.data.live import Arrival, LiveTracks
+from tmnlite.data.projection import Projection
+from tmnlite.data.screening import AGREEING, FORGOTTEN
 from tmnlite.data.tracks import Tracks
-from tmnlite.data.windows import REMEMBERED_STEPS, Finished, Observed, Paths, as_angles, as_vectors
+from tmnlite.data.velocities import Gauge
+from tmnlite.data.windows import REMEMBERED_STEPS, Paths
 from tmnlite.errors import InputError
-from tmnlite.models.rollouts import remembering
+from tmnlite.files import PathLike
+from tmnlite.models import rollouts, stream_file, units
+from tmnlite.models.base import Model
+from tmnlite.models.live_regions import LiveRegions
+from tmnlite.models.scene_so_far import SceneSoFar
+from tmnlite.models.storage import _prefixed, _under
 
-if TYPE_CHECKING:
-    from tmnlite.models.forecaster import Forecaster
-
-LARGEST = 1e15  # of any coordinate
+ENDLESS = 1e30  # stands for a step that is not known yet: no track ends, and no row is late
 
 
 class Stream:
@@ -33,25 +39,48 @@ class Stream:
     changes nothing, so the stream can go on.
     """
 
-    def __init__(self, model: "Forecaster", history: Tracks | None = None) -> None:
-        self.model, self.memory, self.scene = model, remembering(model, history), 0
-        self._nothing = Finished(np.empty((0, model.dimensions)), np.zeros(1, np.int64))
-        self._begin_scene()
+    def __init__(
+        self,
+        model: Model,
+        history: Tracks | None = None,
+        *,
+        restore: PathLike | None = None,
+        modes: int | None = None,
+        level: float | None = None,
+    ) -> None:
+        self.model, self._given_model, self._request = model, model, (modes, level)
+        self._none = history if history is not None and not len(history) else None
+        self._scene = SceneSoFar()
+        if restore is not None:
+            if history is not None:
+                raise InputError("give history or restore, not both: a saved stream has its own")
+            with stream_file.opened(restore, model) as state:
+                self._restore(state)
+                self._undo = _under("undo/", state)
+        elif history is not None and len(history):
+            self._set_up(model.suited(history), history)
+        else:
+            self._set_up(model, history)
 
-    def _begin_scene(self) -> None:
-        self._live: LiveTracks | None = None  # made by the first frame, which fixes its columns
-        self._clock, self._now = Clock(), -np.inf
-        self._given = (False, False)  # velocities, headings
-        self._pairs: list[tuple[Any, Any]] | None = None
-        self._extra: dict[str, dict[Hashable, float]] = {}  # each other column's latest, by id
-        self._steady = self._broken = False  # whether an agent has come back in time; too late
+    def _set_up(self, model: Model, history: Tracks | None = None) -> None:
+        self.model, self.memory, self.watcher = model, model.new_memory(), None
+        self._regions: Any = None
+        if model.dimensions:  # the pretrained model has none until it meets data
+            self.watcher = model.watcher(history)
+            self._regions = LiveRegions(model, *self._request, history)
+        keep = max(model.observe, 0 if self.memory is None else REMEMBERED_STEPS)
+        self.live, self._gauge = LiveTracks(model.step, keep, model.dimensions), Gauge()
+        self._undo: dict[str, Array] = {}  # the state before a leap in time, while that is doubted
+        if history is not None and len(history):
+            past = model.grid(history)
+            self.live.carry_on(past)
+            first = int(np.searchsorted(past.scene, past.scene[-1]))
+            self._scene = SceneSoFar(from_history=True, first_serial=first, clock=history.clock)
+            if self.memory is not None:
+                ended = len(past.agent) - len(self.live.live_slots())
+                rollouts._catch_up(self.memory, past, 0, ended)
 
-    def new_scene(self) -> None:
-        """End every track, and let time start again. The memory carries on."""
-        if self.memory is not None and self._live is not None and self._live.slot_of:
-            self.memory.advance(self._live.end(self._live.away(np.inf)), np.empty(0, np.int64))
-        self.scene += 1
-        self._begin_scene()
+    # What users call
 
     def update(
         self,
@@ -68,162 +97,188 @@ class Stream:
 
         `positions` is (n, D): x, y, z or, for a geographic model, latitude, longitude, altitude.
         `edges` are pairs of sender and receiver ids, for a model that uses a given graph. They
-        hold until others are given. `extra` has a number for each id in any other columns that
-        the model asks for, such as wind.
+        hold until others are given. `extra` has a number or a text for each id in any other
+        columns that the model asks for, such as wind.
         """
-        model = self.model
-        clock = self._clock if self._live else _clock_of(time)
-        now, names = clock.parse(time), _names(ids)
-        values = self._values(len(names), positions, velocities, headings)
-        pairs = self._pairs if edges is None else _pairs(edges)
-        columns = _updated(self._extra, names, extra)
-        live, given = self._live, (velocities is not None, headings is not None)
-        if live is None:
-            keep = max(model.observe, 0 if self.memory is None else REMEMBERED_STEPS)
-            live = LiveTracks(model.step, keep, model.dimensions, values.shape[1])
-            self._given = given
-        elif names and given != self._given:
-            raise InputError("give velocities and headings in every frame of a scene, or in none")
-        self._check_time(time, now, names, live)
+        frame = Frame.checked(self.model.dimensions, ids, positions, velocities, headings, extra)
+        if velocities is not None and not units.uses_velocities(self.model):
+            raise InputError(f"this {self.model.name} model takes no velocities; leave them out")
+        pairs = None if edges is None else pairs_of(edges)
 
-        away = live.away(now)
-        ended = live.end(away) if len(away) else self._nothing
-        slots = live.add(now, names, values if names else live.values[:0, 0])
-        n, recall = len(slots), None
-        if self.memory is not None:
-            recall = self.memory.advance(ended, np.full(n, len(away)))
-        columns = {
-            name: {i: column.get(i, np.nan) for i in live.ids[slots]}
-            for name, column in columns.items()
-        }
-        observed = self._observed(live, slots, now, pairs, columns)
-        nobody = np.empty((0, model.horizon, model.dimensions))
-        paths = model.forecast(observed, recall) if n else Paths(nobody)
-        if n or self._live:  # only now: the model may refuse what the first frame gives
-            self._live, self._clock, self._now, self._pairs = live, clock, now, pairs
-            self._extra = columns
-        scenes, issued = np.full(n, self.scene), np.full(n, now)
-        return Forecast(
-            live.ids[slots], scenes, issued, model.step, observed, paths, clock, model.projection
+        # After a leap in time, a frame from before the leap shows that its time was wild.
+        scene, far = self._scene, FORGOTTEN * self.model.step
+        leap = scene.clock.parse(time) - self.live.now if scene.frames else np.inf
+        if leap < -far and scene.doubts and scene.clock.parse(time) > self._undo["live/now"]:
+            self._restore(self._undo)
+            leap = 0
+        before = self._state() if leap > far else None
+        try:
+            forecast = self._update(time, frame, pairs)
+        except InputError:
+            if before:  # a scene's first frame changes much before the model has seen it
+                self._restore(before)
+            raise
+        if before and (not self._scene.doubts or self._undo["scene/frames"] == 0):
+            self._undo, self._scene.doubts = before, AGREEING
+        self._scene.doubts = max(self._scene.doubts - 1, 0)
+        return forecast
+
+    def new_scene(self) -> None:
+        """End every track, and let time start again. The memory carries on."""
+        self._end_scene()
+        self._scene.number += 1
+
+    def save(self, path: PathLike) -> None:
+        """Write the whole state to one .npz file, for `model.stream(restore=path)`."""
+        if self.memory is not None and "memory/" not in self._parts():
+            raise InputError("to be saved, a model's memory needs the methods state and restore")
+        undo = _prefixed("undo/", self._undo) if self._scene.doubts else {}
+        stream_file.save(path, self._given_model, self._state() | undo)
+
+    @property
+    def scene(self) -> int:
+        """How many scenes came before this one."""
+        return self._scene.number
+
+    # A frame
+
+    def _update(self, time: Any, frame: Frame, pairs: list[Any] | None) -> Forecast:
+        now = self._now(time)
+        if self.model.projection or getattr(self.model, "geographic", False):
+            frame = frame.on_earth()
+        self._suit(now, frame)
+        if self.model.projection:
+            if frame.ids and not self._scene.frames:
+                units.check_place(self.model, self.model.projection, frame.position)
+            frame = frame._replace(position=self.model.projection.to_metres(frame.position))
+        self._scene.admit(self.model, self.live, time, now, frame, pairs)
+        arrival = self.live.add(now, frame, self._gauge)
+
+        model, slots, n = self.model, arrival.slots, len(arrival.slots)
+        pace = units.pace(model)
+        unit = self._gauge.unit(pace)
+        self._scene.note_unit(unit)
+        observed = self.live.observed(slots, model.observe, unit, pace or self._gauge.pace or 1.0)
+        observed = replace(observed, edges=self._scene.edges_among(self.live.ids[slots]))
+
+        recall = self._remember(now, arrival)
+        if n and self.watcher is not None:
+            recall = self.watcher.recall(now, self.live.serial[slots], observed)
+        paths = Paths(np.empty((0, model.horizon, model.dimensions)))
+        if n:
+            paths = units.levelled(model.units, observed, model.forecast(observed, recall))
+        if paths.velocity is not None:
+            paths = paths._replace(velocity=paths.velocity * unit)
+
+        names = self.live.ids[slots], np.full(n, self.scene), np.full(n, now)
+        forecast = Forecast(
+            *names, model.step, observed, paths, self._scene.clock, model.projection
+        )
+        if self._regions is None:
+            return forecast
+        seen = self.live.agents["time"][slots] == now
+        return self._regions.add_to(forecast, self.live.serial[slots], seen)
+
+    def _remember(self, now: float, arrival: Arrival) -> Any:
+        """Show the memories what is new. Return what the one of finished tracks holds now."""
+        if self.watcher is not None:
+            sites = self.live.extra.get("site")
+            site = sites[arrival.slots[0]] if sites is not None and len(arrival.slots) else None
+            self.watcher.see(now, arrival.serial, arrival.time, arrival.position, site)
+        if self.memory is None:
+            return None
+        return self.memory.advance(
+            arrival.finished, np.full(len(arrival.slots), len(arrival.ended))
         )
 
-    def _values(
-        self, n: int, positions: ArrayLike, velocities: ArrayLike | None, headings: ArrayLike | None
-    ) -> Array:
-        """One frame as (n, columns): the position, then any velocity, then any heading's vector."""
-        shape, projection = (n, self.model.dimensions), self.model.projection
-        columns = [_numbers("positions", positions, shape)]
-        if projection is not None:
-            if (np.abs(columns[0][:, :2]) > (90, 360)).any():
-                raise InputError("this model takes positions as latitude, longitude in degrees")
-            columns = [projection.to_metres(columns[0])]
-        if velocities is not None:
-            columns.append(_numbers("velocities", velocities, shape))
-        if headings is not None:
-            columns.append(as_vectors(_numbers("headings", headings, (n,))))
-        return np.hstack(columns) if len(columns) > 1 else columns[0]
+    def _now(self, time: Any) -> float:
+        """The frame's time as a number. The first frame settles whether the history leads to it."""
+        scene, live = self._scene, self.live
+        if not scene.frames:
+            clock = clock_of(time)
+            if scene.from_history:
+                scene.from_history = False
+                awaited = live.agents["expires"][live.live_slots()].max()
+                comparable = clock.kind in ("number", scene.clock.kind)
+                if comparable and live.now < scene.clock.parse(time) <= awaited:
+                    if self.watcher is not None:
+                        self.watcher.carry_on(scene.first_serial)
+                    return scene.clock.parse(time)
+                self._end_scene()
+                self.live.begun = 0
+            self._scene.clock = clock
+        return self._scene.clock.parse(time)
 
-    def _check_time(self, time: Any, now: float, names: list[Hashable], live: LiveTracks) -> None:
-        if now < self._now:
-            raise InputError(f"time {time} is before the last frame's; to start again, new_scene()")
-        if now == self._now:
-            again = [name for name in names if name in live.slot_of]
-            if twice := [name for name in again if live.latest[live.slot_of[name]] == now]:
-                raise InputError(f"agent {twice[0]!r} already has a position at time {time}")
-        elif not self._steady and any(name in live.slot_of for name in names):
-            # One long gap is an absence. If every gap is long, the unit of time is wrong.
-            self._steady = now - self._now <= LONGEST_GAP * live.step
-            if self._broken and not self._steady:
-                raise InputError(
-                    f"frames are {now - self._now:g} apart, too coarse for the model's step of "
-                    f"{live.step:g}; check the unit of time, then call new_scene()"
+    def _suit(self, now: float, frame: Frame) -> None:
+        """Let a model that can do so take its map, or its step too, from the first frames."""
+        scene, live, given = self._scene, self.live, self._given_model
+        if not (frame.ids and given.unit_free):
+            return
+        dimensions, projection = frame.position.shape[1], self.model.projection
+        if live.begun == 0 or (scene.own_map and scene.frames < AGREEING):  # one may be wild
+            if projection or getattr(given, "geographic", False):
+                centre = np.quantile(frame.position[:, :2], 0.5, axis=0, method="lower")
+                own = Projection(*centre.tolist())
+                projection = units.map_for(self.model, own) if projection else own
+            if projection != self.model.projection or not self.model.dimensions:
+                scene.own_map, scene.step_unknown = True, not given.step
+                self._set_up_for(1.0, dimensions, projection)
+                return
+        if scene.step_unknown:
+            heard = live.agents["heard"][[live.slot_of[i] for i in frame.ids if i in live.slot_of]]
+            if (heard < now).any():  # an id has come again, after one step
+                scene.step_unknown = False
+                self._set_up_for(
+                    float(f"{now - heard[heard < now].max():.4g}"), dimensions, projection
                 )
-            self._broken = True
+                for time, earlier in live.first_frames():
+                    self._remember(time, self.live.add(time, earlier, self._gauge))
 
-    def _observed(
-        self,
-        live: LiveTracks,
-        slots: Array,
-        now: float,
-        pairs: list[tuple[Any, Any]] | None,
-        columns: dict[str, Any],
-    ) -> Observed:
-        values, length = live.recent(slots, now, self.model.observe)
-        d, ids, edges = self.model.dimensions, live.ids[slots], None
-        if pairs is not None:
-            place = {name: i for i, name in enumerate(ids)}
-            ends = {(place[a], place[b]) for a, b in pairs if a in place and b in place}
-            edges = np.array(sorted(ends), np.int64).reshape(-1, 2).T
-        has_velocity, has_heading = self._given
-        return Observed(
-            position=np.ascontiguousarray(values[..., :d]),
-            length=length,
-            moment=np.zeros(len(slots), np.int64),
-            velocity=np.ascontiguousarray(values[..., d : 2 * d]) if has_velocity else None,
-            heading=as_angles(values[..., -2:]) if has_heading else None,
-            ids=ids,
-            edges=edges,
-            extra={name: np.array([*column.values()]) for name, column in columns.items()},
+    def _set_up_for(self, step: float, dimensions: int, projection: Projection | None) -> None:
+        """Start afresh, with the model suited to such data."""
+        one = np.zeros(1, np.int64)
+        row = np.zeros(1), np.zeros((1, dimensions)), np.arange(2), one, one, one
+        like = Tracks(*row, step, projection=projection)
+        self._set_up(
+            self._given_model.suited(like) if dimensions else self._given_model, self._none
         )
+        if self._scene.step_unknown:
+            self.live.step = ENDLESS
 
+    def _end_scene(self) -> None:
+        live = self.live
+        _, finished = live.end_all()
+        if self.memory is not None:
+            self.memory.advance(finished, np.empty(0, np.int64))
+        for part in filter(None, [self.watcher, self._regions]):
+            part.new_scene()
+        self.live = LiveTracks(live.step, live.keep, live.dimensions, live.begun)
+        self._scene = SceneSoFar(number=self.scene, step_unknown=self._scene.step_unknown)
 
-def _clock_of(time: Any) -> Clock:
-    """The clock of a scene whose first frame comes at `time`."""
-    if isinstance(time, timedelta | np.timedelta64):
-        return Clock("duration")
-    if isinstance(time, Real):
-        return Clock()
-    try:
-        return Clock("date", pd.to_datetime(time, format="ISO8601").tzinfo)
-    except (AttributeError, TypeError, ValueError):
-        raise InputError(f"the time must be a number or a date, not {time!r}") from None
+    # The state: a flat dict of arrays, to which each part adds under its own prefix
 
+    def _parts(self) -> dict[str, Any]:
+        parts = {
+            "scene/": self._scene,
+            "live/": self.live,
+            "gauge/": self._gauge,
+            "memory/": self.memory,
+            "watcher/": self.watcher,
+            "regions/": self._regions,
+        }
+        return {prefix: part for prefix, part in parts.items() if hasattr(part, "state")}
 
-def _names(ids: Any) -> list[Hashable]:
-    try:
-        names = ids.tolist() if hasattr(ids, "tolist") else list(ids)
-        distinct = set(names)
-    except TypeError:
-        raise InputError("ids must be a list with a number or a text for each agent") from None
-    if isinstance(ids, str) or not all(
-        i is not None and i is not pd.NA and i == i for i in distinct
-    ):
-        raise InputError("ids must be a list with a number or a text for each agent")
-    if len(distinct) < len(names):
-        raise InputError(f"id {Counter(names).most_common(1)[0][0]!r} comes twice in one frame")
-    return names
+    def _state(self) -> dict[str, Array]:
+        model = self.model
+        projection = model.projection and astuple(model.projection)
+        state = {"map": stream_file.as_objects([model.step, model.dimensions, projection])}
+        for prefix, part in self._parts().items():
+            state |= _prefixed(prefix, part.state())
+        return state
 
-
-def _numbers(name: str, values: ArrayLike, shape: tuple[int, ...]) -> Array:
-    try:
-        array = np.asarray(values, np.float64)
-    except (TypeError, ValueError):
-        raise InputError(f"{name} must be numbers, of shape {shape}") from None
-    if array.size == shape[0] == 0:
-        return array.reshape(shape)
-    if array.shape != shape:
-        raise InputError(f"{name} must have shape {shape}, a row for each id, not {array.shape}")
-    if not np.abs(array).max() <= LARGEST:
-        raise InputError(
-            f"{name} must be finite and within ±{LARGEST:g}; leave an unseen agent out of the frame"
-        )
-    return array
-
-
-def _updated(columns: dict[str, Any], names: list[Hashable], extra: Any) -> dict[str, Any]:
-    """The other columns by id, with this frame's values in place of earlier ones."""
-    columns = dict(columns)
-    try:
-        for name, values in ({} if extra is None else extra).items():
-            given = zip(names, np.asarray(values, np.float64).reshape(len(names)), strict=True)
-            columns[name] = columns.get(name, {}) | dict(given)
-    except (AttributeError, TypeError, ValueError):
-        raise InputError("extra must map each column's name to a number for each id") from None
-    return columns
-
-
-def _pairs(edges: Any) -> list[tuple[Any, Any]]:
-    try:
-        return list({(sender, receiver) for sender, receiver in edges})
-    except (TypeError, ValueError):
-        raise InputError("edges must be pairs of a sender's id and a receiver's") from None
+    def _restore(self, state: Mapping[str, Array]) -> None:
+        self._scene.restore(_under("scene/", state))
+        step, dimensions, centre = state["map"]
+        self._set_up_for(step, dimensions, centre and Projection(*centre))
+        for prefix, part in self._parts().items():
+            part.restore(_under(prefix, state))

@@ -1,24 +1,25 @@
-"""From rows in any order to `Tracks`: drop unusable rows, sort, merge repeated times, project."""
+"""From rows in any order to the fields of `Tracks`: drop incomplete rows, sort, merge repeats."""
 
 import logging
+from functools import reduce
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from tmnlite.data.clock import infer_step
-from tmnlite.data.projection import Projection
-from tmnlite.data.readers.columns import GEOGRAPHIC, PLANAR, VELOCITY
+from tmnlite.data.readers.columns import PLANAR, VELOCITY
 from tmnlite.data.readers.rows import Rows
-from tmnlite.data.tracks import Tracks
 from tmnlite.errors import InputError
 
 log = logging.getLogger("tmnlite")
 
+NEEDED = ("scene", "time", "id", *PLANAR)
 MANY = 2_000_000  # rows, from which a sort in linear time repays importing it
 BLOCK = 2**16  # rows copied at a time, to stay within the cache
 
 
-def build_tracks(rows: Rows, step: float | None) -> Tracks:
+def build_tracks(rows: Rows, step: float | None) -> dict[str, Any]:
     """Repair the rows, counting what that took. With no `step`, it is inferred."""
     frame = rows.frame
     if "scene" not in frame:
@@ -34,14 +35,7 @@ def build_tracks(rows: Rows, step: float | None) -> Tracks:
     repeated = np.append(False, time[1:] == time[:-1])
     repeated[start[:-1]] = False
 
-    position = _gather(frame, PLANAR if "x" in frame else GEOGRAPHIC, order)
-    projection = None
-    if "latitude" in frame:
-        # Centred on an earliest row, so that no later row can move the map.
-        earliest = agents[(scene == 0) & (agents["time"] == time[0])]
-        latitude, longitude = min(earliest[["latitude", "longitude"]].to_numpy().tolist())
-        projection = Projection(latitude, longitude, rows.altitude_unit)
-        position = projection.to_metres(position)
+    position = _gather(frame, PLANAR, order)
     _check_repeats(position, repeated, rows.extra, order)
     velocity = heading = None
     if "vx" in frame:
@@ -52,38 +46,34 @@ def build_tracks(rows: Rows, step: float | None) -> Tracks:
     if repeated.any():
         time, order = time[~repeated], order[~repeated]
         start -= np.searchsorted(np.flatnonzero(repeated), start)
-    return Tracks(
-        time=time,
-        position=_merge(position, repeated),
-        velocity=velocity,
-        heading=heading,
-        extra={str(name): column.to_numpy()[order] for name, column in rows.extra.items()},
-        start=start,
-        scene=scene,
-        ids=agents["id"].to_numpy(object),
-        scene_names=scene_names,
-        step=infer_step(time, start) if step is None else float(step),
-        step_given=step is not None,
-        clock=rows.clock,
-        projection=projection,
-        graph=rows.graph,
-        repairs={
+    return {
+        "time": time,
+        "position": _merge(position, repeated),
+        "velocity": velocity,
+        "heading": heading,
+        "source": order,
+        "start": start,
+        "scene": scene,
+        "ids": agents["id"].to_numpy(object),
+        "scene_names": scene_names,
+        "step": infer_step(time, start) if step is None else float(step),
+        "repairs": {
             "incomplete_rows": len(frame) - len(repeated),
             "unsorted_rows": unsorted,
             "repeated_times": int(repeated.sum()),
         },
-        source_rows=len(frame),
-        source_tracks=source_tracks,
-    )
+        "source_tracks": source_tracks,
+    }
 
 
 def _complete_rows(frame: pd.DataFrame) -> np.ndarray:
-    """Which rows have no empty cell. Where many have one, say in which column."""
+    """Which rows say who was where, and when. Where many do not, say which column is empty."""
     if frame.empty:
         raise InputError("there are no rows of data")
-    complete = frame.notna().all(axis=1).to_numpy()
-    if (lost := np.count_nonzero(~complete)) > len(frame) / 10:
-        emptiest = frame.isna().sum().idxmax()
+    empty = {name: frame[name].isna().to_numpy() for name in NEEDED if name in frame}
+    complete = ~reduce(np.logical_or, empty.values())
+    if (lost := len(frame) - np.count_nonzero(complete)) > len(frame) / 10:
+        emptiest = max(empty, key=lambda name: empty[name].sum())
         if lost == len(frame):
             raise InputError(f"every row has an empty cell, mostly for {emptiest}; fill them in")
         log.warning("left out %d of %d rows, mostly for an empty %s", lost, len(frame), emptiest)
@@ -149,36 +139,30 @@ def _gather(frame: pd.DataFrame, names: tuple[str, ...], order: np.ndarray) -> n
 
 
 def _merge(values: np.ndarray, repeated: np.ndarray) -> np.ndarray:
-    """Average the rows of each agent and time. Exact copies give exactly their value."""
+    """Average the known values of each agent and time. Exact copies give exactly their value."""
     if not repeated.any():
         return values
-    merged = values[~repeated]
-    group = np.cumsum(~repeated) - 1
-    into = group[repeated]
-    np.add.at(merged, into, (values[repeated] - merged[into]) / np.bincount(group)[into, None])
+    merged, again = values[~repeated], np.flatnonzero(repeated)
+    into = again - np.arange(1, len(again) + 1)  # each repeat's place in `merged`
+    groups, group = np.unique(into, return_inverse=True)
+    some, total = merged[groups], np.zeros((len(groups), values.shape[1]))
+    members = np.concatenate([some, values[again]])
+    group = np.append(np.arange(len(groups)), group)
+    np.fmin.at(some, group, members)  # any known one will do to measure the others from
+    known = total.copy()
+    np.add.at(total, group, np.nan_to_num(members - some[group]))
+    np.add.at(known, group, ~np.isnan(members))
+    merged[groups] = some + total / np.maximum(known, 1)
     return merged
 
 
 def _merge_angles(angle: np.ndarray, repeated: np.ndarray) -> np.ndarray:
-    """Average on the circle, as turns away from the first row of each time."""
-    first = angle[~repeated]
-    turn = np.angle(np.exp(1j * (angle - first[np.cumsum(~repeated) - 1])))
-    return first + _merge(turn[:, None], repeated)[:, 0]
-
-
-def check_radians(tracks: Tracks) -> None:
-    """Refuse headings that pass a full turn, unless as radians they follow the motion."""
-    if tracks.heading is None or np.abs(tracks.heading).max() < 2 * np.pi + 0.01:
-        return
-    within = np.diff(tracks.agent) == 0
-    dx, dy = np.diff(tracks.position[:, :2], axis=0)[within].T
-    heading = tracks.heading[1:][within]
-    if np.sum(dx * np.cos(heading) + dy * np.sin(heading)) < np.hypot(dx, dy).sum() * 0.9:
-        raise InputError(
-            f"headings reach {np.abs(tracks.heading).max():g} and do not look like radians; give "
-            "--columns heading_degrees=NAME (anticlockwise from x), heading=NAME if they are "
-            "radians, or heading= to leave them out"
-        )
+    """Average on the circle, as turns away from one known angle of each time."""
+    if not repeated.any():
+        return angle
+    one = np.fmax.reduceat(angle, np.flatnonzero(~repeated))
+    turn = (angle - one[np.cumsum(~repeated) - 1] + np.pi) % (2 * np.pi) - np.pi
+    return one + _merge(turn[:, None], repeated)[:, 0]
 
 
 def _check_repeats(
