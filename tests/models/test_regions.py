@@ -213,3 +213,57 @@ def test_a_shorter_horizon_is_the_start_of_the_whole_forecast():
     whole = whole.to_frame()
     pd.testing.assert_frame_equal(short.to_frame(), whole[whole.time <= 101].reset_index(drop=True))
     assert set(whole["kind"]) == {"bus"} and set(whole["mode_input"]) == {"road"}
+
+
+def frames(table):
+    return [
+        (time, one["id"].to_numpy(), one[["x", "y"]].to_numpy())
+        for time, one in table.groupby("time")
+    ]
+
+
+def test_a_stream_starts_as_predict_does_and_then_follows_its_outcomes(tmp_path):
+    model = calibrated(Forking(), forking(seed=1))
+    table = forking(1200, noise=0.15)  # three times the noise that it was calibrated for
+    table = table.assign(time=table["time"] - table["id"] + table["id"] // 10)
+    last = table.groupby("id")[["x", "y"]].last().to_numpy()
+    stream, held = model.stream(modes=3, level=0.9), []
+    for time, ids, positions in frames(table):
+        forecast = stream.update(time, ids, positions)
+        if time == 4:
+            batch = model.predict(table, at=time, modes=3, level=0.9)
+            np.testing.assert_allclose(forecast.radius, batch.radius[:, np.argsort(batch.ids)])
+        if time == 60:
+            stream.save(tmp_path / "stream.npz")
+            restored = model.stream(restore=tmp_path / "stream.npz")
+        elif time > 60:
+            again = restored.update(time, ids, positions)
+            np.testing.assert_array_equal(again.radius, forecast.radius)
+        whole = np.flatnonzero(forecast.ids // 10 + OBSERVE - 1 == time)
+        off = forecast.position[:, whole, -1] - last[forecast.ids[whole].astype(int)]
+        held += list((np.linalg.norm(off, axis=-1) <= forecast.radius[:, whole, -1]).any(axis=0))
+    assert np.mean(held[:50]) < 0.7 and np.mean(held[400:]) == pytest.approx(0.9, abs=0.03)
+    assert len(stream.update(time + 9, [], np.empty((0, 2))).to_frame()) == 0
+    with pytest.raises(InputError, match="saved with level=0.9"):
+        model.stream(restore=tmp_path / "stream.npz", level=0.5)
+
+
+def test_a_stream_scores_the_steps_between_its_frames():
+    time = np.cumsum(np.random.default_rng(0).uniform(0.3, 1.7, 150))
+
+    class Off(Coasting):
+        def forecast(self, observed, recall=None, rng=None):
+            return Paths(super().forecast(observed).position + [0, 0.25])
+
+    stream = Off(OBSERVE, HORIZON).stream(level=0.9)
+    radii = [stream.update(now, ["a"], [[2 * now, 0]]).radius for now in time]
+    assert np.isnan(radii[5]).all()
+    np.testing.assert_allclose(radii[-1], 0.25, rtol=0.1)
+
+
+def test_only_the_latest_outcomes_are_kept():
+    thresholds = calibration.Thresholds(Coasting(), 0, 0.9)
+    for value in range(1, 9):
+        thresholds.add(np.full((1024, HORIZON, 1), 1 / value))
+        threshold = thresholds.at(np.zeros(1))
+    assert len(thresholds.scores) == calibration.KEPT and (threshold == 1 / 7).all()

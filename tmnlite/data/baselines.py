@@ -165,8 +165,8 @@ def _best_fan(position: Array, velocity: Array, truth: Array) -> Array:
 
 
 def _moves(grid: Grid) -> tuple[Array, Array]:
-    """Rows that follow one of their own track, and their displacements from it."""
-    rows = 1 + np.flatnonzero(np.diff(grid.track[:UNIT_ROWS]) == 0)
+    """Measured rows that follow one of their own track, and their displacements from it."""
+    rows = 1 + np.flatnonzero((np.diff(grid.track[:UNIT_ROWS]) == 0) & grid.measured[1:UNIT_ROWS])
     return rows, grid.position.take(rows, axis=0) - grid.position.take(rows - 1, axis=0)
 
 
@@ -176,7 +176,7 @@ def pace(grid: Grid) -> float:
     return _mean_length(moves[None]) if len(moves) else 0.0
 
 
-def velocity_unit(grid: Grid) -> float:
+def velocity_of_a_step(grid: Grid) -> float:
     """The given velocity that goes with a displacement of 1 a step, by least squares."""
     if grid.velocity is None:
         return 1.0
@@ -187,7 +187,7 @@ def velocity_unit(grid: Grid) -> float:
 def _duration_of_a_step(grid: Grid) -> float:
     """In the unit of time of the given velocities: the data's own, unless the moves deny it.
 
-    This is not 1 / `velocity_unit`, which noise in the positions would make too long.
+    This is not 1 / `velocity_of_a_step`, which noise in the positions would make too long.
     """
     assert grid.velocity is not None
     rows, move = _moves(grid)

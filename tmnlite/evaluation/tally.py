@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from tmnlite.arrays import Array
-from tmnlite.data.baselines import Baselines, pace, velocity_unit
+from tmnlite.data.baselines import Baselines, pace, velocity_of_a_step
 from tmnlite.data.forecast import Forecast
 from tmnlite.data.grid import Grid
 from tmnlite.data.tracks import Tracks
@@ -39,7 +39,7 @@ class Tally:
         self.track, self.done = grid.track[rows], 0
         self.lines = baselines.on(grid)
         self.names = [MODEL, *self.lines(grid.observed(rows[:1], model.observe))]
-        shape = model.horizon, model.dimensions, velocity_unit(grid), group.max() + 1
+        shape = model.horizon, model.dimensions, velocity_of_a_step(grid), group.max() + 1
         self.errors = [Errors(*shape) for _ in self.names]
         self.coverage: list[Coverage] = []
 
