@@ -69,3 +69,10 @@ def test_a_default_start_gives_way_to_scratch(tmp_path, caplog):
     with caplog.at_level(logging.INFO, "tmnlite"):
         assert first_error(9) == first_error(9, start="scratch")
     assert "starting from scratch, since" in caplog.text
+
+
+def test_data_in_another_unit_than_the_weights_is_refused():
+    table = walkers()
+    table[["x", "y"]] *= 1000
+    with pytest.raises(InputError, match="cannot start from .* another unit"):
+        tiny("lstm").fit(Tracks.from_frame(table), start=trained("lstm"))

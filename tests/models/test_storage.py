@@ -10,7 +10,7 @@ from scenes import tiny, trained, walkers
 import tmnlite
 from tmnlite import InputError, Tracks
 from tmnlite.files import atomic_write
-from tmnlite.models import MODELS
+from tmnlite.models import MODELS, units
 
 RELEASED = Path(__file__).parent / "released"
 TRACKS = Tracks.from_frame(walkers())
@@ -131,3 +131,10 @@ def test_the_calibration_that_fit_makes_is_saved(tmp_path):
     model = tiny("lstm").fit(TRACKS, TRACKS, epochs=1, out=tmp_path / "m.npz", progress=False)
     assert model.calibration["0/outcomes"] > 10
     np.testing.assert_equal(tmnlite.load(tmp_path / "m.npz").calibration, model.calibration)
+
+
+@pytest.mark.parametrize("name", ["lstm", "locs"])
+def test_a_released_model_knows_its_unit_from_its_scales(name):
+    old = tmnlite.load(RELEASED / f"format2/{name}.npz")
+    measured = units.measure(tmnlite.read(RELEASED / "format1/tracks.csv"))
+    assert 0.5 < old.units["speed"] / measured["speed"] < 2

@@ -16,7 +16,7 @@ from tmnlite.errors import InputError
 from tmnlite.fast.machine import MOST_THREADS, one_core_each
 from tmnlite.files import PathLike
 from tmnlite.layers.parameters import Parameters
-from tmnlite.models import rollouts, starting
+from tmnlite.models import rollouts, starting, units
 from tmnlite.models.base import VALIDATION_FORECASTS, Examples, Model
 from tmnlite.models.calibration import calibrate
 from tmnlite.models.outputs import Outputs
@@ -111,6 +111,7 @@ def _prepare(
     model: Model, parent: Model | None, tracks: Tracks, validate: Tracks | None
 ) -> Prepared:
     """Choose what to train and to validate on, and set the model up for it."""
+    model.units = units.measure(tracks)
     share = model.settings.holdout if validate is None else 0
     if share:  # a score on one or two windows would be luck
         enough = FEWEST_WINDOWS * (model.observe + model.horizon) / len(tracks.time)

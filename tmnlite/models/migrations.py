@@ -12,6 +12,8 @@ from collections.abc import Collection
 from dataclasses import asdict
 from typing import Any
 
+import numpy as np
+
 from tmnlite.models.base import Model
 
 FORMAT = 3
@@ -26,8 +28,25 @@ def upgrade(header: dict[str, Any], settings: Collection[str]) -> dict[str, Any]
         absent = {name: x for name, x in BEFORE_THE_SETTING.items() if name in settings}
         header = header | {"settings": absent | header["settings"]}
     if header["format"] < 3:
-        header = header | {"facts": {}, "units": {}, "memory": None}
+        header = header | {"facts": {}, "memory": None}
     return header
+
+
+def units_of(model: Model, header: dict[str, Any]) -> dict[str, Any]:
+    """The facts of units.py or, before format 3, as many of them as the model's scales can tell."""
+    scales, units = model.statistics, dict[str, Any]()
+    if header["format"] >= 3:
+        return dict(header["units"])
+    if {"speed", "pace"} <= scales.keys():  # the models built on LoCS
+        units["pace"] = float(scales["pace"]) / model.step
+        if getattr(model.settings, "normalise", None) == "typical":
+            units["speed"] = float(scales["speed"]) * units["pace"]
+    elif {"speed", "extent"} <= scales.keys():
+        units["speed"] = float(np.linalg.norm(scales["speed"])) / model.step
+    if {"centre", "extent"} <= scales.keys():
+        centre, extent = (float(np.linalg.norm(scales[name])) for name in ("centre", "extent"))
+        units |= {"distance": max(centre, extent), "top_distance": centre + 3 * extent}
+    return units | {"top_speed": 10 * units.get("speed", 0)}
 
 
 def earlier_run(model: Model, header: dict[str, Any], plan: dict[str, str]) -> float | None:

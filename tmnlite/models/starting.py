@@ -42,9 +42,9 @@ def take_over(model: Model, parent: Model, tracks: Tracks) -> Grid:
     """
     model.settings = model.settings.filled_from(_design(parent))
     model.step, model.dimensions = parent.step, parent.dimensions
-    model.projection = parent.projection
     with _misfits():
         grid = parent.grid(tracks)
+    model.projection = grid.tracks.projection
     model.smoothing = best_smoothing(grid, model.observe, model.horizon)
     if inherit := getattr(model, "inherit", None):
         model.statistics = model.measure(grid)
@@ -65,6 +65,8 @@ def copy_weights(model: Model, parent: Model) -> None:
     """Build `model` with the weights of `parent`, and the scales that they depend on."""
     model.statistics = copy.deepcopy(parent.statistics)
     model.facts = copy.deepcopy(parent.facts)
+    level = bool(parent.units.get("level") and model.units.get("level"))
+    model.units = parent.units | {"level": level}
     model.smoothing = min(parent.smoothing, model.observe)
     try:
         model.assemble()

@@ -34,7 +34,7 @@ from tmnlite.errors import InputError
 from tmnlite.files import PathLike, atomic_write, beside
 from tmnlite.models import MODELS, create
 from tmnlite.models.base import Model
-from tmnlite.models.migrations import FORMAT, upgrade
+from tmnlite.models.migrations import FORMAT, units_of, upgrade
 from tmnlite.settings import number
 from tmnlite.stopping import stop_put_off, tidy_exit
 
@@ -56,7 +56,7 @@ def save(model: Model, path: PathLike, like: PathLike | None = None) -> None:
     files: dict[PathLike, Any] = {path: _contents(model, values, model.statistics, tie)}
     if memory:
         header = _text({"format": FORMAT, "tmnlite": __version__, "memory of": tie})
-        files[memory_path] = {"header": header} | _prefixed("memory/", memory)
+        files[memory_path] = {"header": header} | prefixed("memory/", memory)
     _write(files, like or path)
     if not memory and _is_memory(memory_path):  # of the model that this one has replaced
         memory_path.unlink()
@@ -81,12 +81,13 @@ def load(path: PathLike, kind: type[Any] | None = None) -> "Forecaster":
         model.smoothing = number("smoothing", header["smoothing"], int, 1, model.observe)
         model.projection = header["projection"] and Projection.from_dict(header["projection"])
         model.curve, model.facts = list(header["curve"]), dict(header["facts"])
-        model.units, model.calibration = dict(header["units"]), _under("calibration/", arrays)
-        model.statistics = _under("statistics/", arrays)
+        model.calibration = under("calibration/", arrays)
+        model.statistics = under("statistics/", arrays)
         model.assemble()
         weights = {name: weight.value for name, weight in model.params.weights.items()}
-        _fill(weights, _under("weights/", arrays))
-        _fill(model.statistics, _under("statistics/", arrays))
+        _fill(weights, under("weights/", arrays))
+        _fill(model.statistics, under("statistics/", arrays))
+        model.units = units_of(model, header)
         tie = header["memory"]
     if tie:
         _restore_memory(model, beside(path, "memory"), tie)
@@ -106,7 +107,7 @@ def _restore_memory(model: Model, path: Path, tie: str) -> None:
         with _opened(path) as (header, arrays):
             if header.get("memory of") != tie:
                 raise InputError("it belongs to another model")
-            model.restore_memory(_under("memory/", arrays))
+            model.restore_memory(under("memory/", arrays))
     except InputError as error:
         log.warning(f"the model's memory starts empty: {error}")
 
@@ -131,7 +132,7 @@ def _maker(name: str, kind: type[Any] | None) -> "Callable[..., Forecaster]":
 def save_checkpoint(model: Model, run: "Run", plan: dict[str, str], path: Path) -> None:
     contents = _contents(model, run.best, run.best_statistics)
     contents["run"] = _text({"plan": plan, "record": asdict(run.record)})
-    _write({path: contents | _prefixed("run/", run.arrays())}, like=path.with_suffix(""))
+    _write({path: contents | prefixed("run/", run.arrays())}, like=path.with_suffix(""))
 
 
 def description(path: PathLike) -> tuple[dict[str, Any], dict[str, str]]:
@@ -150,7 +151,7 @@ def resume(model: Model, run: "Run", plan: dict[str, str], path: PathLike) -> No
                     f"it is from a run with {name} = {before}, not {plan.get(name)}; repeat that "
                     "run's command, or start afresh by not resuming"
                 )
-        _fill(run.arrays(), _under("run/", arrays))
+        _fill(run.arrays(), under("run/", arrays))
         run.record = type(run.record)(**saved["record"])
         model.smoothing = header["smoothing"]  # the weights may depend on it
 
@@ -172,11 +173,11 @@ def _contents(
         "projection": model.projection and model.projection.to_dict(),
         "curve": model.curve,
         "facts": model.facts,
-        "units": getattr(model, "units", {}),
+        "units": model.units,
         "memory": tie,
     }
-    weights = _prefixed("weights/", model.params.named(values))
-    measured = _prefixed("statistics/", statistics) | _prefixed("calibration/", model.calibration)
+    weights = prefixed("weights/", model.params.named(values))
+    measured = prefixed("statistics/", statistics) | prefixed("calibration/", model.calibration)
     return {"header": _text(header)} | weights | measured
 
 
@@ -184,7 +185,7 @@ def _text(value: Any) -> Array:
     return np.array(json.dumps(value))
 
 
-def _prefixed(prefix: str, arrays: Mapping[str, Array]) -> dict[str, Array]:
+def prefixed(prefix: str, arrays: Mapping[str, Array]) -> dict[str, Array]:
     return {prefix + name: array for name, array in arrays.items()}
 
 
@@ -229,7 +230,7 @@ _DAMAGE = (
 )
 
 
-def _under(prefix: str, arrays: Mapping[str, Array]) -> dict[str, Array]:
+def under(prefix: str, arrays: Mapping[str, Array]) -> dict[str, Array]:
     return {name.removeprefix(prefix): arrays[name] for name in arrays if name.startswith(prefix)}
 
 

@@ -27,7 +27,7 @@ from tmnlite.models import rollouts, stream_file, units
 from tmnlite.models.base import Model
 from tmnlite.models.live_regions import LiveRegions
 from tmnlite.models.scene_so_far import SceneSoFar
-from tmnlite.models.storage import _prefixed, _under
+from tmnlite.models.storage import prefixed, under
 
 ENDLESS = 1e30  # stands for a step that is not known yet: no track ends, and no row is late
 
@@ -56,7 +56,7 @@ class Stream:
                 raise InputError("give history or restore, not both: a saved stream has its own")
             with stream_file.opened(restore, model) as state:
                 self._restore(state)
-                self._undo = _under("undo/", state)
+                self._undo = under("undo/", state)
         elif history is not None and len(history):
             self._set_up(model.suited(history), history)
         else:
@@ -132,7 +132,7 @@ class Stream:
         """Write the whole state to one .npz file, for `model.stream(restore=path)`."""
         if self.memory is not None and "memory/" not in self._parts():
             raise InputError("to be saved, a model's memory needs the methods state and restore")
-        undo = _prefixed("undo/", self._undo) if self._scene.doubts else {}
+        undo = prefixed("undo/", self._undo) if self._scene.doubts else {}
         stream_file.save(path, self._given_model, self._state() | undo)
 
     @property
@@ -273,12 +273,12 @@ class Stream:
         projection = model.projection and astuple(model.projection)
         state = {"map": stream_file.as_objects([model.step, model.dimensions, projection])}
         for prefix, part in self._parts().items():
-            state |= _prefixed(prefix, part.state())
+            state |= prefixed(prefix, part.state())
         return state
 
     def _restore(self, state: Mapping[str, Array]) -> None:
-        self._scene.restore(_under("scene/", state))
+        self._scene.restore(under("scene/", state))
         step, dimensions, centre = state["map"]
         self._set_up_for(step, dimensions, centre and Projection(*centre))
         for prefix, part in self._parts().items():
-            part.restore(_under(prefix, state))
+            part.restore(under(prefix, state))
