@@ -15,9 +15,7 @@ MOST_SHOWN = 8  # runs of lines that are printed for each
 def summarise(tracks: Tracks) -> dict[str, Any]:
     """Counts and ranges, as plain values. `rows` are counted before any repair."""
     grid = Grid.of(tracks)
-    steps, count = np.diff(grid.start), len(tracks.stay_start()) - 1
-    between = np.ones(len(grid), bool)  # a step after a track's last row fills no gap
-    between[grid.start[1:] - 1] = False
+    steps, count = grid.lengths, len(tracks.stay_start()) - 1
     times = tracks.clock.restore(np.array([tracks.time.min(), tracks.time.max()]))
     given = {"velocity": tracks.velocity, "heading": tracks.heading, "graph": tracks.graph}
     repaired = [] if tracks.left_out is None else tracks.left_out.groupby("reason", observed=True)
@@ -44,7 +42,7 @@ def summarise(tracks: Tracks) -> dict[str, Any]:
         },
         "repairs": {
             **{name: int(count) for name, count in tracks.repairs.items()},
-            "filled_steps": int(np.count_nonzero(between & ~grid.measured)),
+            "filled_steps": grid.filled,
             "long_gaps": max(len(grid.agent) - count, 0),
         },
         "lines": {reason: _by_file(rows.head(MOST_LINES)) for reason, rows in repaired},

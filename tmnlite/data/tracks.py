@@ -12,8 +12,14 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
+from tmnlite.data.aside import Aside, leaps, screened, unscreened
 from tmnlite.data.clock import Clock
 from tmnlite.data.projection import Projection
+from tmnlite.data.readers import read_tracks
+from tmnlite.data.readers.arrays import array_table
+from tmnlite.data.readers.columns import parse_columns
+from tmnlite.data.readers.files import Paths
+from tmnlite.data.readers.rows import Options
 from tmnlite.data.writing import write_table
 from tmnlite.errors import InputError
 
@@ -46,7 +52,7 @@ class Tracks:
     graph: pd.DataFrame | None = None  # an edge table, such as a skeleton
     repairs: dict[str, int] = field(default_factory=dict)
     left_out: pd.DataFrame | None = None  # the reason, file and line of each row that was repaired
-    aside: Any = None  # wild rows, which a forecast must meet as they came
+    aside: Aside | None = None  # wild rows, which a forecast must meet as they came
     source: np.ndarray | None = None  # (rows,) where each stood among the rows that were read
     source_rows: int = 0  # as in the files, before any repair
     source_tracks: int = 0
@@ -72,8 +78,6 @@ class Tracks:
         The scene axis is optional. The values are 2 or 3 coordinates, or 4 or 6 with velocities.
         Times and ids count from 0.
         """
-        from tmnlite.data.readers.arrays import array_table
-
         return Tracks.from_frame(array_table(positions, velocities, headings))
 
     @property
@@ -96,7 +100,7 @@ class Tracks:
 
     def stay_start(self) -> np.ndarray:
         """Like `start`, but an id that passes at once to another agent begins another track."""
-        return self.start
+        return np.union1d(self.start, leaps(self))
 
     def track_start(self) -> np.ndarray:
         """Like `stay_start`, but so does an id that returns after a long absence."""
@@ -133,7 +137,8 @@ class Tracks:
 
     def until(self, time: Any) -> Tracks:
         """Keep the rows at or before a time: a number, or a date if the data has dates."""
-        return self.select(self.time <= self.clock.parse(time))
+        whole = unscreened(self)  # so that no later row decides which are wild
+        return screened(whole.select(whole.time <= self.clock.parse(time)), times=False)[0]
 
     def split(self, fraction: float) -> tuple[Tracks, Tracks]:
         """Part the earliest `fraction` of the rows from the rest. No row is on both sides.
@@ -234,7 +239,7 @@ class Tracks:
 
 
 def read(
-    paths: Any,
+    paths: Paths | pd.DataFrame | np.ndarray,
     format: str | None = None,
     columns: Mapping[str, str] | str | None = None,
     step: float | None = None,
@@ -256,10 +261,6 @@ def read(
     join: the files are one scene, on one clock.
     separate_sites: each scene is a place of its own.
     """
-    from tmnlite.data.readers import read_tracks
-    from tmnlite.data.readers.columns import parse_columns
-    from tmnlite.data.readers.rows import Options
-
     if step is not None and not (isinstance(step, Real) and 0 < float(step) < np.inf):
         raise InputError(f"the step must be a positive number, not {step!r}")
     if decimal not in (None, ".", ","):

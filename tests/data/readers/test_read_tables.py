@@ -269,9 +269,9 @@ def test_a_frame_may_be_indexed_and_is_left_unchanged(load):
     assert_frame_equal(indexed, before)
 
 
-def test_reading_imports_no_heavy_library(tmp_path, pytestconfig):
+def test_reading_a_plain_table_imports_no_library_for_other_jobs(tmp_path, pytestconfig):
     (tmp_path / "tracks.csv").write_text(CLEAN)
     code = "import sys, tmnlite; tmnlite.read(sys.argv[1]); print(*sys.modules)"
     command = [sys.executable, "-c", code, tmp_path / "tracks.csv"]
     modules = subprocess.check_output(command, text=True, cwd=pytestconfig.rootpath).split()
-    assert not {"numba", "scipy", "pyproj", "matplotlib"} & set(modules)
+    assert not {"pyproj", "matplotlib", "openpyxl", "gpxpy"} & set(modules)

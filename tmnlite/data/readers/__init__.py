@@ -17,6 +17,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from tmnlite.data.aside import screened
 from tmnlite.data.readers.arrays import array_table
 from tmnlite.data.readers.cells import typed
 from tmnlite.data.readers.columns import PLANAR, listed
@@ -51,26 +52,24 @@ def read_tracks(data: Paths | pd.DataFrame | np.ndarray, options: Options, make:
         _sites(rows, options.separate_sites, stem(files[0]) if files else "0")
         unwind(rows)
         settle(rows, options)
-        numbered = rows.extra.assign(_row=np.arange(len(rows.frame)))
-        fields: Any = build_tracks(replace(rows, extra=numbered), options.step)
-    if not isinstance(fields, dict):
-        names = "time position velocity heading start scene ids scene_names step repairs"
-        source = {"source": fields.extra["_row"], "source_tracks": fields.source_tracks}
-        fields = {name: getattr(fields, name) for name in names.split()} | source
+        fields = build_tracks(rows, options.step)
     if files:
         fields |= {name: typed(fields[name]) for name in ("ids", "scene_names")}
     _flag_missing(rows, fields["source"])
     extra = {name: column.to_numpy()[fields["source"]] for name, column in rows.extra.items()}
     rows.frame = rows.extra = rows.frame[[]]  # only the labels are still needed
-    tracks = make(
-        **fields,
-        extra=extra,
-        step_given=options.step is not None,
-        clock=rows.clock,
-        projection=rows.projection,
-        graph=rows.graph,
-        source_rows=count,
+    tracks, found = screened(
+        make(
+            **fields,
+            extra=extra,
+            step_given=options.step is not None,
+            clock=rows.clock,
+            projection=rows.projection,
+            graph=rows.graph,
+            source_rows=count,
+        )
     )
+    rows.flagged |= {why: np.sort(rows.frame.index[at]) for why, at in found.items() if len(at)}
     repairs = tracks.repairs | {reason: len(labels) for reason, labels in rows.flagged.items()}
 
     for note in dict.fromkeys(rows.notes):
