@@ -4,8 +4,9 @@ Our kernels are short, so threads spend much of their time waiting for Python's 
 therefore a fork of this process where that is safe: on Linux, while no other thread is running,
 since a fork would inherit for ever any lock that one of them held. Otherwise it is a thread.
 
-The standard library's process pool is not used, because a job's round trip through it takes about
-as long as a gradient step. `python -m benchmarks.workers` compares them.
+The standard library's process pool is not used, because each job passes through two more threads
+there, and a gradient step is too short to hide that.
+`python -m benchmarks.workers` compares them.
 """
 
 import mmap
