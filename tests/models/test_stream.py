@@ -3,11 +3,16 @@ import pickle
 import numpy as np
 import pandas as pd
 import pytest
+from dirt import abreast, dirty
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from scenes import TIMINGS, Coasting, Probe, assert_stream_equals_batch, straight, walkers
+from pandas.testing import assert_frame_equal
+from scenes import TIMINGS, Coasting, Probe, assert_stream_equals_batch, straight, trained, walkers
 
+import tmnlite
 from tmnlite import InputError, Tracks
+from tmnlite.data.projection import Projection
+from tmnlite.models import MODELS
 
 
 @pytest.mark.parametrize("timing", TIMINGS)
@@ -34,7 +39,7 @@ def test_a_new_scene_restarts_time_and_keeps_the_memory():
             live = stream.update(time, frame["id"], frame[["x", "y"]]).to_frame()
         stream.new_scene()
     batch = Probe().predict(Tracks.from_frame(pd.concat(scenes))).to_frame()
-    pd.testing.assert_frame_equal(live, batch[batch["scene"] == 1].reset_index(drop=True))
+    assert_frame_equal(live, batch[batch["scene"] == 1].reset_index(drop=True))
 
 
 def test_its_size_stays_flat_as_agents_come_and_go():
@@ -98,7 +103,7 @@ def test_dates_and_degrees_come_back_as_they_went_in():
     for row in table.itertuples():
         live = stream.update(row.time, [row.id], [[row.lat, row.lon]])
     np.testing.assert_allclose(live.position[0, 0], [48.0006, 2], atol=1e-8)
-    pd.testing.assert_frame_equal(live.to_frame(), model.predict(tracks).to_frame())
+    assert_frame_equal(live.to_frame(), model.predict(tracks).to_frame())
     assert live.to_frame()["time"][0] == times[-1] + pd.Timedelta(seconds=1)
 
 
@@ -106,3 +111,117 @@ def test_edges_are_given_by_id():
     edges = [("b", "a"), ("b", "gone")]
     forecast = Coasting().stream().update(0, ["a", "b"], np.eye(2), edges=edges)
     assert forecast.observed.edges.tolist() == [[1], [0]]
+
+
+def feed(stream, table):
+    """The forecast after each frame of a table, with its agents in order of id."""
+    forecasts = []
+    for time, frame in table.groupby("time"):
+        given = (frame[["vx", "vy"]], frame["heading"]) if "vx" in frame else ()
+        extra = {"kind": frame["kind"]} if "kind" in frame else None
+        forecast = stream.update(time, frame["id"], frame[["x", "y"]], *given, extra=extra)
+        forecasts.append(forecast.to_frame().sort_values(["id", "time"], ignore_index=True))
+    return pd.concat(forecasts, ignore_index=True)
+
+
+@pytest.mark.parametrize("timing", TIMINGS[:5])
+@settings(max_examples=1)
+@given(seed=st.integers(0, 999))
+def test_a_stream_screens_rows_as_a_file_does(timing, seed):
+    every = 3 if timing in TIMINGS[:2] else 11
+    assert_stream_equals_batch(Probe(), dirty(timing, seed), every, 1e-6)
+
+
+@settings(max_examples=4)
+@given(st.sampled_from(TIMINGS[:2]), st.integers(0, 999), st.integers(3, 20))
+def test_a_history_that_runs_up_to_the_present_carries_on(timing, seed, now):
+    table = dirty(timing, seed).query("time < 40").assign(kind="car")
+    past, later = table[table["time"] < now], table[table["time"] >= now]
+    unbroken = Probe().stream()
+    feed(unbroken, past)
+    assert_frame_equal(feed(Probe().stream(past), later), feed(unbroken, later), atol=1e-6)
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_a_restored_stream_is_the_unbroken_one(name, tmp_path):
+    table = dirty("gaps", 3)[["time", "id", "x", "y"]].query("time < 36").assign(kind="bike")
+    model, path = trained(name), tmp_path / "stream.npz"
+    unbroken = model.stream(walkers(agents=3, seed=1))
+    feed(unbroken, table[table["time"] < 29])
+    unbroken.save(path)
+    restored, later = model.stream(restore=path), table[table["time"] >= 29]
+    assert_frame_equal(feed(restored, later), feed(unbroken, later), check_exact=True)
+
+
+def test_a_saved_stream_keeps_its_ids_clock_edges_and_scene(tmp_path):
+    ids, start = [7, "7", ("cam", 1), 2.5], pd.Timestamp("2024-03-31 01:59:58", tz="Europe/Paris")
+    first, path = Coasting().stream(), tmp_path / "stream.npz"
+    first.save(path)
+    first = Coasting().stream(restore=path)
+    first.new_scene()
+    first.update(start, ids, np.eye(4, 2), edges=[(7, ("cam", 1))], extra={"kind": list("abcd")})
+    first.save(path)
+    frame = start + pd.Timedelta(seconds=1), ids, np.eye(4, 2) + 1
+    expected, found = first.update(*frame), Coasting().stream(restore=path).update(*frame)
+    assert_frame_equal(found.to_frame(), expected.to_frame())
+    assert found.observed.length.tolist() == [2] * 4 and found.scenes.tolist() == [1] * 4
+    assert found.observed.edges.tolist() == [[0], [2]]
+    assert found.observed.extra["kind"].tolist() == list("abcd")
+
+
+def test_only_a_models_own_stream_is_restored_and_no_file_is_lost(tmp_path):
+    model, path, model_path = trained("lstm"), tmp_path / "stream.npz", tmp_path / "model.npz"
+    stream = model.stream()
+    stream.save(path)
+    model.save(model_path)
+    other = tmnlite.load(model_path)
+    other.stream(restore=path)
+    other.params.values[0] += 1
+    (tmp_path / "cut.npz").write_bytes(path.read_bytes()[:-99])
+    stream.update(0, [object()], [[0, 0]])
+    for call, message in [
+        (lambda: other.stream(restore=path), "another model's"),
+        (lambda: model.stream(restore=tmp_path / "cut.npz"), "damaged"),
+        (lambda: model.stream(restore=model_path), "not written by stream.save"),
+        (lambda: model.stream(restore=tmp_path / "none.npz"), "cannot read"),
+        (lambda: model.stream(walkers(), restore=path), "not both"),
+        (lambda: model.stream().save(model_path), "holds a model"),
+        (lambda: stream.save(path), "cannot save the id"),
+    ]:
+        with pytest.raises(InputError, match=message):
+            call()
+    assert model.stream(restore=path).scene == 0
+
+
+@pytest.mark.parametrize("after", [0, 1, 9])
+@pytest.mark.parametrize("wild", [[1e12], [1e12, 1e12 + 1]])
+def test_frames_at_a_wild_time_are_undone(after, wild, tmp_path):
+    table, model = abreast(12), trained("tmn")
+    past, later = table[table["time"] < after], table[table["time"] >= after]
+    stream, clean = model.stream(), model.stream()
+    if after:
+        feed(stream, past), feed(clean, past)
+    for time in wild:
+        stream.update(time, [1], [[5, 5]])
+    stream.save(tmp_path / "stream.npz")
+    restored = model.stream(restore=tmp_path / "stream.npz")
+    assert_frame_equal(feed(restored, later), feed(clean, later))
+
+
+def test_extra_takes_numbers_and_text_and_holds_them():
+    stream = Coasting().stream()
+    stream.update(0, ["a", "b"], np.eye(2), extra={"kind": ["car", None], "wind": [1, 2]})
+    extra = stream.update(
+        1, ["b", "a", "c"], np.eye(3, 2), extra={"wind": [3, 4, 5]}
+    ).observed.extra
+    assert extra["wind"].tolist() == [3, 4, 5] and extra["wind"].dtype == float
+    assert extra["kind"][1] == "car" and pd.isna(extra["kind"][[0, 2]]).all()
+    with pytest.raises(InputError, match="a number or a text for each id"):
+        stream.update(2, ["a"], [[0, 0]], extra={"wind": [1, 2]})
+
+
+def test_a_position_that_means_no_fix_is_left_out():
+    model = Coasting()
+    model.projection = Projection(48, 2)
+    forecast = model.stream().update(0, ["a", "b", "c"], [[0, 0], [48, 2], [91, 181]])
+    assert forecast.ids.tolist() == ["b"]

@@ -61,17 +61,17 @@ class SceneSoFar:
         self.pairs = self.pairs if pairs is None else pairs
         self.frames += bool(frame.ids)
 
-    def note_unit(self, unit: float) -> None:
+    def note_unit(self, unit: float) -> float:
+        """Tell the user once that velocities are converted."""
         if unit != self.velocity_unit:
             self.velocity_unit = unit
             units.say_converted(unit)
+        return unit
 
-    def edges_among(self, ids: Array) -> Array | None:
+    def edges_among(self, ids: Array) -> Array:
         """(2, E) senders and receivers, as places in `ids`."""
-        if self.pairs is None:
-            return None
         place = {name: i for i, name in enumerate(ids)}
-        ends = {(place[a], place[b]) for a, b in self.pairs if a in place and b in place}
+        ends = {(place[a], place[b]) for a, b in self.pairs or () if a in place and b in place}
         return np.array(sorted(ends), np.int64).reshape(-1, 2).T
 
     def state(self) -> dict[str, Array]:

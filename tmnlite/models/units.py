@@ -70,7 +70,7 @@ def uses_velocities(model: Any) -> bool:
 
 def pace(model: Any) -> float | None:
     """The unit in which the model takes velocities, if it takes them; see data/velocities.py."""
-    return _facts(model).get("pace") if uses_velocities(model) else None
+    return model.units.get("pace") if uses_velocities(model) else None
 
 
 def say_converted(unit: float) -> None:
@@ -94,7 +94,7 @@ def map_for(model: Any, own: Projection | None) -> Projection:
 def check_place(model: Any, projection: Projection, places: Array) -> None:
     """Refuse rows of latitude and longitude that mostly lie far off the map."""
     distance = np.median(np.linalg.norm(projection.to_metres(places[:, :2]), axis=1))
-    reach = max(OFF_MAP, 1.5 * _facts(model).get("top_distance", 0))
+    reach = max(OFF_MAP, 1.5 * model.units.get("top_distance", 0))
     if distance > reach and projection == model.projection:
         raise InputError(
             f"these tracks lie {distance / 1000:,.0f} km from the centre of the model's map, at "
@@ -121,9 +121,9 @@ def check_motion(model: Any, time: Array, position: Array, start: Array) -> bool
     if finer >= FINEST:
         raise wrong_time
 
-    facts, speeds = _facts(model), _steady_speeds(time, position, start, finer)
-    if len(speeds) < 2 or not facts.get("speed"):
-        return len(speeds) >= 2
+    facts, speeds = model.units, _steady_speeds(time, position, start, finer)
+    if len(speeds) < 3 or not facts.get("speed"):
+        return len(speeds) >= 3
     speed = float(np.median(speeds))
     fast = speed > max(OTHER_UNIT * facts["speed"], 2 * facts["top_speed"])
     if fast and finer > OTHER_UNIT / 2 and 0.2 < speed / facts["speed"] / finer < 5:
@@ -163,24 +163,6 @@ def levelled(facts: Mapping[str, Any], observed: Observed, paths: Paths) -> Path
     )
 
 
-def _facts(model: Any) -> Mapping[str, Any]:
-    """`model.units` or, for a file from before release 0.3, what its scales can tell."""
-    scales = model.statistics
-    if model.units or "speed" not in scales:
-        return model.units
-    facts: dict[str, Any] = {}
-    if "pace" in scales:  # the models built on LoCS
-        facts["pace"] = float(scales["pace"]) / model.step
-        if model.settings.normalise == "typical":
-            facts["speed"] = float(scales["speed"]) * facts["pace"]
-    elif "extent" in scales:
-        facts["speed"] = float(np.linalg.norm(scales["speed"])) / model.step
-    if "extent" in scales:
-        centre, extent = (float(np.linalg.norm(scales[name])) for name in ("centre", "extent"))
-        facts |= {"distance": max(centre, extent), "top_distance": centre + 3 * extent}
-    return facts | {"top_speed": 10 * facts.get("speed", 0)}
-
-
 def _steady_speeds(time: Array, position: Array, start: Array, finer: float = 1.0) -> Array:
     """The speeds along a sample of straight, even stretches of three steps, or of a whole track.
 
@@ -194,7 +176,8 @@ def _steady_speeds(time: Array, position: Array, start: Array, finer: float = 1.
     legs = np.linalg.norm(np.diff(position[points], axis=1), axis=2)
     gained = np.linalg.norm(position[points[:, 3]] - position[points[:, 0]], axis=1)
     steady = (gained > 0.9 * legs.sum(axis=1)) & (legs.min(axis=1) > 0.3 * legs.max(axis=1))
-    if steady.sum() < 0.03 * np.count_nonzero(gained):  # no more than by chance
+    by_chance = 0.03 * np.count_nonzero(gained)
+    if steady.sum() < by_chance + 3 * np.sqrt(by_chance):
         return np.empty(0)
     return gained[steady] / (time[points[steady, 3]] - time[points[steady, 0]])
 
