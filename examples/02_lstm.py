@@ -8,7 +8,8 @@ state (h0, c0), and makes a new state (h, c), of k numbers each:
     c       = f c0 + i g
     h       = o tanh(c)
 
-x ends with a 1, so the last row of Wx is the bias. The library's version is layers/lstm.py.
+Here x ends with a 1, so the last row of Wx is the bias. The library's version, which every model
+runs, is layers/lstm.py. It adds that row itself.
 """
 
 import matplotlib.pyplot as plt

@@ -1,7 +1,8 @@
 """Run the lessons as a reader would: `python examples/run_all.py`, or `... 03 04` for some.
 
-Each runs in an empty folder with no screen. It must succeed, save a figure, and take no more than
-30 s of processor time. A slow first run may have been compiling, so the second decides.
+Each runs in an empty folder with no screen, and so does the solution to its exercise. It must
+succeed, save a figure, and take no more than 30 s of processor time. A slow first run may have
+been compiling, so the second decides.
 """
 
 import os
@@ -13,19 +14,30 @@ from pathlib import Path
 MOST_SECONDS = 30
 
 
+def scripts(lesson):
+    """A lesson and its solution. A solution that runs its lesson first does for both."""
+    solution = lesson.parent / "solutions" / lesson.name
+    return [solution] if b"runpy.run_path" in solution.read_bytes() else [lesson, solution]
+
+
 def run(lesson):
     """Return the processor time that a lesson took, and its fault if it has one."""
+    if not (lesson.parent / "solutions" / lesson.name).exists():
+        return 0, "has no solution"
     screenless = {k: v for k, v in os.environ.items() if "DISPLAY" not in k and k != "MPLBACKEND"}
     with tempfile.TemporaryDirectory() as folder:
         before = os.times()
-        done = subprocess.run(
-            [sys.executable, lesson],
-            cwd=folder,
-            env=screenless,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.STDOUT,
-            timeout=20 * MOST_SECONDS,
-        )
+        for script in scripts(lesson):
+            done = subprocess.run(
+                [sys.executable, script],
+                cwd=folder,
+                env=screenless,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.STDOUT,
+                timeout=20 * MOST_SECONDS,
+            )
+            if done.returncode:
+                break
         after = os.times()
         drew = any(Path(folder).glob("*.png"))
     seconds = after.children_user - before.children_user
