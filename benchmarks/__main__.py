@@ -1,6 +1,6 @@
 """Every timing, against its target. Run it on an idle machine.
 
-python -m benchmarks [GROUP ...] [--json] [--compile] [--avx2]
+python -m benchmarks [GROUP ...] [--quick] [--json] [--compile] [--avx2]
 """
 
 import argparse
@@ -10,7 +10,7 @@ import sys
 from concurrent.futures import ProcessPoolExecutor
 from multiprocessing import get_context
 
-from benchmarks.groups import GROUPS, run
+from benchmarks.groups import GROUPS, QUICK, run
 
 AVX2 = {
     "NUMBA_CPU_NAME": "haswell",
@@ -26,6 +26,7 @@ AVX2 = {
 def main() -> None:
     parser = argparse.ArgumentParser("python -m benchmarks", description=__doc__.splitlines()[0])
     parser.add_argument("groups", nargs="*", metavar="GROUP", help=", ".join(GROUPS))
+    parser.add_argument("--quick", action="store_true", help=f"the groups {', '.join(QUICK)}")
     parser.add_argument("--json", action="store_true", help="print one JSON list")
     parser.add_argument("--compile", action="store_true", help="race torch.compile too (slow)")
     parser.add_argument("--avx2", action="store_true", help="ask every library for AVX2 code")
@@ -47,7 +48,7 @@ def main() -> None:
         file=table,
         flush=True,
     )
-    for group in args.groups or GROUPS:
+    for group in dict.fromkeys(QUICK * args.quick + args.groups or GROUPS):
         # Each in a fresh process, so that none inherits the peers' threads and memory.
         with ProcessPoolExecutor(1, get_context("spawn")) as pool:
             results += pool.submit(run, group, args.compile, args.json).result()

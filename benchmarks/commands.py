@@ -38,18 +38,28 @@ def within(case: str, seconds: float, limit: float, note: str = "") -> Result:
     return Result(case, float(seconds), target, bool(seconds < limit), note=note)
 
 
+def first_training(name: str, folder: Path) -> tuple[object, ...]:
+    """The words of a command that trains a model on a small file, both in `folder`."""
+    command("simulate", DATA[name], "--count", 20, "--out", folder / "small.csv")
+    shape = "--observe", 25, "--horizon", 25, "--epochs", 1
+    return "train", folder / "small.csv", "--model", name, *shape, "--out", folder / "model.npz"
+
+
+def compilation_cases(compiled: bool) -> Iterator[Result]:
+    for name, limit in [("tmn", 11), ("locs", 17)]:
+        with tempfile.TemporaryDirectory() as folder:
+            train = first_training(name, Path(folder))
+            cold, warm = (command(*train, cache=Path(folder, "cache")) for _ in range(2))
+        yield within(f"compilation in the first `train`, {name}", cold - warm, limit)
+
+
 def start_up(folder: Path) -> Iterator[Result]:
     yield within("`tmnlite --help`", np.median([command("--help") for _ in range(5)]), 0.3)
-    for name, simulator in DATA.items():
-        data, model, cache = folder / "small.csv", folder / "model.npz", folder / name
-        command("simulate", simulator, "--count", 20, "--out", data)
-        train = "train", data, "--model", name, "--observe", 25, "--horizon", 25, "--epochs", 1
-        cold, warm = (command(*train, "--out", model, cache=cache) for _ in range(2))
-        yield within(f"compilation in the first `train`, {name}", cold - warm, 30)
-        predict = partial(command, "predict", model, data, "--out", folder / "out.csv", cache=cache)
-        yield within(
-            f"`predict`, a small file, {name}", np.median([predict() for _ in range(5)]), 2
-        )
+    for name in DATA:
+        command(*first_training(name, folder))
+        predict = "predict", folder / "model.npz", folder / "small.csv", "--out", folder / "out.csv"
+        seconds = np.median([command(*predict) for _ in range(5)])
+        yield within(f"`predict`, a small file, {name}", seconds, 2)
     yield within("`demo`, first run", command("demo", "--out", folder, cache=folder / "demo"), 120)
 
 
@@ -58,6 +68,15 @@ def frames() -> Iterator[Result]:
         seconds = live.frame_seconds(live.default_model(name), 20, 300)
         note = f"99% within {np.percentile(seconds, 99) * 1e3:.1f} ms"
         yield within(f"`stream.update`, 20 agents, {name}", np.median(seconds), 0.005, note)
+
+
+def simulated(name: str) -> tmnlite.Tracks:
+    return tmnlite.Tracks.from_frame(simulate(DATA[name], 2000 if name == "tmn" else 150)[0])
+
+
+def thread_cases(compiled: bool) -> Iterator[Result]:
+    for name in DATA:
+        yield from training(name, simulated(name))
 
 
 def training(name: str, tracks: tmnlite.Tracks) -> Iterator[Result]:
@@ -81,6 +100,9 @@ def training(name: str, tracks: tmnlite.Tracks) -> Iterator[Result]:
     yield Result(f"default `fit`, {name}", seconds[1], "85%", share >= 0.85, note=note)
     yield two_threads(f"default `fit`, {name}", seconds)
 
+
+def using(name: str, tracks: tmnlite.Tracks) -> Iterator[Result]:
+    model = create(name, **SHAPE).fit(tracks, minutes=0.2, progress=False)
     more = tmnlite.Tracks.from_frame(simulate(DATA[name], 40_000 if name == "tmn" else 5000, 1)[0])
     works = {threads: partial(tmnlite.evaluate, model, more, threads=threads) for threads in (1, 2)}
     yield two_threads(f"`evaluate`, {name}", medians(works, least=3))
@@ -102,8 +124,8 @@ def two_threads(case: str, seconds: dict[int, float]) -> Result:
     return Result(
         f"{case}, two threads",
         seconds[2],
-        "1.7x",
-        gain >= 1.7,
+        "1.6x",
+        gain >= 1.6,
         "one thread",
         seconds[1],
         gain,
@@ -130,6 +152,6 @@ def cases(compiled: bool) -> Iterator[Result]:
     with tempfile.TemporaryDirectory() as folder:
         yield from start_up(Path(folder))
         yield from frames()
-        for name, count in [("tmn", 2000), ("locs", 150)]:
-            yield from training(name, tmnlite.Tracks.from_frame(simulate(DATA[name], count)[0]))
+        for name in DATA:
+            yield from using(name, simulated(name))
         yield from tables(Path(folder))

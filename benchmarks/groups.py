@@ -7,11 +7,18 @@ from importlib import import_module
 GROUPS = {  # each one's file, and the function there that gives its results
     "tmn": ("tmn_speed", "cases"),
     "locs": ("locs_speed", "cases"),
+    "threads": ("commands", "thread_cases"),
+    "compilation": ("commands", "compilation_cases"),
+    "tmn-paper": ("tmn_speed", "paper_cases"),
     "locs-paper": ("locs_speed", "paper_cases"),
+    "tmn-growth": ("tmn_speed", "growth_cases"),
     "commands": ("commands", "cases"),
+    "scores": ("scores", "cases"),
     "scale": ("scale", "cases"),
 }
-ONE_CORE = {"tmn", "locs", "locs-paper"}  # those with peers; the others start their own processes
+QUICK = ["tmn", "locs", "threads", "compilation"]  # the default sizes, and live frames
+# Those with peers, or with ratios of their own. The others start their own processes.
+ONE_CORE = {"tmn", "locs", "tmn-paper", "locs-paper", "tmn-growth"}
 
 
 def run(group: str, compiled: bool, to_stderr: bool) -> list[dict]:

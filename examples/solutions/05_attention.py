@@ -10,7 +10,7 @@ from scipy.special import softmax
 
 rng = np.random.default_rng(0)
 M, queries, dz = rng.normal(size=(4, 6)), rng.normal(size=(5, 6)), rng.normal(size=6)
-(Wk, Wq), v = rng.normal(size=(2, 6, 16)), rng.normal(0, 0.2, 16)
+(Wk, Wq), v = rng.normal(size=(2, 6, 16)), rng.normal(0, 0.5, 16)
 
 
 def weights(squash):

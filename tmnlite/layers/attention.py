@@ -106,11 +106,11 @@ def mix_backward(dz: Array, alpha: Array, M: Array, count: Array, dalpha: Array,
     for row in range(rows):
         for head in range(heads):
             for item in range(count[row]):
-                weight, products = alpha[row, head, item], ZERO
-                for n in lanes(width):
-                    products += M[row, item, head, n] * dz[row, head, n]
-                    dM[row, item, head, n] += weight * dz[row, head, n]
-                dalpha[row, head, item] = total(products)
+                dalpha[row, head, item] = dot(M[row, item, head], dz[row, head])
+            for n in lanes(width):
+                upstream = dz[row, head, n]
+                for item in range(count[row]):
+                    dM[row, item, head, n] += alpha[row, head, item] * upstream
 
 
 class Attended(NamedTuple):
