@@ -27,10 +27,3 @@ def indices(name: str, array: ArrayLike, shape: tuple[int | None, ...], count: i
     if array.size and not 0 <= array.min() <= array.max() < count:
         raise ValueError(f"{name} must lie between 0 and {count - 1}")
     return array
-
-
-def with_ones(x: Array, shape: tuple[int, int], dtype: DTypeLike) -> Array:
-    """[x, 1], for weights whose last row is a bias. It must come to this shape."""
-    both = np.empty(shape, dtype)
-    both[:, :-1], both[:, -1] = shaped("x", x, (shape[0], shape[1] - 1), dtype), 1
-    return both

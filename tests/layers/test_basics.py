@@ -12,7 +12,6 @@ from tmnlite.layers.activations import ELU, ReLU, Sigmoid, Tanh
 from tmnlite.layers.affine import Affine
 from tmnlite.layers.losses import MeanDistance, MeanSquare
 from tmnlite.layers.parameters import Parameters
-from tmnlite.layers.travel import Travel
 
 sizes = st.integers(1, 6)
 seeds = st.integers(0, 2**31)
@@ -47,14 +46,6 @@ def test_values(dtype):
         np.testing.assert_allclose(y, expected, atol=1e-6)
     assert MeanDistance().forward(x)[0] == pytest.approx(4)
     assert MeanSquare().forward(x)[0] == pytest.approx(17)
-
-
-@given(sizes, sizes, sizes, seeds)
-def test_travel_and_its_gradient(steps, n, D, seed):
-    rng = np.random.default_rng(seed)
-    velocity, speed = rng.normal(size=(steps, n, D)), rng.normal(size=D)
-    np.testing.assert_allclose(Travel(speed).forward(velocity)[0], velocity.cumsum(0) * speed)
-    check.layer(Travel(speed), velocity, seed=seed)
 
 
 def test_an_exact_forecast_has_a_finite_gradient():
@@ -108,6 +99,13 @@ def test_product_in_tiles_touches_only_its_block(dtype, atol, m, k, n, add):
     expected[1 : m + 1, 2 : n + 2] = a @ b + add * whole[1 : m + 1, 2 : n + 2]
     compiled_product(whole[1 : m + 1, 2 : n + 2], a, b, add)
     np.testing.assert_allclose(whole, expected, atol=atol)
+
+
+def test_a_matrix_too_large_for_blas_is_refused():
+    out, a, b = np.zeros((3, 9, 9))
+    far_apart = np.lib.stride_tricks.as_strided(a, (1, 2), (8 * 2**31, 8))  # but it has one row
+    with pytest.raises(ValueError, match="32-bit"):
+        compiled_product(out[:1, :2], far_apart, b[:2, :2].T, False)
 
 
 def test_packed_weights_are_views_of_one_buffer():

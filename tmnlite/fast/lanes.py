@@ -8,8 +8,9 @@ In Python, n is a slice and this is NumPy. In a kernel, x[n] is one vector regis
 The compiler vectorises a long `range` loop by itself, but it cannot keep a row of sums in
 registers, and it does much of a short loop number by number.
 
-n indexes an array's last axis, which must be contiguous. After the first five functions, this
-file only teaches them to Numba, and holds no mathematics.
+n indexes an array's last axis, which must be contiguous. The last part may be short, so use `dot`
+or `total` to add up across parts. After the first five functions, this file only teaches them to
+Numba, and holds no mathematics.
 """
 
 import operator

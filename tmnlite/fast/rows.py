@@ -3,22 +3,9 @@
 Nothing is checked here. The layers that call these have done that.
 """
 
-import numpy as np
-
 from tmnlite.arrays import Array
-from tmnlite.fast.jit import in_place, kernel
+from tmnlite.fast.jit import in_place
 from tmnlite.fast.lanes import lanes
-
-
-@kernel
-def take(table: Array, index: Array) -> Array:
-    """table[index]"""
-    rows = np.empty((len(index), table.shape[1]), table.dtype)
-    for n in range(len(index)):
-        source = index[n] if index[n] >= 0 else len(table) + index[n]
-        for c in lanes(rows.shape[1]):
-            rows[n, c] = table[source, c]
-    return rows
 
 
 @in_place
@@ -41,14 +28,3 @@ def add_at(table: Array, index: Array, rows: Array) -> None:
         if 0 <= target < len(table):
             for c in lanes(rows.shape[1]):
                 table[target, c] += rows[n, c]
-
-
-@kernel
-def transposed(stack: Array, rows: int) -> Array:
-    """The first `rows` of each matrix in a stack, transposed. Products are slow on a view."""
-    out = np.empty((len(stack), stack.shape[2], rows), stack.dtype)
-    for n in range(len(stack)):
-        for row in range(rows):
-            for c in range(stack.shape[2]):
-                out[n, c, row] = stack[n, row, c]
-    return out

@@ -132,14 +132,3 @@ class GRU:
         ds, dx, dm, dh0 = map(np.empty_like, (gates, x, m, h0))
         gru_cell_backward(*self.for_backward(), x, m, h0, gates, dh, ds, dx, dm, dh0)
         return dx, dm, dh0
-
-
-class GRUCell(GRU):
-    """For an x that ends with a one."""
-
-    def forward(self, x: Array, m: Array, h0: Array) -> tuple[Array, Any]:
-        return super().forward(x[:, :-1], m, h0)
-
-    def backward(self, dh: Array, cache: Any) -> tuple[Array, Array, Array]:
-        dx, dm, dh0 = super().backward(dh, cache)
-        return np.pad(dx, [(0, 0), (0, 1)]), dm, dh0

@@ -17,7 +17,7 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 
 from tmnlite.arrays import Array, indices, shaped
-from tmnlite.fast.elementary import ONE, sigmoid, tanh
+from tmnlite.fast.elementary import sigmoid, tanh
 from tmnlite.fast.jit import in_place, kernel
 from tmnlite.fast.lanes import lanes
 from tmnlite.fast.products import product
@@ -211,74 +211,3 @@ class LSTM:
         dstart = np.zeros((2, *first_h.shape), self.dtype)
         lstm_steps_backward(self.transposed(), self.gradients(), *steps, dh, dc, dx, *dstart)
         return dx, dstart
-
-
-# The cell for an x that ends with a one, until its last callers have moved to the one above.
-
-
-@in_place
-def lstm_step(
-    w: LSTMWeights, x: Array, h0: Array, c0: Array, gates: Array, h: Array, c: Array
-) -> None:
-    """One step. Fills gates, h and c. h0 may stop short: the rows that it lacks are zero."""
-    for gate in range(4):
-        # gate = x Wx + h0 Wh
-        product(gates[gate], x, w.Wx[gate], False)
-        product(gates[gate, : len(h0)], h0, w.Wh[gate], True)
-    flat = gates.reshape(4, c.size)
-    i, f, g, o = flat[0], flat[1], flat[2], flat[3]
-    c0, c, h = c0.reshape(c.size), c.reshape(c.size), h.reshape(c.size)
-    for n in range(len(h)):
-        i[n], f[n], g[n], o[n] = sigmoid(i[n]), sigmoid(f[n]), tanh(g[n]), sigmoid(o[n])
-    for n in range(len(h)):
-        # c = f c0 + i g,   h = o tanh(c)
-        c[n] = f[n] * c0[n] + i[n] * g[n]
-        h[n] = o[n] * tanh(c[n])
-
-
-@in_place
-def lstm_step_backward(
-    wT: LSTMWeights,
-    dw: LSTMWeights,
-    x: Array,
-    h0: Array,
-    c0: Array,
-    gates: Array,
-    c: Array,
-    dx: Array,
-    dh: Array,
-    dc: Array,
-) -> None:
-    """One step back. dh and dc become the gradients of h0 and c0; dx is filled; dw is added to.
-
-    wT holds the weights transposed. The gates are used up: their gradients take their place.
-    Rows that h0 lacks get no gradient, and dx may have no rows if it is not wanted.
-    """
-    flat = gates.reshape(4, c.size)
-    i, f, g, o = flat[0], flat[1], flat[2], flat[3]
-    c0, c, dh_flat, dc = (
-        c0.reshape(c.size),
-        c.reshape(c.size),
-        dh.reshape(c.size),
-        dc.reshape(c.size),
-    )
-    for n in range(len(c)):
-        # h = o tanh(c), with tanh' = 1 - tanh² and σ' = σ (1 - σ)
-        squashed = tanh(c[n])
-        dc[n] += dh_flat[n] * o[n] * (ONE - squashed * squashed)
-        o[n] = dh_flat[n] * squashed * o[n] * (ONE - o[n])
-    for n in range(len(c)):
-        # c = f c0 + i g
-        di = dc[n] * g[n] * i[n] * (ONE - i[n])
-        df = dc[n] * c0[n] * f[n] * (ONE - f[n])
-        dg = dc[n] * i[n] * (ONE - g[n] * g[n])
-        dc[n] *= f[n]
-        i[n], f[n], g[n] = di, df, dg
-    for gate in range(4):
-        # gate = x Wx + h0 Wh
-        dgate = gates[gate]
-        product(dw.Wx[gate], x.T, dgate, True)
-        product(dw.Wh[gate], h0.T, dgate[: len(h0)], True)
-        product(dh[: len(h0)], dgate[: len(h0)], wT.Wh[gate], gate > 0)
-        if len(dx):
-            product(dx, dgate, wT.Wx[gate], gate > 0)

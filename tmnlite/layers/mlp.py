@@ -38,15 +38,15 @@ def dense(x: Array, W: Array, b: Array, extra: Array, kind: int, s: Array, y: Ar
     block = rows_at_once(W.size)
     for first in range(0, len(x), block):
         stop = min(first + block, len(x))
-        product(s[first:stop], x[first:stop], W, False)
+        # s = b + extra + x W
         for row in range(first, stop):
             for n in lanes(len(b)):
-                # s = x W + b + extra,   y = activation(s)
-                total = s[row, n] + b[n]
-                if len(extra):
-                    total += extra[row, n]
-                s[row, n] = total
-                y[row, n] = activation(kind, total)
+                s[row, n] = b[n] + extra[row, n] if len(extra) else b[n]
+        product(s[first:stop], x[first:stop], W, True)
+        # y = activation(s)
+        sums, outputs = _flat(s[first:stop]), _flat(y[first:stop])
+        for n in lanes(len(sums)):
+            outputs[n] = activation(kind, sums[n])
 
 
 @in_place
@@ -58,16 +58,26 @@ def dense_backward(
     block = rows_at_once(dW.size)
     for first in range(0, len(x), block):
         stop = min(first + block, len(x))
-        for row in range(first, stop):
-            for n in lanes(len(db)):
-                # ds = dy activation'(s),   db = Σ ds
-                dtotal = activation_backward(kind, dy[row, n], s[row, n], y[row, n])
-                ds[row, n] = dtotal
-                db[n] += dtotal
+        # ds = dy activation'(s)
+        sums, outputs = _flat(s[first:stop]), _flat(y[first:stop])
+        dsums, doutputs = _flat(ds[first:stop]), _flat(dy[first:stop])
+        for n in lanes(len(sums)):
+            dsums[n] = activation_backward(kind, doutputs[n], sums[n], outputs[n])
+        # db = Σ ds
+        for n in lanes(len(db)):
+            column = db[n]
+            for row in range(first, stop):
+                column = column + ds[row, n]
+            db[n] = column
         # dW = xᵀ ds,   dx = ds Wᵀ
         product(dW, x[first:stop].T, ds[first:stop], True)
         if len(dx):
             product(dx[first:stop], ds[first:stop], WT, False)
+
+
+@scalar
+def _flat(rows: Array) -> Array:
+    return rows.reshape(rows.size)
 
 
 @scalar

@@ -6,8 +6,8 @@ Departure: it has the inputs of `lstm`, and learns from whole forecasts and not 
 from functools import partial
 from typing import Any
 
-from tmnlite.arrays import Array, with_ones
-from tmnlite.layers.gru import GRUCell
+from tmnlite.arrays import Array
+from tmnlite.layers import gru
 from tmnlite.layers.parameters import Parameters
 from tmnlite.models.baselines.unrolled import Unrolled
 from tmnlite.models.tmn.settings import RecurrentSettings
@@ -20,16 +20,15 @@ class Cell:
     parts = 1
 
     def __init__(self, params: Parameters, inputs: int, hidden: int) -> None:
-        self.gru = GRUCell(params, inputs, hidden)
+        self.gru = gru.GRU(params, inputs, hidden)
 
     def forward(self, x: Array, state: Array, view: None = None) -> tuple[Array, Any]:
-        x = with_ones(x, (len(x), x.shape[1] + 1), state.dtype)
         h, cache = self.gru.forward(x, state[0], state[0])
         return h[None], cache
 
     def backward(self, dstate: Array, cache: Any) -> tuple[Array, Array]:
         dx, dread, dkept = self.gru.backward(dstate[0], cache)
-        return dx[:, :-1], (dread + dkept)[None]
+        return dx, (dread + dkept)[None]
 
 
 class GRU(VelocityModel):

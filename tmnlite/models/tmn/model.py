@@ -10,9 +10,7 @@ from tmnlite.memory import Tree
 from tmnlite.models.tmn import inspection
 from tmnlite.models.tmn.network import TreeMemoryNetwork
 from tmnlite.models.tmn.settings import PAPER, PAPER_MEMORY, RecurrentSettings, TMNSettings
-from tmnlite.models.tmn.velocities import MOST_NUMBERS, MemoryModel, VelocityModel
-
-__all__ = ["LSTM", "MOST_NUMBERS", "TMN"]
+from tmnlite.models.tmn.velocities import MemoryModel, VelocityModel
 
 
 class LSTM(VelocityModel):

@@ -14,6 +14,8 @@ merges its leaves with the S-LSTM (eq. 8 to 14). The decoder runs freely, and at
     (7)  y = relu(γ z + (1 - γ) h)          γ = σ(gate) is the memory's share of each unit
          u = u + y W,   p = p + pace u      a change of velocity, then of the way travelled
 
+velocities.py sums the u into positions, and takes the loss.
+
 n windows, D dimensions, k hidden units, N nodes, and A units in the network that scores them.
 """
 
@@ -59,7 +61,7 @@ class Inputs(NamedTuple):
 
 
 class TreeMemoryNetwork:
-    """With no `nodes` to read it is a plain encoder and decoder. Otherwise, give it a `tree`."""
+    """With N = 0 it is a plain encoder and decoder. Otherwise, give it a `tree`."""
 
     def __init__(
         self,

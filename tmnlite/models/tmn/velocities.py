@@ -11,7 +11,6 @@ from tmnlite.data.windows import Finished, Observed, Paths
 from tmnlite.errors import InputError
 from tmnlite.layers.losses import MeanDistance, MeanSquare
 from tmnlite.layers.parameters import Parameters
-from tmnlite.layers.travel import Travel
 from tmnlite.models.forecaster import Forecaster
 from tmnlite.models.tmn import features
 from tmnlite.models.tmn.ensemble import Ensemble, Memories, members, scopes, velocities
@@ -96,9 +95,12 @@ class VelocityModel(Forecaster):
         speed, measure = self.scales.speed, LOSSES[self.settings.loss]
         unit = speed[0] * self.horizon / 4  # a usual error, so that the loss is near 1 in any unit
         velocity, cache = network.forward(batch.inputs)  # (horizon, n, D)
-        travel = Travel(speed / unit)
-        loss, loss_cache = measure.forward(travel.forward(velocity)[0] - batch.truth / unit)
-        network.backward(travel.backward(measure.backward(1.0, loss_cache), None), cache)
+        # the way by step t = speed Σ velocity up to t
+        way = velocity.cumsum(axis=0, dtype=np.float64) * (speed / unit)
+        loss, loss_cache = measure.forward(way - batch.truth / unit)
+        dway = measure.backward(1.0, loss_cache)
+        # so a step's velocity gets the gradient of that step and of every later one
+        network.backward(dway[::-1].cumsum(axis=0)[::-1] * (speed / unit), cache)
         return loss
 
     def forecast(
@@ -110,7 +112,7 @@ class VelocityModel(Forecaster):
         scales, now = self.scales, observed.position[:, -1]
         inputs, axes = self.inputs(observed, scales.familiar(now))
         velocity = velocities(self.network, inputs, recall)
-        way, _ = Travel(scales.speed).forward(velocity)
+        way = velocity.cumsum(axis=0, dtype=np.float64) * scales.speed
         return Paths(now[:, None] + way.swapaxes(0, 1) @ axes)
 
 
