@@ -7,6 +7,7 @@ from importlib import import_module
 GROUPS = {  # each one's file, and the function there that gives its results
     "tmn": ("tmn_speed", "cases"),
     "locs": ("locs_speed", "cases"),
+    "precedent": ("precedent_speed", "cases"),
     "threads": ("commands", "thread_cases"),
     "compilation": ("commands", "compilation_cases"),
     "tmn-paper": ("tmn_speed", "paper_cases"),
@@ -18,7 +19,7 @@ GROUPS = {  # each one's file, and the function there that gives its results
 }
 QUICK = ["tmn", "locs", "threads", "compilation"]  # the default sizes, and live frames
 # Those with peers, or with ratios of their own. The others start their own processes.
-ONE_CORE = {"tmn", "locs", "tmn-paper", "locs-paper", "tmn-growth"}
+ONE_CORE = {"tmn", "locs", "precedent", "tmn-paper", "locs-paper", "tmn-growth"}
 
 
 def run(group: str, compiled: bool, to_stderr: bool) -> list[dict]:

@@ -3,10 +3,10 @@
 Lessons 2 to 5 are the parts. One LSTM encodes both the agent's past and each track that has ended.
 The ended tracks become the tree's leaves. Then, at each step of the forecast:
 
-    h, c = LSTM([p, u], h, c)           p is the way so far, and u the velocity     lesson 2
+    h, c = LSTM([r, u], h, c)           r is the way so far, and u the velocity     lesson 2
     z    = read(the top nodes, h)                                                   lesson 5
     y    = relu(γ z + (1 - γ) h)        the paper's eq. 7; γ is a learnt gate
-    u    = u + y W,   p = p + pace u
+    u    = u + y W,   r = r + pace u
 
 The paper compares the tree with a flat memory (`dmn`): one row of slots, all of which an LSTM
 updates at every write. We train both, and open them up as its figures 9 and 11 to 14 do. The code
@@ -29,7 +29,7 @@ BLUE, RED = "#0072B2", "#D55E00"
 
 # %% The decoder, from its parts
 #
-# Only the last two lines are new. Backwards, u is a running sum and so is p (lesson 1), and
+# Only the last two lines are new. Backwards, u is a running sum and so is r (lesson 1), and
 #
 #     dmix = (du Wᵀ) where y > 0        dz = dmix γ        dh = dmix (1 - γ)       dγ = dmix (z - h)
 #
@@ -41,12 +41,12 @@ decoder = Decoder(params, dimensions=2, steps=4, hidden=3, nodes=3, width=2)
 
 
 def decode(h, c, u, nodes):
-    p, share, velocities = 0 * u, 1 / (1 + np.exp(-decoder.gate.value)), []
+    r, share, velocities = 0 * u, 1 / (1 + np.exp(-decoder.gate.value)), []
     for _ in range(decoder.steps):
-        (h, c), _ = decoder.lstm.forward(np.hstack([p, u]), layers.Packing([1]), start=(h, c))
+        (h, c), _ = decoder.lstm.forward(np.hstack([r, u]), layers.Packing([1]), start=(h, c))
         z, _ = decoder.attention.forward(nodes, h)
         u = u + np.maximum(share * z + (1 - share) * h, 0) @ decoder.W.value
-        p = p + decoder.pace * u
+        r = r + decoder.pace * u
         velocities.append(u)
     return np.array(velocities)
 

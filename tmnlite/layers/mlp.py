@@ -44,8 +44,9 @@ def dense(x: Array, W: Array, b: Array, extra: Array, kind: int, s: Array, y: Ar
                 s[row, n] = b[n] + extra[row, n] if len(extra) else b[n]
         product(s[first:stop], x[first:stop], W, True)
         # y = activation(s)
-        sums, outputs = _flat(s[first:stop]), _flat(y[first:stop])
-        for n in lanes(len(sums)):
+        size = (stop - first) * len(b)
+        sums, outputs = s[first:stop].reshape(size), y[first:stop].reshape(size)
+        for n in lanes(size):
             outputs[n] = activation(kind, sums[n])
 
 
@@ -59,9 +60,10 @@ def dense_backward(
     for first in range(0, len(x), block):
         stop = min(first + block, len(x))
         # ds = dy activation'(s)
-        sums, outputs = _flat(s[first:stop]), _flat(y[first:stop])
-        dsums, doutputs = _flat(ds[first:stop]), _flat(dy[first:stop])
-        for n in lanes(len(sums)):
+        size = (stop - first) * len(db)
+        sums, outputs = s[first:stop].reshape(size), y[first:stop].reshape(size)
+        dsums, doutputs = ds[first:stop].reshape(size), dy[first:stop].reshape(size)
+        for n in lanes(size):
             dsums[n] = activation_backward(kind, doutputs[n], sums[n], outputs[n])
         # db = Σ ds
         for n in lanes(len(db)):
@@ -73,11 +75,6 @@ def dense_backward(
         product(dW, x[first:stop].T, ds[first:stop], True)
         if len(dx):
             product(dx[first:stop], ds[first:stop], WT, False)
-
-
-@scalar
-def _flat(rows: Array) -> Array:
-    return rows.reshape(rows.size)
 
 
 @scalar

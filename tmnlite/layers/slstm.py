@@ -99,17 +99,16 @@ class SLSTM:
         self.Wc = params.uniform("Wc", (2, 3, k, k), 4 * k)
         self.Wco = params.uniform("Wco", (k, k), 2 * k)
 
-    def weights(self) -> SLSTMWeights:
-        return SLSTMWeights(self.Wh.value, self.Wc.value, self.Wco.value)
-
     def transposed(self) -> SLSTMWeights:
-        return SLSTMWeights(*(W.mT.copy() for W in self.weights()))
+        return SLSTMWeights(*(W.value.mT.copy() for W in (self.Wh, self.Wc, self.Wco)))
 
     def forward(self, children: Array) -> tuple[Array, Any]:
         children = shaped("children", children, (4, None, self.hidden), self.dtype)
         s, gates = np.empty((2, 5, *children.shape[1:]), self.dtype)
         parent = np.empty((2, *children.shape[1:]), self.dtype)
-        merge(self.weights(), children, s, gates, parent)
+        merge(
+            SLSTMWeights(self.Wh.value, self.Wc.value, self.Wco.value), children, s, gates, parent
+        )
         return parent, (self, children, gates, parent[1])
 
     def backward(self, dparent: Array, cache: Any, wT: SLSTMWeights | None = None) -> Array:

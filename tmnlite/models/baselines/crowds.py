@@ -1,6 +1,6 @@
-"""What the baselines with neighbours share: who hears whom, and batches of whole scenes.
+"""What the baselines with neighbours share: who they are, and batches of whole scenes.
 
-Each agent hears those who are nearest to it at the time of the forecast, for the whole window.
+They are those nearest to an agent at the time of the forecast, for the whole window.
 """
 
 from dataclasses import dataclass, replace

@@ -3,10 +3,10 @@
 A state emits a place and a velocity. The observed steps and the covariates say how likely each
 cluster and state is now. The chains then run on, and μ(t) is the velocity expected t steps ahead:
 
-    velocity(t) = course + a(t) (μ(0) - course) + b(t) (μ(t) - μ(0))
+    velocity(t) = course + A(t) (μ(0) - course) + B(t) (μ(t) - μ(0))
 
-With a = b = 1 that is the plain HMM, and with a = b = 0 constant velocity. The chains are learnt by
-Baum-Welch before the first gradient step. Only a and b have gradients.
+With A = B = 1 that is the plain HMM, and with A = B = 0 constant velocity. The chains are learnt by
+Baum-Welch before the first gradient step. Only A and B have gradients.
 
 Departures: states are Gaussians and not the cubes of a grid, and clusters come from k-means. The
 forecast is the mean path and not the likeliest. Covariates choose among clusters, not states.

@@ -7,12 +7,12 @@
 The encoder is one LSTM (eq. 3), which serves both rows and gets a gradient from both. The tree
 merges its leaves with the S-LSTM (eq. 8 to 14). The decoder runs freely, and at each step:
 
-    (3)  h, c = LSTM([p, u], h, c)
+    (3)  h, c = LSTM([r, u], h, c)
     (4)  m = v · tanh(M Wk + place + h Wq)
     (5)  α = softmax(m)
     (6)  z = Σ α M
     (7)  y = relu(γ z + (1 - γ) h)          γ = σ(gate) is the memory's share of each unit
-         u = u + y W,   p = p + pace u      a change of velocity, then of the way travelled
+         u = u + y W,   r = r + pace u      a change of velocity, then of the way travelled
 
 velocities.py sums the u into positions, and takes the loss.
 
@@ -127,7 +127,7 @@ class Weights(NamedTuple):
 class Steps(NamedTuple):
     """What the decoder makes at each step. x, h and c have one more, the start."""
 
-    x: Array  # (steps + 1, n, 2 D) [p, u]
+    x: Array  # (steps + 1, n, 2 D) [r, u]
     h: Array  # (steps + 1, n, k)
     c: Array  # (steps + 1, n, k)
     gates: Array  # (steps, 4, n, k)
@@ -165,9 +165,9 @@ def decode(
 
 
 class Gradients(NamedTuple):
-    """Those of one step. dp, du, dh and dc begin as zeros, and carry what later steps ask."""
+    """Those of one step. dr, du, dh and dc begin as zeros, and carry what later steps ask."""
 
-    dp: Array  # (n, D)
+    dr: Array  # (n, D)
     du: Array  # (n, D)
     dh: Array  # (n, k)
     dc: Array  # (n, k)
@@ -188,13 +188,13 @@ def decode_backward(
 ) -> None:  # fmt: skip
     """Adds to dlstm, dw, dM and dkeys. Leaves the start's gradient in du, dh and dc."""
     x, h, c, gates, hidden, alpha, z, y = steps
-    dp, du, dh, dc, dy, dz, dalpha, dm, dquery, ds, dx = gradients
+    dr, du, dh, dc, dy, dz, dalpha, dm, dquery, ds, dx = gradients
     (rows, D), k, share, dshare = du.shape, len(wT.share), wT.share, dw.share
     for t in range(len(y) - 1, -1, -1):
-        # p = p + pace u,   u = u + y W
+        # r = r + pace u,   u = u + y W
         for row in range(rows):
             for d in range(D):
-                du[row, d] += from_loss[t, row, d] + pace * dp[row, d]
+                du[row, d] += from_loss[t, row, d] + pace * dr[row, d]
         product(dw.W, y[t].T, du, True)
         product(dy, du, wT.W, False)
         # (7)  y = relu(blend),   blend = γ z + (1 - γ) h
@@ -210,13 +210,13 @@ def decode_backward(
             score_backward(dm, hidden[t], wT.v, dkeys, dquery, dw.v)  # (4)
             product(dw.Wq, h[t + 1].T, dquery, True)
             product(dh, dquery, wT.Wq, True)
-        # (3)  dh and dc move on to the step before, whose p and u were also the LSTM's input
+        # (3)  dh and dc move on to the step before, whose r and u were also the LSTM's input
         lstm_cell_backward(
             lstmT, dlstm, x[t], h[t], c[t], gates[t], c[t + 1], dh, dc, ds, dx, dh, dc
         )
         for row in range(rows):
             for d in range(D):
-                dp[row, d] += dx[row, d]
+                dr[row, d] += dx[row, d]
                 du[row, d] += dx[row, D + d]
 
 
@@ -228,7 +228,7 @@ class Decoder:
     ) -> None:
         self.dimensions, self.steps, self.hidden = dimensions, steps, hidden
         self.dtype = params.dtype
-        self.pace: Any = np.array(2 / steps, self.dtype)[()]  # keeps p near 1, whatever the horizon
+        self.pace: Any = np.array(2 / steps, self.dtype)[()]  # keeps r near 1, whatever the horizon
         self.lstm = LSTM(params.scope("lstm"), 2 * dimensions, hidden)
         # Training starts near constant velocity, with the memory nearly shut out.
         self.W = params.uniform("W", (hidden, dimensions), hidden, gain=0.01)
