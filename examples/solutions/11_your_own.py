@@ -5,6 +5,7 @@ never runs a backward pass. Nor would the scores have told you: these turns are 
 gradient still points roughly downhill, and the model still beats constant velocity by far.
 """
 
+import re
 import runpy
 from pathlib import Path
 
@@ -28,15 +29,14 @@ def failure(test):
     try:
         test()
     except AssertionError as error:
-        return " ".join(" ".join(getattr(error, "__notes__", ["it fails"])).split())
+        notes = "\n".join(getattr(error, "__notes__", []))
+        return "fails with " + ", ".join(re.findall(r"\w+=\d+", notes))
 
 
 lesson["Arc"].backward = planted
-found = {
-    name: failure(test)
-    for name, test in lesson.items()
-    if name.startswith("test_") and name != "test_one"
-}
+names = "the_layers_gradient", "the_networks_gradient", "forecasts_turn_and_move_with_the_scene"
+found = {name: failure(lesson[f"test_{name}"]) for name in names}
+print("\nWith the bug:")
 for name, case in found.items():
     print(f"{name}: {case or 'passed'}")
 assert [bool(case) for case in found.values()] == [True, True, False]

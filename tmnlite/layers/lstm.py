@@ -36,7 +36,8 @@ def lstm_cell(
     w: LSTMWeights, x: Array, h0: Array, c0: Array, s: Array, gates: Array, h: Array, c: Array
 ) -> None:
     """One step. Fills s, the gates, h and c. An h0 that is zero may be given as no rows."""
-    Wx, Wh, (rows, k), b = w.Wx, w.Wh, h.shape, x.shape[1]
+    Wx, Wh, (rows, k) = w.Wx, w.Wh, h.shape
+    b = x.shape[1]  # the bias's row
     for gate in range(4):
         product(s[gate], x, Wx[gate, :b], False)
         if len(h0):
@@ -63,7 +64,8 @@ def lstm_cell_backward(
 
     wT holds the weights transposed.
     """
-    dWx, dWh, (rows, k), b = dw.Wx, dw.Wh, c.shape, x.shape[1]
+    dWx, dWh, (rows, k) = dw.Wx, dw.Wh, c.shape
+    b = x.shape[1]
     for row in range(rows):
         for n in lanes(k):
             i, f, g, o = gates[0, row, n], gates[1, row, n], gates[2, row, n], gates[3, row, n]
@@ -209,5 +211,6 @@ class LSTM:
         dh[rows], dc[rows] = dstate
         dx = np.empty_like(x if want_dx else x[:0])
         dstart = np.zeros((2, *first_h.shape), self.dtype)
-        lstm_steps_backward(self.transposed(), self.gradients(), *steps, dh, dc, dx, *dstart)
+        arrays = *steps, dh, dc, dx, *dstart
+        lstm_steps_backward(self.transposed(), self.gradients(), *arrays)
         return dx, dstart

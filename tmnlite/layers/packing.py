@@ -53,6 +53,7 @@ def ending_together(x: Array, length: Array) -> tuple[Array, Layout]:
 
     Within a step the sequences keep their order, so the last n rows are their last steps.
     """
+    x = np.ascontiguousarray(x)
     n, steps, features = x.shape
     if not steps:
         raise ValueError("every sequence needs at least one step")

@@ -101,7 +101,7 @@ class TreeMemoryNetwork:
     def encode(self, sequences: Sequences) -> tuple[tuple[Array, Array], Any]:
         """The encoder's last h and c, each (n, k)."""
         x, length = sequences
-        packed, order = ending_together(np.ascontiguousarray(x, self.encoder.dtype), length)
+        packed, order = ending_together(np.asarray(x, self.encoder.dtype), length)
         return self.encoder.forward(packed, order, slice(len(packed) - len(x), None))
 
     def forecast(self, inputs: Inputs, nodes: Array | None) -> Array:
