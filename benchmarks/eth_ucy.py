@@ -21,14 +21,20 @@ SCENES = {
 PUBLISHED = {"EqMotion": "0.49/1.03", "Social-LSTM": "0.72/1.54"}  # means, from EqMotion's table 5
 
 
-def fold(model: str, scene: str, seed: int) -> dict:
+def parts(scene: str, **options: bool) -> tuple[tmnlite.Tracks, ...]:
+    """The training, validation and test tracks of one fold."""
     folder, held = splits.folder("raw", "eth_ucy"), SCENES[scene]
     others = sorted({file.stem for file in folder.glob("all_data/*.txt")} - set(held))
     train, validate = (
-        tmnlite.read([folder / part / f"{other}_{part}.txt" for other in others])
+        tmnlite.read([folder / part / f"{other}_{part}.txt" for other in others], **options)
         for part in ("train", "val")
     )
-    test = tmnlite.read([folder / "all_data" / f"{one}.txt" for one in held])
+    test = tmnlite.read([folder / "all_data" / f"{one}.txt" for one in held], **options)
+    return train, validate, test
+
+
+def fold(model: str, scene: str, seed: int) -> dict:
+    train, validate, test = parts(scene)
     fitted, seconds = tables.trained(
         model, train, OBSERVE, HORIZON, seed, validate=validate, minutes=MINUTES.get(model)
     )

@@ -13,6 +13,8 @@ _HOMES = {
     "evaluate": "evaluation",
     "compare": "evaluation",
     "load": "models.storage",
+    "Precedent": "models.precedent",
+    "pretrained": "models.precedent.pretrained",
     "TMN": "models.tmn",
     "LSTM": "models.tmn",
     "LoCS": "models.locs",

@@ -29,8 +29,14 @@ def test_a_loaded_model_gives_the_same_forecasts(name, tmp_path):
     np.testing.assert_array_equal(loaded.predict(TRACKS).position, model.predict(TRACKS).position)
 
 
-@pytest.mark.parametrize("release", ["format1", "format2"])
-@pytest.mark.parametrize("name", MODELS)
+@pytest.mark.parametrize(
+    ("release", "name"),
+    [
+        (file.parent.name, name)
+        for file in sorted(RELEASED.glob("*/forecasts.json"))
+        for name in json.loads(file.read_text())
+    ],
+)
 def test_released_models_forecast_as_they_did(name, release):
     """These files are never made again. A change that fails here needs a migration."""
     folder, tracks = RELEASED / release, tmnlite.read(RELEASED / "format1/tracks.csv")

@@ -10,6 +10,7 @@ if TYPE_CHECKING:
 
 # name: (module, class). A module is imported only when its model is asked for.
 MODELS = {
+    "precedent": ("precedent", "Precedent"),
     "tmn": ("tmn", "TMN"),
     "lstm": ("tmn", "LSTM"),
     "locs": ("locs", "LoCS"),

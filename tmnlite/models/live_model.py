@@ -47,7 +47,7 @@ class LiveModel:
         self.gauge = past.gauge
         if self.memory is not None:
             ended = len(past.agent) - len(self.live.live_slots())
-            rollouts._catch_up(self.memory, past, 0, ended)
+            rollouts.catch_up(self.memory, past, 0, ended)
 
     # A frame
 

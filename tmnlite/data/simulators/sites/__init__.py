@@ -4,14 +4,14 @@ A site is drawn in four steps: its layout (land.py, sea_and_air.py); who comes, 
 route (here); how they move (motion.py); and what a tracker makes of that (tracker.py).
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from tmnlite.arrays import Array
 from tmnlite.data.simulators.sites import land, sea_and_air, tracker
-from tmnlite.data.simulators.sites.motion import AGENT, WAYPOINT, move
+from tmnlite.data.simulators.sites.motion import AGENT, WAYPOINT, Manner, move
 from tmnlite.data.simulators.sites.place import Dice, Place
 from tmnlite.settings import choice
 
@@ -58,18 +58,16 @@ def site(seed: int | list[int], kind: str | None = None, rows: int = ROWS) -> Si
     place = KINDS[kind][1](dice)
     agents, waypoints = _visitors(place, rows, dice)
     most = int(1.3 * rows)  # some are out of view
-    manner = place.manner._make(
-        complex(x) if isinstance(x, complex) else float(x) for x in place.manner
-    )
-    time, track, at, z = move(
-        agents, waypoints, manner, float(place.step), most, dice.integers(2**32)
-    )
+    numbers: list[Any] = [x if isinstance(x, complex) else float(x) for x in place.manner]
+    clock = float(place.step), most, int(dice.integers(2**32))
+    time, track, at, z = move(agents, waypoints, Manner(*numbers), *clock)
 
     order = np.argsort(track, kind="stable")
     time, track, at, z = time[order], track[order], at[order], z[order]
     seen = (np.abs(at) < place.view) & ~tracker.bursts(
         len(at), dice.sometimes(0.25, 0.001, 0.03), dice
     )
+    at += tracker.sway(track, place.sway[0], place.sway[1] / place.step, dice)
     at = (at + place.bend * dice.bearing() * at**2 / (4 * place.view)) * dice.bearing()
     at = tracker.measured(at.conj() if dice.chance(0.5) else at, track, place.blur, dice)
     axes = [at.real, at.imag, tracker.measured_height(z, dice)] if z.any() else [at.real, at.imag]
@@ -84,7 +82,8 @@ def _visitors(place: Place, rows: int, dice: Dice) -> tuple[Array, Array]:
     spells, change = dice.pick([1, 2, 2, 3]), dice.scale(0.005, 0.08)
     habits: dict[tuple[int, int], Array] = {}
     favour = dice.dirichlet(np.full(place.habits, dice.scale(0.4, 3)), spells).cumsum(axis=1)
-    spell, routes, stays, sizes, seconds = dice.integers(spells), [], [], [], 0.0
+    spell, routes, parties, seconds = dice.integers(spells), [], [], 0.0
+    stays: list[float] = []
     while seconds < 2 * rows * place.step + place.crowd * sum(stays[:20]) / 20:
         spell = dice.integers(spells) if dice.chance(change) else spell
         habit = spell, int(favour[spell].searchsorted(dice.random()))
@@ -96,8 +95,8 @@ def _visitors(place: Place, rows: int, dice: Dice) -> tuple[Array, Array]:
                 habits[habit] = route
         routes.append(route)
         stays.append(np.sum(abs(np.diff(route["at"])) / route["speed"][1:] + route["wait"][1:]))
-        sizes.append(min(dice.geometric(1 - place.groups), 5))
-        seconds += stays[-1] * sizes[-1]
+        parties.append(min(dice.geometric(1 - place.groups), 5))
+        seconds += stays[-1] * parties[-1]
 
     # Each party is off its route in its own way: partly all along it, and partly at each point.
     count, lengths = len(routes), np.array([len(route) for route in routes])
@@ -116,7 +115,7 @@ def _visitors(place: Place, rows: int, dice: Dice) -> tuple[Array, Array]:
     waves = dice.pick([1, 1, 0.4])
     enters = np.cumsum(dice.gamma(waves, seconds / count / place.crowd / waves, count))
     enters -= min(np.mean(stays), enters[-1] / 3)
-    sizes = np.where(rides, 1, sizes)
+    sizes = np.where(rides, 1, parties)
     party, leader = np.repeat(np.arange(count), sizes), np.repeat(np.cumsum(sizes) - sizes, sizes)
     agents, rank = np.zeros(len(party), AGENT), np.arange(len(party)) - leader
     start, goal = points[first[party]], points[first[party] + 1]

@@ -43,9 +43,11 @@ def walkers(dice: Dice) -> Place:
         if dice.chance(dawdlers):  # turns aside on the way, to look at something
             near = start + (end - start) * dice.uniform(0.3, 0.7) + dice.spot(0.3 * view)
             corners = dice.ramble(near, dice.poisson(1), dice.scale(1, 5), 1)
-            slow = [speed] + [speed * dice.scale(0.3, 1)] * len(corners)
+            speeds = [speed] + [speed * dice.scale(0.3, 1)] * len(corners)
             waits = [dice.sometimes(0.5, 1, 20) for _ in corners]
-            way = [Point(at, 0, v, 0.5, w) for at, v, w in zip(corners, slow, waits, strict=False)]
+            way = [
+                Point(at, 0, v, 0.5, w) for at, v, w in zip(corners, speeds, waits, strict=False)
+            ]
         return [Point(start, 0, speed, width[start]), *way, last]
 
     manner = Manner(
@@ -54,8 +56,8 @@ def walkers(dice: Dice) -> Place:
         grip=dice.scale(0.4, 1.5),
         radius=1e-3,
         sight=dice.scale(4, 40),
-        veer=dice.scale(0.06, 0.25),
-        hurry=dice.scale(0.05, 0.2),
+        veer=dice.scale(0.06, 0.3),
+        hurry=dice.scale(0.05, 0.25),
         whim=dice.scale(1, 8),
         room=dice.sometimes(0.9, 0.4, 1),
         cycle=dice.scale(20, 70),
@@ -63,13 +65,14 @@ def walkers(dice: Dice) -> Place:
     return Place(
         route,
         manner,
-        step=dice.scale(0.3, 0.55) if dice.chance(0.5) else dice.scale(0.04, 1.2),
+        step=dice.scale(0.3, 0.55) if dice.chance(0.4) else dice.scale(0.04, 1.0),
         view=view,
         crowd=min(dice.scale(1.5, 100), 0.6 * view**2),
         habits=int(dice.scale(3, 50)),
         strays=1 if dice.chance(0.12) else dice.scale(0.05, 0.7),
         pace=dice.uniform(0.08, 0.28),
-        blur=dice.scale(0.004, 0.09),
+        blur=dice.scale(0.004, 0.12),
+        sway=(dice.sometimes(0.85, 0.02, 0.16), dice.scale(0.25, 1.5)),
         bend=dice.sometimes(0.5, 0.05, 0.5),
         groups=dice.sometimes(0.9, 0.1, 0.55),
         riders=dice.sometimes(0.6 if view > 12 else 0.1, 0.05, 0.6),
@@ -116,12 +119,12 @@ def roads(dice: Dice) -> Place:
 
 
 def _motorway(dice: Dice) -> Place:
-    view, speed, lanes = dice.scale(120, 1200), dice.scale(14, 33), dice.integers(1, 5)
+    view, speed, lanes = dice.scale(120, 1200), dice.scale(14, 33), int(dice.integers(1, 5))
     ways, changing = dice.pick([[1], [1, -1]]), dice.scale(0.03, 0.3)
     jam, signal = dice.sometimes(0.45, 0.1, 0.7), dice.sometimes(0.4, 0.01, 1)
 
     def route(spell: int) -> list[Point]:
-        way, lane, points = dice.pick(ways), dice.integers(lanes), []
+        way, lane, points = dice.pick(ways), int(dice.integers(lanes)), []
         for n in range(-5, 6):
             if dice.chance(changing / 3):
                 lane = min(max(lane + dice.pick([1, -1]), 0), lanes - 1)

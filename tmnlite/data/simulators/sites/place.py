@@ -38,6 +38,7 @@ class Place:
     bend: float = 0.0  # radians by which a straight line through the view is curved
     groups: float = 0.0  # the chance of one more companion
     riders: float = 0.0  # the share that go about three times as fast
+    sway: tuple[float, float] = (0, 1)  # how far agents stray from a smooth path, and for how long
 
 
 class Dice(np.random.Generator):
@@ -64,7 +65,7 @@ class Dice(np.random.Generator):
         """Anywhere in a disc."""
         return radius * math.sqrt(self.random()) * self.bearing()
 
-    def ramble(self, start: complex, legs: int, length: float, turn: float) -> list[complex]:
+    def ramble(self, start: complex, legs: Any, length: float, turn: float) -> list[complex]:
         """The corners of a random walk, whose legs turn by about `turn` radians."""
         way, corners = self.bearing(), [start]
         for _ in range(legs):

@@ -30,7 +30,7 @@ def ships(dice: Dice) -> Place:
         start = dice.pick(seaward + berths)
         end = dice.pick([at for at in seaward + berths if at != start])
         starboard = -1j * spread * (end - start) / abs(end - start)
-        points = []
+        points: list[Point] = []
         for at in [start, *by_way_of(buoys, start, end, detour), end]:
             if at in berths:  # slowly in or out, and a stay
                 outside = at + 0.06 * ((end if at == start else points[-1].at) - at)

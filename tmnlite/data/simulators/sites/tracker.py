@@ -19,7 +19,7 @@ def measured(place: Array, track: Array, blur: float, dice: Dice) -> Array:
     if style == "exact":
         return place
     usual = np.sqrt(np.mean(np.abs(velocity) ** 2))
-    blur = min(blur, 0.35 * usual)
+    blur = min(blur, 0.6 * usual)
 
     def noise(lasts: float) -> Array:
         tails = dice.pick([3, 5, 30])  # Student's degrees of freedom: now and then a large error
@@ -51,6 +51,19 @@ def measured(place: Array, track: Array, blur: float, dice: Dice) -> Array:
         pixel = min(blur * dice.scale(0.4, 2), 0.4 * usual) + 1e-9
         place = pixel * np.round(place / pixel)
     return place
+
+
+def sway(track: Array, size: float, lasts: float, dice: Dice) -> Array:
+    """Smooth swerves of about `size` that last so many rows. Some agents make more, in fits."""
+    keep, rows = np.exp(-1 / lasts), len(track)
+    fits = np.exp(0.5 * _lasting(dice.normal(size=rows) + 0j, keep**0.2).real)
+    pushes = (
+        dice.normal(size=2 * rows).view(complex)
+        * fits
+        * dice.lognormal(0, 0.4, track[-1] + 1)[track]
+    )
+    swerves = _lasting(_lasting(pushes, keep), keep)
+    return size * swerves / np.std(swerves)
 
 
 def measured_height(z: Array, dice: Dice) -> Array:

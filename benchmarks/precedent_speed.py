@@ -1,0 +1,109 @@
+"""`precedent`: a training step against its JAX twin, the search, and a live frame."""
+
+import time
+from collections.abc import Iterator
+
+import numpy as np
+import pandas as pd
+
+import tmnlite
+from benchmarks.timing import Result, assert_close, medians, race
+from tmnlite.data.simulators.sites import site
+from tmnlite.memory.precedents import speeds
+from tmnlite.models.precedent.model import SHARPEST
+from tmnlite.models.precedent.recording import Recording
+from tmnlite.models.precedent.watching import Sites
+from tmnlite.training.loop import Shard
+
+OBSERVE, HORIZON, SEARCHES = 8, 12, 100_000
+
+
+def cases(compiled: bool) -> Iterator[Result]:
+    yield training_step()
+    hall = crowd(1_300_000)
+    took = {rows: search(hall, rows) for rows in (10_000, 100_000, 1_000_000)}
+    note = ", ".join(f"{seconds:.2g} s among {rows:,}" for rows, seconds in took.items())
+    case = "precedent: 100,000 searches among a million rows"
+    yield Result(case, took[1_000_000], "5 s", took[1_000_000] <= 5, note=note)
+    yield live_frame(hall)
+
+
+def training_step() -> Result:
+    """Both sides are given the same batch of features, which neither is timed making."""
+    import jax
+
+    from benchmarks import precedent_jax, steps
+
+    tracks = tmnlite.Tracks.from_frame(crowd(20_000))
+    model = tmnlite.pretrained(OBSERVE, HORIZON).suited(tracks)
+    examples, rng = model.examples(model.grid(tracks)), np.random.default_rng(0)
+    batch, shard = (
+        examples.draw(model.settings.batch, rng),
+        Shard(0, model.settings.batch, rng, 1.0),
+    )
+    ours = model.gradient(model.network, batch, shard)
+
+    w = {name: jax.numpy.array(weight.value) for name, weight in model.params.weights.items()}
+    given = jax.tree.map(jax.numpy.array, (batch.view, batch.truth))
+
+    def loss(w, view, truth):
+        return precedent_jax.loss(w, view, truth, SHARPEST)
+
+    theirs, grads = jax.jit(jax.value_and_grad(loss))(w, *given)
+    assert_close(np.float32(ours), theirs, "the loss", 1e-4)
+    flat = np.concatenate([np.ravel(grads[name]) for name in model.params.weights])
+    assert_close(model.params.grads, flat, "the gradient", 1e-3)
+
+    step = steps.our_step(model.params, lambda: model.gradient(model.network, batch, shard))
+    result = race("precedent: training step", step, {"JAX": steps.jax_step(w, loss, *given)}, 3)
+    drawing = medians({"draw": lambda: examples.draw(shard.size, rng)})["draw"]
+    result.note += f"; making the batch takes {drawing * 1e3:.2g} ms more"
+    return result
+
+
+def crowd(rows: int) -> pd.DataFrame:
+    """One simulated site's walkers, replayed with fresh offsets so that about 100 are in view."""
+    table, rng = site(1, "walkers", 60_000).table(), np.random.default_rng(0)
+    table["time"] -= table.groupby("id")["time"].transform("min")
+    step = np.hypot(*table.groupby("id")[["x", "y"]].diff().to_numpy().T)
+    track, copies = pd.factorize(table["id"])[0], []
+    for copy in range(rows // len(table) + 1):
+        x, y = rng.normal(0, np.nanmean(step), (2, track.max() + 1))[:, track]
+        late = (copy + rng.random(track.max() + 1)[track]) * len(table) // 100
+        moved = {"x": table["x"] + x, "y": table["y"] + y, "time": table["time"] + late}
+        copies.append(table.assign(**moved, id=track + copy * len(table)))
+    return pd.concat(copies).sort_values("time", kind="stable")[:rows]
+
+
+def search(table: pd.DataFrame, rows: int) -> float:
+    """Seconds for the searches of later agents in a memory of so many rows, sorting included."""
+    tracks = tmnlite.Tracks.from_frame(table[: int(1.1 * rows)])
+    model = tmnlite.pretrained(OBSERVE, HORIZON).suited(tracks)
+    memory = Sites(model, Recording.of(model.grid(tracks)))[""]
+    later = model.grid(tmnlite.Tracks.from_frame(table[-150_000:]))
+    seen = later.observed(later.windows(OBSERVE, 1)[:SEARCHES], 3).position
+    velocity, nothing = (seen[:, -1] - seen[:, 0]) / 2, np.zeros(SEARCHES, np.int64)
+    company = np.column_stack([speeds(velocity), nothing + 1])
+    query = nothing, nothing + 1.0, nothing, seen[:, -1], velocity, company
+    began = time.perf_counter()
+    found = memory.fetch(*query, model.settings.precedents)
+    seconds = time.perf_counter() - began
+    assert (found.entry >= 0).mean() > 0.9
+    return seconds
+
+
+def live_frame(table: pd.DataFrame) -> Result:
+    now = table["time"].iloc[1_150_000]
+    stream = tmnlite.pretrained(OBSERVE, HORIZON).stream(table[table["time"] < now])
+    taken, agents = [], []
+    for at, frame in table[table["time"].between(now, now + 300)].groupby("time"):
+        ids, positions = frame["id"].to_numpy(), frame[["x", "y"]].to_numpy()
+        began = time.perf_counter()
+        stream.update(at, ids, positions)
+        taken.append(time.perf_counter() - began)
+        agents.append(len(ids))
+    seconds = float(np.median(taken))
+    note = f"{np.median(agents):.0f} agents; the slowest but the first: {max(taken[1:]):.2g} s"
+    return Result(
+        "precedent: live frame, a million rows", seconds, "10 ms", seconds <= 0.01, note=note
+    )

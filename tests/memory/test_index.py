@@ -1,0 +1,56 @@
+"""The index returns what brute force does."""
+
+import numpy as np
+from hypothesis import given
+from hypothesis import strategies as st
+
+from tmnlite.memory.index import FAR, NEAR, TIE, Index
+
+PATIENCE = 12
+
+
+def brute_force(entries, key, stretch, reach, readable, now, count):
+    keys, clock, piece = entries
+    numbers = np.concatenate([np.arange(*readable[:2]), np.arange(*readable[2:])])
+    square = (((keys[numbers] - key) * stretch) ** 2).sum(axis=1)
+    near = square < (FAR * reach) ** 2
+    square += TIE * reach**2 * np.sqrt(len(numbers) - np.arange(len(numbers)))
+    age = np.where(numbers < readable[1], now[0], now[1]) - clock[numbers]
+    recent = (square + (NEAR * reach) ** 2) * np.sqrt(np.maximum(age, 0) + PATIENCE)
+    found = []
+    for cost, stop in [(recent, count // 2), (square, count)]:
+        for number in numbers[near][np.argsort(cost[near])]:
+            if len(found) < stop and piece[number] not in [piece[n] for n in found if n >= 0]:
+                found.append(number)
+        found += [-1] * (stop - len(found))
+    return found
+
+
+@given(
+    st.integers(1, 6000),
+    st.sampled_from([4, 6]),
+    st.integers(1, 17),
+    st.booleans(),
+    st.integers(0, 2**31),
+)
+def test_it_finds_what_brute_force_does(size, width, count, on_pixels, seed):
+    rng = np.random.default_rng(seed)
+    keys = rng.normal(size=(size, width)).cumsum(axis=0) % 9
+    keys = keys.round() if on_pixels else keys  # so that many are equal, or equally far
+    entries = keys, np.arange(size) / 3, np.arange(size) // rng.integers(1, 30)
+    index, cuts = Index(width), np.unique([0, *rng.integers(size, size=5), size])
+    for first, stop in zip(cuts, cuts[1:], strict=False):
+        index.extend(*(part[first:stop] for part in entries), rng.uniform(0.5, 2, width))
+        key = keys[rng.integers(size, size=6)] + rng.integers(2, size=(6, width))
+        stretch, reach = rng.choice([0.5, 1, 2], (6, width)), rng.uniform(0.3, 4, 6)
+        readable = np.sort(rng.integers(stop + 1, size=(6, 4)))
+        readable[0] = 0, 0, 0, stop
+        now = readable[:, [1, 3]] / 3
+        queries = key, stretch, reach, readable, now
+        expected = [brute_force(entries, *one, count) for one in zip(*queries, strict=True)]
+        assert index.search(*queries, PATIENCE, count).tolist() == expected
+
+
+def test_an_empty_index_finds_nothing():
+    found = Index(4).search(*np.ones((2, 1, 4)), [1], [[0, 0, 0, 0]], [[0, 0]], PATIENCE, 3)
+    assert found.tolist() == [[-1, -1, -1]]
