@@ -113,15 +113,15 @@ def windows_at(replay: Replay, rows: Array, stay_weight: Array, read: Any) -> Wi
 
 
 class PrecedentExamples:
-    def __init__(self, windows: Windows, chance: Array) -> None:
-        self.windows, self.total = windows, np.cumsum(chance)
+    def __init__(self, windows: Windows, chance: Array, noisy: float = NOISY) -> None:
+        self.windows, self.total, self.noisy = windows, np.cumsum(chance), noisy
 
     def __len__(self) -> int:
         return len(self.total)
 
     def draw(self, size: int, rng: np.random.Generator) -> Batch:
         rows = np.searchsorted(self.total[:-1], np.sort(rng.random(size)) * self.total[-1])
-        windows = _varied(self.windows.of(rows), rng)
+        windows = _varied(self.windows.of(rows), self.noisy, rng)
         # A place or a class may have a side that it keeps to, which a mirror would hide.
         return batch_of(windows, None if windows.inputs.numbers.size else rng.random(size) < 0.5)
 
@@ -146,7 +146,7 @@ def batch_of(windows: Windows, mirrored: Array | None = None) -> Batch:
     return Batch(view_of(windows.situation, frame), windows.inputs.seen_in(frame), truth)
 
 
-def _varied(windows: Windows, rng: np.random.Generator) -> Windows:
+def _varied(windows: Windows, noisy: float, rng: np.random.Generator) -> Windows:
     """The same windows, as another site might have shown them."""
     situation, (n, D) = windows.situation, windows.situation.position.shape
     # It may remember less, or nothing yet.
@@ -159,7 +159,7 @@ def _varied(windows: Windows, rng: np.random.Generator) -> Windows:
     # Its other agents may be faster or slower.
     speed = situation.speed * np.exp(rng.uniform(-1, 1, (n, 1)) * FASTER)
     # Its tracker may be noisier.
-    size: Array = (rng.random(n) < NOISY) * rng.uniform(0, NOISE, n)
+    size: Array = (rng.random(n) < noisy) * rng.uniform(0, NOISE, n)
     noise = rng.normal(size=(n, 1 + LAGS, D)) * (size[:, None] * speed[:, [0, 0, 1][:D]])[:, None]
     distinct = np.cumsum(np.diff(situation.lags, prepend=0) > 0, axis=1)  # a lag may be repeated
     now, then = noise[:, :1], noise[np.arange(n)[:, None], distinct]

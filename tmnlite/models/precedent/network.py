@@ -101,7 +101,7 @@ class Borrow:
         beta[:, 0] += self.caution
         beta[np.arange(N) >= precedents.real[:, None]] = -np.inf
         beta -= beta.max(axis=1, keepdims=True)
-        np.exp(np.maximum(beta, -60, out=beta), out=beta)  # any less would be slow to multiply
+        np.exp(np.maximum(beta, -30, out=beta), out=beta)  # any less would be slow to multiply
         beta /= (np.ones(N, beta.dtype) @ beta)[:, None]
         return beta.mT @ precedents.future, (score, beta, precedents.future)
 

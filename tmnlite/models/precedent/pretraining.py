@@ -23,9 +23,9 @@ from tmnlite.models.precedent.model import Precedent
 from tmnlite.models.precedent.pretrained import HORIZONS, OBSERVES
 from tmnlite.training.loop import Problem, Run, Shard
 
-STEPS, BATCH = 40_000, 512
-SITES, WINDOWS = 400, 1500  # in hand at one time; from each
-DRAWS = 6  # of a window, on average, before all the sites are replaced
+STEPS, BATCH = 48_000, 512
+SITES, WINDOWS = 500, 1800  # in hand at one time; from each
+DRAWS = 10  # of a window, on average, before all the sites are replaced
 LONG, FLAT = 0.15, 0.2  # the share of sites watched for long; of 3D ones seen from above
 EARLIER, ELSEWHERE = 0.4, 0.12  # whose first part is an earlier scene; that is of another site
 
@@ -55,7 +55,7 @@ def simulated(seed: int) -> PrecedentExamples:
     """Windows from many sites, each with an observe and a horizon of its own."""
     found = filter(None, (_site_windows([seed, number]) for number in range(SITES)))
     windows, chances = zip(*found, strict=True)
-    return PrecedentExamples(Windows.joined(windows), np.concatenate(chances))
+    return PrecedentExamples(Windows.joined(windows), np.concatenate(chances), noisy=0.05)
 
 
 def _site_windows(seed: list[int]) -> tuple[Windows, Array] | None:
