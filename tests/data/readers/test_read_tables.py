@@ -184,7 +184,7 @@ def test_agents_that_share_an_id_are_not_averaged(load):
         ["NA", "nan", "None"],
         ["3e4012", "1.10", "1.1"],
         ["=1+1", "@sum", "-x", "+49", "'=quoted", "'plain"],
-        ["Zoë", "a,b", 'say "hi"', "$x_1$"],
+        ["<gpx", "Zoë", "a,b", 'say "hi"', "$x_1$"],
         ["123456789012345678901", "123456789012345678902"],
         [*map("a{}".format, range(120)), "late and rather long 1", "late and rather long 2"],
         [*map("longer {}".format, range(120)), "longer 1234567", "longer 1234568"],

@@ -186,7 +186,7 @@ def recognise(path: Path) -> str:
     head = [line.lstrip() for line in read_head(path) if line.strip()]
     if any(line.startswith(("TRACK.R", "Properties.R")) for line in head):
         return "edinburgh"
-    if any("<gpx" in line for line in head):
+    if re.match(r"(<\?xml[^>]*>)?\s*<gpx\s", " ".join(head[:3])):
         return "gpx"
     return "trajnet" if head and head[0].startswith("{") else "csv"
 
