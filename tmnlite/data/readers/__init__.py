@@ -74,7 +74,7 @@ def read_tracks(data: Paths | pd.DataFrame | np.ndarray, options: Options, make:
 
     for note in dict.fromkeys(rows.notes):
         log.info(note)
-    if others := [name for name in extra if name != "site"]:
+    if others := [name for name in extra if name not in ("site", *rows.reports.values())]:
         log.info("other columns: %s; --columns gives one a role", listed(others))
     if counts := [f"{n:,} {name.replace('_', ' ')}" for name, n in repairs.items() if n]:
         log.info("repaired: %s", ", ".join(counts))
@@ -87,16 +87,13 @@ def _sites(rows: Rows, separate: bool, file: str) -> None:
     if "site" not in frame and not separate:
         return
     scene = frame.get("scene", pd.Series(file, frame.index, "category")).cat.rename_categories(str)
-    site = (
-        frame.pop("site").astype("category").cat.rename_categories(str)
-        if "site" in frame
-        else scene
-    )
+    site = frame.pop("site").astype("category") if "site" in frame else scene
+    site, of_scene = site.cat.rename_categories(str), scene.cat.codes.to_numpy()
     if site.hasnans:  # it is enough to name a scene's site once
-        site = site.astype(object).groupby(scene.cat.codes.to_numpy()).ffill()
-        site = site.fillna(site.groupby(scene.cat.codes.to_numpy()).bfill())
+        site = site.astype(object).groupby(of_scene).ffill()
+        site = site.fillna(site.groupby(of_scene).bfill())
         site = site.fillna(scene.astype(object)).astype("category")
-    if (site.groupby(scene.cat.codes.to_numpy()).nunique() > 1).any():
+    if (site.groupby(of_scene).nunique() > 1).any():
         both = site.astype("string") + "/" + scene.astype("string")
         frame["scene"] = scene = both.astype("category") if scene.nunique() > 1 else site
     rows.extra = rows.extra.assign(site=(scene if separate else site).array)

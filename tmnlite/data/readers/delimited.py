@@ -38,6 +38,7 @@ IND_COLUMNS = {
     "heading_degrees": "heading",
 }
 GEOLIFE_NO_ALTITUDE = -777
+MOT_ROW = re.compile(r"\d+,-?\d+(,-?[\d.]+){2}(,[\d.]+){2},")  # frame, id, a corner, a size
 KNOWN = [name for role, names in TRACK_ROLES.items() if role not in REPORTS for name in names]
 
 
@@ -58,17 +59,12 @@ def read_delimited(path: Path, options: Options, format: str | None = None) -> R
     layout = replace(layout, decimal=options.decimal)
     table = read_table(path, layout, labels)
     if format == "geolife" and "altitude_ft" in table:
-        table = table.drop(columns=["unused", "days"]).replace(
-            {"altitude_ft": GEOLIFE_NO_ALTITUDE}, np.nan
-        )
+        table = table.drop(columns=["unused", "days"])
+        table = table.replace({"altitude_ft": GEOLIFE_NO_ALTITUDE}, np.nan)
     rows = standardise(table, options)
-    if (
-        rows.id_column
-        and rows.id_column not in labels
-        and table[rows.id_column].dtype != "category"
-    ):
+    if (found := rows.id_column) and found not in labels and table[found].dtype != "category":
         # The ids were found by their values, as numbers. Parse them again, as they are spelled.
-        rows = standardise(read_table(path, layout, [*labels, rows.id_column]), options)
+        rows = standardise(read_table(path, layout, [*labels, found]), options)
     if format in ("petrack", "sdd", "mot", "ngsim") and not layout.has_header:
         rows.notes.append(f"there is no header, and the columns are taken as in --format {format}")
     return rows
@@ -81,9 +77,7 @@ def _by_shape(path: Path, layout: Layout, first: list[str]) -> str:
         return "petrack"
     if shape == (10, " ") and not NUMBER.fullmatch(first[-1]):
         return "sdd"
-    if shape in [(9, ","), (10, ",")] and re.match(
-        r"\d+,-?\d+(,-?[\d.]+){2}(,[\d.]+){2},", ",".join(first)
-    ):
+    if shape in [(9, ","), (10, ",")] and MOT_ROW.match(",".join(first)):
         return "mot"
     if shape == (7, ",") and ":" in first[-1]:
         return "geolife"

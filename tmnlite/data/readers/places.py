@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 
 from tmnlite.data.projection import Projection
-from tmnlite.data.readers.columns import GEOGRAPHIC, PLANAR, REPORTS, VELOCITY
+from tmnlite.data.readers.columns import GEOGRAPHIC, PLANAR, REPORTS, VELOCITY, listed
 from tmnlite.data.readers.rows import Options, Rows, moves, owners
 from tmnlite.errors import InputError
 
@@ -138,6 +138,9 @@ def _reported_velocity(rows: Rows, options: Options) -> None:
     velocity = rows.projection.along_map(frame[["x", "y"]].to_numpy(), east_north)
     if unit := _unit(frame, ["x", "y"], velocity, SPEEDS):
         rows.frame = rows.frame.assign(vx=unit * velocity[:, 0], vy=unit * velocity[:, 1])
+        source = ("vx", "vy") if "vx" in frame and not asked else ("speed", "course", "climb")
+        if names := [rows.reports[role] for role in source if role in rows.reports]:
+            rows.notes.append(f"the velocity is taken from {listed(names)}")
         if up is not None:
             usual = CLIMBS[int(up.name == "climb" and rows.altitude_unit == "ft")]
             rows.frame["vz"] = up * (_unit(frame, ["z"], up.to_numpy()[:, None], CLIMBS) or usual)

@@ -40,6 +40,7 @@ class Rows:
     graph: pd.DataFrame | None = None
     projection: Projection | None = None  # set once latitude and longitude have become x and y
     id_column: str | None = None
+    reports: dict[str, str] = field(default_factory=dict)  # role -> its column, kept in `extra`
     notes: list[str] = field(default_factory=list)  # what was assumed, to be told once
     flagged: dict[str, np.ndarray] = field(default_factory=dict)  # reason -> labels of rows
 

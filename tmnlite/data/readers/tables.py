@@ -58,6 +58,7 @@ def standardise(table: pd.DataFrame, options: Options) -> Rows:
             if len(roles[role]) == 1 and not spellings(name) & set(TRACK_ROLES[role]):
                 rows.notes.append(f"column {name!r} is taken as {role}; --columns overrides")
     _drop_unusable_columns(rows, options)
+    rows.reports = {role: roles[role][0] for role in REPORTS if role in frame}
     if "heading_degrees" in frame:
         frame["heading"] = np.radians(np.fmod(frame.pop("heading_degrees"), 360))
     if "latitude" in frame:
