@@ -38,7 +38,7 @@ class Frame(NamedTuple):
             dimensions = 3 if np.array(positions, object).shape[1:] == (3,) else 2
         shape = len(names), dimensions
         position = _numbers("positions", positions, shape)
-        if np.isnan(position).any():
+        if np.isnan(position.sum()):
             raise InputError("positions must be finite; leave an unseen agent out of the frame")
         return cls(
             names,
@@ -109,7 +109,7 @@ def _numbers(name: str, values: ArrayLike, shape: tuple[int, ...]) -> Array:
         return array.reshape(shape)
     if array.shape != shape:
         raise InputError(f"{name} must have shape {shape}, a row for each id, not {array.shape}")
-    if (np.abs(array) > LARGEST).any():
+    if np.count_nonzero(np.abs(array) > LARGEST):
         raise InputError(f"{name} must be finite and within ±{LARGEST:g}")
     return array
 

@@ -13,7 +13,7 @@ from tmnlite.data import velocities
 from tmnlite.data.crowd import Crowd, is_sampled, no_samples, usual_sizes
 from tmnlite.data.frame import Frame
 from tmnlite.data.grid import Grid
-from tmnlite.data.sampling import ON_TIME, resample, steps_within
+from tmnlite.data.sampling import LONGEST_GAP, ON_TIME, resample, steps_within
 from tmnlite.data.screening import AGREEING, FORGOTTEN, Verdicts, awaited, judge
 from tmnlite.data.slots import NO_TRACK, Slots
 from tmnlite.data.windows import (
@@ -25,6 +25,8 @@ from tmnlite.data.windows import (
     ranges,
     tie_breakers,
 )
+
+ALWAYS = np.array([-np.inf])  # a time before every row
 
 
 class Arrival(NamedTuple):
@@ -45,6 +47,7 @@ class LiveTracks(Slots):
         """The last `keep` steps of a track are kept. Serial numbers count on from `begun`."""
         super().__init__(step, keep, dimensions)
         self.now, self.begun = -np.inf, begun
+        self._quiet_until = -np.inf  # no track ends by absence, and no id is forgotten, till then
         self.counts = no_samples()  # see crowd.py
         self.usual = np.zeros((2, 2))  # the usual sizes before `now`, and with its rows too
 
@@ -54,42 +57,61 @@ class LiveTracks(Slots):
         """Judge the frame's rows and keep the sound ones. `gauge` is shown their velocities."""
         if now > self.now:
             self.now, self.usual[0] = now, self.usual[1]
-        slots = self._slots(frame.ids)
-        forgotten = now - self.agents["heard"] > FORGOTTEN * self.step  # NaN in a free slot
-        self.agents["rows"][forgotten] = 0
-        ends = self.agents["expires"].copy()
-        ending = (ends < now) | forgotten
-
-        values = self._values(frame)
+        slots, values = self._slots(frame.ids), self._values(frame)
+        away, ends = self._away(slots)
         take, begin, cadence, _ = self._judge(slots, values, gauge)
-        cut = slots[begin > 0]
-        ends[cut[~ending[cut]]], ending[cut] = now - ON_TIME * self.step, True
-        ended, finished = self._end((ending & (self.serial != NO_TRACK)).nonzero()[0], ends)
-        forgotten[slots] = False
-        for slot in forgotten.nonzero()[0]:
-            self._forget(slot)
+        if self.count.max(initial=0) + AGREEING > self.time.shape[1]:
+            self._make_room()
 
-        rows = self._accept(slots, values, take, begin)
+        if np.count_nonzero((take != 1) | begin):
+            cut = np.setdiff1d(slots[(begin > 0) & (self.serial[slots] != NO_TRACK)], away)
+            ends = np.append(ends, np.full(len(cut), now - ON_TIME * self.step))
+            ended = self._end(np.append(away, cut), ends)
+            accepted = self._accept(slots, values, take, begin)
+        else:  # as in most frames, each row simply adds to its track
+            ended = self._end(away, ends)
+            self._append(slots, now, values)
+            accepted = self.serial[slots], np.full(len(slots), now), frame.position
+
         self.heard[slots, :-1] = self.heard[slots, 1:]
         self.heard[slots, -1, 0], self.heard[slots, -1, 1:] = now, values
         until = now + (awaited(cadence) - ON_TIME) * self.step
         self.until[slots] = np.maximum(self.until[slots], until)
         for name, column in frame.extra.items():
             self._column(name, column.dtype)[slots[take > 0]] = column[take > 0]
+        return Arrival(self._present(slots), *accepted, *ended)
 
-        others = self.until > now
-        others[slots] = False
-        if others.any():
-            slots = np.append(slots, sorted(others.nonzero()[0], key=self.serial.__getitem__))
-        time, values = self._rows()
-        serial = self.serial[rows // self.time.shape[1]]
-        return Arrival(slots, serial, time[rows], values[rows, : self.dimensions], ended, finished)
+    def _away(self, seen: Array) -> tuple[Array, Array]:
+        """The slots whose tracks have ended by absence, and when. Forgets ids that are long gone."""
+        if self.now <= self._quiet_until:
+            return seen[:0], np.empty(0)
+        expires, heard, live = self.agents["expires"], self.agents["heard"], self.serial != NO_TRACK
+        forgotten = self.now - heard > FORGOTTEN * self.step  # NaN in a free slot
+        away = (live & ((expires < self.now) | forgotten)).nonzero()[0]
+        self.agents["rows"][forgotten] = 0
+        forgotten[seen] = False
+        for slot in forgotten.nonzero()[0]:
+            self._forget(slot)  # its rows stay until the next frame's ids take slots
+        due = np.where(live, expires, heard + (FORGOTTEN - 1) * self.step)
+        self._quiet_until = np.fmin.reduce(due, initial=self.now + self.step * LONGEST_GAP / 2)
+        return away, expires[away]
+
+    def _present(self, seen: Array) -> Array:
+        """The slots just seen, then any whose agents are still awaited."""
+        if len(seen) == len(self.slot_of):
+            return seen
+        others = self.until > self.now
+        others[seen] = False
+        others = others.nonzero()[0]
+        return np.append(seen, others[np.argsort(self.serial[others])])
 
     def _values(self, frame: Frame) -> Array:
         """(n, columns) the frame's values, with NaN for what other frames have and this lacks."""
         d = self.dimensions
         if frame.ids:
             self._widen(frame.velocity is not None, frame.heading is not None)
+        if self.values.shape[2] == d:
+            return frame.position
         values = np.full((len(frame.ids), self.values.shape[2]), np.nan)
         values[:, :d] = frame.position
         if frame.ids and frame.velocity is not None:
@@ -104,7 +126,7 @@ class LiveTracks(Slots):
         number = self.agents["rows"][slots]  # of each id's move
         position, velocity = values[:, :d], values[:, d : 2 * d] if self.has_velocity else None
         zeros = np.zeros(n, np.int64)
-        crowd = Crowd(np.array([-np.inf]), self.usual[:1], zeros, zeros + 1)
+        crowd = Crowd(ALWAYS, self.usual[:1], zeros, zeros + 1)
         time, start = np.full(n, self.now), np.arange(n + 1)
         verdicts = judge(time, position, velocity, start, slots, self.agents, crowd, self.step)
 
@@ -118,17 +140,17 @@ class LiveTracks(Slots):
                 moved, interval, before = moves(known := number > 0)
                 ends = before[:, d : 2 * d], velocity[known]
                 gauge.add(time[known], moved, interval, *ends, self.step)
-        if (sampled := is_sampled(number)).any():
+        if np.count_nonzero(sampled := is_sampled(number)):
             moved, interval, _ = moves(sampled)
             given = None if velocity is None else velocity[sampled]
             sizes = usual_sizes(moved, interval / self.step, given, zeros[sampled], self.counts)
             self.usual[1] = sizes[-1]
         return verdicts
 
-    def _accept(self, slots: Array, values: Array, take: Array, begin: Array) -> Array:
-        """Add to the tracks as the verdicts say. Return the rows that are new to their tracks."""
-        if self.count.max(initial=0) + AGREEING > self.time.shape[1]:
-            self._make_room()
+    def _accept(
+        self, slots: Array, values: Array, take: Array, begin: Array
+    ) -> tuple[Array, Array, Array]:
+        """Add to the tracks as the verdicts say. Return the new rows' serial, time and position."""
         for i in (take > 1).nonzero()[0]:  # doubted rows that have been borne out
             for row in self.heard[slots[i], 1 - take[i] :]:
                 self._append(slots[i], row[0], row[1:])
@@ -138,8 +160,9 @@ class LiveTracks(Slots):
             self.serial[slots[i]], self.begun = self.begun, self.begun + 1
             for column in self.extra.values():
                 column[slots[i]] = np.nan
-        new = np.maximum(take, begin).astype(np.int64)
-        return ranges(slots * self.time.shape[1] + self.count[slots] - new, new)
+        new, (time, values) = np.maximum(take, begin).astype(np.int64), self._rows()
+        rows = ranges(slots * self.time.shape[1] + self.count[slots] - new, new)
+        return np.repeat(self.serial[slots], new), time[rows], values[rows, : self.dimensions]
 
     def _end(self, slots: Array, ends: Array) -> tuple[Array, Finished]:
         """End these slots' tracks. Return their serial numbers and them, in the order of `ends`."""
@@ -149,14 +172,15 @@ class LiveTracks(Slots):
         first, last, order = start[:-1], start[1:] - 1, np.zeros(1, np.int64)
         if len(slots) > 1:
             ties = tie_breakers(finished_tracks(time, position, first, last, self.step))
-            order = np.lexsort([*ties, ends[slots]])
+            order = np.lexsort([*ties, ends])
         serial = self.serial[slots[order]]
         self.serial[slots], self.until[slots] = NO_TRACK, -np.inf
         return serial, finished_tracks(time, position, first[order], last[order], self.step)
 
     def end_all(self) -> tuple[Array, Finished]:
         """End every track. Returns their serial numbers and them, in the order of their ends."""
-        return self._end(self.live_slots(), self.agents["expires"])
+        slots = self.live_slots()
+        return self._end(slots, self.agents["expires"][slots])
 
     # What is known
 
@@ -249,7 +273,7 @@ class LiveTracks(Slots):
 
     def restore(self, state: Mapping[str, Array]) -> None:
         super().restore(state)
-        self.now, self.begun = float(state["now"]), int(state["begun"])
+        self.now, self.begun, self._quiet_until = float(state["now"]), int(state["begun"]), -np.inf
         self.counts[:], self.usual[:] = state["counts"], state["usual"]
         if min(self.counts.min(), self.agents["accepted"].min(initial=0)) < 0:
             raise ValueError("a count is negative")

@@ -89,9 +89,9 @@ def judge(
         and n == len(start) - 1 == len(crowd.first)
     ):
         raise ValueError("the runs must cover the rows, and positions have at most 3 coordinates")
-    out = Verdicts(*(np.zeros(rows, kind) for kind in (np.int8, np.int8, np.float32, bool)))
+    out = Verdicts._make([np.zeros(rows, kind) for kind in (np.int8, np.int8, np.float32, bool)])
     # One layout for all callers, so that the kernel is compiled once.
-    arrays = (np.require(a, np.float64, "CW") for a in (time, position, velocity))
+    arrays = [a if a.flags.carray else a.copy() for a in (time, position, velocity)]
     _judge(*arrays, start, slot, agents, *crowd, float(step), *out)  # type: ignore[call-arg]
     return out
 

@@ -69,12 +69,12 @@ class Slots:
             self.agents["heard"][slots:] = np.nan
             self.serial[slots:], self.until[slots:] = NO_TRACK, -np.inf
         slot = self.slot_of[name] = self.free.pop()
-        self.ids[slot] = name
+        self.ids[slot], self.count[slot] = name, 0
         return slot
 
     def _forget(self, slot: int) -> None:
         self.free.append(self.slot_of.pop(self.ids[slot]))
-        self.agents["heard"][slot], self.count[slot] = np.nan, 0
+        self.agents["heard"][slot] = np.nan
 
     def _column(self, name: str, dtype: np.dtype) -> Array:
         """One of `extra`, able to hold values of this type."""
@@ -128,9 +128,9 @@ class Slots:
     def _make_room(self) -> None:
         """Drop the rows that no step needs any more. If that frees too little, double the room."""
         room = self.time.shape[1]
-        for slot in (self.count > room // 2).nonzero()[0]:
+        for slot in (self.count > room // 4).nonzero()[0]:
             self._drop(slot, self.count[slot] - self._needed(self.time[slot, : self.count[slot]]))
-        if self.count.max() > 0.75 * room:
+        if self.count.max() > max(room // 4, room - 256):
             self._enlarge(room)
 
     def _enlarge(self, more: int) -> None:
