@@ -61,7 +61,8 @@ def test_the_future_does_not_leak(model, timing):
 def test_the_memory_that_must_not_leak_is_in_use(model):
     tracks, history = tracks_of(walkers(agents=2)), tracks_of(walkers(seed=1))
     alone, after = (model.predict(tracks, history=past).position for past in (None, history))
-    assert (np.abs(alone - after).max() > 10 * FLOAT32) == (model.new_memory() is not None)
+    remembers = model.new_memory() is not None or model.watcher(None) is not None
+    assert (np.abs(alone - after).max() > 10 * FLOAT32) == remembers
 
 
 def test_scores_are_those_of_predicts_own_output(model):

@@ -92,9 +92,9 @@ def test_tracks_that_end_together_are_ordered_by_motion_alone(angle, names):
     np.testing.assert_allclose(np.hypot(*ends.T), [4, 8, 12, 16])
 
 
-def test_stray_times_allocate_nothing_and_shift_no_clock():
-    grid = grid_of(straight([0.5, *range(10**9, 10**9 + 9), 1e14]), 1)
-    assert len(grid) == 11 and grid.position is grid.tracks.position
+def test_a_long_pause_allocates_nothing_and_shifts_no_clock():
+    grid = grid_of(straight([0.5, 1.5, 2.5, *range(10**9, 10**9 + 9)]), 1)
+    assert len(grid) == 12 and grid.position is grid.tracks.position
 
 
 def test_a_scene_that_empties_keeps_its_order_and_its_memory():

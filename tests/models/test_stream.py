@@ -142,6 +142,31 @@ def test_a_history_that_runs_up_to_the_present_carries_on(timing, seed, now):
     assert_frame_equal(feed(Probe().stream(past), later), feed(unbroken, later), atol=1e-6)
 
 
+@pytest.mark.parametrize("name", ["tmn", "precedent"])
+def test_memories_carry_on_from_a_history_too(name, tmp_path):
+    table, model = dirty("gaps", 5)[["time", "id", "x", "y"]], trained(name)
+    model.stream(table[table["time"] < 30]).save(tmp_path / "stream.npz")
+    stream = model.stream(restore=tmp_path / "stream.npz")
+    for now in (30, 31, 32):
+        live = feed(stream, table[table["time"] == now])
+    batch = model.predict(table, at=32, history="none").to_frame()
+    assert_frame_equal(live, batch.sort_values(["id", "time"], ignore_index=True), atol=1e-4)
+
+
+def test_the_pretrained_model_takes_its_step_and_map_from_the_frames(tmp_path):
+    places = np.array([[-41.3, 174.8], [-41.3001, 174.8]])
+    frames = [(500 * t, ["a", "b"], places + 1e-5 * t) for t in range(6)]
+    stream, path = tmnlite.pretrained(4, 3, geographic=True).stream(), tmp_path / "stream.npz"
+    for frame in [(-500, [], []), *frames]:
+        stream.save(path)
+        stream = tmnlite.pretrained(4, 3, geographic=True).stream(restore=path)
+        live = stream.update(*frame)
+    rows = [(time, i, *place) for time, ids, at in frames for i, place in zip(ids, at, strict=True)]
+    table = pd.DataFrame(rows, columns=["time", "id", "lat", "lon"])
+    batch = tmnlite.pretrained(4, 3).predict(table)
+    assert_frame_equal(live.to_frame(), batch.to_frame(), rtol=0, atol=1e-7)
+
+
 @pytest.mark.parametrize("name", MODELS)
 def test_a_restored_stream_is_the_unbroken_one(name, tmp_path):
     table = dirty("gaps", 3)[["time", "id", "x", "y"]].query("time < 36").assign(kind="bike")

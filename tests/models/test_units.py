@@ -129,7 +129,16 @@ def test_a_unit_free_model_takes_any_length_and_the_datas_own_map():
     assert model.predict(straight(range(9), 1000)).position[0, 0, 0] == 9000
 
 
-@pytest.mark.parametrize("name", ["lstm", "locs"])
+def test_a_stream_does_so_too_even_after_a_wild_first_fix():
+    model = tiny("precedent", holdout=0).fit(walk_at(48.85, 2.35), epochs=1, progress=False)
+    table = walk_at(-41.3, 174.8)
+    expected = model.predict(table).position
+    assert_allclose(streamed(model, table, ("lat", "lon")).position, expected, rtol=0, atol=1e-7)
+    table.loc[0, "lon"] = 20
+    assert_allclose(streamed(model, table, ("lat", "lon")).position, expected, rtol=0, atol=1e-4)
+
+
+@pytest.mark.parametrize("name", ["lstm", "locs", "precedent"])
 def test_a_height_that_never_changed_in_training_stays(name):
     table = walkers().assign(z=0.0)
     model = tiny(name, holdout=0).fit(table, epochs=1, progress=False)

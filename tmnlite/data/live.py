@@ -82,7 +82,7 @@ class LiveTracks(Slots):
         return Arrival(self._present(slots), *accepted, *ended)
 
     def _away(self, seen: Array) -> tuple[Array, Array]:
-        """The slots whose tracks have ended by absence, and when. Forgets ids that are long gone."""
+        """The slots whose tracks have ended by absence, and when. Forgets ids long gone."""
         if self.now <= self._quiet_until:
             return seen[:0], np.empty(0)
         expires, heard, live = self.agents["expires"], self.agents["heard"], self.serial != NO_TRACK

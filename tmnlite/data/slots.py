@@ -94,7 +94,7 @@ class Slots:
             )
 
     def _rows(self) -> tuple[Array, Array]:
-        return self.time.ravel(), self.values.reshape(-1, self.values.shape[2])
+        return self.time.ravel(), self.values.reshape(self.time.size, self.values.shape[2])
 
     def _tracks(self, slots: Array) -> tuple[Array, Array, Array]:
         """The time and position of these slots' rows, end to end, and where each slot's start."""
