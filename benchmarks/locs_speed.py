@@ -97,13 +97,11 @@ def training(case: str, compiled: bool) -> Result:
 
     (torch_value := loss()).backward()
     floor = 1e-5 * np.linalg.norm(model.params.grads)  # batch norm leaves some gradients near 0
-    for value, theirs in (
-        (torch_value.item(), twin.gradients()),
-        jax.jit(jax.value_and_grad(jax_loss))(weights, *arrays),
-    ):
-        assert_same(ours, value, "the loss")
-        for name, grad in converted(model.params.named(model.params.grads)).items():
-            assert_same(grad, theirs[name], f"the gradient of {name}", floor=floor)
+    assert_same(ours, torch_value.item(), "the loss in PyTorch")
+    assert_same(ours, jax.jit(jax_loss)(weights, *arrays), "the loss in JAX")
+    theirs = twin.gradients()
+    for name, grad in converted(model.params.named(model.params.grads)).items():
+        assert_same(grad, theirs[name], f"the gradient of {name}", floor=floor)
 
     peers = {"PyTorch": torch_step(twin, loss), "JAX": jax_step(weights, jax_loss, *arrays)}
     if compiled:

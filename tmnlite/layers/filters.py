@@ -43,12 +43,16 @@ class AnisotropicFilter:
         _filter(a, h, self.W.value.reshape(-1, y.shape[1]), self.block, y)
         return y
 
-    def fill_backward(self, dy: Array, a: Array, buffers: list[Array]) -> Array:
+    def fill_backward(
+        self, dy: Array, a: Array, buffers: list[Array], want_da: bool = True
+    ) -> Array:
+        """Return da. If it is not wanted, it has no rows."""
         pose, h, y = buffers
         WT, dW = self.W.value.reshape(-1, y.shape[1]).T.copy(), self.W.grad.reshape(-1, y.shape[1])
-        da, dh = np.empty_like(a), np.zeros(h.shape, h.dtype)
+        da, dh = np.empty_like(a if want_da else a[:0]), np.zeros(h.shape, h.dtype)
         _filter_backward(dy, a, h, WT, dW, self.block, da, dh)
-        da[:, self.pose] += self.first.fill_backward(dh, pose, h)[0]  # the pose was used twice
+        dpose, _ = self.first.fill_backward(dh, pose, h, want_da)
+        da[:, self.pose] += dpose  # the pose was used twice
         return da
 
     def forward(self, a: Array) -> tuple[Array, Any]:
@@ -98,7 +102,7 @@ def _filter_backward(
         # outer_fk = a_f h_k, so da_f = Σ_k douter_fk h_k and dh_k = Σ_f douter_fk a_f
         for row in range(edges):
             e = first + row
-            for f in range(F):
+            for f in range(F if len(da) else 0):
                 da[e, f] = dot(douter[row, f, :G], h[e]) + douter[row, f, G]
             for k in lanes(G):
                 total = dh[e, k]

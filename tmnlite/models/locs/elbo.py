@@ -79,7 +79,7 @@ def elbo(net: Network, true: TrueSteps, context: Array | None = None) -> tuple[f
         net.decode(now)
         net.move(now)
 
-        error = (np.hstack(now.moved[:2]) - true.target[nodes])[scored]
+        error = (np.hstack(now.moved[:2]) - true.target[nodes]).compress(scored, axis=0)
         distance += float(np.sqrt(np.einsum("nd,nd->n", error, error)).sum()) / targets
         part_nll, derror = _nll(net, error, len(error) / targets)
         nll += part_nll

@@ -19,7 +19,7 @@ from tmnlite.models.locs.elbo import LEAST_ERROR, StepError
 from tmnlite.models.locs.graph import DynamicGraph
 from tmnlite.models.locs.step import Network
 
-ROWS_AT_ONCE = 1000  # observed nodes and edges: few enough to stay in the processor's cache
+ROWS_AT_ONCE = 10_000  # observed nodes and edges, so that memory does not grow with their number
 
 
 def rollout(

@@ -99,7 +99,10 @@ class Network:
         self.move(now)
 
     def backward(self, now: Buffers, dmoved: Motion, dafter: State) -> tuple[Motion, State, Array]:
-        """Return dmotion, dbefore, and each node's dcontext. Observed motion gets no gradient."""
+        """Return dmotion, dbefore, and each node's dcontext.
+
+        Observed motion is data. It needs no gradient, so there da has no rows.
+        """
         ds, dmotion = self.move_backward(now, dmoved)
         ds[len(ds) - len(dafter.s) :] += dafter.s
         d_own, dcontext, da, dz, ds0 = self.decode_backward(now, ds)
@@ -151,7 +154,7 @@ class Network:
         de_averaged, dones = np.empty_like(e), np.empty_like(now.ones)
         incoming_mean_backward(dmean_e, e, now.ones, graph.receiver, de_averaged, dones)
         de += de_averaged
-        return dvelocity, self.filter.fill_backward(de, now.a, now.filter)
+        return dvelocity, self.filter.fill_backward(de, now.a, now.filter, not now.observed)
 
     # 3. The edge types. The prior knows only the past, so a forecast can use it.
 
@@ -220,7 +223,8 @@ class Network:
 
     def decode_backward(self, now: Buffers, ds: Array) -> tuple[Array, Array, Array, Array, Array]:
         """Return d_own, dcontext, da, dz, and the gradient of s before."""
-        da, dz = np.zeros(now.a.shape, self.dtype), np.zeros(now.z.shape, self.dtype)
+        da = np.zeros((0 if now.observed else len(now.a), now.a.shape[1]), self.dtype)
+        dz = np.zeros(now.z.shape, self.dtype)
         if self.published:
             dinput, ds0 = self.published.fill_backward(now, ds, dz)
         else:
@@ -236,7 +240,7 @@ class Network:
                 dmessage, dz_k = np.empty_like(message), np.empty_like(now.ones)
                 incoming_mean_backward(dm, message, now.z[k], receiver, dmessage, dz_k)
                 dz[k] += dz_k
-                da += layers.fill_backward(dmessage, now.a, now.messages[k])
+                da += layers.fill_backward(dmessage, now.a, now.messages[k], not now.observed)
         return d_own, dcontext, da, dz, ds0
 
     # 5. Back to the world's frame, and the local frames of the next step
