@@ -109,12 +109,12 @@ def test_working_in_small_parts_changes_nothing(variant, monkeypatch):
     model = random_model(2, 5, 3, forgetful=0, **VARIANTS[variant], **TINY)
     batch = batch_of(model, np.random.default_rng(0))
     monkeypatch.setattr(base, "PART", 1)
-    monkeypatch.setattr(rollout_module, "ROWS_AT_ONCE", 1)
+    monkeypatch.setattr(rollout_module, "EDGES_AT_ONCE", 1)
     monkeypatch.setattr(base, "gumbel", lambda rng, shape, dtype: np.zeros(shape))
     assert len(model._true_steps(batch, None).parts) > 1
     loss, grads = gradient(model, batch), model.params.grads.copy()
     monkeypatch.setattr(base, "PART", 10**9)
-    monkeypatch.setattr(rollout_module, "ROWS_AT_ONCE", 10**9)
+    monkeypatch.setattr(rollout_module, "EDGES_AT_ONCE", 10**9)
     assert gradient(model, batch) == pytest.approx(loss, rel=1e-12)
     np.testing.assert_allclose(model.params.grads, grads, atol=1e-10)
 

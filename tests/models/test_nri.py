@@ -48,7 +48,7 @@ def test_only_dnris_edges_change_in_a_forecast(name, sampled, monkeypatch):
 def test_nri_may_read_the_past_in_parts(monkeypatch):
     model, grid = shaken_on_walkers("nri", 2, 0)
     whole = model.forecast(crowded(grid)).position
-    monkeypatch.setattr(rollout, "ROWS_AT_ONCE", 1)
+    monkeypatch.setattr(rollout, "EDGES_AT_ONCE", 1)
     np.testing.assert_allclose(model.forecast(crowded(grid)).position, whole, atol=1e-12)
 
 

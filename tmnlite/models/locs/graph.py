@@ -106,11 +106,11 @@ class DynamicGraph(NamedTuple):
         timelines = self.nodes.part(steps), self.edges.part(steps)
         return DynamicGraph(graph, *timelines, self.agent[rows], self.moment[rows])
 
-    def split(self, rows: int) -> list[slice]:
-        """All the steps, in runs of about so many nodes and edges."""
-        if self.graph.nodes + self.graph.edges <= rows:
+    def split(self, edges: int) -> list[slice]:
+        """All the steps, in runs of about so many edges."""
+        if self.graph.edges < edges:
             return [slice(0, self.steps)]
-        run = (self.nodes.starts + self.edges.starts)[:-1] // rows
+        run = self.edges.starts[:-1] // edges
         cuts = np.flatnonzero(np.diff(run, prepend=-1, append=-1))
         return [slice(first, stop) for first, stop in pairwise(cuts)]
 

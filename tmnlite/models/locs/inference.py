@@ -7,6 +7,7 @@ from tmnlite.arrays import Array
 from tmnlite.data.grid import Grid
 from tmnlite.models.locs.buffers import Buffers
 from tmnlite.models.locs.graph import Nodes
+from tmnlite.models.locs.rollout import EDGES_AT_ONCE
 from tmnlite.models.locs.step import Network
 
 ROWS_AT_ONCE = 20_000  # more where one scene is longer
@@ -51,7 +52,7 @@ def _infer(network: Network, grid: Grid, tracks: slice) -> tuple[Array, Array, A
     motion, dynamic = geometry.observe(nodes)
     whole = Buffers(network, motion, dynamic, 0, hindsight=True)
     if len(whole.a):
-        for steps in dynamic.split(ROWS_AT_ONCE):  # without hindsight: by the running statistics
+        for steps in dynamic.split(EDGES_AT_ONCE):  # without hindsight: by the running statistics
             now = Buffers(network, motion.part(dynamic.nodes.rows(steps)), dynamic.part(steps), 0)
             if len(now.a):
                 geometry.features.fill(now.motion, now.dynamic.graph, now.own, now.a)

@@ -19,7 +19,7 @@ from tmnlite.models.locs.elbo import LEAST_ERROR, StepError
 from tmnlite.models.locs.graph import DynamicGraph
 from tmnlite.models.locs.step import Network
 
-ROWS_AT_ONCE = 10_000  # observed nodes and edges, so that memory does not grow with their number
+EDGES_AT_ONCE = 8192  # of the observed steps, so that memory does not grow with their number
 
 
 def rollout(
@@ -49,7 +49,7 @@ def rollout(
             kept.append(now)
 
     # The observed steps are known, so they are taken many at a time. Only the last one moves.
-    for steps in past.split(ROWS_AT_ONCE):
+    for steps in past.split(EDGES_AT_ONCE):
         movers = agents if steps.stop == past.steps else 0
         now = Buffers(net, motion.part(past.nodes.rows(steps)), past.part(steps), movers, context)
         step(now, state)
