@@ -121,6 +121,13 @@ def test_tick_labels_do_not_collide(geographic):
         assert boxes and not any(a.overlaps(b) for a, b in pairwise(boxes))
 
 
+@pytest.mark.parametrize("speed", [0, 1])
+def test_a_still_or_straight_track_far_from_the_origin_fills_the_view(speed):
+    figure = Tracks.from_frame(straight(range(9), speed).assign(y=5e6)).plot()
+    figure.draw_without_rendering()
+    assert all(1 < size < 20 for size in figure.axes[0].viewLim.size)
+
+
 def test_given_axes_take_the_panels_in_order_and_nothing_else_changes():
     tracks = Tracks.from_frame(walkers(dimensions=3))
     model, figure = Coasting(dimensions=3), Figure()

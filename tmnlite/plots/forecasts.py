@@ -14,11 +14,12 @@ from tmnlite.errors import InputError
 from tmnlite.files import PathLike, atomic_write
 from tmnlite.plots import style
 from tmnlite.plots.maps import Background, Map, chosen, read_background, shade
+from tmnlite.plots.style import Look
 
 MOST_PANELS, MOST_FRAMES, MOST_DISCS = 6, 60, 24  # discs along one future
 FEW, CROWD = 3, 12  # agents. A few get probabilities; a crowd gets no names, and thinner lines
 MODES = "futures, thicker if likelier"
-REGION = {"facecolor": style.ORANGE, "alpha": 0.25, "zorder": 0.5}
+REGION: Look = {"facecolor": style.ORANGE, "alpha": 0.25, "zorder": 0.5}
 
 Line = tuple[Array, Array]  # the step of each point, where 0 is now, and the points
 
@@ -166,7 +167,7 @@ class View:
 
         self._drawn = []  # each artist, its lines, and how they lie on its axes
         for kind, lines in self.lines.items():
-            look = style.LINES[kind] | {"gid": kind, "fit": kind != "others"}
+            look: Look = style.LINES[kind] | {"gid": kind, "fit": kind != "others"}
             if self.crowded:
                 look["linewidth"] *= max(0.35, 0.8 * np.sqrt(CROWD / len(self.agents)))
                 look["linestyle"] = "-"  # dashes this short cannot be followed
@@ -287,7 +288,7 @@ def _true_lines(forecast: Any, agents: Array, truth: Any) -> list[Line]:
 
 
 def _handles(forecast: Any, views: list[View], when: str = "") -> list[Any]:
-    solid = {"linestyle": "-"} if all(view.crowded for view in views) else {}
+    solid: Look = {"linestyle": "-"} if all(view.crowded for view in views) else {}
     handles: list[Any] = [
         Line2D([], [], label=kind, **look | solid)
         for kind, look in style.LINES.items()

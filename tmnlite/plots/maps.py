@@ -140,7 +140,7 @@ class Map:
         east = (longitude - self._middle + 180) % 360 - 180
         return np.column_stack([self._middle + east, latitude])
 
-    def trace(self, lines: Sequence[Array]) -> list[Array]:
+    def trace(self, lines: Sequence[Array] | Array) -> list[Array]:
         """`place`, for each of some lines."""
         if not self.projection or not len(lines):
             return [line[:, :2] for line in lines]
@@ -168,11 +168,18 @@ class Map:
         axes.set_xlabel("steps ahead")
         style.ticks(axes.xaxis, whole=True)
 
-    def lines(self, lines: Sequence[Array], **look: Any) -> Any:
+    def lines(self, lines: Sequence[Array] | Array, **look: Any) -> Any:
         return style.draw_lines(self.axes, self.trace(lines), **look)
 
     def dots(self, points: Array, marker: str = "o", **look: Any) -> Any:
-        return self.axes.plot(*self.place(points).T, marker, **look)[0]
+        """Mark where agents are. Draw the lines first, since this also settles the view."""
+        (drawn,) = self.axes.plot(*self.place(points).T, marker, **look)
+        # Agents who stand still, or keep to one line, still need a view with some width.
+        held = self.axes.dataLim
+        if len(points) and np.isfinite(held.size).all():
+            margin = 0.05 * held.size.max() or (1e-4 if self.projection else 1)
+            self.axes.update_datalim((held.min + held.max) / 2 + [[-margin], [margin]])
+        return drawn
 
     def discs(self, centres: Array, radii: Array, **look: Any) -> Any:
         """Shade the union of discs evenly, however many overlap."""

@@ -12,9 +12,10 @@ from tmnlite.files import PathLike
 from tmnlite.plots import style
 from tmnlite.plots.forecasts import draw_forecast, moments_of, size_for
 from tmnlite.plots.maps import read_background
+from tmnlite.plots.style import Look
 
-MODEL = {"color": style.VERMILION, "linestyle": "-"}
-BASELINES = [
+MODEL: Look = {"color": style.VERMILION, "linestyle": "-"}
+BASELINES: list[Look] = [
     {"color": style.GREY, "linestyle": ":"},
     {"color": style.GREEN, "linestyle": "-."},
     {"color": style.PURPLE, "linestyle": "--"},
@@ -126,7 +127,7 @@ def plot_comparison(
     page = style.Page(11, 2.2 + 0.45 * len(names), ax)
     baselines = list(zip(comparison.baselines().items(), BASELINES, strict=False))
     unit = style.unit_of(comparison[0].tracks.projection, unit)
-    dots: dict[str, Any] = {"color": style.BLACK, "marker": "o", "markersize": 3, "linestyle": ""}
+    dots: Look = {"color": style.BLACK, "marker": "o", "markersize": 3, "linestyle": ""}
     for place, key in zip(page.sheet.add_gridspec(1, 2), ("ade", "fde"), strict=True):
         axes = page.panel(place)
         for row, values in enumerate(comparison.values(key).values()):

@@ -19,7 +19,8 @@ from tmnlite.files import PathLike, atomic_write
 BLUE, VERMILION, GREEN, ORANGE = "#0072B2", "#D55E00", "#009E73", "#E69F00"
 PURPLE, SKY, GREY, BLACK = "#CC79A7", "#56B4E9", "#808080", "#000000"
 
-LINES: dict[str, dict[str, Any]] = {
+Look = dict[str, Any]  # matplotlib's keywords for a line or a patch
+LINES: dict[str, Look] = {
     "others": {"color": "#BBBBBB", "linewidth": 1.0},
     "observed": {"color": BLUE, "linewidth": 1.8},
     "true": {"color": BLACK, "linewidth": 1.2},
@@ -142,7 +143,7 @@ class RoomyTicks(MaxNLocator):
     def _fitted(self, low: float, high: float, points: float, across: bool) -> Any:
         for bins in range(8, 0, -1):
             self.set_params(nbins=bins)
-            ticks = self.tick_values(low, high)
+            ticks: Any = self.tick_values(low, high)
             letters = max(map(len, self.axis.get_major_formatter().format_ticks(ticks)))
             room = SMALL * (0.65 * letters + 1.5 if across else 2.5)
             if points * (ticks[1] - ticks[0]) >= room * (high - low):
@@ -197,6 +198,6 @@ def write(axes: Any, places: Any, texts: Iterable[str], colour: str = BLACK) -> 
             )
 
 
-def fading(look: dict[str, Any], share: Any) -> dict[str, Any]:
+def fading(look: Look, share: Any) -> Look:
     """A look for many lines, each as wide and as strong as its `share`, from 0 to 1."""
     return look | {"linewidth": look["linewidth"] * (0.2 + 0.8 * share), "alpha": 0.3 + 0.7 * share}

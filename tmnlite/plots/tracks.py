@@ -50,7 +50,7 @@ def plot_tracks(
     points = np.concatenate(lines)
     above = Map(page.panel(places[0]), points, tracks.projection, unit, picture, agents is not None)
     few = len(shown) <= MOST_NAMES
-    look: dict[str, Any] = {
+    look: style.Look = {
         "linewidth": 1.5 if few else 0.7,
         "cmap": "viridis",
         "norm": Normalize(1, count),
