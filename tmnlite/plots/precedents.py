@@ -14,7 +14,8 @@ from tmnlite.plots.maps import Map, read_background
 
 MOST_BARS, MOST_NUMBERS = 16, 5
 PAST = {"color": style.GREEN, "linewidth": 1.6, "linestyle": ":"}
-FUTURE = {"color": style.GREEN, "linewidth": 3.2}
+FUTURE = {"color": style.GREEN, "linewidth": 2.2}
+OWN = {kind: style.LINES[kind] | {"linewidth": 3.0} for kind in ("observed", "forecast")}
 
 
 def plot_precedents(
@@ -50,7 +51,7 @@ def plot_precedents(
     # Each entry: lines (n, steps, D), whether they end now or begin now, and their look.
     layers = [(past, True, style.fading(PAST, share)), (future, False, style.fading(FUTURE, share))]
     layers = layers if len(rows) else []
-    layers += [(line[None], kind == "observed", style.LINES[kind]) for kind, line in own.items()]
+    layers += [(line[None], kind == "observed", OWN[kind]) for kind, line in own.items()]
     for lines, ends_now, look in layers:
         above.lines(lines, **look)
         if side:
@@ -63,8 +64,7 @@ def plot_precedents(
         above.label_profile(side)
     _draw_list(page.panel(places[-1]), table)
 
-    looks = {kind: style.LINES[kind] for kind in own}
-    looks |= {"a precedent, before": PAST, "and after; thicker with attention": FUTURE}
+    looks = OWN | {"a precedent, before": PAST, "and after; thicker with attention": FUTURE}
     page.legend([Line2D([], [], label=name, **look) for name, look in looks.items()])
     count = f"{len(table) or 'no'} precedent{'s' * (len(table) != 1)}"
     page.title(f"agent {style.label(table.attrs['agent'])}: {count}")

@@ -178,11 +178,11 @@ def path_axes(figure: Any, place: Any, points: Any, unit: str) -> Any:
 
 def write(axes: Any, places: Any, texts: Iterable[str], colour: str = BLACK) -> None:
     """Write beside places, once all is drawn. A text that would cover another is left out."""
-    size = axes.dataLim.size
+    unit = axes.dataLim.size / (axes.bbox.size * 72 / axes.figure.dpi)  # data for each point
     if axes.get_aspect() != "auto":
-        size = (size * [1, axes.get_aspect()]).max() / np.array([1, axes.get_aspect()])
+        unit = (unit * [1, axes.get_aspect()]).max() / np.array([1, axes.get_aspect()])
     for place, text in zip(places, texts, strict=True):
-        room = size / 40 * [0.6 * len(text) + 1, 1]  # axes are about 40 lines of text high
+        room = SMALL * unit * [0.7 * len(text) + 0.5, 1.1]
         written = [other for other in axes.texts if other.get_gid() == "name"]
         if not any((abs(place - other.xy) < room).all() for other in written):
             axes.annotate(
