@@ -80,6 +80,9 @@ def test_a_crowd_loses_its_names_until_some_agents_are_chosen():
     assert len(drawn(figure, "forecast")) == 150
     assert not {"p7", "constant velocity"} & texts(figure)
 
+    leaving = forecast.paths._replace(present=np.tile([0.9, 0.6, 0.4, 0], (150, 1)))
+    assert {len(line) for line in drawn(replace(forecast, paths=leaving).plot(), "forecast")} == {3}
+
     figure = forecast.plot(agents=["p7", "p9"])
     assert [len(drawn(figure, kind)) for kind in ("forecast", "others")] == [2, 148]
     assert {"p7", "p9"} <= texts(figure) and figure.axes[0].get_ylim()[1] < 20

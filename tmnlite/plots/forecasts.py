@@ -154,7 +154,11 @@ class View:
         self.forecast, self.agents = forecast, moment.agents
         self.crowded = len(self.agents) > CROWD
         self.now = forecast.observed.position[self.agents, -1]
-        self.lines = _lines(forecast, moment, truth)
+        # The last step to draw of each agent. A crowd's futures stop where they probably leave.
+        self.last = np.full(len(self.agents), forecast.horizon)
+        if self.crowded and forecast.present is not None and not forecast.sampled:
+            self.last = np.sum(forecast.present[self.agents] >= 0.5, axis=1)
+        self.lines = _lines(forecast, moment, self.last, truth)
         self.above = Map(
             page.panel(places[0]), self.now, forecast.projection, unit, picture, close_up
         )
@@ -199,7 +203,7 @@ class View:
             return None
         centres = self.forecast.futures[:, self.agents][:, :, steps - 1]  # (K, n, steps, D)
         radii = self.forecast.reach[:, self.agents][:, :, steps - 1, 0]
-        there = np.isfinite(radii) & (radii > 0)
+        there = np.isfinite(radii) & (radii > 0) & (steps <= self.last[:, None])
         if not there.any():
             return None
         return self.above.discs(centres[there], radii[there], gid="region", **REGION)
@@ -246,7 +250,7 @@ def _places(part: Any, forecast: Any, moments: int) -> list[list[Any]]:
     return [[grid[first + k] for k in range(len(widths))] for first in firsts]
 
 
-def _lines(forecast: Any, moment: Moment, truth: Any) -> dict[str, list[Line]]:
+def _lines(forecast: Any, moment: Moment, last: Array, truth: Any) -> dict[str, list[Line]]:
     """The lines of each kind, in the order in which they are drawn."""
     agents, seen = moment.agents, forecast.observed.position
     if len(agents) > CROWD:  # short tails, which show the way that each was going
@@ -264,7 +268,9 @@ def _lines(forecast: Any, moment: Moment, truth: Any) -> dict[str, list[Line]]:
         ]
     kind = "forecast" if forecast.probability is None else MODES
     lines["sampled forecasts" if forecast.sampled else kind] = [
-        (ahead, np.vstack([seen[i, -1], future[i]])) for future in forecast.futures for i in agents
+        (ahead[: stop + 1], np.vstack([seen[i, -1], future[i, :stop]]))
+        for future in forecast.futures
+        for i, stop in zip(agents, last, strict=True)
     ]
     return {kind: some for kind, some in lines.items() if some}
 

@@ -29,18 +29,22 @@ def plot_precedents(
 ) -> Figure:
     """One forecast and its precedents, each as strong as the attention that it got.
 
-    `table` is from `model.explain`, and may have been sorted or filtered. The panels are the view
-    from above, in 3D the heights, and a list of the precedents.
+    `table` is from `model.explain`, and may be sorted or filtered if it keeps its index. The panels
+    are the view from above, in 3D the heights, and a list of the precedents.
     """
     if "paths" not in getattr(table, "attrs", {}):
         raise InputError("give the table that model.explain returns; a saved copy has no paths")
-    paths, projection = table.attrs["paths"], table.attrs["projection"]
+    paths = {name: np.asarray(part, float) for name, part in table.attrs["paths"].items()}
+    projection = table.attrs["projection"]
     picture = read_background(background, extent, projection)
     table = table.sort_values("attention", ascending=False, kind="stable")
     rows, attention = table.index.to_numpy(int), table["attention"].to_numpy(float)
     share = attention / max(attention.max(initial=0), 1e-12)
-    observed, past = paths["observed"], paths["precedent_past"][rows]
-    future = np.hstack([past[:, -1:], paths["precedent_future"][rows]])
+    observed = paths["observed"]
+    past = future = np.empty((0, *observed.shape))
+    if len(rows):
+        past = paths["precedent_past"][rows]
+        future = np.hstack([past[:, -1:], paths["precedent_future"][rows]])
     own = {"observed": observed, "forecast": np.vstack([observed[-1], paths["forecast"]])}
 
     solid = observed.shape[1] == 3
