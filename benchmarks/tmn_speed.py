@@ -165,7 +165,7 @@ def live(agents: int, compiled: bool) -> Result:
         return tmn_jax.decode(w, *tmn_jax.encode(w, past), u, nodes, STEPS)
 
     peers = checked_peers(ours, in_torch, in_jax, weights, arrays, compiled)
-    ratio = 3 if agents > 1 else 1
+    ratio = 3 if agents > 1 else 2
     return race(f"TMN, a live frame of {agents}", ours, peers, ratio, flops(model, agents, 0, 0))
 
 
