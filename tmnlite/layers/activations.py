@@ -9,7 +9,7 @@ from tmnlite.fast.elementary import exp, sigmoid, tanh
 from tmnlite.fast.jit import scalar
 from tmnlite.fast.lanes import where
 
-LINEAR, RELU, ELU_KIND, TANH, SIGMOID, SILU = range(6)
+LINEAR, RELU, ELU_KIND, TANH, SIGMOID, SILU = KINDS = range(6)
 
 
 @scalar

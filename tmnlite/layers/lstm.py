@@ -12,7 +12,7 @@ Over time there is one row for each sequence at each step, and two arrays say wh
                            or -1 for one that begins here, from zero
 """
 
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -22,7 +22,7 @@ from tmnlite.fast.jit import in_place, kernel
 from tmnlite.fast.lanes import lanes
 from tmnlite.fast.products import product
 from tmnlite.fast.rows import add_at, gather
-from tmnlite.layers.packing import Layout
+from tmnlite.layers.packing import Layout, Packing
 from tmnlite.layers.parameters import Parameters
 
 
@@ -137,16 +137,6 @@ def lstm_steps_backward(
         add_at(dlast_c, before[a:b], dc0)
 
 
-class Order(Protocol):
-    """How sequences are laid out in rows. A `Packing` is one."""
-
-    @property
-    def starts(self) -> Array: ...
-
-    @property
-    def before(self) -> Array: ...
-
-
 class LSTM:
     def __init__(self, params: Parameters, inputs: int, hidden: int) -> None:
         self.inputs, self.hidden, self.dtype = inputs, hidden, params.dtype
@@ -165,7 +155,11 @@ class LSTM:
         return LSTMWeights(self.Wx.grad, self.Wh.grad)
 
     def forward(
-        self, x: Array, order: Order, rows: Array | slice | None = None, start: Any = None
+        self,
+        x: Array,
+        order: Packing | Layout,
+        rows: Array | slice | None = None,
+        start: Any = None,
     ) -> tuple[tuple[Array, Array], Any]:
         """Return (h, c) at the given distinct `rows`, or at all of them.
 

@@ -15,20 +15,10 @@ from tmnlite.arrays import Array, shaped
 from tmnlite.fast.jit import in_place, scalar
 from tmnlite.fast.lanes import lanes
 from tmnlite.fast.products import product
-from tmnlite.layers.activations import ELU_KIND as ELU
-from tmnlite.layers.activations import (
-    LINEAR,
-    RELU,
-    SIGMOID,
-    SILU,
-    TANH,
-    activation,
-    activation_backward,
-)
+from tmnlite.layers.activations import KINDS, activation, activation_backward
 from tmnlite.layers.parameters import Parameters
 
-__all__ = ["ELU", "LINEAR", "MLP", "RELU", "SIGMOID", "SILU", "TANH", "Dense"]
-
+LINEAR, RELU, ELU, TANH, SIGMOID, SILU = KINDS
 GAIN = 2.0  # first weights lie within ±GAIN / sqrt(inputs), which roughly keeps a signal's size
 
 

@@ -3,9 +3,7 @@
 import numpy as np
 from numpy.typing import DTypeLike
 
-from tmnlite.arrays import Array, shaped
-from tmnlite.fast.jit import in_place
-from tmnlite.fast.lanes import lanes
+from tmnlite.arrays import Array
 
 
 class Queue:
@@ -27,15 +25,7 @@ class Queue:
         """Keep the nodes of a run of writes, (2, writes, k) for each level."""
         writes = levels[0].shape[1]
         for ring, level in zip(self.rings, levels, strict=True):
-            level = shaped("a level", level, (2, writes, ring.shape[2]), ring.dtype)
-            _keep(ring, level, int(self.written))
+            length = ring.shape[1]
+            first = max(writes - length, 0)  # earlier ones would be written over
+            ring[:, (self.written + np.arange(first, writes)) % length] = level[:, first:]
         self.written += writes
-
-
-@in_place
-def _keep(ring: Array, level: Array, written: int) -> None:
-    length, writes = ring.shape[1], level.shape[1]
-    for half in range(2):
-        for s in range(max(writes - length, 0), writes):
-            for unit in lanes(ring.shape[2]):
-                ring[half, (written + s) % length, unit] = level[half, s, unit]
