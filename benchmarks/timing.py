@@ -82,11 +82,10 @@ def race(
     ratio: float,
     flops: float | None = None,
     or_share: float | None = None,
-    and_share: float | None = None,
 ) -> Result:
     """Time ours against the fastest peer. `flops` counts the work's matrix products.
 
-    The target is `ratio` times the peer's speed, or (or and) that share of the product rate.
+    The target is `ratio` times the peer's speed, or else that share of the product rate.
     """
     times = medians({"ours": ours, **peers})
     seconds, peer = times["ours"], min(peers, key=times.__getitem__)
@@ -94,8 +93,6 @@ def race(
     met, target = times[peer] / seconds >= ratio, f"{ratio:g}x"
     if share and or_share:
         met, target = met or share >= or_share, f"{target} or {or_share:.0%}"
-    if share and and_share:
-        met, target = met and share >= and_share, f"{target} and {and_share:.0%}"
     met = bool(met)
     note = ", ".join(f"{name} {times[name] / seconds:.2f}x" for name in peers)
     return Result(case, seconds, target, met, peer, times[peer], times[peer] / seconds, share, note)
