@@ -215,6 +215,11 @@ def test_an_animation_has_a_frame_for_each_step(tmp_path):
         assert picture.n_frames == OBSERVE + HORIZON
 
 
+def test_a_table_in_place_of_tracks_is_explained():
+    with pytest.raises(InputError, match="tmnlite.read"):
+        plots.plot_tracks(walkers())
+
+
 def test_an_unknown_format_is_refused(tmp_path):
     with pytest.raises(InputError, match=r"\.png"):
         Tracks.from_frame(walkers()).plot(tmp_path / "tracks.txt")

@@ -10,7 +10,7 @@ from matplotlib.lines import Line2D
 from tmnlite.errors import InputError
 from tmnlite.files import PathLike
 from tmnlite.plots import style
-from tmnlite.plots.maps import Map, read_background
+from tmnlite.plots.maps import Map, read_background, require_tracks
 
 MOST_PAIRS, MOST_NAMES, TRAIL = 24, 20, 25
 TYPES = [(style.VERMILION, "s"), (style.GREEN, "o"), (style.PURPLE, "^"), (style.ORANGE, "D")]
@@ -30,6 +30,7 @@ def plot_edges(
 
     `edges` is an edge table, such as `model.infer_edges(tracks)`. Type 0 is no edge.
     """
+    require_tracks(tracks)
     picture = read_background(background, extent, tracks.projection)
     edges = _numbered(edges, tracks)
     if edges.empty:

@@ -13,7 +13,7 @@ from tmnlite.arrays import Array
 from tmnlite.errors import InputError
 from tmnlite.files import PathLike, atomic_write
 from tmnlite.plots import style
-from tmnlite.plots.maps import Background, Map, chosen, read_background, shade
+from tmnlite.plots.maps import Background, Map, chosen, read_background, require_tracks, shade
 from tmnlite.plots.style import Look
 
 MOST_PANELS, MOST_FRAMES, MOST_DISCS = 6, 60, 24  # discs along one future
@@ -276,8 +276,7 @@ def _lines(forecast: Any, moment: Moment, last: Array, truth: Any) -> dict[str, 
 
 
 def _true_lines(forecast: Any, agents: Array, truth: Any) -> list[Line]:
-    if not hasattr(truth, "reprojected"):
-        raise InputError("truth must be tracks; make them with tmnlite.read")
+    require_tracks(truth)
     truth = truth.reprojected(forecast.projection)
     in_scene = np.flatnonzero(truth.scene_names[truth.scene] == forecast.scenes[agents[0]])
     number = dict(zip(truth.ids[in_scene], in_scene, strict=True))

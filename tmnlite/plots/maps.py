@@ -72,6 +72,11 @@ def _edges(extent: Any, geographic: bool) -> Array:
     return edges
 
 
+def require_tracks(tracks: Any) -> None:
+    if not hasattr(tracks, "scene_names"):
+        raise InputError("this figure takes Tracks; make them with tmnlite.read(table or path)")
+
+
 def chosen(ids: Array, agents: Any) -> Array:
     """Which of `ids` are among `agents`: one id or several, or None for all."""
     if agents is None:

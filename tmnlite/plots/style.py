@@ -73,9 +73,8 @@ class Page:
             raise InputError("ax must be plain matplotlib axes, as from plt.subplots(), or a list")
         self._unused = iter(self.given)
 
-    def panel(self, place: Any = None) -> Any:
-        """The next panel. `place` is a cell of a grid on the sheet; by default, the whole."""
-        place = place or self.sheet.add_gridspec()[0]
+    def panel(self, place: Any) -> Any:
+        """The next panel. `place` is a cell of a grid on the sheet."""
         return next(self._unused, None) or place.get_gridspec().figure.add_subplot(place)
 
     def title(self, text: str) -> None:

@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 from tmnlite.errors import InputError
 from tmnlite.files import PathLike
 from tmnlite.plots import style
-from tmnlite.plots.maps import Map, chosen, read_background, thinned
+from tmnlite.plots.maps import Map, chosen, read_background, require_tracks, thinned
 
 MOST_TRACKS, MOST_NAMES = 1000, 12
 
@@ -28,6 +28,7 @@ def plot_tracks(
 
     3D tracks have a second panel, which shows them from the side.
     """
+    require_tracks(tracks)
     if len(tracks) == 0:
         raise InputError("there are no tracks to draw")
     picture = read_background(background, extent, tracks.projection)
