@@ -120,7 +120,8 @@ def predict(args: Namespace) -> None:
         _wrote(figure)
 
     forecast.save(args.out)
-    _wrote(args.out, f"{len(forecast):,} agents, {forecast.horizon} steps of {forecast.step:g}")
+    agents = f"{len(forecast):,} agent{'s' * (len(forecast) != 1)}"
+    _wrote(args.out, f"{agents}, {forecast.horizon} steps of {forecast.step:g}")
     if args.precedents:
         _write(precedents, args.precedents)
     if args.edges or args.edges_plot:

@@ -82,6 +82,12 @@ def _filtered(weights: Array, past: Array) -> tuple[Array, Array]:
     return now + shift, velocity
 
 
+def names_on(grid: Grid) -> list[str]:
+    """The baselines that this data allows."""
+    names = ["constant_velocity", "smoothed_velocity", "kalman", "dead_reckoning"]
+    return names[:-1] if grid.velocity is None else names
+
+
 @dataclass(frozen=True)
 class Baselines:
     """The baselines, with what was tuned for them. None of it depends on the unit but `pace`."""
@@ -120,15 +126,15 @@ class Baselines:
         duration = None if grid.velocity is None else _duration_of_a_step(grid)
 
         def forecasts(observed: Observed) -> dict[str, Array]:
-            lines = {
-                "constant_velocity": constant_velocity(observed, self.horizon),
-                "smoothed_velocity": constant_velocity(observed, self.horizon, self.span),
-                "kalman": _line(*_filtered(self.weights, observed.position), self.horizon),
-            }
+            lines = [
+                constant_velocity(observed, self.horizon),
+                constant_velocity(observed, self.horizon, self.span),
+                _line(*_filtered(self.weights, observed.position), self.horizon),
+            ]
             if duration is not None and observed.velocity is not None:
                 velocity = duration * observed.velocity[:, -1]
-                lines["dead_reckoning"] = _line(observed.position[:, -1], velocity, self.horizon)
-            return lines
+                lines.append(_line(observed.position[:, -1], velocity, self.horizon))
+            return dict(zip(names_on(grid), lines, strict=True))
 
         return forecasts
 

@@ -14,7 +14,7 @@ from tmnlite.evaluation.entries import entries
 from tmnlite.evaluation.intervals import difference
 from tmnlite.evaluation.scores import Block, Report, Scores, baselines_of, cell, rounded, summary
 from tmnlite.evaluation.scoring import evaluate, windows_to_score
-from tmnlite.models.calibration import check_request
+from tmnlite.models.calibration import check_request, quietly
 from tmnlite.models.inputs import Data, as_tracks, is_none
 from tmnlite.settings import number
 
@@ -132,16 +132,13 @@ def compare(
 
     # A moment's rehearsal finds any mistake now, and keeps compilation out of the timings.
     steps = {}
-    log.addFilter(_about_compiling)
-    try:
+    with quietly():
         for label, model in chosen.items():
             if label in untrained:
                 model = fresh(label, 0).fit(*data, minutes=1e-4, threads=threads, progress=False)
             grid = model.suited(test).grid(test)
             rows = windows_to_score(grid, model.observe, model.horizon, stride, max_windows)
             steps[label] = grid.step, len(rows)
-    finally:
-        log.removeFilter(_about_compiling)
     if len({windows for _, windows in steps.values()}) > 1:
         listed = ", ".join(f"{label} at {step:g}" for label, (step, _) in steps.items())
         raise InputError(f"the models work at different steps ({listed}); train them at one")
@@ -176,7 +173,3 @@ def _judge(comparison: Comparison) -> None:
         verdict = {"model": best, "difference": gap, "interval": interval, "beyond_noise": beyond}
         for run in own:
             run["against_best"] = None if name == best else verdict
-
-
-def _about_compiling(notice: logging.LogRecord) -> bool:
-    return notice.module == "jit"

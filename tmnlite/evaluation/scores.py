@@ -105,7 +105,8 @@ class Scores(Report, dict[str, Any]):
             ]
         if "region" in self:
             rows = [[name, *_region(one["region"])] for name, one in forecasters.items()]
-            blocks += ["", f"regions for {100 * self['region']['level']:g}% of the truth"]
+            areas = f"; areas in square {self['unit']}"
+            blocks += ["", f"regions for {100 * self['region']['level']:g}% of the truth{areas}"]
             blocks += [[["", "held, by step", "mean area", "last area", "windows"], *rows]]
         if "groups" in self:
             blocks += ["", *self._groups()]
@@ -116,13 +117,20 @@ class Scores(Report, dict[str, Any]):
     def _groups(self) -> list[Block]:
         groups, keys = self["groups"], list(METRICS)[:4]
         largest = sorted(groups, key=lambda name: -groups[name]["windows"])[:SHOWN_GROUPS]
-        rows = [[self["by"], "windows", "tracks", *map(METRICS.get, keys), "constant velocity"]]
+        rows = [[self["by"], "windows", "tracks", *(METRICS[key] for key in keys), "best baseline"]]
         for name in filter(largest.__contains__, groups):
             one = groups[name]
             counts = f"{one['windows']:,}", f"{one['tracks']:,}"
-            values = *(one[key] for key in keys), one["baselines"]["constant_velocity"]["ade"]
+            ade, line = min((own["ade"], line) for line, own in baselines_of(one).items())
             label = name if name.isprintable() else repr(name)
-            rows.append([label or "(empty)", *counts, *map(cell, values)])
+            rows.append(
+                [
+                    label or "(empty)",
+                    *counts,
+                    *(cell(one[key]) for key in keys),
+                    f"{line} {cell(ade)}",
+                ]
+            )
         more = len(groups) - len(largest)
         return [rows, f"and {more:,} smaller groups"] if more else [rows]
 
@@ -150,7 +158,7 @@ def summary(scores: dict[str, Any]) -> str:
     lacking = scores["tracks_without_window"]
     return (
         f"{scores['windows']:,} windows of {scores['observe']} + {scores['horizon']} steps of "
-        f"{scores['step']:g}, from {scores['tracks']:,} tracks"
+        f"{scores['step']:g}, from {scores['tracks']:,} unbroken tracks"
         + (f" ({lacking:,} more have no full window)" if lacking else "")
         + f"; errors in {scores['unit']}"
     )

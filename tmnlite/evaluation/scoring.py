@@ -1,6 +1,5 @@
 """`evaluate`: forecast every window, and score the model beside the baselines."""
 
-from collections.abc import Iterable, Iterator
 from typing import Any, cast
 
 import numpy as np
@@ -11,7 +10,6 @@ from tmnlite.data.baselines import Baselines, best_smoothing
 from tmnlite.data.edges import read_edges
 from tmnlite.data.grid import Grid
 from tmnlite.data.tracks import Tracks
-from tmnlite.data.windows import Paths
 from tmnlite.errors import InputError
 from tmnlite.evaluation.edges import check_infers_edges, edge_scores
 from tmnlite.evaluation.scores import Scores, Windows
@@ -24,7 +22,6 @@ from tmnlite.models.prediction import check_samples
 from tmnlite.settings import choice, number
 
 MOST_GROUPS = 10_000
-POINTS_AT_ONCE = 12_000  # enough to hide the cost of a call, and few enough for the cache
 
 
 def evaluate(
@@ -70,8 +67,7 @@ def evaluate(
     tally = Tally(model, baselines, grid, rows, group, modes, samples)
     if level:
         tally.with_regions(level, history)
-    at_once = POINTS_AT_ONCE // (model.horizon * (1 + model.most_modes // 4))
-    for paths in _gathered(model.forecasts(grid, rows, history, None, threads), at_once):
+    for _, paths in calibration.in_pieces(model, grid, rows, history, threads):
         tally.add(paths)
     rng = np.random.default_rng(model.seed)
     for _ in range(samples or 0):
@@ -115,18 +111,6 @@ def windows_to_score(
     return rows
 
 
-def _gathered(chunks: Iterable[tuple[Array, Paths]], least: int) -> Iterator[Paths]:
-    """The forecasts, joined until there are at least so many."""
-    parts, count = [], 0
-    for rows, paths in chunks:
-        parts.append(paths)
-        if (count := count + len(rows)) >= least:
-            yield Paths.joined(parts)
-            parts, count = [], 0
-    if parts:
-        yield Paths.joined(parts)
-
-
 def _groups(grid: Grid, rows: Array, by: str) -> tuple[Array, list[str]]:
     """Each window's group, by the column's value at the time of the forecast; and their names."""
     tracks, agent = grid.tracks, grid.agent[grid.track[rows]]
@@ -149,6 +133,7 @@ def _groups(grid: Grid, rows: Array, by: str) -> tuple[Array, list[str]]:
     return merged[group], list(names)
 
 
+@calibration.quietly()
 def _baselines(model: Model, grid: Grid, history: Tracks | None) -> tuple[Baselines, str]:
     """The baselines, and what they were tuned on. The scored data is the last resort."""
     shape = model.observe, model.horizon

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from tmnlite.arrays import Array
-from tmnlite.data.baselines import Baselines, pace, velocity_of_a_step
+from tmnlite.data.baselines import Baselines, names_on, velocity_of_a_step
 from tmnlite.data.forecast import Forecast
 from tmnlite.data.grid import Grid
 from tmnlite.data.tracks import Tracks
@@ -38,7 +38,7 @@ class Tally:
         self.rows, self.group, self.modes, self.k = rows, group, modes, modes or samples
         self.track, self.done = grid.track[rows], 0
         self.lines = baselines.on(grid)
-        self.names = [MODEL, *self.lines(grid.observed(rows[:1], model.observe))]
+        self.names = [MODEL, *names_on(grid)]
         shape = model.horizon, model.dimensions, velocity_of_a_step(grid), group.max() + 1
         self.errors = [Errors(*shape) for _ in self.names]
         self.coverage: list[Coverage] = []
@@ -55,13 +55,7 @@ class Tally:
     def with_regions(self, level: float, history: Tracks | None) -> None:
         """Score regions too. Those with no saved thresholds learn them from earlier outcomes."""
         model, grid = self.model, self.grid
-        # A baseline's saved radii are lengths, which are no use in another unit.
-        same_unit = not model.unit_free or 0.5 < pace(grid) / (self.baselines.pace or np.inf) < 2
-        lines = {n: calibration.Thresholds(model, n, level, same_unit) for n in self.names[1:]}
-        if history and not all(one.saved for one in lines.values()):
-            past = calibration.baseline_scores(model, self.baselines, model.grid(history))
-            for name in past.keys() & {name for name, one in lines.items() if not one.saved}:
-                lines[name].add(past[name])
+        lines = calibration.baseline_thresholds(model, self.baselines, grid, level, history)
         own = calibration.model_thresholds(model, self.modes, level, history)
         windows = (
             self.group,

@@ -11,14 +11,17 @@
 Where there is no table, `Thresholds` learns from the outcomes so far.
 """
 
+import logging
 import math
+import threading
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
 
 from tmnlite.arrays import Array
-from tmnlite.data.baselines import Baselines
+from tmnlite.data.baselines import Baselines, names_on, pace
 from tmnlite.data.grid import Grid
 from tmnlite.data.tracks import Tracks
 from tmnlite.data.windows import Paths
@@ -34,7 +37,8 @@ LEVELS = 1 / (1 + np.exp(-LOGITS))
 HEIGHT_SHARE = 0.2  # of a single disc's misses in 3D
 KEPT = 2048  # the latest outcomes, which alone set a threshold
 FORECASTS = 1024  # spent on gathering outcomes
-FORECASTS_WITH_MODES = 4096  # in `fit`: such a model makes all its steps at once, and is quick
+FORECAST_STEPS = 40_000  # or up to twice as many in `fit`, if they have no more steps than this
+POINTS_AT_ONCE = 12_000  # enough to hide the cost of a call, and few enough for the cache
 
 
 def check_request(model: Model, modes: Any, level: Any) -> tuple[int | None, float | None]:
@@ -67,13 +71,15 @@ def fewest_outcomes(level: float) -> int:
     return math.ceil(level / (1 - level) - 1e-9)
 
 
-def quantiles(scores: Array, levels: Sequence[float] | Array) -> Array:
-    """(levels, horizon, columns) thresholds, each of which a new outcome passes that often."""
-    n = len(scores)
+def quantiles(scores: Array, levels: Sequence[float] | Array, n: int) -> Array:
+    """(levels, horizon, columns) thresholds, each of which a new outcome stays under that often.
 
-    def ranked(values: Array, shares: Any) -> Array:  # the ⌈share (n + 1)⌉th smallest
-        rank = np.ceil(np.asarray(shares) * (n + 1) - 1e-9).astype(int).clip(1, n)
-        return np.sort(values.T.copy())[..., rank - 1].T
+    The scores may overlap, and so be worth only `n` separate ones.
+    """
+
+    def ranked(values: Array, shares: Any) -> Array:  # of n, the ⌈share (n + 1)⌉th smallest
+        rank = np.ceil(np.asarray(shares) * (n + 1) * len(values) / n - 1e-9).astype(int)
+        return np.sort(values.T.copy())[..., rank.clip(1, len(values)) - 1].T
 
     if scores.shape[2] == 1:
         return ranked(scores[..., 0], levels)[..., None]
@@ -135,7 +141,7 @@ class Thresholds:
         if count != self._latest[0] and count >= fewest_outcomes(self.level):
             stop = count - self.forgotten
             scores = self.scores[max(stop - KEPT, 0) : stop]
-            found = quantiles(scores, [self.level])[0]
+            found = quantiles(scores, [self.level], len(scores))[0]
             # A quantile is as good as the number of outcomes beyond it.
             trust = len(scores) * min(self.level, 1 - self.level) / (30 if self.saved else 5)
             if trust < 1 and not np.isnan(self.first).any():
@@ -183,35 +189,69 @@ def apart(grid: Grid, rows: Array, horizon: int) -> Array:
 
 def sample(model: Model, grid: Grid, rows: Array, forecasts: int) -> Array:
     """A random part of `rows`, in order, that costs about so many forecasts."""
-    lot = grid.moment[rows] if model.social else np.arange(len(rows))  # what is forecast together
+    everyone = model.social and type(model).recaller is Model.recaller  # is forecast for anyone
+    lot = grid.moment[rows] if everyone else np.arange(len(rows))
     lots = np.random.default_rng(0).permutation(np.unique(lot))
-    cost = np.bincount(grid.moment)[lots] if model.social else np.ones(len(lots))
+    cost = np.bincount(grid.moment)[lots] if everyone else np.ones(len(lots))
     return rows[np.isin(lot, lots[np.cumsum(cost) - cost < forecasts])]
 
 
-def _windows(model: Model, grid: Grid) -> Array:
+@contextmanager
+def quietly() -> Iterator[None]:
+    """Hold back this thread's notices, about work that the user did not ask for."""
+    thread, log = threading.get_ident(), logging.getLogger("tmnlite")
+
+    def wanted(notice: logging.LogRecord) -> bool:
+        return notice.thread != thread or notice.module == "jit"
+
+    log.addFilter(wanted)
+    try:
+        yield
+    finally:
+        log.removeFilter(wanted)
+
+
+def _separate_windows(model: Model, grid: Grid) -> Array:
     rows = grid.windows(model.observe, model.horizon)
     return rows[apart(grid, rows, model.horizon)]
+
+
+def in_pieces(
+    model: Model, grid: Grid, rows: Array, history: Tracks | None, threads: int = 1
+) -> Iterator[tuple[Array, Paths]]:
+    """`model.forecasts`, joined or cut to a size at which they are quick to score."""
+    size = POINTS_AT_ONCE // (model.horizon * (1 + model.most_modes // 5)) + 1
+    parts, first, stop = [], 0, 0
+    for chunk, paths in model.forecasts(grid, rows, history, None, threads) if len(rows) else ():
+        parts.append(paths)
+        if (stop := stop + len(chunk)) - first >= size or stop == len(rows):
+            paths = Paths.joined(parts) if len(parts) > 1 else paths
+            edges = np.linspace(0, stop - first, max((stop - first) // size, 1) + 1).astype(int)
+            for piece in map(slice, edges, edges[1:]):
+                yield rows[first:stop][piece], paths.of(piece)
+            parts, first = [], stop
 
 
 def _outcomes(
     model: Model, grid: Grid, rows: Array, history: Tracks | None
 ) -> Iterator[tuple[Array, Paths, Array]]:
     """Rows, their forecasts and their truth, a chunk at a time."""
-    for chunk, paths in model.forecasts(grid, rows, history) if len(rows) else ():
+    for chunk, paths in in_pieces(model, grid, rows, history):
         yield chunk, paths, grid.future(chunk, model.horizon).position
 
 
+@quietly()
 def learn(
     thresholds: Thresholds, model: Model, modes: int | None, grid: Grid, history: Tracks | None
 ) -> None:
     """Add a sample of the outcomes in `grid`, each known once its last step has come."""
-    rows = sample(model, grid, _windows(model, grid), FORECASTS)
+    rows = sample(model, grid, _separate_windows(model, grid), FORECASTS)
     for chunk, paths, truth in _outcomes(model, grid, rows, history):
         due = grid.moment[chunk] + model.horizon
         thresholds.add(regions.scores(futures(model, paths, modes), truth), due)
 
 
+@quietly()
 def model_thresholds(
     model: Model, modes: int | None, level: float, history: Tracks | None
 ) -> Thresholds:
@@ -223,32 +263,44 @@ def model_thresholds(
     return thresholds
 
 
-def baseline_scores(model: Model, baselines: Baselines, grid: Grid) -> dict[str, Array]:
-    """Each baseline's scores on a sample of the windows of `grid`."""
-    rows = _windows(model, grid)
-    if len(rows) == 0:
-        return {}
-    rows = rows[:: len(rows) // (2 * KEPT) + 1]
-    truth = grid.future(rows, model.horizon).position
+def baseline_thresholds(
+    model: Model, baselines: Baselines, grid: Grid, level: float, history: Tracks | None
+) -> dict[str, Thresholds]:
+    """The same for each baseline. Its saved radii are lengths, which are no use in another unit."""
+    same_unit = not model.unit_free or 0.5 < pace(grid) / (baselines.pace or np.inf) < 2
+    thresholds = {name: Thresholds(model, name, level, same_unit) for name in names_on(grid)}
+    if history and (unsaved := {name for name, one in thresholds.items() if not one.saved}):
+        with quietly():
+            past = model.grid(history)
+            rows = _separate_windows(model, past)[-KEPT:]
+        for name, scores in _baseline_scores(baselines, past, rows).items():
+            if name in unsaved:
+                thresholds[name].add(scores)
+    return thresholds
+
+
+def _baseline_scores(baselines: Baselines, grid: Grid, rows: Array) -> dict[str, Array]:
+    truth = grid.future(rows, baselines.horizon).position
     return {
         name: regions.scores(Modes.single(Paths(position)), truth)
-        for name, position in baselines.on(grid)(grid.observed(rows, model.observe)).items()
+        for name, position in baselines.on(grid)(grid.observed(rows, baselines.observe)).items()
     }
 
 
 # What `fit` saves
 
 
+@quietly()
 def calibrate(model: Model, training: Grid, held_out: Grid | None) -> dict[str, Array]:
     """Baselines tuned on the training data, and thresholds from data that was not trained on."""
     baselines = Baselines.tuned(training, model.observe, model.horizon, model.smoothing)
     fan = np.column_stack([baselines.fan.real, baselines.fan.imag])
     saved = {"kalman": baselines.noise, "fan": fan, "pace": np.array(baselines.pace)}
-    if held_out is None or not (scores := baseline_scores(model, baselines, held_out)):
+    if held_out is None or not len(rows := held_out.windows(model.observe, model.horizon)):
         return saved
 
-    forecasts = FORECASTS_WITH_MODES if model.most_modes else FORECASTS
-    rows = sample(model, held_out, _windows(model, held_out), forecasts)[-KEPT:]
+    forecasts = int(np.clip(FORECAST_STEPS // model.horizon, FORECASTS, 2 * FORECASTS))
+    rows = sample(model, held_out, rows, forecasts)
     parts: dict[int, list[Array]] = {K: [] for K in range(model.most_modes + 1)}
     for _, paths, truth in _outcomes(model, held_out, rows, None):
         parts[0].append(regions.scores(Modes.single(paths), truth))
@@ -256,11 +308,12 @@ def calibrate(model: Model, training: Grid, held_out: Grid | None) -> dict[str, 
             chooser = Chooser(paths)
             for K in range(1, model.most_modes + 1):
                 parts[K].append(regions.scores(chooser.choose(K), truth))
-    scores |= {str(K): np.concatenate(part) for K, part in parts.items()}
+    scores = {str(K): np.concatenate(part) for K, part in parts.items()}
 
-    for name, one in scores.items():
-        if np.isfinite(table := quantiles(one, LEVELS).astype(np.float32)).all():
-            saved |= {f"{name}/thresholds": table, f"{name}/outcomes": np.array(float(len(one)))}
+    outcomes = np.array(apart(held_out, rows, model.horizon).sum(), float)
+    for name, one in (scores | _baseline_scores(baselines, held_out, rows)).items():
+        if np.isfinite(table := quantiles(one, LEVELS, int(outcomes)).astype(np.float32)).all():
+            saved |= {f"{name}/thresholds": table, f"{name}/outcomes": outcomes}
     if paths.spread is None and "0/thresholds" in saved and model.observe > 1:
         saved["widening"] = _widening(model, held_out, scores["0"].mean(axis=0))
     return saved

@@ -50,16 +50,18 @@ class Chooser:
     def __init__(self, paths: Paths) -> None:
         modes = Modes.every(paths)
         n, M, horizon, _ = modes.centre.shape
-        self.origin = paths.position[:, None]
+        self.origin = _by_axis(paths.position).mT[:, None]
         self.p = modes.probability.astype(np.float64)  # (n, M)
         x = modes.centre - self.origin  # small numbers, wherever the scene lies
         s2 = np.square(modes.spread, dtype=np.float64)
-        self.x = x.reshape(n, M, -1)  # (n, M, horizon D)
-        self.moment2 = (s2 + squared_lengths(x)).reshape(n, M, -1)  # E |truth|², for each step
+        self.x = _by_axis(x).reshape(n, M, -1)  # (n, M, D horizon)
+        self.moment2 = _by_axis(s2 + squared_lengths(x)).reshape(
+            n, M, -1
+        )  # E |truth|², for each step
 
         # Every distance follows from the products x_i . x_j, so the choice never reads a path.
         self.gram = self.x @ self.x.transpose(0, 2, 1) / horizon  # (n, M, M)
-        noise = s2.reshape(n, M, -1).sum(axis=2) / horizon
+        noise = np.einsum("nmtd->nm", s2) / horizon
         self.own = (np.einsum("nmm->nm", self.gram) + noise)[:, None]  # |x_m|² + s_m²: (n, 1, M)
         self.mode_cost = self._cost(np.broadcast_to(np.eye(M), (n, M, M)))
         self.seeds: list[Array] = []  # the greedy choices so far, each (n,)
@@ -83,10 +85,10 @@ class Chooser:
         probability = share.sum(axis=2)
         order = np.argsort(-probability, axis=1, kind="stable")
         weights, share = weights[agent, order], _normalised(share[agent, order])
-        shape = (n, K, self.origin.shape[2], -1)
-        centre, mean = (weights @ self.x).reshape(shape), (share @ self.x).reshape(shape)
+        shape = (n, K, -1, self.origin.shape[2])
+        centre, mean = ((w @ self.x).reshape(shape).mT for w in (weights, share))
         # s_k² = E (s_m² + |x_m - c_k|²) = E (s_m² + |x_m|²) - |E x_m|² + |E x_m - c_k|²
-        moment2 = (share @ self.moment2).reshape(shape)
+        moment2 = (share @ self.moment2).reshape(shape).mT
         spread2 = moment2 - squared_lengths(mean) + squared_lengths(mean - centre)
         spread = np.sqrt(np.maximum(spread2, TINY**2))
         return Modes(self.origin + centre, spread, _normalised(probability[agent, order]))
@@ -112,6 +114,11 @@ def squared_lengths(offset: Array) -> Array:
     squares = np.square(offset[..., 1:])
     squares[..., 0] += np.square(offset[..., 0])
     return squares
+
+
+def _by_axis(paths: Array) -> Array:
+    """(..., horizon, D) as (..., D, horizon). NumPy is slow along a last axis of 2 or 3."""
+    return np.ascontiguousarray(paths.mT)
 
 
 def _normalised(weights: Array) -> Array:

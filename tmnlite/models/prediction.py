@@ -9,7 +9,7 @@ import numpy as np
 from tmnlite.arrays import Array
 from tmnlite.data.forecast import Forecast
 from tmnlite.data.grid import Grid
-from tmnlite.data.sampling import ON_TIME
+from tmnlite.data.sampling import ON_TIME, tidy
 from tmnlite.data.tracks import Tracks
 from tmnlite.data.windows import Paths
 from tmnlite.errors import InputError
@@ -54,7 +54,10 @@ def predict(
     grid, rows = present(model, tracks, at)
     agents = len(grid.tracks)
     if gone := agents - len(rows):
-        log.info(f"left out {gone:,} of {agents:,} agents: not present at the forecast time")
+        when = "the end of each scene"
+        if len(times := np.unique(tidy(grid.time(rows), grid.step))) == 1:
+            when = f"time {tracks.clock.restore(times)[0]}"
+        log.info(f"forecasting those present at {when}, so left out {gone:,} of {agents:,} agents")
     if len(rows) * (samples or model.most_modes or 1) * model.horizon > MOST_POINTS:
         raise InputError(f"over {MOST_POINTS:,} points to forecast; use fewer samples or scenes")
 

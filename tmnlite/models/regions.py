@@ -37,7 +37,8 @@ def reach(modes: Modes, threshold: Array) -> Array:
 
 
 def _spreads_away(modes: Modes, truth: Array) -> Array:
-    return np.sqrt(squared_lengths(modes.centre - truth[:, None])) / modes.spread
+    offset = np.subtract(modes.centre.mT, truth.mT[:, None], order="C").mT  # quick along the steps
+    return np.sqrt(squared_lengths(offset)) / modes.spread
 
 
 def _handicap(modes: Modes) -> Array:
