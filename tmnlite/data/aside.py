@@ -108,11 +108,19 @@ def _without(tracks: Any, rows: Array) -> Any:
     )
     return replace(
         tracks,
-        **{name: column.compress(kept, axis=0) for name, column in columns.items()},
+        **{name: _rows_where(kept, column) for name, column in columns.items()},
         extra={name: column[kept] for name, column in tracks.extra.items()},
         start=tracks.start - np.searchsorted(rows, tracks.start),
         aside=aside,
     )
+
+
+def _rows_where(mask: Array, column: Array) -> Array:
+    """column[mask]. NumPy does that many times faster if each row is one item."""
+    if column.ndim == 1:
+        return column[mask]
+    items = np.ascontiguousarray(column).view(f"V{column[0].nbytes}")[:, 0]
+    return items[mask].view(column.dtype).reshape(-1, column.shape[1])
 
 
 def _stray_times(judged: Judged) -> tuple[Array, Array]:
@@ -126,7 +134,7 @@ def _stray_times(judged: Judged) -> tuple[Array, Array]:
     margin = np.maximum(STRAY_STEPS * tracks.step, STRAY_SPANS * (closes - opens))
 
     early = tracks.time[last] < (opens - margin)[scene]
-    early &= np.isin(agent, agent[real])  # an id with no other rows does no harm back there
+    early &= np.bincount(agent, real)[agent] > 0  # an id with no other rows does no harm there
     late = tracks.time[first] > (closes + margin)[scene]
     count = last - first + 1
     return ranges(first[early], count[early]), ranges(first[late], count[late])

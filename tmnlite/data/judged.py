@@ -24,7 +24,10 @@ class Judged:
         time = tracks.time
 
         # A visit is an id's rows, until it has been away for long enough to be forgotten.
-        visit = np.union1d(tracks.start, np.flatnonzero(np.diff(time) > FORGOTTEN * step) + 1)
+        begins = np.ones(len(time) + 1, bool)
+        begins[1:-1] = np.diff(time) > FORGOTTEN * step
+        begins[tracks.start] = True
+        visit = np.flatnonzero(begins)
 
         # A stream may carry on from here, with the agents that the last scene has not forgotten.
         last_scene = np.flatnonzero(tracks.scene == tracks.scene[-1:].max(initial=0))
