@@ -87,7 +87,8 @@ class Judged:
         )
         first, stop = np.searchsorted(of_scene, [scene, scene + 1])
         sampled = len(rows) and of_scene[-1] == scene[-1]
-        self.counts, self.usual = (counts, size[-1]) if sampled else (no_samples(), np.zeros(2))
+        self.counts = counts if sampled else no_samples()
+        self.usual: Array = size[-1] if sampled else np.zeros(2)
         return Crowd(time, size, first, stop)
 
     def _row(self, number: Array) -> Array:

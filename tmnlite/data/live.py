@@ -100,9 +100,9 @@ class LiveTracks(Slots):
         """The slots just seen, then any whose agents are still awaited."""
         if len(seen) == len(self.slot_of):
             return seen
-        others = self.until > self.now
-        others[seen] = False
-        others = others.nonzero()[0]
+        waiting = self.until > self.now
+        waiting[seen] = False
+        others = waiting.nonzero()[0]
         return np.append(seen, others[np.argsort(self.serial[others])])
 
     def _values(self, frame: Frame) -> Array:

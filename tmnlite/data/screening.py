@@ -91,8 +91,10 @@ def judge(
         raise ValueError("the runs must cover the rows, and positions have at most 3 coordinates")
     out = Verdicts._make([np.zeros(rows, kind) for kind in (np.int8, np.int8, np.float32, bool)])
     # One layout for all callers, so that the kernel is compiled once.
-    arrays = [a if a.flags.carray else a.copy() for a in (time, position, velocity)]
-    _judge(*arrays, start, slot, agents, *crowd, float(step), *out)  # type: ignore[call-arg]
+    time, position, velocity = (
+        a if a.flags.carray else a.copy() for a in (time, position, velocity)
+    )
+    _judge(time, position, velocity, start, slot, agents, *crowd, float(step), *out)
     return out
 
 

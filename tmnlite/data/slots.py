@@ -128,7 +128,7 @@ class Slots:
     def _make_room(self) -> None:
         """Drop the rows that no step needs any more. If that frees too little, double the room."""
         room = self.time.shape[1]
-        for slot in (self.count > room // 4).nonzero()[0]:
+        for slot in (self.count > room // 4).nonzero()[0].tolist():
             self._drop(slot, self.count[slot] - self._needed(self.time[slot, : self.count[slot]]))
         if self.count.max() > max(room // 4, room - 256):
             self._enlarge(room)

@@ -41,6 +41,7 @@ def measure(tracks: Tracks) -> dict[str, Any]:
     climbs = np.delete(np.diff(tracks.position[:, 2:], axis=0), tracks.start[1:-1] - 1, axis=0)
     return {
         "speed": float(np.quantile(speeds, 0.75)) if len(speeds) else None,
+        "least_speed": float(np.quantile(speeds, 0.01)) if len(speeds) else None,
         "top_speed": float(np.quantile(speeds, 0.99)) if len(speeds) else None,
         "distance": float(np.median(distance)),  # from the origin
         "top_distance": float(np.quantile(distance, 0.99)),
@@ -112,34 +113,45 @@ def check_motion(model: Any, time: Array, position: Array, start: Array) -> bool
     rows = rows[~np.isin(rows, start)]
     if len(rows) < 2:
         return False
-    interval = float(np.median(time[rows] - time[rows - 1]))
-    finer = model.step / interval
-    wrong_time = InputError(
-        f"an agent's rows are about {interval:g} apart and the model's step is {model.step:g}, so "
-        "these times seem to be in another unit than the training data's; convert them to its unit"
-    )
-    if finer >= FINEST:
-        raise wrong_time
+    facts, interval = model.units, float(np.median(time[rows] - time[rows - 1]))
+    usual, finer = facts.get("speed"), model.step / interval  # rows in one of the model's steps
 
-    facts, speeds = model.units, _steady_speeds(time, position, start, finer)
-    if len(speeds) < 3 or not facts.get("speed"):
+    # In another unit of time, a row moves about as far as a whole step did in training.
+    hurried = finer >= FINEST
+    if usual and finer > OTHER_UNIT and len(speeds := _steady_speeds(time, position, start)) >= 3:
+        hurried |= np.quantile(speeds, 0.75) > usual * max(finer / 8, 4)
+    if hurried:
+        raise InputError(
+            f"an agent's rows are about {interval:g} apart and the model's step is {model.step:g}, "
+            "so these times seem to be in another unit than the training data's; convert them"
+        )
+
+    speeds = _steady_speeds(time, position, start, finer)
+    if len(speeds) < 3 or not usual or model.unit_free or model.projection:
         return len(speeds) >= 3
-    speed = float(np.median(speeds))
-    fast = speed > max(OTHER_UNIT * facts["speed"], 2 * facts["top_speed"])
-    if fast and finer > OTHER_UNIT / 2 and 0.2 < speed / facts["speed"] / finer < 5:
-        raise wrong_time  # each row moves about as far as a step did in training
-
-    # An agent may well crawl. Only if the whole scene has shrunk with it is the unit to blame.
-    shrink = facts["speed"] / np.quantile(speeds, 0.9)
-    distance = np.median(np.linalg.norm(position[rows], axis=1))
-    shrunk = distance < facts["distance"] / OTHER_UNIT if "distance" in facts else shrink > 200
-    if (fast or (shrink > OTHER_UNIT and shrunk)) and not (model.unit_free or model.projection):
+    speed, distance = np.quantile(speeds, 0.75), np.median(np.linalg.norm(position[rows], axis=1))
+    if _rescaled(facts, float(speed), float(distance), agents=len(start) - 1):
         raise InputError(
             f"agents here move about {speed * model.step:.2g} in a step, and in the training data "
-            f"{facts['speed'] * model.step:.2g}, so these positions seem to be in another unit; "
-            "convert them to the training data's, or train a model on data like this"
+            f"{usual * model.step:.2g}, so these positions seem to be in another unit; convert "
+            "them to the training data's, or train a model on data like this"
         )
     return True
+
+
+def _rescaled(facts: Mapping[str, Any], speed: float, distance: float, agents: int) -> bool:
+    """Whether only another unit of length explains this speed, at this distance from the origin.
+
+    An agent may well race or crawl. But a unit scales the whole scene along with the speed.
+    """
+    faster = speed / facts["speed"]
+    larger = distance / facts["distance"] if facts.get("distance") else None
+    if faster > OTHER_UNIT and speed > 2 * facts["top_speed"]:
+        return faster > 4 * OTHER_UNIT or larger is None or larger > 2
+    least = facts.get("least_speed", facts["speed"] / 100)
+    if faster > 1 / OTHER_UNIT or (agents < 5 and speed > least / 2):
+        return False  # the training data had some as slow as these few
+    return faster < 1 / 200 if larger is None else larger < 1 / OTHER_UNIT
 
 
 def levelled(facts: Mapping[str, Any], observed: Observed, paths: Paths) -> Paths:
