@@ -4,11 +4,11 @@ import os
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-import tmnlite.models
 from tmnlite.errors import InputError
 from tmnlite.models import MODELS, create
 from tmnlite.models.forecaster import Forecaster
 from tmnlite.models.inputs import parse_settings
+from tmnlite.models.precedent.pretrained import pretrained
 from tmnlite.models.storage import load
 
 
@@ -44,7 +44,7 @@ def entries(
         if isinstance(one, Forecaster):
             return one
         if one == "pretrained":
-            return tmnlite.pretrained(**shape)
+            return pretrained(**shape)
         name, *parts = str(one).split(":")
         plain = create(name, **shape)
         taken = {key: value for key, value in settings.items() if key in plain.get_params()}

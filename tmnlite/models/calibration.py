@@ -14,7 +14,7 @@ Where there is no table, `Thresholds` learns from the outcomes so far.
 import logging
 import math
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -36,6 +36,8 @@ LOGITS = np.arange(-7, 8.1, 0.5)  # of the table's levels, which run from 0.001 
 LEVELS = 1 / (1 + np.exp(-LOGITS))
 HEIGHT_SHARE = 0.2  # of a single disc's misses in 3D
 KEPT = 2048  # the latest outcomes, which alone set a threshold
+# A quantile is as good as the number of outcomes beyond it. So many outweigh each starting point:
+SPREADS_WORTH, HISTORY_WORTH, TABLE_WORTH = 5, 10, 30
 FORECASTS = 1024  # spent on gathering outcomes
 FORECAST_STEPS = 40_000  # or up to twice as many in `fit`, if they have no more steps than this
 POINTS_AT_ONCE = 12_000  # enough to hide the cost of a call, and few enough for the cache
@@ -103,7 +105,7 @@ class Thresholds:
         """`name` is a baseline's, or the model's number of modes: 0 for its one forecast."""
         own, self.level = isinstance(name, int), level
         self.shape = (model.horizon, 1 if own and name not in (0, 1) else model.dimensions - 1)
-        self.first, self.saved = np.full(self.shape, np.nan), False
+        self.first, self.worth, self.saved = np.full(self.shape, np.nan), SPREADS_WORTH, False
         outcomes = (
             _saved(model, f"{name}/outcomes", ()) if f"{name}/outcomes" in model.calibration else 0
         )
@@ -111,19 +113,34 @@ class Thresholds:
             table = _saved(model, f"{name}/thresholds", (len(LEVELS), *self.shape))
             place = np.interp(math.log(level / (1 - level)), LOGITS, np.arange(len(LOGITS)))
             below, above = table[int(place) : int(place) + 2]
-            self.first, self.saved = below + place % 1 * (above - below), True
+            self.first = below + place % 1 * (above - below)
+            self.worth, self.saved = TABLE_WORTH, True
         elif own and model.most_modes:
             self.first = regions.threshold_of_spreads(level, *self.shape)
+        self._clear()
 
+    def _clear(self) -> None:
         self.scores = np.empty((0, *self.shape))
         self.due = np.empty(0)  # the moment from which each outcome is known
         self.forgotten = 0  # outcomes before the first of `scores`
         self._latest = 0, self.first  # the number of outcomes last used, and their threshold
 
+    @property
+    def guessing(self) -> bool:
+        """Whether the latest threshold rests on no outcomes at all."""
+        return self.worth == SPREADS_WORTH and self._latest[0] == 0
+
     def add(self, scores: Array, due: Any = -np.inf) -> None:
         """Take outcomes, in the order in which they become known."""
         self.scores = np.concatenate([self.scores, scores])
         self.due = np.append(self.due, np.broadcast_to(due, len(scores)))
+
+    def settle(self) -> None:
+        """The outcomes so far were a history. If there are enough, they make a new start."""
+        self.due[:] = -np.inf
+        if self._beyond(len(self.due)) >= HISTORY_WORTH:
+            self.first, self.worth = self._after(len(self.due)), HISTORY_WORTH
+            self._clear()
 
     def at(self, moments: Array) -> Array:
         """(n, horizon, columns) from the outcomes known at each moment. Moments never go back."""
@@ -142,12 +159,25 @@ class Thresholds:
             stop = count - self.forgotten
             scores = self.scores[max(stop - KEPT, 0) : stop]
             found = quantiles(scores, [self.level], len(scores))[0]
-            # A quantile is as good as the number of outcomes beyond it.
-            trust = len(scores) * min(self.level, 1 - self.level) / (30 if self.saved else 5)
+            trust = self._beyond(len(scores)) / self.worth
             if trust < 1 and not np.isnan(self.first).any():
                 found = self.first + trust * (found - self.first)
             self._latest = count, found
         return self._latest[1]
+
+    def _beyond(self, outcomes: int) -> float:
+        return outcomes * min(self.level, 1 - self.level)
+
+    def state(self) -> dict[str, Array]:
+        """For a stream, whose outcomes are all known already."""
+        counts = np.array([self.worth, self.forgotten])
+        return {"first": self.first, "counts": counts, "scores": self.scores}
+
+    def restore(self, state: Mapping[str, Array]) -> None:
+        self.first = state["first"].reshape(self.shape)
+        self._clear()
+        self.worth, self.forgotten = map(int, state["counts"])
+        self.add(state["scores"])
 
 
 def too_few_outcomes(model: Model, level: float) -> InputError:
@@ -259,7 +289,7 @@ def model_thresholds(
     thresholds = Thresholds(model, modes if modes and model.most_modes else 0, level)
     if history and not thresholds.saved:
         learn(thresholds, model, modes, model.grid(history), as_history("none", model))
-        thresholds.due[:] = -np.inf
+        thresholds.settle()
     return thresholds
 
 
@@ -276,6 +306,7 @@ def baseline_thresholds(
         for name, scores in _baseline_scores(baselines, past, rows).items():
             if name in unsaved:
                 thresholds[name].add(scores)
+                thresholds[name].settle()
     return thresholds
 
 

@@ -106,8 +106,7 @@ class LiveRegions:
         if self.level:
             busy = np.flatnonzero(self.watched["track"] != FREE)
             state |= {name: array[busy] for name, array in self.watched.items()}
-            forgotten = np.array(self.thresholds.forgotten)
-            state |= {"busy": busy, "scores": self.thresholds.scores, "forgotten": forgotten}
+            state |= {"busy": busy, **self.thresholds.state()}
         return state
 
     def restore(self, state: Mapping[str, Array]) -> None:
@@ -120,5 +119,4 @@ class LiveRegions:
         if level:
             for name, array in self.watched.items():
                 array[state["busy"]] = state[name]
-            self.thresholds.forgotten = int(state["forgotten"])
-            self.thresholds.add(state["scores"])
+            self.thresholds.restore(state)

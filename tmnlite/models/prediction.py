@@ -82,13 +82,12 @@ def _threshold(
     thresholds = calibration.model_thresholds(model, modes, level, history)
     if not thresholds.saved:
         calibration.learn(thresholds, model, modes, grid, history)
-        outcomes = len(thresholds.due)
     threshold = thresholds.at(grid.moment[rows])
     if (unknown := np.isnan(threshold[:, 0, 0])).all():
         raise calibration.too_few_outcomes(model, level)
     if unknown.any():
         log.warning(f"{unknown.sum():,} agents have no radius: too few outcomes came before them")
-    elif not thresholds.saved and outcomes < calibration.fewest_outcomes(level):
+    elif thresholds.guessing:
         log.warning("too few earlier outcomes to calibrate on: the regions are the model's guess")
     return threshold
 
