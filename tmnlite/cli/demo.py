@@ -1,4 +1,4 @@
-"""`tmnlite demo`: both papers, from simulation to scores and figures."""
+"""`tmnlite demo`: forecasts with no training, and then both papers, on simulated data."""
 
 from pathlib import Path
 
@@ -15,8 +15,9 @@ from tmnlite.evaluation.scores import rounded, table
 from tmnlite.files import check_output
 from tmnlite.models.forecaster import Forecaster
 from tmnlite.plots import style
-from tmnlite.plots.paths import LINES
+from tmnlite.plots.maps import Map
 
+GROUPS = 60
 FLIGHTS, FLIGHT_EPOCHS = 2000, 3
 SCENES, SCENE_EPOCHS = 100, 3
 
@@ -27,9 +28,26 @@ def run(out: Path) -> None:
     except OSError as error:
         raise InputError(f"cannot make the folder {out}: {error.strerror}") from error
     check_output(out / "airport.png")
+    passage(out)
     airport(out)
     particles(out)
     print(f"The figures and the models are in {out}")
+
+
+def passage(out: Path) -> None:
+    print(
+        "No training. The pretrained model has never seen this passage, where people give way to\n"
+        "one side. It looks up what others did from the same place, going the same way.",
+        flush=True,
+    )
+    people = Tracks.from_frame(simulate("crowd", GROUPS)[0])
+    people.save(out / "passage.csv")
+    model = tmnlite.pretrained(observe=8, horizon=12)
+    at = people.time[people.start[-2] + 8]  # the last to come has been seen for long enough
+    forecast = model.predict(people, at=at, modes=3, level=0.9)
+    forecast.plot(out / "passage_forecast.png", people, "m")
+    plots.plot_precedents(model.explain(people, at=at), out / "passage_precedents.png", "m")
+    _show({"pretrained": tmnlite.evaluate(model, people)}, " (m)")
 
 
 def airport(out: Path) -> None:
@@ -76,13 +94,12 @@ def _draw_arrivals(models: dict[str, Forecaster], test: Tracks, path: Path) -> N
     seen, truth = grid.observed(rows, 25).position[:, 20:], grid.future(rows, 25).position
     titles = {"lstm": "without memory (lstm)", "tmn": "with the tree memory (tmn)"}
     for place, name in zip(figure.add_gridspec(1, 2), titles, strict=False):
-        axes = style.path_axes(
-            figure, place, np.hstack([seen, truth])[..., :2].reshape(-1, 2), "km"
-        )
+        around = np.hstack([seen, truth]).reshape(-1, 3)
+        above = Map(axes := figure.add_subplot(place), around, None, "km")
         forecast = models[name].forecast_rows(grid, rows).position
         for kind, paths in {"observed": seen, "true": truth, "forecast": forecast}.items():
             joined = paths if paths is seen else np.hstack([seen[:, -1:], paths])
-            style.draw_lines(axes, joined[..., :2], label=kind, **LINES[kind])
+            above.lines(list(joined), label=kind, **style.LINES[kind])
         axes.set_title(f"Arrivals {titles[name]}")
     figure.legend(*axes.get_legend_handles_labels(), loc="outside lower center", ncols=3)
     style.finish(figure, path)

@@ -170,11 +170,6 @@ def draw_lines(axes: Any, lines: Any, fit: bool = True, **look: Any) -> Any:
     return drawn
 
 
-def path_axes(figure: Any, place: Any, points: Any, unit: str) -> Any:
-    """The demo's axes."""
-    return figure.add_subplot(place, xlabel=f"x ({unit})", ylabel=f"y ({unit})", aspect="equal")
-
-
 def write(axes: Any, places: Any, texts: Iterable[str], colour: str = BLACK) -> None:
     """Write beside places, once all is drawn. A text that would cover another is left out."""
     unit = axes.dataLim.size / (axes.bbox.size * 72 / axes.figure.dpi)  # data for each point
