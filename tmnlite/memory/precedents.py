@@ -111,7 +111,7 @@ class Site:
     def end_scene(self) -> None:
         """End every track. The next rows may start from any time."""
         if self.latest > -np.inf:
-            self.wait_until(end := self.latest + (LONGEST_GAP + 1) * self.step)
+            self.wait_until(end := self.latest + np.ceil(LONGEST_GAP) * self.step)
             self.scenes.append(time=[0], clock=[self._clock(end)], **self._counts())
             fresh = set(self.marks["mark"][-self.capacity :].tolist()).difference(self.seen)
             self.seen.update(dict.fromkeys(fresh, len(self.scenes) - 2))

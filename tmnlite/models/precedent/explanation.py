@@ -55,12 +55,13 @@ def table_of(replay: Replay, observed: Observed, paths: Paths, attention: Array)
     table = table.iloc[order].reset_index(drop=True)
     table["time"] = grid.tracks.clock.restore(tidy(table["time"].to_numpy(float), grid.step))
     whole = np.reshape(lines, (len(rows), len(position), spans.observe + spans.horizon)).mT[order]
-    table.attrs["paths"] = {
+    drawn = {
         "precedent_past": whole[:, : spans.observe],
         "precedent_future": whole[:, spans.observe :],
         "observed": observed.position[0],
         "forecast": paths.position[0],
     }
+    table.attrs["paths"] = {name: x.tolist() for name, x in drawn.items()}  # pandas compares attrs
     assert observed.ids is not None
-    table.attrs |= {"agent": observed.ids[0], "projection": grid.tracks.projection}
+    table.attrs |= {"agent": str(observed.ids[0]), "projection": grid.tracks.projection}
     return table

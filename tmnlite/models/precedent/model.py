@@ -197,7 +197,8 @@ class Precedent(Forecaster):
         """The precedents behind one agent's forecast, with the attention that each was given.
 
         The weights add up to less than 1: the rest went to "none of these". `distance` is from
-        the agent, and `age` is in steps. `plots.plot_precedents` draws the table.
+        the agent, and `age` is in steps, with scenes counted end to end.
+        `plots.plot_precedents` draws the table.
         """
         tracks = as_tracks(tracks)
         model = self.suited(tracks)
