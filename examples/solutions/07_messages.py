@@ -18,7 +18,7 @@ exec(text[: text.index("filters = {")].replace("[0.8, 0]", "[0, 0]"), lesson)
 a, graph, wanted = lesson["crowd"](2000)
 left = {}
 for name, pose in [("isotropic", slice(4, 5)), ("anisotropic", slice(0, 2))]:
-    y, _ = lesson["library"](lesson["train"](pose), a, graph)
+    y, _ = lesson["library"](lesson["train"](pose, steps=1000), a, graph)
     left[name] = np.sum((y - wanted) ** 2) / np.sum(wanted**2)
     print(f"{name:12}{left[name]:7.2%} of the rule is left unexplained")
 assert left["isotropic"] < left["anisotropic"]

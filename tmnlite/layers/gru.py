@@ -130,5 +130,6 @@ class GRU:
             raise ValueError("this cache belongs to another layer")
         dh = shaped("dh", dh, m.shape, m.dtype)
         ds, dx, dm, dh0 = map(np.empty_like, (gates, x, m, h0))
-        gru_cell_backward(*self.for_backward(), x, m, h0, gates, dh, ds, dx, dm, dh0)
+        WxT, WmT, dWx, dWm = self.for_backward()
+        gru_cell_backward(WxT, WmT, dWx, dWm, x, m, h0, gates, dh, ds, dx, dm, dh0)
         return dx, dm, dh0

@@ -1,26 +1,24 @@
 """Things that come and go over time, such as agents or edges: one row for each at each step."""
 
 from itertools import pairwise
-from typing import NamedTuple
 
 import numpy as np
 
 from tmnlite.arrays import Array
+from tmnlite.layers.packing import Layout
 
 NEW = -1
 
 
-class Timeline(NamedTuple):
+class Timeline(Layout):
     """The order in which the LSTM and the GRU take such rows.
 
-    For example, if a leaves after step 1 and c comes at step 1:
+    Step t owns rows starts[t]:starts[t + 1]. before[r] is the same thing's row, counted within the
+    step before, or NEW. For example, if a leaves after step 1 and c comes at step 1:
 
         rows     a0  b0 | a1  b1  c1 | b2  c2        starts  0, 2, 5, 7
         before  NEW NEW |  0   1 NEW |  1   2
     """
-
-    starts: Array  # (steps + 1,) step t owns rows starts[t]:starts[t + 1]
-    before: Array  # (rows,) the same thing's row, counted within the step before; or NEW
 
     @classmethod
     def of(cls, starts: Array, previous: Array) -> "Timeline":

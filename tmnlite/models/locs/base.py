@@ -77,13 +77,14 @@ class LatentEdgeForecaster(Forecaster):
             return Paths(np.empty((0, self.horizon, self.dimensions)))
         geometry = self.network.geometry
         scales = geometry.scales
-        past = geometry.observe(Nodes.of(observed, scales))
-        path = rollout(self.network, *past, self.horizon, self._context(recall, observed), rng)
+        motion, past = geometry.observe(Nodes.of(observed, scales))
+        context = self._context(recall, observed)
+        path = rollout(self.network, motion, past, self.horizon, context, rng)
         position, velocity = path.swapaxes(1, 2)  # each (agents, horizon, D)
         with_velocity = scales.given_velocity and observed.velocity is not None
         return Paths(position * scales.length, velocity * scales.speed if with_velocity else None)
 
-    def _context(self, context: Array | None, observed: Observed) -> Array | None:
+    def _context(self, context: Any, observed: Observed) -> Array | None:
         shape = len(observed.length), self.network.context
         return shaped("context", context, shape, self.network.dtype) if shape[1] else None
 
@@ -140,9 +141,9 @@ class LatentEdgeForecaster(Forecaster):
 
         truth, scored = batch.truth()
         steps = min(int(len(truth) * shard.progress / FULL_HORIZON_AT) + 1, len(truth))
-        past = geometry.observe(Nodes.of(batch.observed, geometry.scales))
+        motion, past = geometry.observe(Nodes.of(batch.observed, geometry.scales))
         kept: list[Buffers] = []
-        path = rollout(network, *past, steps, context, kept=kept)
+        path = rollout(network, motion, past, steps, context, kept=kept)
         truth = truth[:steps] / geometry.scales.length
         error, dpath = rollout_loss(network, path, truth, scored[:steps])
         if self.settings.velocity_weight:
