@@ -103,6 +103,12 @@ def test_a_wild_or_missing_velocity_is_taken_from_the_move():
         assert_allclose(heading, 0)
 
 
+def test_a_velocity_is_judged_even_if_its_climb_is_never_given():
+    table = abreast().assign(z=5.0, vx=1.0, vy=0.0, vz=np.nan)
+    table.loc[6, "vx"], table.loc[59, "vz"] = 9999, 0
+    assert faults(tracks_of(table)) == {"wild_velocities": 1}
+
+
 @pytest.mark.parametrize("times", [[1e12], [-1e9], [1e12, 1e12 + 1]])
 def test_a_wild_time_is_not_when_the_forecast_is_made(times):
     tracks = tracks_of(pd.concat([abreast(8), straight(times, name=1)]))

@@ -28,7 +28,8 @@ def test_a_stream_shows_a_model_what_a_batch_does(timing, seed):
 def test_a_track_longer_than_what_is_kept_is_remembered_alike():
     long = straight(range(2300)).assign(y=np.sin(np.arange(2300)))
     table = pd.concat([long, straight([2310, 2311], name="b")])
-    assert_stream_equals_batch(Probe(), table, every=2301)
+    live = feed(Probe().stream(), table).tail(1).reset_index(drop=True)
+    assert_frame_equal(live, as_table([Probe().predict(table)]), rtol=0, atol=1e-9)
 
 
 def test_a_new_scene_restarts_time_and_keeps_the_memory():
@@ -114,22 +115,36 @@ def test_edges_are_given_by_id():
 
 
 def feed(stream, table):
-    """The forecast after each frame of a table, with its agents in order of id."""
-    forecasts = []
-    for time, frame in table.groupby("time"):
-        given = (frame[["vx", "vy"]], frame["heading"]) if "vx" in frame else ()
-        extra = {"kind": frame["kind"]} if "kind" in frame else None
-        forecast = stream.update(time, frame["id"], frame[["x", "y"]], *given, extra=extra)
-        forecasts.append(forecast.to_frame().sort_values(["id", "time"], ignore_index=True))
-    return pd.concat(forecasts, ignore_index=True)
+    """The forecasts after each frame of a table, as one table in order of frame and id."""
+    column, forecasts = {name: table[name].to_numpy() for name in table}, []
+    for time in np.unique(column["time"]):
+        c = {name: values[column["time"] == time] for name, values in column.items()}
+        given = (np.c_[c["vx"], c["vy"]], c["heading"]) if "vx" in c else ()
+        extra = {"kind": c["kind"]} if "kind" in c else None
+        forecasts.append(stream.update(time, c["id"], np.c_[c["x"], c["y"]], *given, extra=extra))
+    return as_table(forecasts)
 
 
-@pytest.mark.parametrize("timing", TIMINGS[:5])
-@settings(max_examples=1)
-@given(seed=st.integers(0, 999))
+def as_table(forecasts):
+    rows = [
+        (forecast.ids[i], *forecast.time[i], *forecast.position[i].ravel())
+        for forecast in forecasts
+        for i in np.argsort(forecast.ids)
+    ]
+    return pd.DataFrame(rows)
+
+
+@settings(max_examples=6)
+@given(st.sampled_from(TIMINGS), st.integers(0, 999))
 def test_a_stream_screens_rows_as_a_file_does(timing, seed):
-    every = 3 if timing in TIMINGS[:2] else 11
-    assert_stream_equals_batch(Probe(), dirty(timing, seed), every, 1e-6)
+    table, stream = dirty(timing, seed), Probe().stream()
+    tracks, times = Tracks.from_frame(table), np.unique(table["time"])
+    for part in np.array_split(times, 10):
+        if len(part) > 1:
+            feed(stream, table[table["time"].isin(part[:-1])])
+        live = feed(stream, table[table["time"] == part[-1]])
+        batch = as_table([Probe().predict(tracks, at=part[-1])])
+        assert_frame_equal(live, batch, rtol=0, atol=1e-6)
 
 
 @settings(max_examples=4)
@@ -149,8 +164,7 @@ def test_memories_carry_on_from_a_history_too(name, tmp_path):
     stream = model.stream(restore=tmp_path / "stream.npz")
     for now in (30, 31, 32):
         live = feed(stream, table[table["time"] == now])
-    batch = model.predict(table, at=32, history="none").to_frame()
-    assert_frame_equal(live, batch.sort_values(["id", "time"], ignore_index=True), atol=1e-4)
+    assert_frame_equal(live, as_table([model.predict(table, at=32, history="none")]), atol=1e-4)
 
 
 def test_the_pretrained_model_takes_its_step_and_map_from_the_frames(tmp_path):

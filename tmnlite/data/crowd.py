@@ -48,7 +48,7 @@ def usual_sizes(
     square = np.zeros((len(moved), 2))
     square[:, 0] = np.einsum("nd,nd->n", moved, moved) / np.maximum(steps, 1) ** 2
     if velocity is not None:
-        square[:, 1] = np.einsum("nd,nd->n", velocity, velocity)
+        square[:, 1] = np.nansum(velocity**2, axis=1)
     counted = square > 0  # neither standing still nor unknown
     bins = np.log2(square, where=counted, out=square) * (BINS_PER_DOUBLING / 2) + BINS // 2
     bins = np.where(counted, np.ceil(bins).clip(0, BINS - 1), -1).astype(np.int64)

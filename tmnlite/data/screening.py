@@ -134,13 +134,15 @@ def _judge(
                 gained = position[i, d] - agent["doubted"][d]
                 before = agent["doubted"][d] - agent["position"][d]
                 far += (position[i, d] - agent["position"][d]) ** 2
-                near, onward, stride = (
-                    near + gained**2,
-                    onward + gained * before,
-                    stride + before**2,
-                )
+                near += gained**2
+                stride += before**2
+                onward += gained * before
+            unknown = 0  # components of the velocity
             for d in range(velocity.shape[1]):
-                speed += velocity[i, d] ** 2
+                if np.isnan(velocity[i, d]):
+                    unknown += 1
+                else:
+                    speed += velocity[i, d] ** 2
             speed = np.sqrt(speed)
             move = np.sqrt(far) / max((time[i] - agent["time"]) / row_time, 1.0)
             if agent["rows"] == 1 or time[i] > agent["expires"]:
@@ -160,10 +162,11 @@ def _judge(
             # A velocity is wild if it has leapt and the position has not kept up.
             expected = max(recent[SPEED], usual_speed) * max(move / pace if pace else 1.0, 1.0)
             wild_velocity[i] = speed > WILD * expected > 0
-            if wild_velocity[i] or np.isnan(speed):
+            if wild_velocity[i] or (unknown and not speed):
                 recent[SPEED] /= FADING  # the longer without one, the less is known
                 speed = 0.0
 
+            # Doubt the row, or accept it together with the doubted ones that it bears out.
             follows = False  # whether this row agrees with the doubted ones
             if agent["doubts"] > 0 and near < far:
                 own = np.sqrt(near) / max(interval / row_time, 1.0)
@@ -185,6 +188,7 @@ def _judge(
                     begin[i] = take[i]
                     recent[MOVE] = recent[SPEED] = 0.0
 
+            # Judge a young track's earlier rows again, and begin anew after the last wild one.
             n = agent["accepted"]
             if n < OPENING:
                 opening[MOVE, n], opening[SPEED, n] = move, speed
