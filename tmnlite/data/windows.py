@@ -49,7 +49,7 @@ class Paths(NamedTuple):
 
     def of(self, agents: Any) -> "Paths":
         """The paths of some of the agents."""
-        return Paths(*(None if part is None else part[agents] for part in self))
+        return Paths._make(None if part is None else part[agents] for part in self)
 
     @staticmethod
     def joined(parts: Sequence["Paths"], join: Any = np.concatenate) -> "Paths":
