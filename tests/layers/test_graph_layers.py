@@ -65,12 +65,11 @@ def test_pair_linear(nodes, edges, inputs, outputs, seed):
     layer, graph = PairLinear(params, inputs, outputs), random_graph(rng, nodes, edges)
 
     def forward(x):
-        layer.fill(x, graph, y := np.empty((edges, outputs)))
-        return y, x
+        return layer.forward(x, graph), x
 
     x, W = rng.normal(size=(nodes, inputs)), layer.W.value
     np.testing.assert_allclose(forward(x)[0], x[graph.sender] @ W[0] + x[graph.receiver] @ W[1])
-    both = SimpleNamespace(forward=forward, backward=lambda *a: layer.fill_backward(*a, graph))
+    both = SimpleNamespace(forward=forward, backward=lambda *a: layer.backward(*a, graph))
     check.layer(both, x, params=params, seed=seed)
 
 

@@ -80,10 +80,12 @@ class PairLinear:
     def __init__(self, params: Parameters, inputs: int, outputs: int, gain: float = 1.0) -> None:
         self.W = params.uniform("W", (2, inputs, outputs), inputs, gain)  # sender's, receiver's
 
-    def fill(self, x: Array, graph: Graph, y: Array) -> None:
+    def forward(self, x: Array, graph: Graph) -> Array:
+        y = np.empty((len(graph.sender), self.W.value.shape[2]), x.dtype)
         _pair_linear(x, self.W.value, graph.sender, graph.receiver, y)
+        return y
 
-    def fill_backward(self, dy: Array, x: Array, graph: Graph) -> Array:
+    def backward(self, dy: Array, x: Array, graph: Graph) -> Array:
         dx, WT = np.empty_like(x), self.W.value.mT.copy()
         _pair_linear_backward(dy, x, WT, self.W.grad, graph.sender, graph.receiver, dx)
         return dx

@@ -61,7 +61,6 @@ class Buffers:
             self.node_input = np.empty((nodes, H), dtype)
             self.node = net.node.buffers(nodes)
             self.n = np.empty((nodes, H), dtype)  # the node's embedding
-            self.from_nodes = np.empty((edges, H), dtype)  # the first edge layer's terms in n
             self.edge1, self.edge2 = np.empty((edges, H), dtype), np.empty((edges, H), dtype)
             self.g = np.empty((edges, H), dtype)  # the edge's embedding
             self.node_statistics: Any = None  # the mean and variance that each norm used

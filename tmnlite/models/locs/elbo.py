@@ -68,7 +68,7 @@ def elbo(net: Network, true: TrueSteps, context: Array | None = None) -> tuple[f
 
     nll = divergence = distance = 0.0
     targets, groups = max(int(true.scored.sum()), 1), _groups(net, dynamic)[1]
-    dg = np.empty((graph.edges, net.settings.hidden), net.dtype)
+    dg = [np.empty((graph.edges, net.settings.hidden), net.dtype)]  # a list, to let go of it
     dcontext = np.empty_like(whole.context)
     for steps in true.parts:
         nodes, edges = dynamic.nodes.rows(steps), dynamic.edges.rows(steps)
@@ -90,11 +90,12 @@ def elbo(net: Network, true: TrueSteps, context: Array | None = None) -> tuple[f
         _, dcontext[nodes], _, dz, _ = net.decode_backward(now, ds)
         if len(now.a):
             part_kl, dkl = _kl(net, now, graph.edges, groups)
-            dg[edges], _ = net.infer_backward(now, dz, net.nothing, dkl)
+            dg[0][edges], _ = net.infer_backward(now, dz, net.nothing, dkl)
             divergence += part_kl
 
     if graph.edges:
-        net.embed_backward(whole, dg)
+        del now, whole.g  # freed before the step that needs the most memory
+        net.embed_backward(whole, dg.pop())
     if true.scored.any():
         net.step_error.noted = LEAST_ERROR * net.geometry.scales.change + distance
     if context is not None:

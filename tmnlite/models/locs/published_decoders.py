@@ -62,9 +62,7 @@ class StateMessage:
         self.second = Dense(params.scope("2"), hidden, hidden, TANH, gain=1)
 
     def forward(self, s: Array, z: Array, graph: Graph) -> tuple[Array, Any]:
-        total = np.empty((graph.edges, s.shape[1]), s.dtype)
-        self.first.fill(s, graph, total)
-        hidden = np.tanh(total + self.b.value)
+        hidden = np.tanh(self.first.forward(s, graph) + self.b.value)
         message, second_cache = self.second.forward(hidden)
         y, mean_cache = IncomingMean().forward(message, z, graph)
         return y, (s, graph, hidden, second_cache, mean_cache)
@@ -75,7 +73,7 @@ class StateMessage:
         dmessage, dz = IncomingMean().backward(dy, mean_cache)
         dtotal = self.second.backward(dmessage, second_cache) * (1 - hidden * hidden)
         self.b.grad += dtotal.sum(axis=0)
-        return self.first.fill_backward(dtotal, s, graph), dz
+        return self.first.backward(dtotal, s, graph), dz
 
 
 class RecurrentDecoder:

@@ -132,20 +132,21 @@ class Network:
         now.node_statistics = self.node_norm.fill(node, now.hindsight, now.n)
 
         # g = norm(mlp([n_j, n_i, e]))
-        self.from_nodes.fill(now.n, graph, now.from_nodes)
-        self.edge1.fill(e, now.edge1, now.from_nodes)
+        self.edge1.fill(e, now.edge1, self.from_nodes.forward(now.n, graph))
         self.edge2.fill(now.edge1, now.edge2)
         now.edge_statistics = self.edge_norm.fill(now.edge2, now.hindsight, now.g)
 
     def embed_backward(self, now: Buffers, dg: Array) -> tuple[Array, Array]:
-        """Return dvelocity and da."""
+        """Return dvelocity and da. Each `del` frees over 100 MB at the paper's size."""
         graph, e = now.dynamic.graph, now.filter[-1]
         # g = norm(mlp([n_j, n_i, e]))
         dedge2 = self.edge_norm.fill_backward(dg, now.edge2, now.hindsight, now.edge_statistics)
-        dedge1, _ = self.edge2.fill_backward(dedge2, now.edge1, now.edge2)
+        del dg
+        dedge1 = self.edge2.fill_backward(dedge2, now.edge1, now.edge2)[0]
+        del dedge2
         de, dfrom_nodes = self.edge1.fill_backward(dedge1, e, now.edge1)
-        dn = self.from_nodes.fill_backward(dfrom_nodes, now.n, graph)
-        del dedge2, dedge1, dfrom_nodes, _  # at the paper's size, each is over 100 MB
+        dn = self.from_nodes.backward(dfrom_nodes, now.n, graph)
+        del dedge1, dfrom_nodes
 
         # n = norm(mlp(mean_j e + affine(own))), which is e's second use
         dnode = self.node_norm.fill_backward(dn, now.node[-1], now.hindsight, now.node_statistics)
@@ -154,6 +155,7 @@ class Network:
         de_averaged, dones = np.empty_like(e), np.empty_like(now.ones)
         incoming_mean_backward(dmean_e, e, now.ones, graph.receiver, de_averaged, dones)
         de += de_averaged
+        del de_averaged, dn, dnode, dnode_input
         return dvelocity, self.filter.fill_backward(de, now.a, now.filter, not now.observed)
 
     # 3. The edge types. The prior knows only the past, so a forecast can use it.
