@@ -1,10 +1,13 @@
 """The `tmnlite` command: it parses arguments, calls the public API and prints."""
 
+import atexit
+import gc
 import io
 import logging
 import os
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, nullcontext
 
 from tmnlite.cli.arguments import parser
 from tmnlite.errors import InputError
@@ -20,7 +23,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
         args = parser().parse_args(argv)
-        from tmnlite.cli import commands  # only now, so that --help waits for no library
+        with _never_collected() if argv is None else nullcontext():
+            from tmnlite.cli import commands  # only now, so that --help waits for no library
 
         status = getattr(commands, args.command)(args)
         sys.stdout.flush()
@@ -40,3 +44,17 @@ def main(argv: Sequence[str] | None = None) -> int:
     finally:
         log.removeHandler(notices)
         log.setLevel(level)
+
+
+@contextmanager
+def _never_collected() -> Iterator[None]:
+    """Keep the garbage collector off what is made here, and off everything as the process ends.
+
+    Searching the libraries' objects, again and again, would be a third of a short command.
+    """
+    gc.disable()
+    yield
+    gc.freeze()
+    gc.set_threshold(20_000)  # Numba has yet to load its own
+    gc.enable()
+    atexit.register(gc.freeze)

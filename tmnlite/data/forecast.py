@@ -108,7 +108,7 @@ class Forecast:
             return None if array is None else array[..., :horizon, :]
 
         present = None if self.present is None else self.present[..., :horizon]
-        paths = Paths(*map(cut, self.paths[:3]), present=present)
+        paths = Paths(*map(cut, self.paths[:3]))._replace(present=present)
         return replace(self, paths=paths, modes=cut(self.modes), reach=cut(self.reach))
 
     def to_frame(self) -> pd.DataFrame:

@@ -128,7 +128,8 @@ def compare(
     history = history if history is None or is_none(history) else as_tracks(history)
 
     def fresh(label: str, seed: int) -> Any:
-        return type(chosen[label])(**chosen[label].get_params() | {"seed": seed})
+        params: dict[str, Any] = chosen[label].get_params() | {"seed": seed}
+        return type(chosen[label])(**params)
 
     # A moment's rehearsal finds any mistake now, and keeps compilation out of the timings.
     steps = {}

@@ -98,11 +98,10 @@ class Scores(Report, dict[str, Any]):
         blocks: list[Block] = [summary(self), [["", *(METRICS[key] for key in shown)], *rows]]
         if best := self.get("best_of_k"):
             fan = best["velocity_fan"]
-            rows = [[self["model"], best], [f"fan of {fan['k']} constant velocities", fan]]
+            both = {self["model"]: best, f"fan of {fan['k']} constant velocities": fan}
+            rows = [[name, cell(one["ade"]), cell(one["fde"])] for name, one in both.items()]
             blocks += ["", f"best of K = {best['k']}, {best['rule']}"]
-            blocks += [
-                [["", "ADE", "FDE"], *([n, cell(s["ade"]), cell(s["fde"])] for n, s in rows)]
-            ]
+            blocks += [[["", "ADE", "FDE"], *rows]]
         if "region" in self:
             rows = [[name, *_region(one["region"])] for name, one in forecasters.items()]
             areas = f"; areas in square {self['unit']}"

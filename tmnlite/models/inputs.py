@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Sequence
+from typing import TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -11,7 +12,7 @@ from tmnlite.errors import InputError
 from tmnlite.files import PathLike
 from tmnlite.models.base import Model
 
-Data = Tracks | pd.DataFrame | np.ndarray | PathLike | Sequence[PathLike]
+Data: TypeAlias = Tracks | pd.DataFrame | np.ndarray | PathLike | Sequence[PathLike]
 
 
 def as_tracks(data: Data) -> Tracks:
