@@ -231,3 +231,14 @@ def test_a_console_that_lacks_a_letter_still_gets_the_scores(run, monkeypatch):
     assert main(["inspect", "kinds.csv"]) == 0
     assert main(["evaluate", "tmn.npz", "kinds.csv", "--by", "kind"]) == 0
     assert rb"\u6b69" in console.buffer.getvalue()
+
+
+def test_the_pretrained_model_gives_modes_and_regions_and_explains_itself(run, tmp_path):
+    line = "predict pretrained walk.csv --horizon 4 --at 40 --modes 3 --level 0.8 --out next.csv"
+    run(f"{line} --agent w8 --precedents why.csv --attention-plot why.png")
+    model = tmnlite.pretrained(None, 4)
+    expected = model.predict("walk.csv", at=40, modes=3, level=0.8).to_frame()
+    pd.testing.assert_frame_equal(pd.read_csv("next.csv"), expected, check_dtype=False)
+    explained = model.explain("walk.csv", at=40, agent="w8")
+    assert pd.read_csv("why.csv")["id"].tolist() == explained["id"].tolist() != []
+    assert (tmp_path / "why.png").exists()

@@ -6,11 +6,9 @@ from typing import Any, Self
 from tmnlite.data.forecast import Forecast
 from tmnlite.files import PathLike
 from tmnlite.models import prediction, storage
-from tmnlite.models.base import Examples, Model, WholeWindows
+from tmnlite.models.base import Model
 from tmnlite.models.inputs import Data, as_history, as_tracks
 from tmnlite.models.stream import Stream
-
-__all__ = ["Examples", "Forecaster", "WholeWindows"]
 
 # What tab completion offers, where a model has it. The rest works too, but is for models' authors.
 OFFERED = {
