@@ -51,6 +51,15 @@ def compilation_cases(compiled: bool) -> Iterator[Result]:
             train = first_training(name, Path(folder))
             cold, warm = (command(*train, cache=Path(folder, "cache")) for _ in range(2))
         yield within(f"compilation in the first `train`, {name}", cold - warm, limit)
+    with tempfile.TemporaryDirectory() as folder:
+        file, cache = Path(folder, "tracks.csv"), Path(folder, "cache")
+        simulate("crowd", 100)[0][:10_000].to_csv(file, index=False)
+        asked = "--horizon", 12, "--modes", 3, "--level", 0.9, "--out", Path(folder, "next.csv")
+        cold, *warm = (
+            command("predict", "pretrained", file, *asked, cache=cache) for _ in range(4)
+        )
+    yield within("`predict pretrained` with modes and regions, 10,000 rows", np.median(warm), 2)
+    yield within("the same, the first time", cold, 12)
 
 
 def start_up(folder: Path) -> Iterator[Result]:
@@ -60,7 +69,7 @@ def start_up(folder: Path) -> Iterator[Result]:
         predict = "predict", folder / "model.npz", folder / "small.csv", "--out", folder / "out.csv"
         seconds = np.median([command(*predict) for _ in range(5)])
         yield within(f"`predict`, a small file, {name}", seconds, 2)
-    yield within("`demo`, first run", command("demo", "--out", folder, cache=folder / "demo"), 120)
+    yield within("`demo`, first run", command("demo", "--out", folder, cache=folder / "demo"), 90)
 
 
 def frames() -> Iterator[Result]:

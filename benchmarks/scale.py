@@ -33,9 +33,9 @@ def write_flights(path: Path, tracks: int) -> None:
     write_table(table.sort_values("time"), path)
 
 
-def train(path: Path) -> None:
+def train(path: Path, name: str) -> None:
     """All that `tmnlite train` does, but with only a few gradient steps."""
-    model = tmnlite.TMN(25, 25)
+    model = tmnlite.models.create(name, observe=25, horizon=25)
     model.fit(read(path), minutes=0.01, out=path.with_suffix(".npz"), progress=False)
 
 
@@ -67,6 +67,7 @@ def cases(compiled: bool) -> Iterator[Result]:
                 )
                 met = theirs / ours >= 0.5
                 yield Result(case, ours, "0.5x", met, "pandas", theirs, theirs / ours, note=note)
-            seconds, peak = alone(train, path)
-            case = f"loading {rows}, preparing, and 0.6 s of training"
-            yield Result(case, seconds, "3 GB", peak < 3, note=f"{peak:.2f} GB")
+            for name, most in [("tmn", 3), ("precedent", 4)]:
+                seconds, peak = alone(train, path, name)
+                case = f"loading {rows}, preparing, and 0.6 s of training, {name}"
+                yield Result(case, seconds, f"{most} GB", peak < most, note=f"{peak:.2f} GB")
