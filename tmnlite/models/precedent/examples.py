@@ -159,7 +159,7 @@ def _varied(windows: Windows, noisy: float, rng: np.random.Generator) -> Windows
     # Its other agents may be faster or slower.
     speed = situation.speed * np.exp(rng.uniform(-1, 1, (n, 1)) * FASTER)
     # Its tracker may be noisier.
-    size: Array = (rng.random(n) < noisy) * rng.uniform(0, NOISE, n)
+    size = np.where(rng.random(n) < noisy, rng.uniform(0, NOISE, n), 0)
     noise = rng.normal(size=(n, 1 + LAGS, D)) * (size[:, None] * speed[:, [0, 0, 1][:D]])[:, None]
     distinct = np.cumsum(np.diff(situation.lags, prepend=0) > 0, axis=1)  # a lag may be repeated
     now, then = noise[:, :1], noise[np.arange(n)[:, None], distinct]
