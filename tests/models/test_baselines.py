@@ -165,7 +165,7 @@ def test_a_stream_with_covariates_equals_the_batch(windy):
             f.to_frame().sort_values(["id", "time"]) for f in (live, model.predict(tracks, time))
         )
         assert_allclose(*(one[["x", "y"]] for one in both), atol=1e-6)
-    with pytest.raises(InputError, match="a number for each id"):
+    with pytest.raises(InputError, match="a number or a text for each id"):
         stream.update(14, ["w0"], [[0, 0]], extra={"wind": [1, 2]})
 
 

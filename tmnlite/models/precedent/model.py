@@ -158,7 +158,7 @@ class Precedent(Forecaster):
         return error
 
     def default_steps(self, examples: int) -> int:
-        return int(np.clip(6 * examples // self.settings.batch, 200, 3000))
+        return int(np.clip(4 * examples // self.settings.batch, 200, 2500))
 
     # The memory
 
