@@ -63,12 +63,15 @@ def airport(seeds: int) -> None:
 
 
 def simulated(seeds: int) -> None:
-    tables.header("12 unseen simulated sites", "pretrained over the better velocity", "worst")
+    tables.header(
+        "unseen simulated sites", "count", "pretrained over the better velocity: median", "worst"
+    )
     for kind in KINDS:
         sites = (site([UNSEEN, n], kind, 10_000).table() for n in range(12))
-        scores = [tmnlite.evaluate(tmnlite.pretrained(8, 12), one, stride=5) for one in sites]
+        long = [one for one in sites if one["id"].value_counts().median() >= 20]
+        scores = [tmnlite.evaluate(tmnlite.pretrained(8, 12), one, stride=5) for one in long]
         ratios = [one["ade"] / baseline(one) for one in scores]
-        tables.row(kind, f"{np.median(ratios):.2f}", f"{max(ratios):.2f}")
+        tables.row(kind, len(long), f"{np.median(ratios):.2f}", f"{max(ratios):.2f}")
 
 
 PARTS = {part.__name__: part for part in (little, brief, airport, simulated)}

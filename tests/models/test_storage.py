@@ -45,7 +45,17 @@ def test_released_models_forecast_as_they_did(name, release):
     np.testing.assert_allclose(forecast.position, expected, atol=1e-3)
 
 
-@pytest.mark.parametrize("release", ["format1", "format2"])
+@pytest.mark.parametrize("name", ["precedent", "tmn"])
+def test_a_released_stream_goes_on_as_it_did(name):
+    folder = RELEASED / "format3"
+    expected = json.loads((folder / "streams.json").read_text())[name]
+    frame, model = expected["frame"], tmnlite.load(folder / f"{name}.npz")
+    stream = model.stream(restore=folder / f"{name}.stream.npz", level=0.5)
+    table = stream.update(31, frame["id"], np.column_stack([frame["x"], frame["y"]])).to_frame()
+    np.testing.assert_allclose(table[["x", "y", "radius"]], expected["forecast"], atol=1e-3)
+
+
+@pytest.mark.parametrize("release", ["format1", "format2", "format3"])
 def test_a_released_checkpoint_opens_and_resumes(release, tmp_path, caplog):
     model = tmnlite.load(shutil.copy(RELEASED / release / "stopped.npz.checkpoint", tmp_path))
     with caplog.at_level(logging.INFO, "tmnlite"):
