@@ -16,6 +16,8 @@ Entries come in pieces of track, and a piece offers only its best, lest one trac
 SciPy's search knows neither ages nor pieces, so it only does the sorting.
 """
 
+from itertools import pairwise
+
 import numpy as np
 from scipy.spatial import cKDTree
 
@@ -39,9 +41,9 @@ COST = CLOCK  # the rows of `best` are its entries' NUMBER, COST and PIECE
 class Index:
     def __init__(self, width: int) -> None:
         self.width, self.count = width, 0  # the numbers in a key; the entries
-        # The boxes' least and greatest corners, each (columns, blocks, WIDE). Level l takes blocks
+        # The boxes' least and greatest corners, each (blocks, columns, WIDE). Level l takes blocks
         # levels[l] to levels[l + 1] - 1. Level 0 is the entries, of which only `least` is kept.
-        self.least = self.most = np.empty((KEY + width, 0, WIDE))
+        self.least = self.most = np.empty((0, KEY + width, WIDE))
         self.levels = np.zeros(2, np.int64)
 
     def __len__(self) -> int:
@@ -51,45 +53,36 @@ class Index:
         """Add entries. `stretch` is as in a search, but only guides the sorting."""
         before, count = self.count, self.count + len(key)
         changed = before if count <= self.levels[1] * WIDE else self._make_room(count)
-        entries = self._level(self.least, 0)
-        entries[:, before:count] = [np.arange(before, count), clock, piece, *key.T]
+        self.least[_at(before, count)] = np.column_stack(
+            [np.arange(before, count), clock, piece, key]
+        )
         self.count, first = count, 0
         for bit in reversed(range(count.bit_length())):
             if (length := count & 1 << bit) >= SHORTEST_RUN and first + length > before:
-                _sort(entries[:, first : first + length], stretch)
+                _sort(self.least[first // WIDE : (first + length) // WIDE], stretch)
                 changed = min(changed, first)
             first += length
 
-        for level in range(len(self.levels) - 1):
-            least, most = (self._level(corner, level) for corner in (self.least, self.most))
-            changed, blocks = changed // WIDE, -(-count // WIDE)
-            # A block is filled up with copies of its last, under numbers that nobody may read.
-            for corner in (least, most) if level else (least,):
-                corner[:, count : blocks * WIDE] = corner[:, count - 1 : count]
-            if level < len(self.levels) - 2:
-                below = np.s_[:, changed * WIDE : blocks * WIDE]
-                for pick, corner, inner in [
-                    (np.minimum, self.least, least[below]),
-                    (np.maximum, self.most, (most if level else least)[below]),
-                ]:
-                    for _ in range(WIDE.bit_length() - 1):
-                        inner = pick(inner[:, ::2], inner[:, 1::2])
-                    self._level(corner, level + 1)[:, changed:blocks] = inner
-            least[NUMBER, count : blocks * WIDE] = NEVER
-            count = blocks
-
-    def _level(self, corner: Array, level: int) -> Array:
-        """(columns, boxes) a view of one level."""
-        return corner.reshape(len(corner), -1)[:, slice(*WIDE * self.levels[level : level + 2])]
+        for level, (start, stop) in enumerate(pairwise(self.levels.tolist())):
+            least, most = self.least[start:], (self.most if level else self.least)[start:]
+            changed, (last, lane) = changed // WIDE, divmod(count - 1, WIDE)
+            # The last block is filled up with copies, under numbers that nobody may read.
+            for corner in (least, most):
+                corner[last, :, lane + 1 :] = corner[last, :, lane, None]
+            if stop < self.levels[-1]:
+                above = _at(WIDE * stop + changed, WIDE * stop + last + 1)
+                self.least[above] = least[changed : last + 1].min(axis=2)
+                self.most[above] = most[changed : last + 1].max(axis=2)
+            least[last, NUMBER, lane + 1 :], count = NEVER, last + 1
 
     def _make_room(self, count: int) -> int:
         """Return the first entry whose box must be made again."""
-        entries, blocks = self._level(self.least, 0)[:, : self.count], [3 * count // (2 * WIDE) + 1]
+        entries, blocks = self.least[: self.levels[1]], [3 * count // (2 * WIDE) + 1]
         while blocks[-1] > 1:
             blocks.append(-(-blocks[-1] // WIDE))
         self.levels = np.cumsum([0, *blocks])
-        self.least, self.most = np.empty((2, len(entries), self.levels[-1] | 1, WIDE))
-        self._level(self.least, 0)[:, : self.count] = entries
+        self.least, self.most = np.empty((2, self.levels[-1], *entries.shape[1:]))
+        self.least[: len(entries)] = entries
         return 0
 
     def search(
@@ -114,23 +107,31 @@ class Index:
         return found
 
 
-def _sort(entries: Array, stretch: Array) -> None:
+def _at(first: int, stop: int) -> tuple[Array, slice, Array]:
+    """Picks these boxes out of the blocks, as (boxes, columns)."""
+    block, lane = np.divmod(np.arange(first, stop), WIDE)
+    return block, slice(None), lane
+
+
+def _sort(blocks: Array, stretch: Array) -> None:
     """Put a run in the order of a balanced k-d tree's leaves."""
-    keys = (entries[KEY:].T - entries[KEY:, 0]) * stretch
+    entries = blocks.mT.reshape(-1, blocks.shape[1])
+    keys = (entries[:, KEY:] - entries[0, KEY:]) * stretch
     keys += np.arange(len(keys))[:, None] * (1e-14 * np.abs(keys).max())  # ties would unbalance it
-    entries[:] = entries.take(cKDTree(keys, WIDE, compact_nodes=False).indices, axis=1)
+    order = cKDTree(keys, WIDE, compact_nodes=False).indices
+    blocks[:] = entries.take(order, axis=0).reshape(len(blocks), WIDE, -1).mT
 
 
 @scalar
 def _costs(query: Array, least: Array, most: Array, block: int, recent: bool, costs: Array) -> None:
     """The least cost that an entry could have in each box of a block. An entry is a box too."""
-    width, reach = len(least) - KEY, query[REACH] * query[REACH]
+    width, reach = least.shape[1] - KEY, query[REACH] * query[REACH]
     for n in lanes(WIDE):
-        oldest, newest = least[NUMBER, block, n], most[NUMBER, block, n]
+        oldest, newest = least[block, NUMBER, n], most[block, NUMBER, n]
         square = 0 * newest
         for k in range(width):
-            below = least[KEY + k, block, n] - query[WHERE + k]
-            above = query[WHERE + k] - most[KEY + k, block, n]
+            below = least[block, KEY + k, n] - query[WHERE + k]
+            above = query[WHERE + k] - most[block, KEY + k, n]
             gap = where(below > 0, below, where(above > 0, above, 0.0)) * query[WHERE + width + k]
             square += gap * gap
         # Whether the box reaches into each range: then this is 1, and otherwise 0.
@@ -142,7 +143,7 @@ def _costs(query: Array, least: Array, most: Array, block: int, recent: bool, co
         later = query[STOP_2] - newest - (1 - second) * (query[FIRST_2] - query[STOP])
         cost = square + TIE * reach * sqrt(where(later > 0, later, 0.0))
         if recent:
-            age = where(first > 0, query[NOW] + 0 * first, query[NOW_2]) - most[CLOCK, block, n]
+            age = where(first > 0, query[NOW] + 0 * first, query[NOW_2]) - most[block, CLOCK, n]
             cost = (cost + NEAR * NEAR * reach) * sqrt(where(age > 0, age, 0.0) + query[PATIENCE])
         costs[n] = where(square < FAR * FAR * reach, where(first + second > 0, cost, NEVER), NEVER)
 
@@ -188,7 +189,7 @@ def _search(
                     if not costs[n] < best[COST, stop - 1]:
                         continue
                     if level == 0:
-                        number, piece = least[NUMBER, block, n], least[PIECE, block, n]
+                        number, piece = least[block, NUMBER, n], least[block, PIECE, n]
                         _offer(best, first, stop, number, piece, costs[n])
                         continue
                     at, depth = depth, depth + 1

@@ -1,6 +1,7 @@
 """`Precedent`: the forecaster around the network and the memory."""
 
 import copy
+import logging
 from collections.abc import Callable
 from typing import Any, Self
 
@@ -44,7 +45,9 @@ from tmnlite.models.precedent.situation import Situation
 from tmnlite.models.precedent.watching import Replay, Sites, Watcher, alone
 from tmnlite.training.loop import Shard
 
-MOST_WINDOWS, VALIDATION_WINDOWS = 300_000, 4096
+log = logging.getLogger("tmnlite")
+
+MOST_ROWS, MOST_WINDOWS, VALIDATION_WINDOWS = 1_000_000, 300_000, 4096
 SOFTEST, SHARPEST = 2.0, 60.0  # winner takes all grows this sharp over the first half of training
 
 
@@ -115,6 +118,9 @@ class Precedent(Forecaster):
 
     def examples(self, grid: Grid) -> Any:
         spans, rng = spans_of(self.observe, self.horizon), np.random.default_rng(self.seed)
+        if (share := MOST_ROWS / len(grid.tracks.time)) < 0.8:  # far more than training can use
+            log.info(f"learning from the latest {share:.0%} of the rows, which is enough")
+            grid = Grid(grid.tracks.split(1 - share)[1], grid.step)
         rows, chance, stay_weight = choose(grid, spans, MOST_WINDOWS, rng)
         if not len(rows):
             return ()
