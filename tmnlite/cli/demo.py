@@ -19,7 +19,7 @@ from tmnlite.plots.maps import Map
 
 GROUPS = 60
 FLIGHTS, FLIGHT_EPOCHS = 2000, 3
-SCENES, SCENE_EPOCHS = 100, 3
+SCENES, SCENE_EPOCHS = 100, 6
 
 
 def run(out: Path) -> None:

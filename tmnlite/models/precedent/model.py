@@ -118,10 +118,12 @@ class Precedent(Forecaster):
 
     def examples(self, grid: Grid) -> Any:
         spans, rng = spans_of(self.observe, self.horizon), np.random.default_rng(self.seed)
+        most = MOST_WINDOWS
         if (share := MOST_ROWS / len(grid.tracks.time)) < 0.8:  # far more than training can use
             log.info(f"learning from the latest {share:.0%} of the rows, which is enough")
             grid = Grid(grid.tracks.split(1 - share)[1], grid.step)
-        rows, chance, stay_weight = choose(grid, spans, MOST_WINDOWS, rng)
+            most //= 2  # at a large site, windows share few precedents and so take more room
+        rows, chance, stay_weight = choose(grid, spans, most, rng)
         if not len(rows):
             return ()
         self.remembered = self.inherited
