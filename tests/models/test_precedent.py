@@ -116,6 +116,14 @@ def test_saved_precedents_never_show_the_training_file_its_future(rows):
     assert_allclose(everything(shaken(), table).modes, empty.modes, atol=1e-9)
 
 
+@pytest.mark.parametrize("unit", [1e-3, 1e3])
+def test_a_memory_in_another_unit_is_not_read(unit):
+    table = walkers(agents=4)
+    table[["x", "y"]] *= unit
+    saved, empty = (shaken().predict(table, at=20, history=h).position for h in (None, "none"))
+    assert_allclose(saved, empty, atol=1e-9 * unit)
+
+
 def test_overlapping_scenes_do_not_show_each_other_their_futures():
     table = walkers(agents=6)
     early = table[table["time"] <= 25]

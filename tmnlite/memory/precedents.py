@@ -23,7 +23,8 @@ from tmnlite.memory.spans import SHARED_KNOTS, Spans
 LEAD = 0.7  # the key is [position, LEAD horizon velocity]
 HEIGHT = 0.5  # in the key, a usual step's climb counts as this much of a usual step
 FLATTEST = 30  # and a unit of height as at most this many of length
-DISAGREEMENT = 30  # earlier scenes move the scale by at most this factor: their unit may differ
+OTHER_UNIT = 8  # earlier scenes whose speed is off by this factor are taken to be in another unit
+FEW, DISAGREEMENT = 50, 30  # or by this one, while the present scene has shown fewer velocities
 PIECES = 2**22  # that a track can have
 SPARE = 2 * LONGEST_GAP + 4  # steps of a live track, kept beyond what a precedent spans
 TRACK, BEGAN, TIME, SINCE, WHERE = range(5)  # the columns of a waiting row
@@ -222,19 +223,11 @@ class Site:
         this = len(scenes) - 1
         cut = np.array([self.seen.get(one, this) for one in mark.tolist()], np.int64)
         stop = np.searchsorted(entries["known"], now - ON_TIME)
-        earlier, opened = scenes["entry"][cut], scenes["entry"][this]
-
-        here = company + np.column_stack(
-            [
-                self._travelled_before(stop) - scenes["travelled"][this],
-                stop + self.forgotten - opened,
-            ]
-        )
-        everywhere = here + np.column_stack([scenes["travelled"][cut], earlier])
-        lately, speed = (sums[:, :2] / sums[:, 2:] for sums in (here, everywhere))
-        speed = np.where(
-            lately > 0, np.clip(speed, lately / DISAGREEMENT, lately * DISAGREEMENT), speed
-        )
+        opened = scenes["entry"][this]
+        travelled = self._travelled_before(stop) - scenes["travelled"][this]
+        here = company + np.column_stack([travelled, stop + self.forgotten - opened])
+        cut, speed = self._scale(here, cut)
+        earlier = scenes["entry"][cut]
         if not (count and len(entries)):
             nothing = np.zeros((len(now), count), bool)
             return Found(nothing - 1, nothing * 0.0, nothing, nothing, speed)
@@ -265,6 +258,21 @@ class Site:
         age = np.where(same_scene, clock[:, 1:], clock[:, :1]) - entries["clock"][entry]
         own = entries["piece"][entry] // PIECES == (track + scenes["track"][this])[:, None]
         return Found(entry, np.where(entry < 0, 0, age), same_scene, own, speed)
+
+    def _scale(self, here: Array, cut: Array) -> tuple[Array, Array]:
+        """The site's speed, from this scene's sums and those of the scenes before `cut`.
+
+        If those were far faster or slower they are in another unit, and the cut moves before them.
+        """
+        before = np.column_stack([self.scenes["travelled"][cut], self.scenes["entry"][cut]])
+        lately, then = here[:, :2] / here[:, 2:], before[:, 0] / np.maximum(before[:, 2], 1)
+        limit = np.where(here[:, 2] < FEW, DISAGREEMENT, OTHER_UNIT)
+        slower, faster = np.minimum(lately[:, 0], then), np.maximum(lately[:, 0], then)
+        same_unit = (slower == 0) | (faster <= limit * slower)
+        everywhere = here + before * same_unit[:, None]
+        speed = everywhere[:, :2] / everywhere[:, 2:]
+        near = np.clip(speed, lately / DISAGREEMENT, lately * DISAGREEMENT)
+        return cut * same_unit, np.where(lately > 0, near, speed)
 
     def latest_marks(self, track: Array) -> Array:
         """The mark of the last row watched of each of these live tracks."""

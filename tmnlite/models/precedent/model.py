@@ -139,16 +139,15 @@ class Precedent(Forecaster):
 
     def gradient(self, network: PrecedentNetwork, batch: Batch, shard: Shard) -> float:
         output, cache = network.forward(batch.view, batch.inputs)
-        sharpness = SOFTEST * (SHARPEST / SOFTEST) ** (
-            1 if self.warm else min(2 * shard.progress, 1)
-        )
+        grown = 1 if self.warm else min(2 * shard.progress, 1)
+        sharpness = SOFTEST * (SHARPEST / SOFTEST) ** grown
         paths, dpaths, outcome = path_loss(output.paths, batch.truth, sharpness)
         beliefs, *dbeliefs = belief_loss(output, batch.truth, outcome)
         network.backward(Output(dpaths, *dbeliefs), cache)
         return paths + beliefs
 
     def validator(self, grid: Grid) -> Callable[[], float] | None:
-        """The mean distance of the one forecast and of the best mode, as a share of the usual."""
+        """The mean distance of the one forecast plus the best mode's, as a share of the usual."""
         rows = grid.windows(self.observe, self.horizon)
         if not len(rows):
             return None
@@ -232,7 +231,7 @@ class Precedent(Forecaster):
 
     def _in_the_world(self, output: Output, frame: Frame, position: Array) -> Paths:
         spans, (n, D) = spans_of(self.observe, self.horizon), position.shape
-        # x(t) = x + t (v + Qᵀ unit w(t)), where w is interpolated between the knots
+        # x(t) = x + t (v + u Q y(t)), where y is interpolated between the knots
         to_steps = (spans.between * np.arange(1, self.horizon + 1)[:, None]).T  # (KNOTS, horizon)
         out_of = (frame.axes * frame.unit[..., None]).mT
         mean = out_of @ output.paths.swapaxes(1, 2).reshape(n, D, -1) + frame.velocity[..., None]
