@@ -12,6 +12,7 @@ from tmnlite.memory.spans import spans_of
 from tmnlite.models.base import Model
 from tmnlite.models.precedent.recording import Recording, site_name
 from tmnlite.models.precedent.situation import Gathering, Situation
+from tmnlite.models.storage import prefixed, under
 
 
 class Sites:
@@ -132,24 +133,21 @@ class Watcher:
             "serials": np.array([self.first_serial, self.serials]),
         }
         for n, site in enumerate(sites.open.values()):
-            state |= {f"{n}/{name}": array for name, array in site.state().items()}
+            state |= prefixed(f"{n}/", site.state())
         if sites.history:  # of the sites that it has yet to come to
             scenes = np.ones(len(sites.history.sites), bool)
             for name in sites.open:
                 scenes[sites.earlier_scenes(name)] = False
             rows = np.repeat(scenes, np.diff(sites.history.start[sites.history.first_track]))
-            state |= {f"history/{n}": x for n, x in sites.history.select(rows)._asdict().items()}
+            state |= prefixed("history/", sites.history.select(rows)._asdict())
         return state
 
     def restore(self, state: dict[str, Array]) -> None:
-        def under(prefix: str) -> dict[str, Array]:
-            return {n.removeprefix(prefix): x for n, x in state.items() if n.startswith(prefix)}
-
-        model, history = self.sites.model, under("history/")
+        model, history = self.sites.model, under("history/", state)
         self.sites = Sites(model, Recording.checked(history, model.dimensions) if history else None)
         for n, name in enumerate(state["names"].tolist()):
             self.sites.open[name] = self.sites.empty()
-            self.sites.open[name].restore(under(f"{n}/"))
+            self.sites.open[name].restore(under(f"{n}/", state))
         self.name = next(iter(state["present"].tolist()), None)
         self.first_serial, self.serials = state["serials"].tolist()
 
