@@ -19,5 +19,5 @@ def scenes(count: int, seed: int, steps: int) -> Tracks:
 
 
 if __name__ == "__main__":
-    given = tables.options(__doc__, MODELS, 3)
+    given = tables.options(__doc__, MODELS)
     CHARGED.run(given, scenes(30_000, 0, 49), scenes(5_000, 1, 49), scenes(5_000, 2, 69))

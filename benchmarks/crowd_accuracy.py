@@ -29,5 +29,5 @@ def table(models: list[str], seeds: int) -> None:
 
 
 if __name__ == "__main__":
-    given = tables.options(__doc__, ["tree-locs", "tmn", "locs"], 1)
+    given = tables.options(__doc__, ["tree-locs", "tmn", "locs"])
     table(given.models, given.seeds)

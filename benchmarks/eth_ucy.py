@@ -9,7 +9,7 @@ import tmnlite
 from benchmarks import splits, tables
 
 MODELS = ["locs preset=new-site", "locs"]
-MINUTES = {"locs preset=new-site": 3.0}  # any other model trains for its default length
+MINUTES = 1  # for each model, fold and seed
 OBSERVE, HORIZON = 8, 12
 SCENES = {
     "eth": ["biwi_eth"],
@@ -36,7 +36,7 @@ def parts(scene: str, **options: bool) -> tuple[tmnlite.Tracks, ...]:
 def fold(model: str, scene: str, seed: int) -> dict:
     train, validate, test = parts(scene)
     fitted, seconds = tables.trained(
-        model, train, OBSERVE, HORIZON, seed, validate=validate, minutes=MINUTES.get(model)
+        model, train, OBSERVE, HORIZON, seed, validate=validate, minutes=MINUTES
     )
     return tmnlite.evaluate(fitted, test) | {"seconds": seconds}
 
@@ -48,11 +48,12 @@ def cells(folds: list[list[dict]]) -> list[str]:
 
 
 if __name__ == "__main__":
-    given = tables.options(__doc__, MODELS, 1, SCENES)
-    tables.header("ADE/FDE (m)", *given.names, "mean", "training a fold")
+    given = tables.options(__doc__, MODELS, SCENES)
+    tables.header("ADE/FDE (m)", *given.names, "mean", "its ADE by seed")
     for model in given.models:
         folds = [[fold(model, name, seed) for seed in range(given.seeds)] for name in given.names]
-        tables.row(f"`{model}`", *cells(folds), tables.seconds(sum(folds, [])))
+        by_seed = np.mean([[run["ade"] for run in runs] for runs in folds], axis=0)
+        tables.row(f"`{model}`", *cells(folds), tables.spread([{"ade": ade} for ade in by_seed]))
     for name in folds[0][0]["baselines"]:
         baseline = [[runs[0]["baselines"][name]] for runs in folds]
         tables.row(name.replace("_", " "), *cells(baseline), "")

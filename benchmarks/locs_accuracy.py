@@ -43,6 +43,6 @@ def table(name: str, models: list[str], seeds: int) -> None:
 
 
 if __name__ == "__main__":
-    given = tables.options(__doc__, MODELS, 1, STEPS)
+    given = tables.options(__doc__, MODELS, STEPS)
     for name in given.names:
         table(name, given.models, given.seeds)

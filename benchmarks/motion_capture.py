@@ -35,5 +35,5 @@ def trials(numbers: Iterable[int], multiple: int = 1) -> tmnlite.Tracks:
 
 
 if __name__ == "__main__":
-    given = tables.options(__doc__, MODELS, 1)
+    given = tables.options(__doc__, MODELS)
     MOTION.run(given, trials(range(1, 13)), trials(range(13, 17)), trials(range(28, 35), WINDOW))

@@ -79,7 +79,7 @@ def report(name: str, label: str, scores: list[dict]) -> None:
 
 
 if __name__ == "__main__":
-    given = tables.options(__doc__, MODELS, 3, [*FIXED, "sdd", *eth_ucy.SCENES])
+    given = tables.options(__doc__, MODELS, [*FIXED, "sdd", *eth_ucy.SCENES])
     area = "area, of constant velocity's; of the best baseline's"
     tables.header("data", "model", "ADE/FDE", "ADE by seed", "best", "held", area, "training")
     folds: dict[str, list[list[dict]]] = {}

@@ -77,7 +77,7 @@ def simulated(seeds: int) -> None:
 PARTS = {part.__name__: part for part in (little, brief, airport, simulated)}
 
 if __name__ == "__main__":
-    given = tables.options(__doc__, ["precedent"], 3, PARTS)
+    given = tables.options(__doc__, ["precedent"], PARTS)
     tables.header("case", "ADE", "by seed", "the better constant velocity", "training")
     for name in given.names:
         PARTS[name](given.seeds)

@@ -75,25 +75,28 @@ def table(models: list[str], seeds: int) -> None:
     tables.baseline_rows(runs, list(SCORES), 3)
 
 
-def sweeps() -> None:
-    """One setting at a time, with seed 0 and equal numbers of gradient steps."""
+def sweeps(seeds: int) -> None:
+    """One setting at a time, with equal numbers of gradient steps. Bars span the seeds."""
     figure, done = style.new_figure(10, 3.4), {}
-    tables.header("sweep", "calm: ADE", "storm: ADE", "training")
+    tables.header("sweep", "calm: ADE", "by seed", "storm: ADE", "training")
     panels = figure.subplots(1, len(SWEEPS), sharey=True)
     for axes, (setting, (letter, values)) in zip(panels, SWEEPS.items(), strict=True):
         for name, tried in values.items():
-            runs = []
+            points = []
             for value in tried:
                 model = f"{name} memory=always {setting}={value}"
                 key = tmnlite.models.create(name, observe=1, horizon=1, **{setting: value}).settings
                 if key not in done:  # the default lies on every sweep
-                    done[key] = run(model, 0, epochs=SWEEP_EPOCHS)
-                runs.append(done[key])
-                scores = tables.means(runs[-1:], ["calm", "ade"])
-                tables.row(f"`{name}`, {letter} = {value}", *scores, tables.seconds(runs[-1:]))
+                    done[key] = [run(model, seed, epochs=SWEEP_EPOCHS) for seed in range(seeds)]
+                points.append(runs := done[key])
+                calm, storm = tables.means(runs, ["calm", "ade"])
+                cells = calm, tables.spread(runs, "calm"), storm, tables.seconds(runs)
+                tables.row(f"`{name}`, {letter} = {value}", *cells)
             for score, weather, line in [("calm", "calm", "o-"), ("ade", "storm", "s--")]:
-                errors = [one[score] for one in runs]
-                axes.plot(tried, errors, line, color=COLOURS[name], label=f"{name}, {weather}")
+                errors = np.array([[one[score] for one in runs] for runs in points])
+                colour, label = COLOURS[name], f"{name}, {weather}"
+                axes.plot(tried, errors.mean(axis=1), line, color=colour, label=label)
+                axes.vlines(tried, errors.min(axis=1), errors.max(axis=1), colour, alpha=0.5)
         ticks = sorted({value for tried in values.values() for value in tried})
         axes.set(xlabel=f"{letter} ({setting})", xscale="linear" if letter == "l" else "log")
         axes.set_xticks(ticks, map(str, ticks))
@@ -105,8 +108,8 @@ def sweeps() -> None:
 
 
 if __name__ == "__main__":
-    given = tables.options(__doc__, MODELS, 2, ["table", "sweeps"])
+    given = tables.options(__doc__, MODELS, ["table", "sweeps"])
     if "table" in given.names:
         table(given.models, given.seeds)
     if "sweeps" in given.names:
-        sweeps()
+        sweeps(given.seeds)

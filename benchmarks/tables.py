@@ -13,13 +13,13 @@ from tmnlite import Tracks
 from tmnlite.models import Forecaster, create
 
 
-def options(doc: str, models: Sequence[str], seeds: int, names: Iterable[str] = ()) -> Any:
+def options(doc: str, models: Sequence[str], names: Iterable[str] = ()) -> Any:
     """The command line: which parts of the experiment to run, with which models and seeds."""
     parser = argparse.ArgumentParser(description=doc, formatter_class=argparse.RawTextHelpFormatter)
     if names := list(names):
         parser.add_argument("names", nargs="*", default=names, help=f"of {', '.join(names)}")
     parser.add_argument("--models", nargs="+", default=models, help="as tmn or 'tmn hidden=64'")
-    parser.add_argument("--seeds", type=int, default=seeds, help="how many")
+    parser.add_argument("--seeds", type=int, default=3, help="how many")
     given = parser.parse_args()
     if unknown := set(getattr(given, "names", ())) - set(names):
         parser.error(f"unknown name {min(unknown)}; choose from {', '.join(names)}")
@@ -63,9 +63,9 @@ def means(runs: Sequence[Mapping[str, Any]], keys: Iterable[str]) -> list[str]:
     return [figure(np.mean([run[key] for run in runs])) if key in runs[0] else "" for key in keys]
 
 
-def spread(runs: Sequence[Mapping[str, Any]]) -> str:
-    """The lowest and the highest ADE of the runs."""
-    low, *others = sorted(run["ade"] for run in runs)
+def spread(runs: Sequence[Mapping[str, Any]], key: str = "ade") -> str:
+    """The lowest and the highest score of the runs."""
+    low, *others = sorted(run[key] for run in runs)
     return f"{figure(low)} to {figure(others[-1])}" if others else "one seed"
 
 
