@@ -177,8 +177,14 @@ def test_the_explanation_names_real_rows_and_their_weights():
     ):
         same = rows[(rows["id"] == row["id"]) & (rows["time"] == row["time"])]
         assert np.abs(same[["x", "y"]] - past[-1]).sum(axis=1).min() < 1e-9
-    with pytest.raises(InputError, match="agent w9 is not present"):
+    with pytest.raises(InputError, match="no agent 'w9' is present"):
         shaken().explain(table, at=14, agent="w9")
+
+
+def test_by_default_an_agent_of_the_last_scene_is_explained():
+    young, old = straight(range(OBSERVE), name="young"), straight(range(20), name="old")
+    table = pd.concat([young.assign(scene="first"), old.assign(scene="last")])
+    assert shaken().explain(table).attrs["agent"] == "old"
 
 
 def forks(agents, seed):

@@ -232,6 +232,18 @@ def test_only_a_models_own_stream_is_restored_and_no_file_is_lost(tmp_path):
     assert model.stream(restore=path).scene == 0
 
 
+def test_the_size_limit_refuses_only_files_that_swell_in_unpacking(tmp_path, monkeypatch):
+    model, path, packed = trained("tmn"), tmp_path / "stream.npz", tmp_path / "packed.npz"
+    model.stream().save(path)
+    with np.load(path) as arrays:
+        np.savez_compressed(packed, **arrays, padding=np.zeros(10**5))
+    model.stream(restore=packed)
+    monkeypatch.setattr("tmnlite.models.archive.MOST_GROWTH", 100)
+    model.stream(restore=path)
+    with pytest.raises(InputError, match="unpacks to more than the limit"):
+        model.stream(restore=packed)
+
+
 @pytest.mark.parametrize("after", [0, 1, 9])
 @pytest.mark.parametrize("wild", [[1e12], [1e12, 1e12 + 1]])
 def test_frames_at_a_wild_time_are_undone(after, wild, tmp_path):

@@ -73,7 +73,7 @@ def check_table(path: PathLike, geographic: bool = True) -> None:
     if kind == ".geojson" and not geographic:
         raise InputError(f"cannot write {path}: GeoJSON needs latitude and longitude; use .csv")
     if kind == ".xlsx" and not find_spec("openpyxl"):
-        raise InputError(f"cannot write {path}: workbooks need `pip install tmnlite[formats]`")
+        raise InputError(f"cannot write {path}: workbooks need `pip install 'tmnlite[formats]'`")
 
 
 def write_table(frame: pd.DataFrame, path: PathLike) -> None:

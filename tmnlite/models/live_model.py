@@ -14,10 +14,10 @@ from tmnlite.data.tracks import Tracks
 from tmnlite.data.velocities import Gauge
 from tmnlite.data.windows import REMEMBERED_STEPS, Paths
 from tmnlite.models import rollouts, units
+from tmnlite.models.archive import prefixed, under
 from tmnlite.models.base import Model
 from tmnlite.models.live_regions import LiveRegions
 from tmnlite.models.scene_so_far import SceneSoFar
-from tmnlite.models.storage import prefixed, under
 
 
 class LiveModel:

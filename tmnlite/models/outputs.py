@@ -19,6 +19,7 @@ from tmnlite.data.tracks import Tracks
 from tmnlite.errors import InputError
 from tmnlite.files import PathLike, beside, check_output, unused_beside
 from tmnlite.models import migrations, storage
+from tmnlite.models.archive import digest
 from tmnlite.models.base import Model
 from tmnlite.training.loop import Run
 
@@ -107,12 +108,12 @@ def _plan(model: Model, parent: Model | None, run: Run, data: list[Tracks]) -> d
         "observe": model.observe,
         "horizon": model.horizon,
         "seed": model.seed,
-        "start": storage.digest([parent.params.values]) if parent else "scratch",
+        "start": digest([parent.params.values]) if parent else "scratch",
         **asdict(model.settings),
         "step": model.step,
-        "data": storage.digest(getattr(part, name) for part in data for name in measured),
-        "graph's edges": storage.digest(graphs) if graphs else None,
-        "other columns": storage.digest(columns) if columns else None,
+        "data": digest(getattr(part, name) for part in data for name in measured),
+        "graph's edges": digest(graphs) if graphs else None,
+        "other columns": digest(columns) if columns else None,
         "number of steps": run.steps,
         "minutes": run.seconds / 60,
         "threads": len(run.problem.params),

@@ -125,6 +125,22 @@ def present(model: Model, tracks: Tracks, at: Any) -> tuple[Grid, Array]:
     return grid, rows
 
 
+def chosen_row(grid: Grid, rows: Array, agent: Any, observe: int) -> Array:
+    """(1,) the row among `rows` of the agent with this id, in the last scene that has one.
+
+    By default it is the last scene's newest agent with a whole observed past, or else its oldest.
+    """
+    if agent is not None:
+        ids = [str(name) for name in grid.tracks.ids[grid.agent[grid.track[rows]]]]
+        if str(agent) not in ids:
+            some = ", ".join(repr(name) for name in ids[-5:])
+            raise InputError(f"no agent {agent!r} is present at the forecast time; try {some}")
+        rows = rows[np.array(ids) == str(agent)]
+    track = grid.track[rows]
+    seen = rows - grid.start[track] + 1
+    return rows[np.lexsort([-seen, np.minimum(seen, observe), grid.scene[track]])[-1:]]
+
+
 def labelled(grid: Grid, rows: Array, observe: int, paths: Paths) -> Forecast:
     """The `paths` forecast at `rows`, with their ids, scenes and times."""
     tracks, agent = grid.tracks, grid.agent[grid.track[rows]]

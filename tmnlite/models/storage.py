@@ -12,14 +12,11 @@ can be shared without them. That file has a `header` too, and `memory/NAME`. The
 one digest, of the weights and the memory together, which is how a model knows its own.
 """
 
-import hashlib
 import json
 import logging
 import math
-import zipfile
-import zlib
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager, suppress
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from dataclasses import asdict
 from functools import partial
 from pathlib import Path
@@ -31,18 +28,16 @@ from tmnlite import __version__
 from tmnlite.arrays import Array
 from tmnlite.data.projection import Projection
 from tmnlite.errors import InputError
-from tmnlite.files import PathLike, atomic_write, beside
+from tmnlite.files import PathLike, beside
 from tmnlite.models import MODELS, create
+from tmnlite.models.archive import digest, opened, prefixed, under, write
 from tmnlite.models.base import Model
 from tmnlite.models.migrations import FORMAT, units_of, upgrade
 from tmnlite.settings import number
-from tmnlite.stopping import stop_put_off, tidy_exit
 
 if TYPE_CHECKING:
     from tmnlite.models.forecaster import Forecaster
     from tmnlite.training.loop import Run
-
-MOST_BYTES = 2**32
 
 log = logging.getLogger("tmnlite")
 
@@ -57,7 +52,7 @@ def save(model: Model, path: PathLike, like: PathLike | None = None) -> None:
     if memory:
         header = _text({"format": FORMAT, "tmnlite": __version__, "memory of": tie})
         files[memory_path] = {"header": header} | prefixed("memory/", memory)
-    _write(files, like or path)
+    write(files, like or path)
     if not memory and _is_memory(memory_path):  # of the model that this one has replaced
         memory_path.unlink()
 
@@ -94,14 +89,6 @@ def load(path: PathLike, kind: type[Any] | None = None) -> "Forecaster":
     return model
 
 
-def digest(arrays: Iterable[Array | None]) -> str:
-    """A short name for the numbers in `arrays`."""
-    sha = hashlib.sha256()
-    for array in arrays:
-        sha.update(b"" if array is None else np.asarray(array).tobytes())
-    return sha.hexdigest()[:12]
-
-
 def _restore_memory(model: Model, path: Path, tie: str) -> None:
     try:
         with _opened(path) as (header, arrays):
@@ -132,7 +119,7 @@ def _maker(name: str, kind: type[Any] | None) -> "Callable[..., Forecaster]":
 def save_checkpoint(model: Model, run: "Run", plan: dict[str, str], path: Path) -> None:
     contents = _contents(model, run.best, run.best_statistics)
     contents["run"] = _text({"plan": plan, "record": asdict(run.record)})
-    _write({path: contents | prefixed("run/", run.arrays())}, like=path.with_suffix(""))
+    write({path: contents | prefixed("run/", run.arrays())}, like=path.with_suffix(""))
 
 
 def description(path: PathLike) -> tuple[dict[str, Any], dict[str, str]]:
@@ -185,53 +172,17 @@ def _text(value: Any) -> Array:
     return np.array(json.dumps(value))
 
 
-def prefixed(prefix: str, arrays: Mapping[str, Array]) -> dict[str, Array]:
-    return {prefix + name: array for name, array in arrays.items()}
-
-
-def _write(files: Mapping[PathLike, Mapping[str, Any]], like: PathLike) -> None:
-    """Every file is written in full before any takes its place."""
-    with tidy_exit(), stop_put_off(), ExitStack() as drafts:
-        for path, contents in files.items():
-            if any(np.asarray(array).dtype.hasobject for array in contents.values()):
-                raise TypeError("arrays of Python objects are not saved: they need a pickle")
-            with open(drafts.enter_context(atomic_write(path, like)), "wb") as file:
-                np.savez(file, **contents)
-
-
 @contextmanager
 def _opened(path: PathLike) -> Iterator[tuple[dict[str, Any], Mapping[str, Array]]]:
-    """A model file's header and arrays. Any fault met while using them is blamed on the file."""
-    try:
-        with open(path, "rb") as file, np.lib.npyio.NpzFile(file, allow_pickle=False) as archive:
-            assert archive.zip
-            if sum(entry.file_size for entry in archive.zip.infolist()) > MOST_BYTES:
-                raise InputError(f"it holds more than the limit of {MOST_BYTES >> 30} GiB")
-            header = json.loads(str(archive["header"]))
-            if number("its format", header["format"], int, 1, math.inf) > FORMAT:
-                raise InputError(
-                    f"it has format {header['format']} and this tmnlite reads up to {FORMAT}; "
-                    "upgrade tmnlite"
-                )
-            yield header, archive
-    except InputError as error:
-        raise InputError(f"cannot use {path}: {error}") from error
-    except OSError as error:
-        raise InputError(f"cannot read {path}: {error.strerror or error}") from error
-    except _DAMAGE as error:
-        raise InputError(
-            f"{path} is damaged, or is not a tmnlite model; give a file saved by `tmnlite train`"
-        ) from error
-
-
-_DAMAGE = (
-    *(zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, MemoryError),
-    *(LookupError, TypeError, ValueError, AttributeError),
-)
-
-
-def under(prefix: str, arrays: Mapping[str, Array]) -> dict[str, Array]:
-    return {name.removeprefix(prefix): arrays[name] for name in arrays if name.startswith(prefix)}
+    """A model file's header and arrays."""
+    with opened(path, "is not a tmnlite model; give a file saved by `tmnlite train`") as arrays:
+        header = json.loads(str(arrays["header"]))
+        if number("its format", header["format"], int, 1, math.inf) > FORMAT:
+            raise InputError(
+                f"it has format {header['format']} and this tmnlite reads up to {FORMAT}; "
+                "upgrade tmnlite"
+            )
+        yield header, arrays
 
 
 def _fill(targets: Mapping[str, Array], saved: Mapping[str, Array]) -> None:

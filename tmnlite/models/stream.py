@@ -23,9 +23,9 @@ from tmnlite.data.tracks import Tracks
 from tmnlite.errors import InputError
 from tmnlite.files import PathLike
 from tmnlite.models import stream_file, units
+from tmnlite.models.archive import prefixed, under
 from tmnlite.models.base import Model
 from tmnlite.models.live_model import LiveModel
-from tmnlite.models.storage import prefixed, under
 
 ENDLESS = 1e30  # stands for a step that is not known yet, so that no track ends meanwhile
 

@@ -6,7 +6,6 @@ PART/NAME    the arrays of numbers in each part of the stream's state
 
 import json
 import zipfile
-import zlib
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
@@ -15,9 +14,9 @@ import numpy as np
 
 from tmnlite.arrays import Array
 from tmnlite.errors import InputError
-from tmnlite.files import PathLike, atomic_write
+from tmnlite.files import PathLike
+from tmnlite.models import archive
 from tmnlite.models.base import Model
-from tmnlite.models.storage import digest
 
 FORMAT = 1  # every earlier format must keep opening
 
@@ -25,37 +24,26 @@ FORMAT = 1  # every earlier format must keep opening
 def save(path: PathLike, model: Model, state: Mapping[str, Array]) -> None:
     _spare_models(path)
     objects = {name: array.tolist() for name, array in state.items() if array.dtype == object}
-    numbers: Any = {name: array for name, array in state.items() if name not in objects}
+    numbers = {name: array for name, array in state.items() if name not in objects}
     header = {"stream": FORMAT, "model": _identity(model), "objects": objects}
     text = json.dumps(header, default=_plain).encode()
-    with atomic_write(path) as draft, open(draft, "wb") as file:
-        np.savez(file, header=np.array(text), **numbers)
+    archive.write({path: {"header": np.array(text), **numbers}})
 
 
 @contextmanager
 def opened(path: PathLike, model: Model) -> Iterator[dict[str, Array]]:
     """The state that `model`'s stream saved. Any fault met while using it is blamed on the file."""
-    try:
-        with open(path, "rb") as file, np.lib.npyio.NpzFile(file, allow_pickle=False) as archive:
-            header = json.loads(archive["header"].item())
-            if header["stream"] > FORMAT:
-                raise InputError("a later release saved it; upgrade tmnlite")
-            if header["model"] != _identity(model):
-                raise InputError(
-                    "it is another model's stream; load that model, or start this one's afresh "
-                    "with recent tracks as its history"
-                )
-            objects = {name: as_objects(values) for name, values in header["objects"].items()}
-            yield dict(archive) | objects
-    except InputError as error:
-        raise InputError(f"cannot restore {path}: {error}") from error
-    except OSError as error:
-        raise InputError(f"cannot read {path}: {error.strerror or error}") from error
-    except _DAMAGE as error:
-        raise InputError(f"{path} is damaged, or was not written by stream.save") from error
-
-
-_DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, LookupError, TypeError, ValueError)
+    with archive.opened(path, "was not written by stream.save") as arrays:
+        header = json.loads(arrays["header"].item())
+        if header["stream"] > FORMAT:
+            raise InputError("a later release saved it; upgrade tmnlite")
+        if header["model"] != _identity(model):
+            raise InputError(
+                "it is another model's stream; load that model, or start this one's afresh "
+                "with recent tracks as its history"
+            )
+        objects = {name: as_objects(values) for name, values in header["objects"].items()}
+        yield dict(arrays) | objects
 
 
 def as_objects(values: Any) -> Array:
@@ -69,7 +57,7 @@ def as_objects(values: Any) -> Array:
 
 def _identity(model: Model) -> list[Any]:
     weights = sorted(model.params.weights.items())
-    return [model.name, model.observe, model.horizon, digest(w.value for _, w in weights)]
+    return [model.name, model.observe, model.horizon, archive.digest(w.value for _, w in weights)]
 
 
 def _plain(value: Any) -> Any:
@@ -81,6 +69,6 @@ def _plain(value: Any) -> Any:
 def _spare_models(path: PathLike) -> None:
     """Both are .npz files, so one name is easily typed for the other."""
     if zipfile.is_zipfile(path):
-        with zipfile.ZipFile(path) as archive:
-            if any(name.startswith("weights/") for name in archive.namelist()):
+        with zipfile.ZipFile(path) as saved:
+            if any(name.startswith("weights/") for name in saved.namelist()):
                 raise InputError(f"{path} holds a model; save the stream under another name")

@@ -39,7 +39,7 @@ def _library(what: str) -> Iterator[None]:
     try:
         yield
     except ImportError:
-        raise NotTracks(f"reading {what} needs `pip install tmnlite[formats]`") from None
+        raise NotTracks(f"reading {what} needs `pip install 'tmnlite[formats]'`") from None
     except (InputError, OSError, UnicodeError):
         raise
     except Exception as error:

@@ -1,29 +1,13 @@
 """The precedents behind one forecast, as a table."""
 
-from typing import Any
-
 import numpy as np
 import pandas as pd
 
 from tmnlite.arrays import Array
-from tmnlite.data.grid import Grid
 from tmnlite.data.sampling import tidy
 from tmnlite.data.windows import Observed, Paths
-from tmnlite.errors import InputError
 from tmnlite.memory.precedents import PIECES
 from tmnlite.models.precedent.watching import Replay
-
-
-def chosen_row(grid: Grid, rows: Array, agent: Any, observe: int) -> Array:
-    """The row of `agent` among `rows`. By default, the newest agent that has a whole past."""
-    ids = grid.tracks.ids[grid.agent[grid.track[rows]]].astype(str)
-    if agent is None:
-        age = rows - grid.start[grid.track[rows]] + 1
-        return rows[[np.where(age >= observe, age, len(grid) + observe - age).argmin()]]
-    if str(agent) not in ids:
-        some = ", ".join(ids[:8]) + (", ..." if len(ids) > 8 else "")
-        raise InputError(f"agent {agent} is not present at the forecast time; choose from {some}")
-    return rows[ids == str(agent)][-1:]
 
 
 def table_of(replay: Replay, observed: Observed, paths: Paths, attention: Array) -> pd.DataFrame:

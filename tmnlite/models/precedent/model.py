@@ -210,7 +210,7 @@ class Precedent(Forecaster):
         tracks = as_tracks(tracks)
         model = self.suited(tracks)
         grid, rows = prediction.present(model, tracks, at)
-        row = explanation.chosen_row(grid, rows, agent, self.observe)
+        row = prediction.chosen_row(grid, rows, agent, self.observe)
         replay = model.recaller(grid, as_history(history, model))
         observed = grid.observed(row, self.observe)
         paths, cache = model._run(observed, replay(row, grid.company(row)))

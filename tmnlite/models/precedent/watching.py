@@ -9,10 +9,10 @@ from tmnlite.data.grid import Grid
 from tmnlite.data.windows import Observed
 from tmnlite.memory.precedents import Found, Site, marks
 from tmnlite.memory.spans import spans_of
+from tmnlite.models.archive import prefixed, under
 from tmnlite.models.base import Model
 from tmnlite.models.precedent.recording import Recording, site_name
 from tmnlite.models.precedent.situation import Gathering, Situation
-from tmnlite.models.storage import prefixed, under
 
 
 class Sites:

@@ -10,7 +10,7 @@ from tmnlite.data.grid import Grid
 from tmnlite.data.tracks import Tracks
 from tmnlite.data.windows import Finished
 from tmnlite.errors import InputError
-from tmnlite.models.prediction import labelled, present
+from tmnlite.models.prediction import chosen_row, labelled, present
 from tmnlite.models.tmn.ensemble import members
 
 
@@ -43,13 +43,10 @@ def read_memory(
     history: Tracks | None = None,
     agent: Any = None,
 ) -> Reading:
-    """What `model.predict` reads for the agent with this id, in the last scene that has one.
-
-    By default it is the last scene's newest agent with a whole observed past, or else its oldest.
-    """
+    """What `model.predict` reads for one agent."""
     model = require_tree(model)
     grid, rows = present(model, tracks, at)
-    row = _choose(grid, rows, agent, model.observe)
+    row = chosen_row(grid, rows, agent, model.observe)
 
     networks = members(model.network)
     tree = networks[0].tree
@@ -78,19 +75,6 @@ def read_memory(
     firsts = stops - 2**tree.level
     held = [range(max(a, 0), max(b, 0)) for a, b in zip(firsts, stops, strict=True)]
     return Reading(forecast, np.mean(alphas, axis=0), remembered, held)
-
-
-def _choose(grid: Grid, rows: Array, agent: Any, observe: int) -> Array:
-    """(1,) the row of the agent to look at."""
-    if agent is not None:
-        ids = [str(name) for name in grid.tracks.ids[grid.agent[grid.track[rows]]]]
-        if str(agent) not in ids:
-            some = ", ".join(repr(name) for name in ids[-5:])
-            raise InputError(f"no agent {agent!r} is present at the forecast time; try {some}")
-        rows = rows[np.array(ids) == str(agent)]
-    track = grid.track[rows]
-    seen = rows - grid.start[track] + 1
-    return rows[np.lexsort([-seen, np.minimum(seen, observe), grid.scene[track]])[-1:]]
 
 
 def _latest(grid: Grid, ended: int, most: int) -> list[Array]:
