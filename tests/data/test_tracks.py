@@ -52,11 +52,29 @@ def test_every_row_is_on_one_side_of_a_split(scenes, agents, fraction):
 
 def test_split_takes_scenes_where_there_are_enough():
     assert walkers(10, 3).split(0.7)[1].scene_names.tolist() == [7, 8, 9]
-    assert walkers(1, 10).split(0.7)[1].ids.tolist() == [7, 8, 9]
     assert len(Tracks.from_arrays(np.zeros((2, 4, 5, 2))).split(0.7)[1]) == 5
     for tracks, fraction in [(walkers(1, 1).until(0), 0.5), (walkers(2, 2), 1)]:
         with pytest.raises(InputError, match="split"):
             tracks.split(fraction)
+
+
+def tracks_from(starts, lengths):
+    rows = [(k, at + t, t, k) for k, at in enumerate(starts) for t in range(lengths[k])]
+    return Tracks.from_frame(pd.DataFrame(rows, columns=["id", "time", "x", "y"]))
+
+
+@pytest.mark.parametrize(
+    ("starts", "lengths"),
+    [(range(0, 100, 5), [20] * 20), (range(0, 100, 5), [120] + [20] * 19), ([0] * 10, [200] * 10)],
+    ids=["passers-by", "and a loiterer", "a herd"],
+)
+def test_the_first_part_holds_nothing_of_the_seconds_future(starts, lengths):
+    early, late = tracks_from(starts, lengths).split(0.7)
+    assert early.time.max() < late.time.min()
+
+
+def test_brief_tracks_with_clocks_of_their_own_stay_whole():
+    assert tracks_from([0] * 10, [30] * 10).split(0.7)[1].ids.tolist() == [7, 8, 9]
 
 
 @pytest.mark.parametrize("lengths", [[100], [96, 2, 2], [60, 30, 10], [5] * 20])

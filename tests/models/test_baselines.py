@@ -125,11 +125,11 @@ def test_egnn_forecasts_turn_move_and_mirror_with_the_scene(agents, D, kind, see
 
 
 def test_the_hmm_learns_the_runway_from_the_wind():
-    table = airport.simulate(400, wind=True)[0]
-    train, test = Tracks.from_frame(table[table["id"].str.startswith("arr")]).split(0.8)
+    table = airport.simulate(800, wind=True)[0]
+    train, test = Tracks.from_frame(table[table["id"].str.startswith("arr")]).split(0.6)
     errors = []
     for covariates in ("", "wind_x, wind_y"):
-        model = create("hmm", observe=25, horizon=25, clusters=8, states=6, covariates=covariates)
+        model = create("hmm", observe=25, horizon=25, clusters=16, states=6, covariates=covariates)
         errors.append(tmnlite.evaluate(model.fit(train, epochs=3, progress=False), test)["ade"])
     assert errors[1] < 0.6 * errors[0]
 

@@ -25,6 +25,7 @@ from tmnlite.errors import InputError
 
 ENOUGH_SCENES = 5  # to split between scenes
 NEAR = 4 / 3  # a part of a split may be this much larger or smaller than was asked
+BRIEF = 200  # rows of a track, too few to give windows on both sides of a cut
 LONG_ABSENCE = 50  # steps
 
 
@@ -143,8 +144,9 @@ class Tracks:
     def split(self, fraction: float) -> tuple[Tracks, Tracks]:
         """Part the earliest `fraction` of the rows from the rest. No row is on both sides.
 
-        Whole scenes are taken where there are enough, and otherwise whole tracks by start time.
-        If neither comes near the fraction, the tracks are cut at a moment.
+        Whole scenes are taken where there are enough. Otherwise the cut is at a moment, so that the
+        first part holds nothing of the second's future. Only if most tracks are brief and share a
+        moment, as when each has a clock of its own, are they shared out whole.
         """
         if not 0 < fraction < 1:
             raise InputError(f"the fraction to split at must lie between 0 and 1, not {fraction}")
@@ -162,7 +164,7 @@ class Tracks:
         return self.select(best), self.select(~best)
 
     def _ranks(self) -> Iterator[np.ndarray]:
-        """The rank in time of each row's scene, of its track, and of its moment."""
+        """Ways to rank the rows, best first: by scene, between lulls, by track, and by moment."""
         scene, scenes = np.repeat(self.scene, np.diff(self.start)), len(self.scene_names)
         start = self.track_start()
         opens = self.time[start[:-1]], scene[start[:-1]]  # (tracks,) each
@@ -170,10 +172,18 @@ class Tracks:
         together = len(set(zip(*opens, strict=True))) == scenes > 1 or self.graph is not None
         if scenes >= ENOUGH_SCENES or together:
             yield scene
-        if not together:
-            yield np.repeat(np.argsort(np.lexsort(opens)), np.diff(start))
         moment = pd.factorize(self.time, sort=True)[0]
-        yield pd.factorize(scene * len(moment) + moment, sort=True)[0]
+        moment = pd.factorize(scene * len(moment) + moment, sort=True)[0]
+        begun, ended = (
+            np.bincount(moment[rows], minlength=moment.max() + 1)
+            for rows in (start[:-1], start[1:] - 1)
+        )
+        going_on = np.cumsum(begun - ended)  # (moments,) the tracks that a cut there would sever
+        if not together:
+            yield np.append(0, np.cumsum(going_on == 0))[moment]
+            if going_on.max() > len(opens[0]) / 2 and np.median(np.diff(start)) < BRIEF:
+                yield np.repeat(np.argsort(np.lexsort(opens)), np.diff(start))
+        yield moment
 
     def reprojected(self, projection: Projection | None) -> Tracks:
         """The same places on another map, such as a model's. Altitudes keep their own unit."""
