@@ -32,7 +32,7 @@ def choice(name: str, value: Any, allowed: Any) -> Any:
     """`value`, which must be one of the words `allowed`."""
     if isinstance(value, str) and value in allowed:
         return value
-    close = difflib.get_close_matches(str(value), allowed, 1)
+    close = difflib.get_close_matches(str(value), allowed, 1, 0.7)
     remedy = (
         f"did you mean {close[0]}?" if close else f"choose from: {', '.join(allowed) or 'none'}"
     )

@@ -62,13 +62,14 @@ def test_geojson_has_a_line_for_each_mode(tmp_path):
             "mode": [0, 0, 1, 1],
             "probability": [0.75, 0.75, 0.25, 0.25],
             "radius": [5, 9, 6, np.nan],
+            "radius_z": 1000.0,
         }
     )
     write_table(table, tmp_path / "a.geojson")
     first, second = json.loads((tmp_path / "a.geojson").read_text())["features"]
     line = [[178, 10, 304.8], [179, 11, 304.8]]
     assert first["geometry"] == {"type": "LineString", "coordinates": line}
-    named = {"scene": 0, "time": [1, 2], "id": "a"}
+    named = {"scene": 0, "time": [1, 2], "id": "a", "radius_z": 304.8}
     assert second["properties"] == named | {"mode": 1, "probability": 0.25, "radius": [6, None]}
     west, east = second["geometry"]["coordinates"]
     assert (west[-1], east[0]) == ([180, 11, 304.8], [-180, 11, 304.8])

@@ -47,6 +47,13 @@ def test_groups_and_the_table_of_windows_agree_with_the_whole():
         tmnlite.evaluate(Probe(), table, by="kinds")
 
 
+def test_one_id_in_two_scenes_is_two_groups():
+    first, second = walkers(agents=2).assign(scene="a"), walkers(agents=1).assign(scene="b")
+    assert list(tmnlite.evaluate(Coasting(), first, by="id")["groups"]) == ["w0", "w1"]
+    both = tmnlite.evaluate(Coasting(), pd.concat([first, second]), by="id")
+    assert list(both["groups"]) == ["a/w0", "a/w1", "b/w0"]
+
+
 def test_surprise_is_the_negative_log_density_and_finds_the_odd_track():
     class Unsure(Coasting):
         def forecast(self, observed, recall=None, rng=None):

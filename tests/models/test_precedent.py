@@ -202,7 +202,7 @@ def forks(agents, seed):
 
 
 @pytest.mark.parametrize("covariates", ["kind", "wind_y,wind_x", "mass"])
-def test_it_learns_from_classes_vectors_and_numbers(covariates):
+def test_it_learns_from_classes_vectors_and_numbers(covariates, caplog):
     quick = {"hidden": 16, "batch": 32, "precedents": 0, "learning_rate": 0.02, "holdout": 0}
     model = Precedent(OBSERVE, HORIZON, covariates=covariates, **quick)
     model.fit(forks(40, 0), epochs=30, start="scratch", progress=False)
@@ -212,6 +212,62 @@ def test_it_learns_from_classes_vectors_and_numbers(covariates):
         model.predict(forks(2, 1)[["time", "id", "x", "y"]])
     unknown = forks(2, 1).assign(kind="tram", wind_x=np.nan, mass=np.nan)
     assert np.isfinite(model.predict(unknown).position).all()
+    assert caplog.text.count("no value of 'kind'") == (covariates == "kind")
+
+
+def cruisers():
+    """Airliners far east of the first. Most fly level, and one in six begins to descend."""
+    rng, time, tables = np.random.default_rng(0), np.arange(40), []
+    for n in range(60):
+        north, east = 230 * np.exp(2j * np.pi * rng.random(1)).view(float)  # m/s
+        latitude = 60 + rng.normal() + 10 * time * north / 111_400
+        longitude = 6 * (n > 0) + 10 * time * east / (111_600 * np.cos(np.radians(latitude[0])))
+        sinking = 10.0 * (n % 6 == 0) * (time > 15)
+        columns = {"latitude": latitude, "longitude": longitude, "vx": east, "vy": north}
+        columns |= {"altitude (m)": 11_000 - 10 * np.cumsum(sinking), "vz": -sinking}
+        tables.append(pd.DataFrame({"time": 10 * (time + 5 * n), "id": n, **columns}))
+    return pd.concat(tables)
+
+
+def test_level_flights_that_begin_to_descend_do_not_make_other_regions_absurd():
+    forecast = tmnlite.pretrained(8, 12).predict(cruisers(), at=2950, level=0.9)
+    assert 54 in forecast.ids  # which is descending, by 1,200 m in a horizon
+    assert forecast.radius_z.max() < 11_000
+
+
+def test_a_stream_takes_the_velocities_that_a_covariate_needs():
+    table = cruisers().query("id < 12")
+    model = Precedent(OBSERVE, HORIZON, hidden=8, dtype="float64", holdout=0, covariates="velocity")
+    model.fit(table, epochs=1, start="scratch", progress=False)
+    model.params.values += np.random.default_rng(0).normal(0, 0.1, model.params.values.shape)
+    table, stream = table.query("time <= 200"), model.stream("none")
+    for time, frame in table.groupby("time"):
+        places = frame[["latitude", "longitude", "altitude (m)"]]
+        live = stream.update(time, frame["id"], places, frame[["vx", "vy", "vz"]])
+    assert_allclose(live.position, model.predict(table, history="none").position, atol=1e-2)
+
+
+@pytest.mark.parametrize("noisy", ["x", "vy"])
+def test_the_better_of_reported_velocities_and_positions_gives_the_past(noisy):
+    clean = pd.concat(straight(range(30), name=n).assign(y=5.0 * n) for n in range(20))
+    clean = clean.assign(vx=3.6 * clean["x"].diff().median(), vy=0.0)
+    noise = np.random.default_rng(0).normal(0, 0.2, len(clean)) * (clean["time"] < 29)
+    table = clean.assign(**{noisy: clean[noisy] + noise * (1 if noisy == "x" else 3.6)})
+    model = Precedent(OBSERVE, HORIZON, covariates="velocity", precedents=0, neighbours=0)
+    model.fit(table, epochs=1, progress=False)
+
+    def forecast(rows):
+        return model.predict(rows, history="none").position
+
+    assert_allclose(forecast(table), forecast(clean), atol=0.02)
+    in_other_unit = table.assign(vx=table["vx"] / 3.6, vy=table["vy"] / 3.6)
+    assert_allclose(forecast(in_other_unit), forecast(table), atol=1e-4)
+
+
+def test_an_untrained_model_says_so():
+    for call in (Precedent.predict, Precedent.explain, tmnlite.evaluate):
+        with pytest.raises(InputError, match="not trained yet"):
+            call(Precedent(OBSERVE, HORIZON), walkers())
 
 
 @pytest.mark.parametrize("asked", [{"precedents": 129}, {"capacity": 10**8}, {"neighbours": 65}])

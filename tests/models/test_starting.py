@@ -27,15 +27,17 @@ def test_training_starts_from_the_forecasts_of_a_saved_model(name, tmp_path):
     assert child.curve[0]["validation"] == pytest.approx(before)
 
 
-def test_a_harmful_run_ends_where_it_began_and_a_useful_one_better():
+def test_a_harmful_run_ends_where_it_began_and_a_useful_one_better(caplog):
     parent = tiny("lstm").fit(TRACKS, TRACKS, epochs=8, progress=False)
     weights, error = parent.params.values.copy(), parent.validator(parent.grid(TRACKS))()
+    caplog.set_level(logging.INFO, "tmnlite")
     harmed = tiny("lstm", learning_rate=3).fit(TRACKS, TRACKS, start=parent, **QUICK)
     assert harmed.curve[-1]["validation"] > error
     np.testing.assert_array_equal(harmed.params.values, weights)
     helped = tiny("lstm").fit(TRACKS, TRACKS, start=parent, epochs=8, progress=False)
     assert helped.validator(helped.grid(TRACKS))() < error
     np.testing.assert_array_equal(parent.params.values, weights)
+    assert caplog.text.count("the first weights are kept") == 1
 
 
 def test_a_released_model_brings_the_settings_that_its_weights_depend_on():

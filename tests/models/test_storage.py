@@ -45,6 +45,14 @@ def test_released_models_forecast_as_they_did(name, release):
     np.testing.assert_allclose(forecast.position, expected, atol=1e-3)
 
 
+@pytest.mark.parametrize("release", ["format3", "format4"])
+def test_released_regions_are_as_wide_and_as_tall_as_they_were(release):
+    model = tmnlite.load(RELEASED / release / "heights.npz")
+    forecast = model.predict(RELEASED / "format3/flights.csv", level=0.5)
+    expected = json.loads((RELEASED / release / "heights.json").read_text())
+    np.testing.assert_allclose([forecast.radius, forecast.radius_z], expected, rtol=1e-3)
+
+
 @pytest.mark.parametrize("name", ["precedent", "tmn"])
 def test_a_released_stream_goes_on_as_it_did(name):
     folder = RELEASED / "format3"

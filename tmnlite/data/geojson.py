@@ -19,7 +19,10 @@ def features(table: pd.DataFrame) -> Iterator[dict[str, Any]]:
     """
     places = table.filter(PLACE).to_numpy(float, copy=True)
     if "altitude" in table:
-        places[:, 2] *= table["altitude_unit"].map(METRES_PER).to_numpy(float)
+        metres = table["altitude_unit"].map(METRES_PER).to_numpy(float)
+        places[:, 2] *= metres
+        if "radius_z" in table:
+            table = table.assign(radius_z=table["radius_z"] * metres)
     table = table.drop(columns=[*PLACE, "altitude_unit"], errors="ignore")
     # A forecast's `mode` numbers its futures, whereas a log's may say how someone travelled.
     keys = [key for key in KEYS if key in table]

@@ -116,8 +116,13 @@ def _groups(grid: Grid, rows: Array, by: str) -> tuple[Array, list[str]]:
     tracks, agent = grid.tracks, grid.agent[grid.track[rows]]
     if choice("column", by, ["scene", "id", *tracks.extra]) in tracks.extra:
         column = grid.extra[by][rows]
-    else:
-        column = tracks.ids[agent] if by == "id" else tracks.scene_names[tracks.scene[agent]]
+    elif by == "scene":
+        column = tracks.scene_names[tracks.scene[agent]]
+    elif pd.Index(tracks.ids).is_unique:
+        column = tracks.ids[agent]
+    else:  # an id means another agent in another scene
+        both = zip(tracks.scene_names[tracks.scene], tracks.ids, strict=True)
+        column = np.array([f"{scene}/{one}" for scene, one in both], object)[agent]
     group, values = pd.factorize(column, sort=True, use_na_sentinel=False)
     if len(values) > MOST_GROUPS:
         raise InputError(

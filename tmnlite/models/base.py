@@ -57,6 +57,7 @@ class Model:
     stochastic: ClassVar[bool] = False  # whether `forecast` can draw samples
     most_modes = 0  # how many distinct futures `forecast` gives in `Paths.modes`
     unit_free = False  # whether its forecasts are the same in any unit of length, and on any map
+    validation_unit = ""  # what `validator` gives, if not a length
     default_start: Any = None  # where `fit` starts unless told: None is afresh, or "pretrained"
 
     def __init__(
@@ -120,6 +121,12 @@ class Model:
     def stages(self) -> tuple[float, ...]:
         """The relative lengths of training's stages. Each starts from the best weights so far."""
         return (1,)
+
+    @property
+    def uses_velocities(self) -> bool:
+        """Whether given velocities reach its forecasts. A user's own model is shown them all."""
+        own = not type(self).__module__.startswith("tmnlite.")
+        return bool(self.statistics.get("given_velocity", own))
 
     def next_stage(self) -> None:
         """Called between two stages. Whatever it changes must be in `statistics`."""

@@ -70,6 +70,8 @@ def fit(
         model.curve = run.record.curve
         try:
             run.train(files.save_checkpoint if files else None, model.name if progress else None)
+            if parent and data.validator and not run.record.best_step:
+                log.info("training did not lower the validation error; the first weights are kept")
             model.after_training()
             _judge(model, data, trial=run.record.step < usual_steps)
             model.calibration = calibrate(model, data.training, data.validation)

@@ -3,6 +3,7 @@
     1   release 0.1
     2   release 0.2: more settings
     3   release 0.3: `facts`, `units`, a calibration, and a memory file beside the model
+    4   release 0.4: `precedent`'s spreads have a floor in height, and a velocity may have a stride
 
 A release that changes what a file holds or means takes a new number, and adds to `upgrade`.
 """
@@ -16,7 +17,7 @@ import numpy as np
 
 from tmnlite.models.base import Model
 
-FORMAT = 3
+FORMAT = 4
 
 # How a model behaved that was saved before a setting existed, where that is not as the default.
 BEFORE_THE_SETTING = {"backwards": 0.0, "features": "basic", "runs": 1}
@@ -29,6 +30,8 @@ def upgrade(header: dict[str, Any], settings: Collection[str]) -> dict[str, Any]
         header = header | {"settings": absent | header["settings"]}
     if header["format"] < 3:
         header = header | {"facts": {}, "memory": None}
+    if header["format"] < 4 and header["model"] == "precedent":
+        header = header | {"facts": header["facts"] | {"least_spread": (0, 0)}}
     return header
 
 

@@ -78,13 +78,14 @@ class Stream:
         """Take the agents seen at `time`, and forecast all who are present, these first.
 
         `positions` is (n, D): x, y, z or, for a geographic model, latitude, longitude, altitude.
+        Its `velocities` are then east, north and up.
         `edges` are pairs of sender and receiver ids, for a model that uses a given graph. They
         hold until others are given. `extra` has a number or a text for each id in any other
         columns that the model asks for, such as wind.
         """
         model = self._running.model
         frame = Frame.checked(model.dimensions, ids, positions, velocities, headings, extra)
-        if velocities is not None and not units.uses_velocities(model):
+        if velocities is not None and not model.uses_velocities:
             raise InputError(f"this {model.name} model takes no velocities; leave them out")
         if _is_geographic(model):
             frame = frame.on_earth()
@@ -126,7 +127,10 @@ class Stream:
         if model.projection is not None:
             if frame.ids and not scene.frames:
                 units.check_place(model, model.projection, frame.position)
-            frame = frame._replace(position=model.projection.to_metres(frame.position))
+            position, velocity = model.projection.to_metres(frame.position), frame.velocity
+            if velocity is not None:
+                velocity = model.projection.along_map(position, velocity)
+            frame = frame._replace(position=position, velocity=velocity)
         scene.admit(model, running.live, time, now, frame, pairs)
         arrival, recall = running.take(now, frame)
         return running.forecast(arrival.slots, recall)

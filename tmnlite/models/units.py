@@ -63,15 +63,9 @@ def grid_for(model: Any, tracks: Tracks, from_end: bool) -> Grid:
     return grid
 
 
-def uses_velocities(model: Any) -> bool:
-    """Whether given velocities reach its forecasts. A model of the user's own is shown them all."""
-    own = not type(model).__module__.startswith("tmnlite.")
-    return bool(model.statistics.get("given_velocity", own))
-
-
 def pace(model: Any) -> float | None:
     """The unit in which the model takes velocities, if it takes them; see data/velocities.py."""
-    return model.units.get("pace") if uses_velocities(model) else None
+    return model.units.get("pace") if model.uses_velocities else None
 
 
 def say_converted(unit: float) -> None:

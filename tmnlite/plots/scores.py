@@ -96,7 +96,7 @@ def _draw_errors(page: style.Page, places: Any, scores: Any, unit: str | None) -
 def plot_training(model: Any, path: PathLike | None = None, *, ax: Any = None) -> Figure:
     """The training loss and, where data was held out, the validation error."""
     model.require_weights()
-    unit = style.unit_of(model.projection, None)
+    unit = model.validation_unit or style.unit_of(model.projection, None)
     curves = {"loss": "training loss", "validation": f"validation error ({unit})"}
     keys = [key for key in curves if any(check[key] is not None for check in model.curve)]
     if not keys:

@@ -96,6 +96,8 @@ class Page:
         part.legend(handles=handles, ncols=columns, **below)
 
     def finish(self, path: PathLike | None) -> Figure:
+        if not self.given and any(axes.images for axes in self.sheet.axes):
+            self.sheet.draw_without_rendering()  # a panel of fixed shape settles in a second layout
         return finish(self.given[0].figure.figure if self.given else self.sheet, path)
 
 

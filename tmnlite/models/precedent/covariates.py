@@ -3,8 +3,13 @@
 A column of text is a class. Two columns named alike but for a last x and y, such as wind_x and
 wind_y, are a vector, and are turned into the agent's frame. So are `velocity` and `heading`, which
 stand for the data's reported ones. Any other column is a number. Each may be unknown.
+
+Where reported velocities beat differences of position, as in ADS-B, they also redraw the past.
 """
 
+import logging
+from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,6 +20,8 @@ from tmnlite.data.grid import Grid
 from tmnlite.data.windows import Observed, as_vectors
 from tmnlite.errors import InputError
 from tmnlite.models.precedent.frames import LARGEST, Frame
+
+log = logging.getLogger("tmnlite")
 
 MOST_CLASSES = 32  # the commonest; any other is treated as unknown
 WAVES = np.array([1, 2, 4])  # a place is also given as sines and cosines of these frequencies
@@ -36,7 +43,7 @@ class Inputs(NamedTuple):
         )
 
 
-def describe(names: str, place: bool, grid: Grid) -> list[dict[str, Any]]:
+def describe(names: str, place: bool, grid: Grid, pace: float | None) -> list[dict[str, Any]]:
     """How to read each input, from the training data. It is saved with the model."""
     wanted = [name.strip() for name in names.split(",") if name.strip()]
     wanted = list(
@@ -44,7 +51,7 @@ def describe(names: str, place: bool, grid: Grid) -> list[dict[str, Any]]:
     )
     if not (wanted or place):
         return []
-    observed = grid.observed(np.arange(0, len(grid), len(grid) // 100_000 + 1), 1)
+    observed = grid.observed(np.arange(0, len(grid), len(grid) // 100_000 + 1), 3)
     inputs: list[dict[str, Any]] = []
     for name in wanted:
         values, twin = _column(observed, name), name[:-1] + {"x": "y", "X": "Y"}.get(name[-1], "\0")
@@ -58,6 +65,8 @@ def describe(names: str, place: bool, grid: Grid) -> list[dict[str, Any]]:
             inputs = [one for one in inputs if one["columns"] != [twin]]
             length = np.linalg.norm(_numbers(observed, columns), axis=1)
             inputs.append({"kind": "vector", "columns": columns, "scale": _centre(length)[2]})
+            if name == "velocity" and pace and _reckoning_wins(observed, pace * grid.step):
+                inputs[-1]["stride"] = pace * grid.step  # the move that goes with a velocity of 1
         else:
             centre, scale, _ = _centre(values.astype(float))
             inputs.append({"kind": "number", "columns": [name], "centre": centre, "scale": scale})
@@ -65,6 +74,38 @@ def describe(names: str, place: bool, grid: Grid) -> list[dict[str, Any]]:
         middle, extent, _ = map(list, zip(*map(_centre, observed.position[:, -1].T), strict=True))
         inputs.append({"kind": "place", "columns": [], "centre": middle, "scale": extent})
     return inputs
+
+
+def _reckoning_wins(observed: Observed, stride: float) -> bool:
+    """Whether the next move is nearer to the reported velocity than to the last move."""
+    assert observed.velocity is not None
+    whole = observed.length == 3
+    last, following = np.diff(observed.position[whole, :, :2], axis=1).swapaxes(0, 1)
+    reported = stride * observed.velocity[whole, 1, :2]
+    ours, theirs = (np.linalg.norm(following - x, axis=1).sum() for x in (reported, last))
+    return bool(ours < theirs)
+
+
+def reckoned(inputs: list[dict[str, Any]], observed: Observed) -> Observed:
+    """With the past drawn back from the present along the reported velocities, if those won."""
+    stride = next((one["stride"] for one in inputs if "stride" in one), None)
+    if stride is None or observed.velocity is None:
+        return observed
+    # x(t - 1) = x(t) - stride (v(t - 1) + v(t)) / 2
+    moves = stride * (observed.velocity[:, :-1, :2] + observed.velocity[:, 1:, :2]) / 2
+    position = observed.position.copy()
+    position[:, :-1, :2] = position[:, -1:, :2] - np.cumsum(moves[:, ::-1], axis=1)[:, ::-1]
+    return replace(observed, position=position)
+
+
+def note_strangers(inputs: list[dict[str, Any]], columns: Mapping[str, Array]) -> None:
+    """Warn of a column of classes in which none is known, as when they are numbered, not named."""
+    for one in inputs:
+        if one["kind"] == "class" and (name := one["columns"][0]) in columns:
+            given = set(map(str, pd.Series(columns[name]).dropna().unique()))
+            if given and given.isdisjoint(one["classes"]):
+                known = ", ".join(one["classes"][:5])
+                log.warning(f"no value of {name!r} is among the model's classes, such as {known}")
 
 
 def width(inputs: list[dict[str, Any]], dimensions: int) -> int:

@@ -48,6 +48,10 @@ from tmnlite.training.loop import Shard
 log = logging.getLogger("tmnlite")
 
 MOST_ROWS, MOST_WINDOWS, VALIDATION_WINDOWS = 1_000_000, 300_000, 4096
+# A spread in height is at least this much of the site's usual climb. Else a level flight's rare
+# descents lie hundreds of spreads out, and the threshold that holds them makes other regions huge.
+LEAST_SPREAD = (1.0, 0.25)  # the one forecast's, and a mode's, whose height has no threshold
+LEAST_CLIMB = 1e-3  # of the site's speed, where nobody has climbed yet
 SOFTEST, SHARPEST = 2.0, 60.0  # winner takes all grows this sharp over the first half of training
 
 
@@ -58,6 +62,7 @@ class Precedent(Forecaster):
     Settings = PrecedentSettings
     social = True
     most_modes = MODES
+    validation_unit = "relative to constant velocity"
     default_start = "pretrained"
 
     remembered: Recording | None = None  # the default history: the training data
@@ -69,11 +74,16 @@ class Precedent(Forecaster):
     def unit_free(self) -> bool:  # type: ignore[override]
         return not self.settings.place
 
+    @property
+    def uses_velocities(self) -> bool:
+        return any(one["columns"] == ["velocity"] for one in self.facts.get("inputs", ()))
+
     # Training
 
     def measure(self, grid: Grid) -> dict[str, Array]:
         settings = self.settings
-        self.facts = {"inputs": covariates.describe(settings.covariates, settings.place, grid)}
+        inputs = covariates.describe(settings.covariates, settings.place, grid, self.units["pace"])
+        self.facts = {"inputs": inputs, "least_spread": LEAST_SPREAD}
         self.inherited, self.warm = None, False
         return {}
 
@@ -84,7 +94,8 @@ class Precedent(Forecaster):
         theirs, ours = ([one["columns"] for one in m.facts["inputs"]] for m in (parent, self))
         if theirs and theirs != ours:
             raise InputError("its weights are for other covariates, or another value of place")
-        self.facts = parent.facts if theirs else self.facts
+        if theirs:
+            self.facts["inputs"], self.units["pace"] = parent.facts["inputs"], parent.units["pace"]
         self.inherited, self.warm = parent.remembered, True
         self._take_weights(parent)
 
@@ -94,6 +105,8 @@ class Precedent(Forecaster):
 
     def suited(self, tracks: Tracks) -> Self:
         """A copy, if this is the pretrained model or the data lies far off its map."""
+        self.require_weights()
+        covariates.note_strangers(self.facts["inputs"], tracks.extra)
         projection = tracks.projection
         if self.dimensions:
             if not (self.projection and projection):
@@ -227,9 +240,10 @@ class Precedent(Forecaster):
         frame = frame_of(situation)
         inputs = covariates.read(self.facts["inputs"], observed, self.params.dtype)
         output, cache = self.network.forward(view_of(situation, frame), inputs.seen_in(frame))
-        return self._in_the_world(output, frame, situation.position), cache
+        return self._in_the_world(output, frame, situation), cache
 
-    def _in_the_world(self, output: Output, frame: Frame, position: Array) -> Paths:
+    def _in_the_world(self, output: Output, frame: Frame, situation: Situation) -> Paths:
+        position, speed = situation.position, situation.speed
         spans, (n, D) = spans_of(self.observe, self.horizon), position.shape
         # x(t) = x + t (v + u Q y(t)), where y is interpolated between the knots
         to_steps = (spans.between * np.arange(1, self.horizon + 1)[:, None]).T  # (KNOTS, horizon)
@@ -241,6 +255,13 @@ class Precedent(Forecaster):
 
         one, knots, modes = map(np.exp, log_spreads(output.spread.astype(np.float64)))
         one, knots = (x @ to_steps * frame.unit[:, 1:, None] for x in (one, knots))
+        mode_spread = modes[..., None] * knots[:, :, None]  # (n, D - 1, MODES, horizon)
+        if D == 3:  # s_z = √(s_z² + least²)
+            climb = np.maximum(speed[:, 1], LEAST_CLIMB * speed[:, 0])
+            usual = np.outer(climb, np.arange(1, self.horizon + 1))  # (n, horizon)
+            of_one, of_mode = self.facts["least_spread"]
+            one[:, 1] = np.sqrt(one[:, 1] ** 2 + (of_one * usual) ** 2)
+            mode_spread[:, 1] = np.sqrt(mode_spread[:, 1] ** 2 + (of_mode * usual[:, None]) ** 2)
         stay = softmax(output.stay.astype(np.float64), axis=1)
         present = np.cumsum(stay[:, :0:-1], axis=1)[:, ::-1] @ spans.between.T
         return Paths(
@@ -248,6 +269,6 @@ class Precedent(Forecaster):
             spread=one.mT,
             modes=paths[:, 1:],
             probability=softmax(output.modes.astype(np.float64), axis=1),
-            mode_spread=np.moveaxis(modes[..., None] * knots[:, :, None], 1, -1),
+            mode_spread=np.moveaxis(mode_spread, 1, -1),
             present=present.clip(0, 1),
         )

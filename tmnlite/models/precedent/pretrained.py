@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import Any
 
 from tmnlite.errors import InputError
-from tmnlite.models.precedent.model import Precedent
+from tmnlite.models.precedent.model import LEAST_SPREAD, Precedent
 from tmnlite.models.storage import load
 from tmnlite.settings import number
 
@@ -27,6 +27,7 @@ def pretrained(
     model.observe, model.horizon = _within("observe", observe, OBSERVES), horizon
     model.step = 0.0 if step is None else number("step", step, float, 1e-300, 1e300)
     model.dimensions, model.geographic = 0, bool(geographic)
+    model.facts["least_spread"] = LEAST_SPREAD  # it has no saved thresholds to keep to
     return model
 
 

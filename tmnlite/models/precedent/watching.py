@@ -11,6 +11,7 @@ from tmnlite.memory.precedents import Found, Site, marks
 from tmnlite.memory.spans import spans_of
 from tmnlite.models.archive import prefixed, under
 from tmnlite.models.base import Model
+from tmnlite.models.precedent.covariates import reckoned
 from tmnlite.models.precedent.recording import Recording, site_name
 from tmnlite.models.precedent.situation import Gathering, Situation
 
@@ -42,6 +43,7 @@ class Sites:
         return Site(self.spans, model.step, model.dimensions, settings.capacity, settings.dtype)
 
     def gather(self, observed: Observed, wanted: Array) -> Gathering:
+        observed = reckoned(self.model.facts["inputs"], observed)
         return Gathering(observed, wanted, self.spans, self.model.settings)
 
 
