@@ -1,7 +1,8 @@
-"""`precedent`: a training step against its JAX twin, the search, and a live frame."""
+"""`precedent`: a training step against its twins, the search, and a live frame."""
 
 import time
 from collections.abc import Iterator
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -19,7 +20,7 @@ OBSERVE, HORIZON, SEARCHES = 8, 12, 100_000
 
 
 def cases(compiled: bool) -> Iterator[Result]:
-    yield training_step()
+    yield training_step(compiled)
     hall = crowd(1_300_000)
     took = {rows: search(hall, rows) for rows in (10_000, 100_000, 1_000_000)}
     note = ", ".join(f"{seconds:.2g} s among {rows:,}" for rows, seconds in took.items())
@@ -28,11 +29,12 @@ def cases(compiled: bool) -> Iterator[Result]:
     yield live_frame(hall)
 
 
-def training_step() -> Result:
-    """Both sides are given the same batch of features, which neither is timed making."""
+def training_step(compiled: bool) -> Result:
+    """All are given the same batch of features, which none is timed making."""
     import jax
+    import torch
 
-    from benchmarks import precedent_jax, steps
+    from benchmarks import precedent_jax, precedent_torch, steps
 
     tracks = tmnlite.Tracks.from_frame(crowd(20_000))
     model = tmnlite.pretrained(OBSERVE, HORIZON).suited(tracks)
@@ -49,13 +51,26 @@ def training_step() -> Result:
     def loss(w, view, truth):
         return precedent_jax.loss(w, view, truth, SHARPEST)
 
-    theirs, grads = jax.jit(jax.value_and_grad(loss))(w, *given)
-    assert_close(np.float32(ours), theirs, "the loss", 1e-4)
-    flat = np.concatenate([np.ravel(grads[name]) for name in model.params.weights])
-    assert_close(model.params.grads, flat, "the gradient", 1e-3)
+    def assert_same(theirs, grads):
+        assert_close(np.float32(ours), theirs, "the loss", 1e-4)
+        flat = np.concatenate([np.ravel(grads[name]) for name in model.params.weights])
+        assert_close(model.params.grads, flat, "the gradient", 1e-3)
+
+    assert_same(*jax.jit(jax.value_and_grad(loss))(w, *given))
+    peers = {"JAX": steps.jax_step(w, loss, *given)}
+
+    tensors = jax.tree.map(torch.tensor, (batch.view, batch.truth))
+    named = {name: torch.nn.Parameter(torch.tensor(np.array(x))) for name, x in w.items()}
+    torch_loss = partial(precedent_torch.loss, named, *tensors, SHARPEST)
+    (value := torch_loss()).backward()
+    assert_same(value.item(), {name: weight.grad for name, weight in named.items()})
+    twin = torch.nn.ParameterList(named.values())
+    peers["PyTorch"] = steps.torch_step(twin, torch_loss)
+    if compiled:
+        peers["torch.compile"] = steps.torch_step(twin, torch.compile(torch_loss))
 
     step = steps.our_step(model.params, lambda: model.gradient(model.network, batch, shard))
-    result = race("precedent: training step", step, {"JAX": steps.jax_step(w, loss, *given)}, 3)
+    result = race("precedent: training step", step, peers, 3)
     drawing = medians({"draw": lambda: examples.draw(shard.size, rng)})["draw"]
     result.note += f"; making the batch takes {drawing * 1e3:.2g} ms more"
     return result
