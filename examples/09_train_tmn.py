@@ -67,6 +67,7 @@ table = simulate("airport", count=2000)[0]
 table = table[table.groupby("id").cumcount() % 3 == 0]
 table["time"] -= table["time"] % 45
 train, test = tmnlite.Tracks.from_frame(table).split(0.7)
+test = test.select(np.diff(test.start)[test.agent] == POINTS)  # without those that the split cut
 
 remember = {"memory": "always", "slots": SLOTS}  # by default, validation decides if memory is kept
 models, ade = {}, {}
