@@ -12,7 +12,7 @@ import numpy as np
 from tmnlite import LoCS, Tracks
 from tmnlite.data.grid import Grid
 from tmnlite.data.simulators import simulate
-from tmnlite.models.locs.examples import Scenes
+from tmnlite.locs.examples import Scenes
 from tmnlite.training.loop import Shard
 
 # name: simulator, steps observed, steps forecast, settings

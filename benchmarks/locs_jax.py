@@ -9,8 +9,8 @@ from jax.nn import elu, log_softmax, relu, sigmoid, softmax
 from benchmarks.tmn_jax import lstm_cell
 from tmnlite.layers.batch_norm import EPSILON
 from tmnlite.layers.pairs import NEAR, TOUCHING
-from tmnlite.models.locs.elbo import StepError
-from tmnlite.models.locs.rollout import PathError
+from tmnlite.locs.elbo import StepError
+from tmnlite.locs.rollout import PathError
 
 
 class Twin:

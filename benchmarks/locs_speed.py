@@ -22,7 +22,7 @@ from benchmarks.timing import Result, assert_close, medians, race
 from tmnlite.data.graphs import Graph
 from tmnlite.data.windows import Observed
 from tmnlite.layers.timeline import NEW
-from tmnlite.models.locs.graph import DynamicGraph, Nodes
+from tmnlite.locs.graph import DynamicGraph, Nodes
 
 assert_same = partial(assert_close, tolerance=5e-3)
 

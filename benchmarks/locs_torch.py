@@ -14,8 +14,8 @@ from torch.nn import functional as F
 
 from tmnlite.layers.batch_norm import EPSILON
 from tmnlite.layers.pairs import NEAR, TOUCHING
-from tmnlite.models.locs.elbo import StepError
-from tmnlite.models.locs.rollout import PathError
+from tmnlite.locs.elbo import StepError
+from tmnlite.locs.rollout import PathError
 
 
 def converted(named: dict[str, np.ndarray]) -> dict[str, np.ndarray]:

@@ -4,9 +4,9 @@ import jax
 import jax.numpy as jnp
 
 from tmnlite.layers.layer_norm import EPSILON
-from tmnlite.memory.spans import KNOTS, LAGS
-from tmnlite.models.precedent.loss import BELIEF_WEIGHT, END_WEIGHT, SURPRISE, TINY
-from tmnlite.models.precedent.network import BLOCKS, COARSE, FINER, GATE, HEADS, MODES
+from tmnlite.precedent.loss import BELIEF_WEIGHT, END_WEIGHT, SURPRISE, TINY
+from tmnlite.precedent.network import BLOCKS, COARSE, FINER, GATE, HEADS, MODES
+from tmnlite.precedent.spans import KNOTS, LAGS
 
 
 def dense(w, name, x):

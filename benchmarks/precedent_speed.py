@@ -10,10 +10,10 @@ import pandas as pd
 import tmnlite
 from benchmarks.timing import Result, assert_close, medians, race
 from tmnlite.data.simulators.sites import site
-from tmnlite.memory.precedents import speeds
-from tmnlite.models.precedent.model import SHARPEST
-from tmnlite.models.precedent.recording import Recording
-from tmnlite.models.precedent.watching import Sites
+from tmnlite.precedent.model import SHARPEST
+from tmnlite.precedent.recording import Recording
+from tmnlite.precedent.store import speeds
+from tmnlite.precedent.watching import Sites
 from tmnlite.training.loop import Shard
 
 OBSERVE, HORIZON, SEARCHES = 8, 12, 100_000

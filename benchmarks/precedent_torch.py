@@ -6,10 +6,10 @@ import torch
 import torch.nn.functional as F
 
 from tmnlite.layers.layer_norm import EPSILON
-from tmnlite.memory.spans import KNOTS, LAGS
-from tmnlite.models.precedent import network
-from tmnlite.models.precedent.loss import BELIEF_WEIGHT, END_WEIGHT, SURPRISE, TINY
-from tmnlite.models.precedent.network import BLOCKS, COARSE, GATE, HEADS, MODES
+from tmnlite.precedent import network
+from tmnlite.precedent.loss import BELIEF_WEIGHT, END_WEIGHT, SURPRISE, TINY
+from tmnlite.precedent.network import BLOCKS, COARSE, GATE, HEADS, MODES
+from tmnlite.precedent.spans import KNOTS, LAGS
 
 FINER, CAUTION = torch.tensor(network.FINER), torch.tensor([4.0] + [2.0] * MODES)
 

@@ -16,7 +16,7 @@ from tmnlite.data.simulators import simulate
 from tmnlite.layers.parameters import Parameters
 from tmnlite.memory import Tree
 from tmnlite.models.rollouts import ALONE_AT_ONCE
-from tmnlite.models.tmn.network import Inputs, Sequences
+from tmnlite.tmn.network import Inputs, Sequences
 
 SIZES = {
     "default size": {},

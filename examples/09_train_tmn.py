@@ -10,7 +10,7 @@ The ended tracks become the tree's leaves. Then, at each step of the forecast:
 
 The paper compares the tree with a flat memory (`dmn`): one row of slots, all of which an LSTM
 updates at every write. We train both, and open them up as its figures 9 and 11 to 14 do. The code
-is in models/tmn/network.py and memory/.
+is in tmn/network.py and memory/.
 """
 
 import copy
@@ -22,7 +22,7 @@ import tmnlite
 from tmnlite import check, layers, plots
 from tmnlite.data.simulators import simulate
 from tmnlite.data.windows import Finished
-from tmnlite.models.tmn.network import Decoder
+from tmnlite.tmn.network import Decoder
 
 rng = np.random.default_rng(0)
 BLUE, RED = "#0072B2", "#D55E00"

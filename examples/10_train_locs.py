@@ -13,7 +13,7 @@ Lessons 6 to 8 are the parts. At each step, for each edge j -> i:
 
 Type 0 sends nothing, and the fixed prior favours it. So an edge has a price, and is bought only
 where its message explains the motion. A forecast cannot see the future, so it uses the prior.
-First comes the paper's network in plain NumPy. The library's version is models/locs/step.py.
+First comes the paper's network in plain NumPy. The library's version is locs/step.py.
 """
 
 import matplotlib.pyplot as plt

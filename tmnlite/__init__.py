@@ -13,12 +13,12 @@ _HOMES = {
     "evaluate": "evaluation",
     "compare": "evaluation",
     "load": "models.storage",
-    "Precedent": "models.precedent",
-    "pretrained": "models.precedent.pretrained",
-    "TMN": "models.tmn",
-    "LSTM": "models.tmn",
-    "LoCS": "models.locs",
-    "TreeLoCS": "models.tree_locs",
+    "Precedent": "precedent",
+    "pretrained": "precedent.pretrained",
+    "TMN": "tmn",
+    "LSTM": "tmn",
+    "LoCS": "locs",
+    "TreeLoCS": "baselines.tree_locs",
 }
 _PACKAGES = ("check", "layers", "memory", "models", "plots")
 

@@ -8,7 +8,7 @@ from scipy.special import expit, softmax
 from tmnlite.layers.attention import Attention
 from tmnlite.layers.parameters import Parameters
 from tmnlite.layers.slstm import SLSTM
-from tmnlite.models.tmn.network import Decoder
+from tmnlite.tmn.network import Decoder
 
 precisions = pytest.mark.parametrize(("dtype", "atol"), [(np.float64, 1e-12), (np.float32, 1e-5)])
 

@@ -4,7 +4,7 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tmnlite.memory.index import FAR, NEAR, TIE, Index
+from tmnlite.precedent.index import FAR, NEAR, TIE, Index
 
 PATIENCE = 12
 

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
-from tmnlite.memory.precedents import Site, marks
-from tmnlite.memory.spans import KNOTS, spans_of
+from tmnlite.precedent.spans import KNOTS, spans_of
+from tmnlite.precedent.store import Site, marks
 
 
 def new_site(capacity=1000):

@@ -3,8 +3,8 @@
 import numpy as np
 
 from tmnlite.data.windows import Observed
-from tmnlite.models.locs import LoCS
-from tmnlite.models.locs.scales import Scales
+from tmnlite.locs import LoCS
+from tmnlite.locs.scales import Scales
 
 TINY = {"hidden": 5, "filter_hidden": 3, "edge_hidden": 3, "head_hidden": 4}
 

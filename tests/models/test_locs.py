@@ -13,8 +13,8 @@ from tmnlite import LoCS, Tracks
 from tmnlite.data.grid import Grid
 from tmnlite.data.simulators import simulate
 from tmnlite.errors import InputError
-from tmnlite.models.locs.graph import Nodes
-from tmnlite.models.locs.scales import Scales
+from tmnlite.locs.graph import Nodes
+from tmnlite.locs.scales import Scales
 
 
 def particles(count=6, seed=0, steps=50):

@@ -10,8 +10,8 @@ from scenes import shaken_on_walkers
 from tmnlite import InputError, Tracks, load
 from tmnlite.data.grid import Grid
 from tmnlite.data.windows import as_vectors
+from tmnlite.locs.scales import Scales
 from tmnlite.models import create
-from tmnlite.models.locs.scales import Scales
 
 SCALES = Scales(length=2, speed=2, change=0.25, reach=3.0, given_velocity=1)
 

@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 from locs_scenes import random_model
 
-from tmnlite.models.locs.elbo import TrueSteps, elbo
-from tmnlite.models.locs.graph import Nodes
-from tmnlite.models.locs.scales import Scales
+from tmnlite.locs.elbo import TrueSteps, elbo
+from tmnlite.locs.graph import Nodes
+from tmnlite.locs.scales import Scales
 
 SCENES, STEPS, NODES, H = 2, 5, 4, 6
 OWN, FEATURES = [2], [0, 1, 2, 3, 4, 5, 6, 9]  # the published entries that are not always zero

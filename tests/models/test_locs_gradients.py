@@ -10,13 +10,13 @@ from tmnlite import Tracks, check
 from tmnlite.data.grid import Grid
 from tmnlite.layers.parameters import Parameters
 from tmnlite.layers.running import Running
-from tmnlite.models.locs import base
-from tmnlite.models.locs import rollout as rollout_module
-from tmnlite.models.locs.elbo import elbo
-from tmnlite.models.locs.graph import Nodes
-from tmnlite.models.locs.rollout import rollout, rollout_backward
-from tmnlite.models.locs.scales import Scales
-from tmnlite.models.locs.step import Network
+from tmnlite.locs import base
+from tmnlite.locs import rollout as rollout_module
+from tmnlite.locs.elbo import elbo
+from tmnlite.locs.graph import Nodes
+from tmnlite.locs.rollout import rollout, rollout_backward
+from tmnlite.locs.scales import Scales
+from tmnlite.locs.step import Network
 from tmnlite.training.loop import Shard
 
 seeds = st.integers(0, 2**31)

@@ -10,7 +10,7 @@ from locs_scenes import observed, random_model, walkers
 
 from tmnlite import Tracks, check
 from tmnlite.data.windows import as_angles
-from tmnlite.models.locs.scales import Scales
+from tmnlite.locs.scales import Scales
 
 STEPS, HORIZON = 4, 6
 TIME = np.arange(1.0 - STEPS, 1)[:, None]  # the forecast is made at time 0

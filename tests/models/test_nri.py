@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from scenes import HORIZON, OBSERVE, assert_training_gradient, shaken_on_walkers, tiny
 
 from tmnlite import InputError
-from tmnlite.models.locs import rollout
+from tmnlite.locs import rollout
 
 VARIANTS = [(2, {"neighbours": 2}), (3, {"decoder": "recurrent", "edge_types": 3})]
 both = pytest.mark.parametrize("name", ["nri", "dnri"])

@@ -14,7 +14,7 @@ import tmnlite
 from tmnlite import InputError, Precedent, Tracks
 from tmnlite.check.symmetry import random_rotation
 from tmnlite.models.inputs import as_history
-from tmnlite.models.precedent import recording
+from tmnlite.precedent import recording
 
 tracks_of = Tracks.from_frame
 

@@ -8,10 +8,10 @@ from hypothesis import strategies as st
 from tmnlite import check
 from tmnlite.layers.layer_norm import LayerNorm
 from tmnlite.layers.parameters import Parameters
-from tmnlite.memory.spans import KNOTS, LAGS
-from tmnlite.models.precedent import frames
-from tmnlite.models.precedent.loss import Truth, belief_loss, path_loss
-from tmnlite.models.precedent.network import COARSE, MODES, Output, PrecedentNetwork
+from tmnlite.precedent import frames
+from tmnlite.precedent.loss import Truth, belief_loss, path_loss
+from tmnlite.precedent.network import COARSE, MODES, Output, PrecedentNetwork
+from tmnlite.precedent.spans import KNOTS, LAGS
 
 seeds, rows, dimensions = st.integers(0, 2**31), st.integers(1, 5), st.sampled_from([2, 3])
 

@@ -8,8 +8,8 @@ from scenes import assert_stream_equals_batch, straight, walkers
 
 import tmnlite
 from tmnlite import InputError
-from tmnlite.models.precedent import pretraining
-from tmnlite.models.precedent.pretrained import WEIGHTS
+from tmnlite.precedent import pretraining
+from tmnlite.precedent.pretrained import WEIGHTS
 
 
 def corner(agents, seed=0):

@@ -15,8 +15,8 @@ import tmnlite
 from tmnlite import InputError, Tracks, check
 from tmnlite.data.grid import Grid
 from tmnlite.data.simulators import simulate
-from tmnlite.models.tmn.examples import Batch
-from tmnlite.models.tmn.network import Inputs, Sequences
+from tmnlite.tmn.examples import Batch
+from tmnlite.tmn.network import Inputs, Sequences
 
 sizes = st.integers(1, 4)
 
@@ -79,7 +79,7 @@ def test_a_memory_goes_back_to_a_saved_state(name, networks):
 
 
 def test_a_training_batch_reads_what_forecasts_would(monkeypatch):
-    monkeypatch.setattr("tmnlite.models.tmn.examples.FRESH_SHARE", 0)
+    monkeypatch.setattr("tmnlite.tmn.examples.FRESH_SHARE", 0)
     tracks = Tracks.from_frame(walkers(agents=30))
     model = tiny("tmn", thinning=0, off_map=0, holdout=0).fit(tracks, epochs=1, progress=False)
     grid, chosen, gaps = model.grid(tracks), [], 0

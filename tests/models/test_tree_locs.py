@@ -12,9 +12,9 @@ from test_locs_symmetry import SCENES
 
 import tmnlite
 from tmnlite import InputError, Tracks, check
+from tmnlite.baselines.tree_locs import model as model_module
 from tmnlite.data.windows import Finished
-from tmnlite.models.locs import base as locs_module
-from tmnlite.models.tree_locs import model as model_module
+from tmnlite.locs import base as locs_module
 
 seeds = st.integers(0, 2**31)
 shaken = cache(lambda D, **more: shaken_on_walkers("tree-locs", D, 0, **more))

@@ -8,8 +8,8 @@ from tmnlite.errors import InputError
 from tmnlite.models import MODELS, create
 from tmnlite.models.forecaster import Forecaster
 from tmnlite.models.inputs import parse_settings
-from tmnlite.models.precedent.pretrained import pretrained
 from tmnlite.models.storage import load
+from tmnlite.precedent.pretrained import pretrained
 
 
 def entries(

@@ -14,7 +14,7 @@ MODELS = {
     "tmn": ("tmn", "TMN"),
     "lstm": ("tmn", "LSTM"),
     "locs": ("locs", "LoCS"),
-    "tree-locs": ("tree_locs", "TreeLoCS"),
+    "tree-locs": ("baselines.tree_locs", "TreeLoCS"),
     "dmn": ("baselines.dmn", "DMN"),
     "hmm": ("baselines.hmm", "HMM"),
     "social-lstm": ("baselines.social_lstm", "SocialLSTM"),
@@ -44,4 +44,4 @@ def __getattr__(name: str) -> Any:
 def create(name: str, /, **arguments: Any) -> "Forecaster":
     """An untrained model. `arguments` are observe, horizon, seed, preset and any settings."""
     module, model = MODELS[choice("model", name, MODELS)]
-    return getattr(import_module(f"tmnlite.models.{module}"), model)(**arguments)
+    return getattr(import_module(f"tmnlite.{module}"), model)(**arguments)

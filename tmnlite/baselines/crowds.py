@@ -1,0 +1,132 @@
+"""What the baselines with neighbours share: who they are, and batches of whole scenes.
+
+They are those nearest to an agent at the time of the forecast, for the whole window.
+"""
+
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar, NamedTuple
+
+import numpy as np
+
+from tmnlite.arrays import Array
+from tmnlite.data import graphs
+from tmnlite.data.graphs import Graph
+from tmnlite.data.grid import Grid
+from tmnlite.data.windows import Observed
+from tmnlite.settings import Settings, setting
+from tmnlite.tmn.examples import Batch, Windows
+from tmnlite.tmn.network import Sequences
+from tmnlite.tmn.velocities import VelocityModel
+
+
+@dataclass(frozen=True)
+class CrowdSettings(Settings):
+    neighbours: int = setting(6, "how many of the nearest each agent hears", 1, 1000)
+    radius: float = setting(
+        0.0, "the distance that counts as near; 0 chooses from speed and horizon", 0, 1e30
+    )
+    batch: int = setting(128, "agents in each gradient step, company included", 1, 65_536)
+
+
+class Crowd(NamedTuple):
+    """The inputs of `lstm`, and the agents on a plane. A point (x, y) is the number x + iy."""
+
+    past: Sequences
+    velocity: Array  # (n, D)
+    graph: Graph
+    place: Array  # (n, steps) complex, in radii
+    facing: Array  # (n,) complex, of length 1: the direction of each agent's course
+
+    def offsets(self, place: Array) -> Array:
+        """(..., edges) each sender as its receiver sees it: so far ahead + i so far to the left."""
+        sender, receiver = self.graph.sender, self.graph.receiver
+        return (place[..., sender] - place[..., receiver]) * self.facing[receiver].conj()
+
+
+class Social(VelocityModel):
+    """The base of a forecaster whose network takes all the agents of a scene at once."""
+
+    social = True
+    work: ClassVar[int]  # the default gradient steps times a window's length, which sets their cost
+
+    @property
+    def radius(self) -> float:
+        return self.settings.radius or float(self.scales.speed[0]) * self.horizon / 2
+
+    @property
+    def stride(self) -> float:
+        """How many radii an agent moves in a step, at a velocity of 1."""
+        return float(self.scales.speed[0]) / self.radius
+
+    def graph(self, observed: Observed) -> Graph:
+        now = observed.position[:, -1] / self.scales.speed[0]
+        return graphs.nearest(now, observed.moment, self.settings.neighbours)
+
+    def inputs(self, observed: Observed, on_map: Array) -> tuple[Any, Array]:
+        alone, axes = super().inputs(observed, on_map)
+        place, facing = (xy[..., 0] + 1j * xy[..., 1] for xy in (observed.position, axes[:, 0]))
+        graph = self.graph(observed)
+        return Crowd(alone.past, alone.velocity, graph, place / self.radius, facing), axes
+
+    def windows(self, grid: Grid) -> "Scenes":
+        return Scenes(self, grid)
+
+    def default_steps(self, examples: int) -> int:
+        most = self.work // (self.observe + self.horizon + 10) + 100
+        return min(2 * super().default_steps(examples), most)  # few of a batch are scored
+
+    def _gradient(self, network: Any, batch: Any) -> float:
+        return super()._gradient(Only(network, batch.scored), Batch(batch.inputs, batch.truth))
+
+
+class SceneBatch(NamedTuple):
+    inputs: Any
+    truth: Array  # (horizon, scored agents, D)
+    scored: Array  # (n,) whether an agent counts, or is only company
+
+
+class Scenes(Windows):
+    """The windows of `lstm`, each with the agents around it."""
+
+    def __init__(self, model: Social, grid: Grid) -> None:
+        super().__init__(model, grid)
+        self.row_weight = np.bincount(self.rows, self.weight, len(grid))
+
+    def draw(self, size: int, rng: np.random.Generator) -> Any:
+        model, grid = self.model, self.grid
+        centres = self.rows[self._pick(0, len(self.rows), size, rng)]
+        scenes: list[Array] = []
+        scene: list[int] = []  # of each agent
+        while len(scene) < size:
+            around = grid.around(centres[len(scenes)], 2 * model.settings.neighbours)
+            scene += [len(scenes)] * len(around)
+            scenes.append(around)
+        rows = np.concatenate(scenes)
+        # Companions with a whole future count too, as often as their weight deserves.
+        scored = self.row_weight[rows] > rng.random(len(rows)) * self.row_weight[centres][scene]
+
+        observed = replace(grid.observed(rows, model.observe), moment=np.array(scene), edges=None)
+        past, ahead = observed.position, grid.future(rows[scored], model.horizon).position
+        off_map, mirror = (each[scene] for each in self._augment(size, rng))
+        past[..., 1] *= mirror
+        ahead[..., 1] *= mirror[scored]
+        inputs, axes = model.inputs(observed, ~off_map)
+        truth = (ahead - past[scored, -1:]) @ axes[scored].mT
+        return SceneBatch(inputs, truth.swapaxes(0, 1), scored)
+
+
+class Only(NamedTuple):
+    """A network that gives the velocities of only some of its agents."""
+
+    network: Any
+    agents: Array  # (n,) bool
+
+    def forward(self, inputs: Any) -> tuple[Array, Any]:
+        velocity, cache = self.network.forward(inputs)
+        return velocity[:, self.agents], (velocity, cache)
+
+    def backward(self, dkept: Array, saved: Any) -> None:
+        velocity, cache = saved
+        dvelocity = np.zeros_like(velocity)
+        dvelocity[:, self.agents] = dkept
+        self.network.backward(dvelocity, cache)

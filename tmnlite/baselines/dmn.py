@@ -1,0 +1,60 @@
+"""The Dynamic Memory Network (Kumar et al., 2016), as the TMN paper's section 3.3 describes it.
+
+Departure: the source answers questions about a text, in several passes. This is the TMN with a
+flat memory in the tree's place, so that the two differ in nothing else.
+"""
+
+import sys
+from dataclasses import dataclass
+from typing import Any
+
+from tmnlite.layers.parameters import Parameters
+from tmnlite.memory import Flat
+from tmnlite.settings import setting
+from tmnlite.tmn.network import TreeMemoryNetwork
+from tmnlite.tmn.settings import PAPER, MemorySettings
+from tmnlite.tmn.velocities import MemoryModel
+
+MOST_STEPS = 7500  # by default: writes come one after another, so a step is slow
+
+
+@dataclass(frozen=True)
+class DMNSettings(MemorySettings):
+    slots: int = setting(16, "p, the slots of the memory", 1, 4096)
+    update: str = setting("lstm", "how a write changes a slot: eq. 15 or 16", "lstm", "overwrite")
+    lookback: int = setting(16, "the earlier writes that training replays for a run", 1, 4096)
+    runs: int = setting(3, "the stretches of time in a batch", 1, 65_536)
+
+
+class DMN(MemoryModel):
+    """Each forecast reads a row of slots, which every finished track has changed in turn."""
+
+    name = "dmn"
+    Settings = DMNSettings
+    presets = {"paper": PAPER | {"slots": 180, "lookback": 180, "runs": 1, "memory": "always"}}
+
+    @property
+    def lookback(self) -> int:
+        return self.settings.lookback
+
+    def _network(self, params: Parameters) -> TreeMemoryNetwork:
+        s = self.settings
+        sizes = self.width, self.dimensions, self.horizon, s.hidden, s.slots, s.attention
+        network = TreeMemoryNetwork(params, *sizes)
+        network.tree = Flat(params.scope("memory"), s.hidden, s.slots, s.update, s.attention)
+        return network
+
+    def _numbers_held(self) -> int:
+        s = self.settings
+        writes = (s.runs * s.lookback + s.batch) * 8 * (s.points + s.slots) * s.hidden
+        reads = s.batch * s.slots * (self.horizon * s.attention + 3 * s.hidden)
+        return super()._numbers_held() + writes + reads
+
+    def default_steps(self, examples: int) -> int:
+        return min(super().default_steps(examples), MOST_STEPS)
+
+    def new_memory(self) -> Any:
+        memory = super().new_memory()
+        if memory:
+            memory.slots = sys.maxsize  # no write is ever pushed out, so none may be skipped
+        return memory

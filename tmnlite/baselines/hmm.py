@@ -1,0 +1,172 @@
+"""Clustered tracks with a hidden Markov model each (after Ayhan and Samet, 2016).
+
+A state emits a place and a velocity. The observed steps and the covariates say how likely each
+cluster and state is now. The chains then run on, and μ(t) is the velocity expected t steps ahead:
+
+    velocity(t) = course + A(t) (μ(0) - course) + B(t) (μ(t) - μ(0))
+
+With A = B = 1 that is the plain HMM, and with A = B = 0 constant velocity. The chains are learnt by
+Baum-Welch before the first gradient step. Only A and B have gradients.
+
+Departures: states are Gaussians and not the cubes of a grid, and clusters come from k-means. The
+forecast is the mean path and not the likeliest. Covariates choose among clusters, not states.
+"""
+
+from dataclasses import dataclass
+from typing import Any, ClassVar, NamedTuple
+
+import numpy as np
+from scipy.cluster.vq import kmeans, vq
+from scipy.special import softmax
+
+from tmnlite.arrays import Array, shaped
+from tmnlite.data.baselines import constant_velocity
+from tmnlite.data.grid import Grid
+from tmnlite.data.windows import Observed
+from tmnlite.errors import InputError
+from tmnlite.layers import markov
+from tmnlite.layers.markov import Chain
+from tmnlite.layers.parameters import Parameters
+from tmnlite.settings import setting
+from tmnlite.tmn.features import Scales
+from tmnlite.tmn.velocities import VelocityModel
+from tmnlite.training.settings import TrainingSettings
+
+SAMPLE = 400_000  # steps, at most, from which the chains are learnt
+POINTS = 8  # of a track, by which it is clustered
+LEAST_TRACKS = 5  # in a cluster, on average
+
+
+@dataclass(frozen=True)
+class HMMSettings(TrainingSettings):
+    clusters: int = setting(64, "the most clusters of tracks", 1, 1024)
+    states: int = setting(12, "hidden states in each cluster's chain", 1, 128)
+    rounds: int = setting(5, "rounds of Baum-Welch", 0, 1000)
+    evidence: float = setting(0.05, "the weight of an observed step in choosing a cluster", 0, 1)
+    covariates: str = setting("", "other columns that help to choose it, as wind_x,wind_y")
+    loss: str = setting("distance", "mean distance, or its square", "distance", "square")
+    learning_rate: float = setting(0.03, "the learning rate at its highest", 0, 1e30)
+    off_map: ClassVar[float] = 0.0  # its states are places
+    backwards: ClassVar[float] = 0.0
+    networks: ClassVar[int] = 1
+
+
+class Cues(NamedTuple):
+    course: Array  # (n, D)
+    expected: Array  # (horizon + 1, n, D) μ
+
+
+class Blend:
+    """How far to trust the chains, at each step ahead."""
+
+    def __init__(self, params: Parameters, horizon: int) -> None:
+        self.a, self.b = (params.add(name, np.full((horizon, 1, 1), 0.5)) for name in "ab")
+
+    def forward(self, cues: Cues, recall: None = None) -> tuple[Array, Any]:
+        course, expected = cues
+        now, later = expected[:1] - course, expected[1:] - expected[0]
+        return course + self.a.value * now + self.b.value * later, (now, later)
+
+    def backward(self, dvelocity: Array, cache: Any) -> None:
+        for weight, cue in zip((self.a, self.b), cache, strict=True):
+            weight.grad += (dvelocity * cue).sum(axis=(1, 2), keepdims=True)
+
+
+class HMM(VelocityModel):
+    """Each agent is expected to go on as the training tracks that it resembles did."""
+
+    name = "hmm"
+    Settings = HMMSettings
+
+    def measure(self, grid: Grid) -> dict[str, Array]:
+        settings, scales, rng = self.settings, Scales.of(grid), np.random.default_rng(self.seed)
+        # A track of more than two windows counts as several.
+        steps = 2 * (self.observe + self.horizon)
+        ends = np.flatnonzero((grid.start[grid.track + 1] - 1 - np.arange(len(grid))) % steps == 0)
+        ends = rng.permutation(ends)[: SAMPLE // steps]
+        tracks = grid.observed(ends[np.argsort(grid.moment[ends], kind="stable")], steps)
+        cluster = _clusters(tracks, scales, settings.clusters, rng)
+        members = cluster == np.unique(cluster)[:, None]  # (K, tracks)
+
+        x, real = _emitted(tracks, scales)
+        how = settings.states, settings.rounds
+        chains = [markov.baum_welch(x[..., one], real[:, one], *how) for one in members]
+        covariates = np.ma.masked_invalid(self._covariates(tracks))
+        centre = covariates.mean(axis=1, keepdims=True).filled(0)
+        spread = np.ma.masked_equal(covariates.std(axis=1, keepdims=True), 0).filled(1)
+        mean, variance = markov.gaussians(members * 1.0, (covariates.data - centre) / spread)
+        return {
+            **scales._asdict(),
+            **Chain(*map(np.array, zip(*chains, strict=True)))._asdict(),
+            "prior": members.mean(axis=1),
+            "covariate_mean": centre.T + spread.T * mean,
+            "covariate_variance": spread.T**2 * variance,
+        }
+
+    def _network(self, params: Parameters) -> Blend:
+        K, S, F = len(self.statistics["prior"]), self.settings.states, 2 * self.dimensions
+        for name, shape in zip(Chain._fields, [(S,), (S, S), (S, F), (S, F)], strict=True):
+            shaped(name, self.statistics[name], (K, *shape), np.float64)
+        return Blend(params, self.horizon)
+
+    def _numbers_held(self) -> int:
+        s = self.settings
+        return 8 * max(s.batch, 128) * self.observe * len(self.statistics["prior"]) * s.states
+
+    def default_steps(self, examples: int) -> int:
+        return 200
+
+    def inputs(self, observed: Observed, on_map: Array) -> tuple[Cues, Array]:
+        learnt, scales, now = self.statistics, self.scales, observed.position[:, -1]
+        n, D = now.shape
+        chains = Chain(*(learnt[name] for name in Chain._fields))
+        x, real = _emitted(observed, scales)
+        belief, likelihood, _ = markov.forward(chains, x[:, None], real)
+        # Steps that follow each other are much alike, so each counts for less than a whole one.
+        score = np.log(learnt["prior"])[:, None] + self.settings.evidence * likelihood  # (K, n)
+        usual = learnt["covariate_mean"], learnt["covariate_variance"]
+        score += markov.log_density(*usual, self._covariates(observed))
+        chance = (softmax(score, axis=0)[:, None] * belief[-1]).reshape(-1, n)  # (K · S, n)
+
+        ahead = [chains.mean[..., D:]]  # (K, S, D) the velocity expected t steps after each state
+        for _ in range(self.horizon):
+            ahead.append(chains.transition @ ahead[-1])
+        expected = chance.T @ np.reshape(ahead, (self.horizon + 1, -1, D))
+        course = (constant_velocity(observed, 1, self.smoothing)[:, 0] - now) / scales.speed
+        # Far from the training tracks, the chains know nothing.
+        expected = np.where(on_map[:, None], expected, course)
+        return Cues(course, expected), np.tile(np.eye(D), (n, 1, 1))
+
+    def _covariates(self, observed: Observed) -> Array:
+        """(covariates, n) as last known at the time of the forecast. NaN is unknown."""
+        names = [name.strip() for name in self.settings.covariates.split(",") if name.strip()]
+        values = np.empty((len(names), len(observed.length)))
+        for row, name in enumerate(names):
+            if name not in observed.extra:
+                others = ", ".join(observed.extra) or "none"
+                raise InputError(
+                    f"the covariate {name!r} is not among the data's other columns ({others}); "
+                    "add it, or train without it. A stream takes it as `extra`"
+                )
+            try:
+                values[row] = observed.extra[name]
+            except (TypeError, ValueError):
+                raise InputError(f"the covariate {name!r} must hold only numbers") from None
+        return values
+
+
+def _emitted(observed: Observed, scales: Scales) -> tuple[Array, Array]:
+    """The place and velocity (steps, 2 D, n) at each step, and the steps that have both."""
+    position = observed.position
+    moved = np.diff(position, axis=1, prepend=position[:, :1])
+    x = np.concatenate([(position - scales.centre) / scales.extent, moved / scales.speed], axis=2)
+    return x.transpose(1, 2, 0), np.arange(x.shape[1], 0, -1)[:, None] < observed.length
+
+
+def _clusters(tracks: Observed, scales: Scales, most: int, rng: np.random.Generator) -> Array:
+    """(tracks,) each one's cluster, by k-means on a few evenly spread points."""
+    back = np.rint((tracks.length[:, None] - 1) * np.linspace(1, 0, POINTS)).astype(np.int64)
+    points = np.take_along_axis(tracks.position, -1 - back[..., None], axis=1)
+    shapes = ((points - scales.centre) / scales.extent).reshape(len(points), -1)
+    guess = rng.permutation(shapes)[: min(most, len(shapes) // LEAST_TRACKS + 1)]
+    return vq(shapes, kmeans(shapes, guess)[0])[0]

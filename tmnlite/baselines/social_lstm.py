@@ -1,0 +1,91 @@
+"""Social LSTM (Alahi et al., 2016): each agent pools its neighbours' states on a grid around it.
+
+    H_i[cell] = Σ h_j over the neighbours j who stand in that cell
+    state_i   = LSTM([x_i, relu(H_i W + b)], state_i)
+
+Departures: the grid turns with the agent's course. The encoder and the decoder have weights of
+their own, and the decoder gives one change of velocity, not a Gaussian over the next position.
+"""
+
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tmnlite.arrays import Array
+from tmnlite.baselines.crowds import Crowd, CrowdSettings, Social
+from tmnlite.baselines.unrolled import Unrolled
+from tmnlite.layers.lstm import LSTM
+from tmnlite.layers.messages import sum_into
+from tmnlite.layers.mlp import RELU, Dense
+from tmnlite.layers.parameters import Parameters
+from tmnlite.settings import setting
+from tmnlite.tmn.settings import RecurrentSettings
+
+
+@dataclass(frozen=True)
+class SocialLSTMSettings(CrowdSettings, RecurrentSettings):
+    cells: int = setting(4, "cells along each side of the grid, which is two radii wide", 1, 16)
+    pooled: int = setting(16, "the width to which the grid is embedded", 1, 1024)
+
+
+class Standing(NamedTuple):
+    """The neighbours who are on someone's grid. Agent i's cells are numbered from i · cells²."""
+
+    agent: Array
+    cell: Array
+
+
+class PoolingCell:
+    parts = 2
+
+    def __init__(self, params: Parameters, inputs: int, settings: SocialLSTMSettings) -> None:
+        self.inputs, self.cells, k = inputs, settings.cells**2, settings.hidden
+        self.embed = Dense(params.scope("embed"), self.cells * k, settings.pooled, RELU)
+        self.lstm = LSTM(params.scope("lstm"), inputs + settings.pooled, k)
+
+    def forward(self, x: Array, state: Array, standing: Standing) -> tuple[Array, Any]:
+        H = sum_into(len(x) * self.cells, state[0, standing.agent], standing.cell)
+        pooled, embedded = self.embed.forward(H.reshape(len(x), -1))
+        state, stepped = self.lstm.step(np.hstack([x, pooled]), state)
+        return state, (standing, embedded, stepped)
+
+    def backward(self, dstate: Array, cache: Any) -> tuple[Array, Array]:
+        standing, embedded, stepped = cache
+        dx, dstate = self.lstm.backward_with_start(dstate, stepped)
+        dH = self.embed.backward(dx[:, self.inputs :], embedded).reshape(len(dx) * self.cells, -1)
+        # h_j gets the gradient of every cell that it was added to
+        dstate[0] += sum_into(len(dx), dH[standing.cell], standing.agent)
+        return dx[:, : self.inputs], dstate
+
+
+class PoolingNetwork(Unrolled):
+    def __init__(self, params: Parameters, model: Social) -> None:
+        cell = partial(PoolingCell, settings=model.settings)
+        super().__init__(params, cell, model)
+        self.side, self.stride = model.settings.cells, model.stride
+
+    def view(self, inputs: Crowd, step: int, way: Array) -> Standing:
+        """A small move changes nobody's cell, so `way` gets no gradient from here."""
+        side, graph = self.side, inputs.graph
+        moved = inputs.facing * (way[:, 0] + 1j * way[:, 1]) * self.stride
+        offset = inputs.offsets(inputs.place[:, step] + moved)
+        row, column = np.floor((np.array([offset.real, offset.imag]) + 1) * side / 2)
+        inside = (np.minimum(row, column) >= 0) & (np.maximum(row, column) < side)
+        cell = (graph.receiver * side + row) * side + column
+        return Standing(graph.sender[inside], cell[inside].astype(np.int64))
+
+
+class SocialLSTM(Social):
+    """An LSTM for each agent, told at every step the states of those who stand around it."""
+
+    name = "social-lstm"
+    Settings = SocialLSTMSettings
+    work = 120_000
+
+    def _network(self, params: Parameters) -> PoolingNetwork:
+        return PoolingNetwork(params, self)
+
+    def _numbers_held(self) -> int:
+        return super()._numbers_held() * (1 + self.settings.cells**2 // 8)

@@ -1,5 +1,0 @@
-"""The Tree Memory Network (Fernando et al., 2018). Read network.py first."""
-
-from tmnlite.models.tmn.model import LSTM, TMN
-
-__all__ = ["LSTM", "TMN"]

@@ -1,0 +1,5 @@
+"""The default model: what others did from here, read by attention in the agent's own frame."""
+
+from tmnlite.precedent.model import Precedent
+
+__all__ = ["Precedent"]

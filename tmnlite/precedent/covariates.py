@@ -1,0 +1,178 @@
+"""Inputs other than motion: the user's columns and, with `place`, where the agent is.
+
+A column of text is a class. Two columns named alike but for a last x and y, such as wind_x and
+wind_y, are a vector, and are turned into the agent's frame. So are `velocity` and `heading`, which
+stand for the data's reported ones. Any other column is a number. Each may be unknown.
+
+Where reported velocities beat differences of position, as in ADS-B, they also redraw the past.
+"""
+
+import logging
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from tmnlite.arrays import Array
+from tmnlite.data.grid import Grid
+from tmnlite.data.windows import Observed, as_vectors
+from tmnlite.errors import InputError
+from tmnlite.precedent.frames import LARGEST, Frame
+
+log = logging.getLogger("tmnlite")
+
+MOST_CLASSES = 32  # the commonest; any other is treated as unknown
+WAVES = np.array([1, 2, 4])  # a place is also given as sines and cosines of these frequencies
+REPORTED = {"vx": "velocity", "vy": "velocity", "velocity": "velocity", "heading": "heading"}
+
+
+class Inputs(NamedTuple):
+    numbers: Array  # (n, numbers)
+    vectors: Array  # (n, vectors, 2) in the world's axes
+
+    def of(self, agents: Any) -> "Inputs":
+        return Inputs(self.numbers[agents], self.vectors[agents])
+
+    def seen_in(self, frame: Frame) -> Array:
+        turned = self.vectors @ frame.axes[:, :2, :2].mT
+        both = [self.numbers, turned.reshape(len(turned), -1)]
+        return np.hstack(both, dtype=self.numbers.dtype, casting="same_kind").clip(
+            -LARGEST, LARGEST
+        )
+
+
+def describe(names: str, place: bool, grid: Grid, pace: float | None) -> list[dict[str, Any]]:
+    """How to read each input, from the training data. It is saved with the model."""
+    wanted = [name.strip() for name in names.split(",") if name.strip()]
+    wanted = list(
+        dict.fromkeys(n if n in grid.tracks.extra else REPORTED.get(n, n) for n in wanted)
+    )
+    if not (wanted or place):
+        return []
+    observed = grid.observed(np.arange(0, len(grid), len(grid) // 100_000 + 1), 3)
+    inputs: list[dict[str, Any]] = []
+    for name in wanted:
+        values, twin = _column(observed, name), name[:-1] + {"x": "y", "X": "Y"}.get(name[-1], "\0")
+        if any(name in one["columns"] for one in inputs):
+            continue
+        if values.dtype.kind not in "biuf":
+            common = pd.Series(values).dropna().astype(str).value_counts().index[:MOST_CLASSES]
+            inputs.append({"kind": "class", "columns": [name], "classes": sorted(common)})
+        elif values.ndim == 2 or twin in wanted:
+            columns = [name] if values.ndim == 2 else [name, twin]
+            inputs = [one for one in inputs if one["columns"] != [twin]]
+            length = np.linalg.norm(_numbers(observed, columns), axis=1)
+            inputs.append({"kind": "vector", "columns": columns, "scale": _centre(length)[2]})
+            if name == "velocity" and pace and _reckoning_wins(observed, pace * grid.step):
+                inputs[-1]["stride"] = pace * grid.step  # the move that goes with a velocity of 1
+        else:
+            centre, scale, _ = _centre(values.astype(float))
+            inputs.append({"kind": "number", "columns": [name], "centre": centre, "scale": scale})
+    if place:
+        middle, extent, _ = map(list, zip(*map(_centre, observed.position[:, -1].T), strict=True))
+        inputs.append({"kind": "place", "columns": [], "centre": middle, "scale": extent})
+    return inputs
+
+
+def _reckoning_wins(observed: Observed, stride: float) -> bool:
+    """Whether the next move is nearer to the reported velocity than to the last move."""
+    assert observed.velocity is not None
+    whole = observed.length == 3
+    last, following = np.diff(observed.position[whole, :, :2], axis=1).swapaxes(0, 1)
+    reported = stride * observed.velocity[whole, 1, :2]
+    ours, theirs = (np.linalg.norm(following - x, axis=1).sum() for x in (reported, last))
+    return bool(ours < theirs)
+
+
+def reckoned(inputs: list[dict[str, Any]], observed: Observed) -> Observed:
+    """With the past drawn back from the present along the reported velocities, if those won."""
+    stride = next((one["stride"] for one in inputs if "stride" in one), None)
+    if stride is None or observed.velocity is None:
+        return observed
+    # x(t - 1) = x(t) - stride (v(t - 1) + v(t)) / 2
+    moves = stride * (observed.velocity[:, :-1, :2] + observed.velocity[:, 1:, :2]) / 2
+    position = observed.position.copy()
+    position[:, :-1, :2] = position[:, -1:, :2] - np.cumsum(moves[:, ::-1], axis=1)[:, ::-1]
+    return replace(observed, position=position)
+
+
+def note_strangers(inputs: list[dict[str, Any]], columns: Mapping[str, Array]) -> None:
+    """Warn of a column of classes in which none is known, as when they are numbered, not named."""
+    for one in inputs:
+        if one["kind"] == "class" and (name := one["columns"][0]) in columns:
+            given = set(map(str, pd.Series(columns[name]).dropna().unique()))
+            if given and given.isdisjoint(one["classes"]):
+                known = ", ".join(one["classes"][:5])
+                log.warning(f"no value of {name!r} is among the model's classes, such as {known}")
+
+
+def width(inputs: list[dict[str, Any]], dimensions: int) -> int:
+    sizes = {"number": 2, "vector": 4, "place": 2 + dimensions * (1 + 2 * len(WAVES))}
+    return sum(sizes.get(one["kind"]) or len(one["classes"]) for one in inputs)
+
+
+def read(inputs: list[dict[str, Any]], observed: Observed, dtype: Any) -> Inputs:
+    n = len(observed.length)
+    numbers, vectors = [np.empty((n, 0))], [np.empty((n, 0, 2))]
+    for one in inputs:
+        if one["kind"] == "class":
+            values = pd.Series(_column(observed, one["columns"][0]))
+            numbers.append(
+                values.astype(str).to_numpy()[:, None] == np.array(one["classes"], object)
+            )
+        elif one["kind"] == "place":
+            x = (observed.position[:, -1] - one["centre"]) / one["scale"]
+            angles = (x[..., None] * WAVES).reshape(n, -1)
+            numbers += [x, np.sin(angles), np.cos(angles)]
+            vectors.append(np.tile([1.0, 0.0], (n, 1, 1)))  # which way the map's x axis lies
+        else:
+            x = (_numbers(observed, one["columns"]) - one.get("centre", 0)) / one["scale"]
+            unknown = ~np.isfinite(x).all(axis=1, keepdims=True)
+            x = np.where(unknown, 0, x)
+            if one["kind"] == "vector":
+                vectors.append(x[:, None])
+                x = np.linalg.norm(x, axis=1)
+            numbers += [np.arcsinh(x), unknown]
+    return Inputs(np.column_stack(numbers).astype(dtype), np.hstack(vectors))
+
+
+def _column(observed: Observed, name: str) -> Array:
+    if name in observed.extra:
+        return observed.extra[name]
+    if name == "velocity" and observed.velocity is not None:
+        return observed.velocity[:, -1, :2]
+    if name == "heading" and observed.heading is not None:
+        return as_vectors(observed.heading[:, -1])
+    others = [
+        *observed.extra,
+        *(n for n in ("velocity", "heading") if getattr(observed, n) is not None),
+    ]
+    raise InputError(
+        f"the model needs the covariate {name!r}, but the data's other columns are: "
+        f"{', '.join(others) or 'none'}"
+    )
+
+
+def _numbers(observed: Observed, columns: list[str]) -> Array:
+    values = np.column_stack([_column(observed, name) for name in columns])
+    try:
+        return values.astype(float)
+    except (TypeError, ValueError):
+        raise InputError(
+            f"the covariate {columns[0]!r} must hold numbers, as in training"
+        ) from None
+
+
+def _centre(values: Array) -> tuple[float, float, float]:
+    """A centre, a spread and a size that a few wild values do not move. Neither of those is 0."""
+    values = values[np.isfinite(values)]
+    if not len(values):
+        return 0.0, 1.0, 1.0
+    values = values.clip(*np.quantile(values, [0.005, 0.995]))
+    return (
+        float(values.mean()),
+        float(values.std()) or 1.0,
+        float(np.sqrt(np.mean(values**2))) or 1.0,
+    )

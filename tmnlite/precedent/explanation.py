@@ -1,0 +1,51 @@
+"""The precedents behind one forecast, as a table."""
+
+import numpy as np
+import pandas as pd
+
+from tmnlite.arrays import Array
+from tmnlite.data.sampling import tidy
+from tmnlite.data.windows import Observed, Paths
+from tmnlite.precedent.store import PIECES
+from tmnlite.precedent.watching import Replay
+
+
+def table_of(replay: Replay, observed: Observed, paths: Paths, attention: Array) -> pd.DataFrame:
+    """The precedents that `replay` found last, for one agent, by falling weight."""
+    site, found, spans, grid = replay.site, replay.found, replay.sites.spans, replay.grid
+    name = replay.recording.sites[replay.scene]
+    watched = [(replay.sites.history, scene) for scene in replay.sites.earlier_scenes(name)]
+    watched += [(replay.recording, scene) for scene in replay.recording.scenes_by_site()[name]]
+
+    real, position = found.entry[0] >= 0, observed.position[0, -1]
+    rows, lines = [], []
+    for entry, age, weight in zip(found.entry[0, real], found.age[0, real], attention, strict=True):
+        serial = site.entries["piece"][entry] // PIECES
+        nth = int(np.searchsorted(site.scenes["track"], serial, "right")) - 1
+        recording, scene = watched[nth]
+        assert recording
+        track = recording.first_track[scene] + serial - site.scenes["track"][nth]
+        steps = site.entries["clock"][entry] - site.scenes["clock"][nth]
+        time = site.scenes["time"][nth] + steps * grid.step
+        distance = np.linalg.norm(site.entries["position"][entry] - position)
+        rows.append((recording.scenes[scene], recording.ids[track], time, weight, distance, age))
+
+        own = slice(*recording.start[track : track + 2])
+        times = time + np.arange(1 - spans.observe, spans.horizon + 1) * grid.step
+        lines.append([np.interp(times, recording.time[own], x) for x in recording.position[own].T])
+
+    table = pd.DataFrame(rows, columns=["scene", "id", "time", "attention", "distance", "age"])
+    order = np.argsort(-attention, kind="stable")
+    table = table.iloc[order].reset_index(drop=True)
+    table["time"] = grid.tracks.clock.restore(tidy(table["time"].to_numpy(float), grid.step))
+    whole = np.reshape(lines, (len(rows), len(position), spans.observe + spans.horizon)).mT[order]
+    drawn = {
+        "precedent_past": whole[:, : spans.observe],
+        "precedent_future": whole[:, spans.observe :],
+        "observed": observed.position[0],
+        "forecast": paths.position[0],
+    }
+    table.attrs["paths"] = {name: x.tolist() for name, x in drawn.items()}  # pandas compares attrs
+    assert observed.ids is not None
+    table.attrs |= {"agent": str(observed.ids[0]), "projection": grid.tracks.projection}
+    return table

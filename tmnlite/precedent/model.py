@@ -1,0 +1,274 @@
+"""`Precedent`: the forecaster around the network and the memory."""
+
+import copy
+import logging
+from collections.abc import Callable
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+from scipy.special import softmax
+
+from tmnlite.arrays import Array
+from tmnlite.data.grid import Grid
+from tmnlite.data.tracks import Tracks
+from tmnlite.data.windows import Observed, Paths
+from tmnlite.errors import InputError
+from tmnlite.files import PathLike
+from tmnlite.layers.parameters import Parameters
+from tmnlite.models import prediction, units
+from tmnlite.models.forecaster import Forecaster
+from tmnlite.models.inputs import Data, as_history, as_tracks
+from tmnlite.precedent import covariates, explanation
+from tmnlite.precedent.examples import (
+    Batch,
+    PrecedentExamples,
+    Windows,
+    batch_of,
+    choose,
+    windows_at,
+)
+from tmnlite.precedent.frames import Frame, frame_of, view_of
+from tmnlite.precedent.loss import belief_loss, path_loss
+from tmnlite.precedent.network import (
+    MODES,
+    Cache,
+    Output,
+    PrecedentNetwork,
+    copy_corners,
+    log_spreads,
+)
+from tmnlite.precedent.recording import Recording
+from tmnlite.precedent.settings import PrecedentSettings
+from tmnlite.precedent.situation import Situation
+from tmnlite.precedent.spans import spans_of
+from tmnlite.precedent.watching import Replay, Sites, Watcher, alone
+from tmnlite.training.loop import Shard
+
+log = logging.getLogger("tmnlite")
+
+MOST_ROWS, MOST_WINDOWS, VALIDATION_WINDOWS = 1_000_000, 300_000, 4096
+# A spread in height is at least this much of the site's usual climb. Else a level flight's rare
+# descents lie hundreds of spreads out, and the threshold that holds them makes other regions huge.
+LEAST_SPREAD = (1.0, 0.25)  # the one forecast's, and a mode's, whose height has no threshold
+LEAST_CLIMB = 1e-3  # of the site's speed, where nobody has climbed yet
+SOFTEST, SHARPEST = 2.0, 60.0  # winner takes all grows this sharp over the first half of training
+
+
+class Precedent(Forecaster):
+    """Fetches what others did from here, going this way, and reads it in the agent's frame."""
+
+    name = "precedent"
+    Settings = PrecedentSettings
+    social = True
+    most_modes = MODES
+    validation_unit = "relative to constant velocity"
+    default_start = "pretrained"
+
+    remembered: Recording | None = None  # the default history: the training data
+    inherited: Recording | None = None  # that of the model which training started from
+    geographic = False  # whether the pretrained model is to stream degrees
+    warm = False  # whether training started from trained weights
+
+    @property
+    def unit_free(self) -> bool:  # type: ignore[override]
+        return not self.settings.place
+
+    @property
+    def uses_velocities(self) -> bool:
+        return any(one["columns"] == ["velocity"] for one in self.facts.get("inputs", ()))
+
+    # Training
+
+    def measure(self, grid: Grid) -> dict[str, Array]:
+        settings = self.settings
+        inputs = covariates.describe(settings.covariates, settings.place, grid, self.units["pace"])
+        self.facts = {"inputs": inputs, "least_spread": LEAST_SPREAD}
+        self.inherited, self.warm = None, False
+        return {}
+
+    def inherit(self, parent: "Precedent") -> None:
+        """Take its weights and its precedents. Weights for z or for other inputs may be new."""
+        if parent.settings.hidden != self.settings.hidden:
+            raise InputError(f"its weights are for hidden={parent.settings.hidden}")
+        theirs, ours = ([one["columns"] for one in m.facts["inputs"]] for m in (parent, self))
+        if theirs and theirs != ours:
+            raise InputError("its weights are for other covariates, or another value of place")
+        if theirs:
+            self.facts["inputs"], self.units["pace"] = parent.facts["inputs"], parent.units["pace"]
+        self.inherited, self.warm = parent.remembered, True
+        self._take_weights(parent)
+
+    def _take_weights(self, other: "Precedent") -> None:
+        self.assemble()
+        copy_corners(other.params, self.params)
+
+    def suited(self, tracks: Tracks) -> Self:
+        """A copy, if this is the pretrained model or the data lies far off its map."""
+        self.require_weights()
+        covariates.note_strangers(self.facts["inputs"], tracks.extra)
+        projection = tracks.projection
+        if self.dimensions:
+            if not (self.projection and projection):
+                return self
+            if (projection := units.map_for(self, projection)) == self.projection:
+                return self
+        model = copy.copy(self)
+        model.projection, model.remembered = projection, None
+        if not self.dimensions:
+            model.step, model.dimensions = self.step or tracks.step, tracks.dimensions
+            model._take_weights(self)
+        return model
+
+    def save(self, path: PathLike) -> None:
+        if self.network is not None and not self.dimensions:
+            raise InputError("the pretrained model ships with tmnlite; fit it before saving it")
+        super().save(path)
+
+    def build(self, params: Parameters) -> PrecedentNetwork:
+        inputs = covariates.width(self.facts["inputs"], self.dimensions)
+        return PrecedentNetwork(params, self.dimensions, self.settings.hidden, inputs)
+
+    def examples(self, grid: Grid) -> Any:
+        spans, rng = spans_of(self.observe, self.horizon), np.random.default_rng(self.seed)
+        most = MOST_WINDOWS
+        if (share := MOST_ROWS / len(grid.tracks.time)) < 0.8:  # far more than training can use
+            log.info(f"learning from the latest {share:.0%} of the rows, which is enough")
+            grid = Grid(grid.tracks.split(1 - share)[1], grid.step)
+            most //= 2  # at a large site, windows share few precedents and so take more room
+        rows, chance, stay_weight = choose(grid, spans, most, rng)
+        if not len(rows):
+            return ()
+        self.remembered = self.inherited
+        windows = self.windows(grid, rows, stay_weight)
+        self._add_to_memory(grid)  # the validation data comes after these
+        return PrecedentExamples(windows, chance)
+
+    def windows(self, grid: Grid, rows: Array, stay_weight: Array) -> Windows:
+        def inputs(rows: Array) -> covariates.Inputs:
+            return covariates.read(self.facts["inputs"], grid.observed(rows, 1), self.params.dtype)
+
+        return windows_at(self.recaller(grid, None), rows, stay_weight, inputs)
+
+    def gradient(self, network: PrecedentNetwork, batch: Batch, shard: Shard) -> float:
+        output, cache = network.forward(batch.view, batch.inputs)
+        grown = 1 if self.warm else min(2 * shard.progress, 1)
+        sharpness = SOFTEST * (SHARPEST / SOFTEST) ** grown
+        paths, dpaths, outcome = path_loss(output.paths, batch.truth, sharpness)
+        beliefs, *dbeliefs = belief_loss(output, batch.truth, outcome)
+        network.backward(Output(dpaths, *dbeliefs), cache)
+        return paths + beliefs
+
+    def validator(self, grid: Grid) -> Callable[[], float] | None:
+        """The mean distance of the one forecast plus the best mode's, as a share of the usual."""
+        rows = grid.windows(self.observe, self.horizon)
+        if not len(rows):
+            return None
+        rows = rows[:: len(rows) // VALIDATION_WINDOWS + 1]
+        windows = self.windows(grid, rows, np.zeros(len(rows)))
+        batches = [batch_of(windows.of(slice(n, n + 256))) for n in range(0, len(rows), 256)]
+
+        def error() -> float:
+            total = 0.0
+            for view, inputs, truth in batches:
+                paths = self.network.forward(view, inputs)[0].paths
+                total += path_loss(paths, truth, SHARPEST)[2].ade.sum()
+            return total / len(rows)
+
+        return error
+
+    def default_steps(self, examples: int) -> int:
+        return int(np.clip(4 * examples // self.settings.batch, 200, 2500))
+
+    # The memory
+
+    def remember(self, tracks: Tracks, validate: Tracks | None) -> None:
+        self.remembered = self.inherited
+        for part in filter(None, (tracks, validate)):
+            self._add_to_memory(self.grid(part))
+
+    def _add_to_memory(self, grid: Grid) -> None:
+        new = Recording.of(grid).latest(self.settings.capacity)
+        both = self.remembered.then(new) if self.remembered else new
+        self.remembered = both.latest(self.settings.capacity)
+
+    def memory_arrays(self) -> dict[str, Array] | None:
+        return self.remembered._asdict() if self.remembered else None
+
+    def restore_memory(self, arrays: dict[str, Array]) -> None:
+        self.remembered = Recording.checked(arrays, self.dimensions)
+
+    def recaller(self, grid: Grid, history: Tracks | None) -> Replay:
+        return Replay(self._sites(history), grid)
+
+    def watcher(self, history: Tracks | None) -> Watcher:
+        return Watcher(self._sites(history))
+
+    def _sites(self, history: Tracks | None) -> Sites:
+        if history is None:
+            return Sites(self, self.remembered)
+        past = self.grid(history) if len(history) else None
+        on_this_map = past is not None and past.tracks.projection == self.projection
+        return Sites(self, Recording.of(past) if past and on_this_map else None)
+
+    def explain(
+        self, tracks: Data, at: Any = None, agent: Any = None, history: Data | None = None
+    ) -> pd.DataFrame:
+        """The precedents behind one agent's forecast, with the attention that each was given.
+
+        The weights add up to less than 1: the rest went to "none of these". `distance` is from
+        the agent, and `age` is in steps, with scenes counted end to end.
+        `plots.plot_precedents` draws the table.
+        """
+        tracks = as_tracks(tracks)
+        model = self.suited(tracks)
+        grid, rows = prediction.present(model, tracks, at)
+        row = prediction.chosen_row(grid, rows, agent, self.observe)
+        replay = model.recaller(grid, as_history(history, model))
+        observed = grid.observed(row, self.observe)
+        paths, cache = model._run(observed, replay(row, grid.company(row)))
+        return explanation.table_of(replay, observed, paths, cache.attention[0, 1:])
+
+    # Forecasting
+
+    def forecast(
+        self, observed: Observed, recall: Any = None, rng: np.random.Generator | None = None
+    ) -> Paths:
+        return self._run(observed, alone(self, observed) if recall is None else recall)[0]
+
+    def _run(self, observed: Observed, situation: Situation) -> tuple[Paths, Cache]:
+        frame = frame_of(situation)
+        inputs = covariates.read(self.facts["inputs"], observed, self.params.dtype)
+        output, cache = self.network.forward(view_of(situation, frame), inputs.seen_in(frame))
+        return self._in_the_world(output, frame, situation), cache
+
+    def _in_the_world(self, output: Output, frame: Frame, situation: Situation) -> Paths:
+        position, speed = situation.position, situation.speed
+        spans, (n, D) = spans_of(self.observe, self.horizon), position.shape
+        # x(t) = x + t (v + u Q y(t)), where y is interpolated between the knots
+        to_steps = (spans.between * np.arange(1, self.horizon + 1)[:, None]).T  # (KNOTS, horizon)
+        out_of = (frame.axes * frame.unit[..., None]).mT
+        mean = out_of @ output.paths.swapaxes(1, 2).reshape(n, D, -1) + frame.velocity[..., None]
+        paths = (mean.reshape(-1, len(to_steps)) @ to_steps).reshape(n, D, 1 + MODES, -1)
+        paths += position[..., None, None]
+        paths = np.moveaxis(paths, 1, -1)
+
+        one, knots, modes = map(np.exp, log_spreads(output.spread.astype(np.float64)))
+        one, knots = (x @ to_steps * frame.unit[:, 1:, None] for x in (one, knots))
+        mode_spread = modes[..., None] * knots[:, :, None]  # (n, D - 1, MODES, horizon)
+        if D == 3:  # s_z = √(s_z² + least²)
+            climb = np.maximum(speed[:, 1], LEAST_CLIMB * speed[:, 0])
+            usual = np.outer(climb, np.arange(1, self.horizon + 1))  # (n, horizon)
+            of_one, of_mode = self.facts["least_spread"]
+            one[:, 1] = np.sqrt(one[:, 1] ** 2 + (of_one * usual) ** 2)
+            mode_spread[:, 1] = np.sqrt(mode_spread[:, 1] ** 2 + (of_mode * usual[:, None]) ** 2)
+        stay = softmax(output.stay.astype(np.float64), axis=1)
+        present = np.cumsum(stay[:, :0:-1], axis=1)[:, ::-1] @ spans.between.T
+        return Paths(
+            position=paths[:, 0],
+            spread=one.mT,
+            modes=paths[:, 1:],
+            probability=softmax(output.modes.astype(np.float64), axis=1),
+            mode_spread=np.moveaxis(mode_spread, 1, -1),
+            present=present.clip(0, 1),
+        )

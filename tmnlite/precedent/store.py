@@ -1,0 +1,330 @@
+"""The memory of one site: what agents did from each place, going each way.
+
+A precedent is one step of a track, with at least half a horizon after it. It may be read once its
+next horizon of steps is in the past, or its track is known to have ended. So the walker just ahead
+counts, and so does the agent's own last lap.
+
+Files and streams feed their rows to the same `watch`, in blocks or a frame at a time. How the rows
+are cut up changes nothing, which is why a stream forecasts as `predict` does.
+"""
+
+from itertools import islice
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from tmnlite.arrays import Array
+from tmnlite.data.sampling import LONGEST_GAP, ON_TIME
+from tmnlite.precedent.columns import Columns
+from tmnlite.precedent.index import Index
+from tmnlite.precedent.spans import SHARED_KNOTS, Spans
+
+LEAD = 0.7  # the key is [position, LEAD horizon velocity]
+HEIGHT = 0.5  # in the key, a usual step's climb counts as this much of a usual step
+FLATTEST = 30  # and a unit of height as at most this many of length
+OTHER_UNIT = 8  # earlier scenes whose speed is off by this factor are taken to be in another unit
+FEW, DISAGREEMENT = 50, 30  # or by this one, while the present scene has shown fewer velocities
+PIECES = 2**22  # that a track can have
+SPARE = 2 * LONGEST_GAP + 4  # steps of a live track, kept beyond what a precedent spans
+TRACK, BEGAN, TIME, SINCE, WHERE = range(5)  # the columns of a waiting row
+ROUNDING = 2 ** np.array([10, 22, 22])  # of a row's time, x and y, in units of the last place
+MIXING = np.array([0x5851F42D4C957F2D, 0x14057B7EF767814F, 0x2545F4914F6CDD1D])  # large and odd
+
+
+class Found(NamedTuple):
+    """The k precedents of each of n agents, and the scales to see them by."""
+
+    entry: Array  # (n, k) rows of `Site.entries`; -1 for none
+    age: Array  # (n, k) in steps
+    here: Array  # (n, k) whether it is from the agent's own scene
+    own: Array  # (n, k) whether it is from the agent's own track
+    speed: Array  # (n, 2) the mean step at the site so far: along the ground, and up
+
+
+class Site:
+    """Remembers the latest `capacity` precedents. Scenes follow one another on its clock."""
+
+    def __init__(
+        self, spans: Spans, step: float, dimensions: int, capacity: int, dtype: DTypeLike
+    ) -> None:
+        self.spans, self.step, self.capacity = spans, step, capacity
+        self.entries = Columns(  # in the order in which they could be read
+            position=np.empty((0, dimensions)),
+            # mean velocities: now, over the shared lags, and to the shared knots
+            motion=np.empty((0, len(spans.shared) + len(SHARED_KNOTS), dimensions), dtype),
+            lasted=np.empty(0, np.int32),  # steps that followed, up to the horizon
+            piece=np.empty(0, np.int64),  # track * PIECES + which horizon of that track
+            clock=np.empty(0),  # in steps since the site's first row
+            known=np.empty(0),  # the clock after which it may be read
+            travelled=np.empty((0, 2)),  # the sum of `speeds`, up to and with this one
+        )
+        self.index = Index(2 * dimensions)  # of the entries, made when a search needs it
+        self.forgotten = 0  # entries
+        # Where each scene began: its first time, the clock, the count of tracks and of entries.
+        self.scenes = Columns(
+            time=np.empty(0),
+            clock=np.empty(0),
+            track=np.empty(0, np.int64),
+            entry=np.empty(0, np.int64),
+            travelled=np.empty((0, 2)),
+        )
+        self.waiting = np.empty((0, WHERE + dimensions))  # rows to cut more precedents from
+        self.now = self.latest = -np.inf  # the time watched up to, and that of the last row
+        self.tracks = 0  # in all scenes
+        self.marks = Columns(mark=np.empty(0, np.int64))  # of this scene's rows
+        self.seen: dict[int, int] = {}  # the mark of each earlier row, and its first scene
+        self._seen_array: Array | None = None  # the same, once it has been asked for
+        self.scenes.append(time=[0], clock=[0], **self._counts())
+
+    # Watching
+
+    def watch(self, track: Array, time: Array, since: Array, position: Array) -> None:
+        """Take rows in order of `since`, the time from which each may be used.
+
+        That is its own time, unless it was doubted for a while. `track` counts from 0 in a scene.
+        """
+        if not len(time):
+            return
+        if self.latest == -np.inf:
+            self.scenes["time"][-1] = since[0]
+        self._forget()
+        self.marks.append(mark=marks(time, position))
+        self.tracks = max(self.tracks, int(self.scenes["track"][-1] + track.max() + 1))
+        rows = np.concatenate([self.waiting, np.column_stack([track, time, time, since, position])])
+        rows = rows[np.argsort(rows[:, TRACK], kind="stable")]
+        first, count = self._runs(rows)
+        rows[:, BEGAN] = np.repeat(rows[first, BEGAN], count)
+        self.waiting, self.latest = rows, since[-1]
+        self.wait_until(self.latest)
+
+    def wait_until(self, now: float) -> None:
+        """Let time pass. All rows before `now` have been watched."""
+        if len(self.waiting) and now > self.now:
+            rows, (first, count) = self.waiting, self._runs(self.waiting)
+            self._cut(rows, first, count, now)
+            latest = np.repeat(rows[first + count - 1, SINCE], count)
+            spanned = (self.spans.observe + self.spans.horizon + SPARE) * self.step
+            live = latest + LONGEST_GAP * self.step >= now
+            self.waiting = rows[live & (rows[:, SINCE] >= latest - spanned)]
+        self.now = max(now, self.now)
+
+    def end_scene(self) -> None:
+        """End every track. The next rows may start from any time."""
+        if self.latest > -np.inf:
+            self.wait_until(end := self.latest + np.ceil(LONGEST_GAP) * self.step)
+            self.scenes.append(time=[0], clock=[self._clock(end)], **self._counts())
+            fresh = set(self.marks["mark"][-self.capacity :].tolist()).difference(self.seen)
+            self.seen.update(dict.fromkeys(fresh, len(self.scenes) - 2))
+            if len(self.seen) > 3 * self.capacity:
+                self.seen = dict(
+                    islice(self.seen.items(), len(self.seen) - 2 * self.capacity, None)
+                )
+            self.marks.keep(0, 0)
+            self._seen_array = None
+        self.now = self.latest = -np.inf
+
+    def _counts(self) -> dict[str, Array]:
+        entries = np.array([len(self.entries)])
+        return {
+            "track": np.array([self.tracks]),
+            "entry": entries + self.forgotten,
+            "travelled": self._travelled_before(entries),
+        }
+
+    def _runs(self, rows: Array) -> tuple[Array, Array]:
+        """The first row of each unbroken track, and its count of rows."""
+        away = np.diff(rows[:, SINCE]) > LONGEST_GAP * self.step
+        edges = np.flatnonzero(
+            np.concatenate([[True], (np.diff(rows[:, TRACK]) != 0) | away, [True]])
+        )
+        return edges[:-1], np.diff(edges)
+
+    def _clock(self, time: Array | float) -> Array:
+        return self.scenes["clock"][-1] + (time - self.scenes["time"][-1]) / self.step
+
+    def _cut(self, rows: Array, first: Array, count: Array, now: float) -> None:
+        """Add the precedents that came to be known between `self.now` and `now`."""
+        spans, horizon, last = self.spans, self.spans.horizon, first + count - 1
+        # A track's steps count from its own first row, so no later row can move them.
+        age = (rows[:, TIME] - rows[:, BEGAN]) / self.step  # (rows,) in steps
+        begin, end = np.ceil(age[first] - ON_TIME), np.floor(age[last] + ON_TIME)
+        steps = (end - begin + 1).astype(np.int64)  # (tracks,)
+        start = np.cumsum(steps) - steps
+        track = np.repeat(np.arange(len(steps)), steps)  # (steps,)
+        number = np.arange(len(track)) - start[track] + begin[track]
+        # A step is known from the first row that is on time for it, or later.
+        apart = (end - begin).max() + 4
+        places = age + np.repeat(np.arange(len(first)) * apart - begin, count)
+        row = np.searchsorted(places, number - begin[track] + track * apart - ON_TIME)
+        row = np.minimum(row, last[track])
+
+        lasted = np.minimum(end[track] - number, horizon).astype(np.int64)
+        known = np.where(
+            lasted == horizon,
+            rows[row[np.arange(len(row)) + lasted], SINCE],
+            rows[last, SINCE][track] + LONGEST_GAP * self.step,
+        )
+        new = np.flatnonzero((2 * lasted >= horizon) & (self.now <= known) & (known < now))
+        if not len(new):
+            return
+        new = new[np.argsort(known[new], kind="stable")]
+
+        late = age[row] - number
+        back = np.where(late > ON_TIME, late / np.maximum(age[row] - age[row - 1], ON_TIME), 0)
+        position, before = (rows.take(at, axis=0)[:, WHERE:] for at in (row, row - 1))
+        position = position + back[:, None] * (before - position)
+        offsets = np.concatenate([-spans.lags[spans.shared], spans.knots[SHARED_KNOTS]])
+        offsets = np.clip(offsets, (start[track[new]] - new)[:, None], lasted[new, None])
+        motion = position.take(new[:, None] + offsets, axis=0) - position[new, None]
+        motion /= np.where(offsets, offsets, 1)[..., None]
+        source = rows[row[new]]
+        serial = source[:, TRACK].astype(np.int64) + self.scenes["track"][-1]
+        self.entries.append(
+            position=position[new],
+            motion=motion,
+            lasted=lasted[new],
+            piece=serial * PIECES + (number[new] // horizon).astype(np.int64) % PIECES,
+            clock=self._clock(source[:, BEGAN]) + number[new],
+            known=self._clock(known[new]),
+            travelled=self._counts()["travelled"] + np.cumsum(speeds(motion[:, 0]), axis=0),
+        )
+
+    def _forget(self) -> None:
+        """Drop what no search will read again, once there is enough of it to be worth the copy."""
+        readable = np.searchsorted(self.entries["known"], self._clock(self.now) - 2)
+        if (old := int(readable) - self.capacity - 1) > self.capacity // 4:
+            self.entries.keep(old, len(self.entries))
+            self.index, self.forgotten = Index(self.index.width), self.forgotten + old
+        if len(self.marks) > 2 * self.capacity:
+            self.marks.keep(len(self.marks) - self.capacity, len(self.marks))
+
+    def _travelled_before(self, entry: Array) -> Array:
+        if not len(self.entries):
+            return np.zeros((len(entry), 2))
+        return self.entries["travelled"][entry - 1] * (entry > 0)[:, None]
+
+    # Reading
+
+    def fetch(
+        self,
+        track: Array,  # (n,) as in `watch`
+        time: Array,  # (n,) the time of the forecast
+        mark: Array,  # (n,) of the agent's latest row
+        position: Array,  # (n, D)
+        velocity: Array,  # (n, D)
+        company: Array,  # (n, 3) the `speeds` of all those present, and their count
+        count: int,
+    ) -> Found:
+        """The best `count` precedents that were known by each agent's time."""
+        entries, scenes, now = self.entries, self.scenes, self._clock(time)
+        # An agent whose row was seen in an earlier scene is being replayed, and that scene holds
+        # its future. So it reads as if the site's past had stopped before that scene.
+        this = len(scenes) - 1
+        cut = np.array([self.seen.get(one, this) for one in mark.tolist()], np.int64)
+        stop = np.searchsorted(entries["known"], now - ON_TIME)
+        opened = scenes["entry"][this]
+        travelled = self._travelled_before(stop) - scenes["travelled"][this]
+        here = company + np.column_stack([travelled, stop + self.forgotten - opened])
+        cut, speed = self._scale(here, cut)
+        earlier = scenes["entry"][cut]
+        if not (count and len(entries)):
+            nothing = np.zeros((len(now), count), bool)
+            return Found(nothing - 1, nothing * 0.0, nothing, nothing, speed)
+
+        first = stop - self.capacity  # and those known at one time are forgotten together
+        if first.max() > 0:
+            after = np.searchsorted(
+                entries["known"], entries["known"][np.maximum(first, 1) - 1], "right"
+            )
+            first = np.where(first > 0, after, first)
+        earlier, opened = earlier - self.forgotten, opened - self.forgotten
+        readable = np.column_stack([first, earlier, np.maximum(first, opened), stop])
+        clock = np.column_stack([now - scenes["clock"][this] + scenes["clock"][cut], now])
+        stretch = self._stretch(speed)
+        if len(self.index) < stop.max():  # and no further: later entries only slow a search
+            new = {
+                name: column[len(self.index) : stop.max()]
+                for name, column in entries.arrays().items()
+            }
+            key = self._key(new["position"], new["motion"][:, 0])
+            self.index.extend(key, new["clock"], new["piece"], stretch[-1])
+        horizon = self.spans.horizon
+        entry = self.index.search(
+            self._key(position, velocity), stretch, speed[:, 0] * horizon,
+            readable, clock, horizon, count,
+        )  # fmt: skip
+        same_scene = entry >= opened
+        age = np.where(same_scene, clock[:, 1:], clock[:, :1]) - entries["clock"][entry]
+        own = entries["piece"][entry] // PIECES == (track + scenes["track"][this])[:, None]
+        return Found(entry, np.where(entry < 0, 0, age), same_scene, own, speed)
+
+    def _scale(self, here: Array, cut: Array) -> tuple[Array, Array]:
+        """The site's speed, from this scene's sums and those of the scenes before `cut`.
+
+        If those were far faster or slower they are in another unit, and the cut moves before them.
+        """
+        before = np.column_stack([self.scenes["travelled"][cut], self.scenes["entry"][cut]])
+        lately, then = here[:, :2] / here[:, 2:], before[:, 0] / np.maximum(before[:, 2], 1)
+        limit = np.where(here[:, 2] < FEW, DISAGREEMENT, OTHER_UNIT)
+        slower, faster = np.minimum(lately[:, 0], then), np.maximum(lately[:, 0], then)
+        same_unit = (slower == 0) | (faster <= limit * slower)
+        everywhere = here + before * same_unit[:, None]
+        speed = everywhere[:, :2] / everywhere[:, 2:]
+        near = np.clip(speed, lately / DISAGREEMENT, lately * DISAGREEMENT)
+        return cut * same_unit, np.where(lately > 0, near, speed)
+
+    def latest_marks(self, track: Array) -> Array:
+        """The mark of the last row watched of each of these live tracks."""
+        if not len(self.waiting):
+            return np.zeros(len(track), np.int64)
+        rows = self.waiting[np.searchsorted(self.waiting[:, TRACK], track, "right") - 1]
+        return marks(rows[:, TIME], rows[:, WHERE:])
+
+    def _key(self, position: Array, velocity: Array) -> Array:
+        return np.hstack([position, LEAD * self.spans.horizon * velocity.astype(np.float64)])
+
+    def _stretch(self, speed: Array) -> Array:
+        dimensions = self.entries["position"].shape[1]
+        stretch = np.ones((len(speed), 2, dimensions))
+        climb = np.maximum(speed[:, 1], HEIGHT * speed[:, 0] / FLATTEST)
+        stretch[..., 2:] = (HEIGHT * speed[:, 0] / np.where(climb, climb, 1))[:, None, None]
+        return stretch.reshape(len(speed), -1)
+
+    # Saving
+
+    def state(self) -> dict[str, Array]:
+        """Views, which later watching leaves alone. A stream takes them whenever time leaps."""
+        if self._seen_array is None:
+            both = [np.fromiter(part, np.int64) for part in (self.seen, self.seen.values())]
+            self._seen_array = np.column_stack(both)
+        tables = {"entries": self.entries, "scenes": self.scenes, "marks": self.marks}
+        return {
+            "counts": np.array([self.forgotten, self.tracks]),
+            "now": np.array([self.now, self.latest]),
+            "waiting": self.waiting,
+            "seen": self._seen_array,
+            **{f"{t}.{n}": a for t, table in tables.items() for n, a in table.arrays().items()},
+        }
+
+    def restore(self, state: dict[str, Array]) -> None:
+        """Make an empty site what another was."""
+        self.forgotten, self.tracks = state["counts"].tolist()
+        (self.now, self.latest), self.waiting = state["now"].tolist(), state["waiting"]
+        self.seen = dict(state["seen"].tolist())
+        for label in ("entries", "scenes", "marks"):
+            table = getattr(self, label)
+            table.keep(0, 0)
+            table.append(**{name: state[f"{label}.{name}"] for name in table.arrays()})
+
+
+def speeds(velocity: Array) -> Array:
+    """(n, 2) the speeds along the ground and upwards."""
+    v = velocity.astype(np.float64)
+    return np.column_stack([np.hypot(v[:, 0], v[:, 1]), np.abs(v[:, 2:]).sum(axis=1)])
+
+
+def marks(time: Array, position: Array) -> Array:
+    """A fingerprint of each row, blind to the last digits that a trip through a file may change."""
+    bits = (np.column_stack([time, position[:, :2]]) + 0.0).view(np.int64)
+    return (bits + ROUNDING // 2) // ROUNDING @ MIXING
