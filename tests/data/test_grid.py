@@ -39,6 +39,16 @@ def test_stride_and_max_windows_count_within_each_track():
     assert grid.time(grid.windows(3, 2, max_windows=2)).tolist() == [2, 3, 5, 6]
 
 
+def test_a_window_is_in_view_while_any_step_ahead_is_measured():
+    grid = grid_of(straight([0, 1, 2, 6, 7]), 1)
+    rows = grid.windows_in_view(2, 3)
+    assert rows.tolist() == [1, 6]  # from 2 only the gap is ahead, and within it nobody is there
+    future, measured = grid.partial_future(rows, 3)
+    assert future.position[..., 0].tolist() == [[2, 3, 4], [7, 7, 7]]
+    assert measured.tolist() == [[True, False, False], [True, False, False]]
+    assert grid_of(straight(range(6))).windows_in_view(2, 9, stride=2).tolist() == [1, 3]
+
+
 def test_a_new_agent_repeats_its_first_step():
     observed = grid_of(straight(range(5))).observed(np.array([1]), 4)
     assert observed.position[0, :, 0].tolist() == [0, 0, 0, 1]

@@ -248,19 +248,42 @@ class Grid:
 
         Of each track, every `stride`th window is taken, and at most the earliest `max_windows`.
         """
-        room = np.maximum(self.lengths - observe - horizon + 1, 0)  # (tracks,)
+        return self._windows(observe, horizon, horizon, stride, max_windows)
+
+    def windows_in_view(
+        self, observe: int, horizon: int, stride: int = 1, max_windows: int | None = None
+    ) -> Array:
+        """As `windows`, but one measured step within the horizon is enough. See `partial_future`.
+
+        These are the windows to learn from. Near an exit, those who stay for the whole horizon
+        are those who slow down, so a model that sees only them slows everyone.
+        """
+        return self._windows(observe, horizon, 1, stride, max_windows)
+
+    def _windows(
+        self, observe: int, horizon: int, least: int, stride: int, max_windows: int | None
+    ) -> Array:
+        """The rows that have at least `least` measured steps among the next `horizon`."""
+        room = np.maximum(self.lengths - observe - least + 1, 0)  # (tracks,)
         rows = ranges(self.start[:-1] + observe - 1, room)
         if stride > 1:
             rows = rows[ranges(0 * room, room) % stride == 0]
         if not self._regular:
-            filled = np.cumsum(~self.measured)
-            whole = self._fresh[rows] & (filled[rows + horizon] == filled[rows])
-            self._count_left_out(int(np.sum(~whole)), len(rows))
-            rows = rows[whole]
+            measured = np.cumsum(self.measured)
+            until = np.minimum(rows + horizon, self._last_row(rows))
+            enough = self._fresh[rows] & (measured[until] - measured[rows] >= least)
+            if least == horizon:
+                self._count_left_out(int(np.sum(~enough)), len(rows))
+            rows = rows[enough]
         if max_windows is not None:
             count = np.bincount(self.track[rows])
             rows = rows[ranges(0 * count, count) < max_windows]
         return rows[np.argsort(self.moment[rows], kind="stable")]
+
+    def _last_row(self, rows: Array) -> Array:
+        """The last step at which the track of each row was seen."""
+        track = self.track[rows]
+        return self.start[track] + self.lengths[track] - 1
 
     def _count_left_out(self, left_out: int, windows: int) -> None:
         if 0 < left_out < windows and not self._counted:
@@ -360,6 +383,22 @@ class Grid:
         ahead = rows[:, None] + np.arange(1, horizon + 1)  # (n, horizon)
         velocity = None if self.velocity is None else self.velocity.take(ahead, axis=0)
         return Paths(self.position.take(ahead, axis=0), velocity)
+
+    def partial_future(self, rows: Array, horizon: int) -> tuple[Paths, Array]:
+        """The next `horizon` steps after each row, and (n, horizon) which of them were measured.
+
+        Only those are truth. A step in a gap is interpolated, and one after the track's end
+        repeats its last, so every number is finite and may be multiplied by the mask.
+        """
+        rows = indices("rows", rows, (None,), len(self))
+        ahead = rows[:, None] + np.arange(1, horizon + 1)  # (n, horizon)
+        last = self._last_row(rows)[:, None]
+        measured = ahead <= last
+        np.minimum(ahead, last, out=ahead)
+        if not self._regular:
+            measured &= self.measured[ahead]
+        velocity = None if self.velocity is None else self.velocity.take(ahead, axis=0)
+        return Paths(self.position.take(ahead, axis=0), velocity), measured
 
     # Finished tracks, for the memory
 
