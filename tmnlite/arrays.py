@@ -27,3 +27,10 @@ def indices(name: str, array: ArrayLike, shape: tuple[int | None, ...], count: i
     if array.size and not 0 <= array.min() <= array.max() < count:
         raise ValueError(f"{name} must lie between 0 and {count - 1}")
     return array
+
+
+def own(layer: object, cache: tuple[object, Any]) -> Any:
+    """What `layer.forward` kept. Another layer's cache could send a kernel out of bounds."""
+    if cache[0] is not layer:
+        raise ValueError("this cache belongs to another layer")
+    return cache[1]

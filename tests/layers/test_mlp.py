@@ -7,8 +7,8 @@ from hypothesis import example, given
 from hypothesis import strategies as st
 from scipy.special import expit
 
-from tmnlite.layers.mlp import ELU, LINEAR, MLP, RELU, SIGMOID, SILU, TANH, Dense
-from tmnlite.layers.parameters import Parameters
+from tmnlite.layers.mlp import ELU, LINEAR, MLP, RELU, SIGMOID, SILU, TANH, Dense, mlp, mlp_backward
+from tmnlite.layers.parameters import Parameters, gradients, transposed
 
 ACTIVATIONS = {
     LINEAR: lambda s: s,
@@ -45,7 +45,7 @@ def test_mlp(rows, widths, seed):
     assert_trustworthy(lambda params: MLP(params, widths, SILU), x, seed=seed)
 
 
-def test_ones_own_buffers_and_an_unwanted_dx_change_no_gradient():
+def test_the_plain_functions_and_an_unwanted_dx_change_no_gradient():
     params, rng = Parameters(), np.random.default_rng(0)
     layer = MLP(params, (3, 17, 2), ELU)
     params.pack()
@@ -53,7 +53,8 @@ def test_ones_own_buffers_and_an_unwanted_dx_change_no_gradient():
     y, cache = layer.forward(x)
     dx, once = layer.backward(dy, cache), params.grads.copy()
     assert layer.backward(dy, cache, want_dx=False).size == 0
-    buffers = layer.buffers(5)
-    np.testing.assert_array_equal(layer.fill(x, buffers), y)
-    np.testing.assert_array_equal(layer.fill_backward(dy, x, buffers), dx)
+    again, cache = mlp(layer.weights(), x)
+    np.testing.assert_array_equal(again, y)
+    wT, dw = layer.weights(transposed), layer.weights(gradients)
+    np.testing.assert_array_equal(mlp_backward(dy, cache, wT, dw), dx)
     np.testing.assert_allclose(params.grads, 3 * once, atol=1e-5)

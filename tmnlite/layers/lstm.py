@@ -16,19 +16,30 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tmnlite.arrays import Array, indices, shaped
+from tmnlite.arrays import Array, indices, own, shaped
 from tmnlite.fast.elementary import sigmoid, tanh
 from tmnlite.fast.jit import in_place, kernel
 from tmnlite.fast.lanes import lanes
 from tmnlite.fast.products import product
 from tmnlite.fast.rows import add_at, gather
 from tmnlite.layers.packing import Layout, Packing
-from tmnlite.layers.parameters import Parameters
+from tmnlite.layers.parameters import Parameters, View, gradients, transposed, values
 
 
 class LSTMWeights(NamedTuple):
     Wx: Array  # (4, inputs + 1, k); the last row is the bias b
     Wh: Array  # (4, k, k)
+
+
+class LSTMCache(NamedTuple):
+    x: Array
+    starts: Array
+    before: Array
+    first_h: Array
+    first_c: Array
+    gates: Array
+    h: Array
+    c: Array
 
 
 @in_place
@@ -90,51 +101,69 @@ def lstm_cell_backward(
             product(dWh[gate], h0.T, ds[gate], True)
             product(dh0, ds[gate], wT.Wh[gate], gate > 0)
         if len(dx):
-            product(dx, ds[gate], wT.Wx[gate], gate > 0)
+            product(dx, ds[gate], wT.Wx[gate, :, :b], gate > 0)
 
 
 @kernel
-def lstm_steps(
-    w: LSTMWeights, starts: Array, before: Array,
-    x: Array, first_h: Array, first_c: Array, gates: Array, h: Array, c: Array,
-) -> None:  # fmt: skip
-    """Every step, from (first_h, first_c), or from zero if those have no rows.
-
-    Fills h, c and the gates, which are (4 rows, k): a block for each step.
-    """
+def lstm(
+    w: LSTMWeights, x: Array, starts: Array, before: Array, first_h: Array, first_c: Array
+) -> tuple[tuple[Array, Array], LSTMCache]:
+    """Each row's (h, c), from (first_h, first_c), or from zero if those have no rows."""
+    rows, k = len(x), w.Wh.shape[2]
+    h, c = np.empty((rows, k), x.dtype), np.empty((rows, k), x.dtype)
+    gates = np.empty((4 * rows, k), x.dtype)  # a block for each step
     last_h, last_c = first_h, first_c
     for t in range(len(starts) - 1):
         a, b = starts[t], starts[t + 1]
-        work = np.empty((6, b - a, h.shape[1]), h.dtype)
+        work = np.empty((6, b - a, k), x.dtype)
         h0, c0, s = work[0, : b - a if len(last_h) else 0], work[1], work[2:]
         gather(last_h, before[a:b], h0)
         gather(last_c, before[a:b], c0)
         lstm_cell(w, x[a:b], h0, c0, s, gates[4 * a : 4 * b].reshape(s.shape), h[a:b], c[a:b])
         last_h, last_c = h[a:b], c[a:b]
+    return (h, c), LSTMCache(x, starts, before, first_h, first_c, gates, h, c)
 
 
 @kernel
-def lstm_steps_backward(
-    wT: LSTMWeights, dw: LSTMWeights, starts: Array, before: Array,
-    x: Array, first_h: Array, first_c: Array, gates: Array, h: Array, c: Array,
-    dh: Array, dc: Array, dx: Array, dfirst_h: Array, dfirst_c: Array,
-) -> None:  # fmt: skip
-    """From the last step to the first. Each adds to dh and dc of the step before it."""
-    for t in range(len(starts) - 2, -1, -1):
+def lstm_backward(
+    dh: Array, dc: Array, cache: LSTMCache, wT: LSTMWeights, dw: LSTMWeights, want_dx: bool
+) -> tuple[Array, Array, Array]:
+    """Return dx, dfirst_h and dfirst_c. Each step hands its dh0 and dc0 to the step before."""
+    x, starts, before, first_h, first_c, gates, h, c = cache
+    steps, k = len(starts) - 1, h.shape[1]
+    dx = np.empty((len(x) * want_dx, x.shape[1]), x.dtype)
+    handed = np.zeros((2, len(x) - starts[steps - 1] if steps else len(first_h), k), x.dtype)
+    for t in range(steps - 1, -1, -1):
         a, b, last = starts[t], starts[t + 1], starts[max(t - 1, 0)]
-        work = np.empty((8, b - a, h.shape[1]), h.dtype)
-        last_h, dlast_h = (h[last:a], dh[last:a]) if t else (first_h, dfirst_h)
-        last_c, dlast_c = (c[last:a], dc[last:a]) if t else (first_c, dfirst_c)
+        last_h, last_c = (h[last:a], c[last:a]) if t else (first_h, first_c)
+        work = np.empty((8, b - a, k), x.dtype)
         h0, c0 = work[0, : b - a if len(last_h) else 0], work[1]
         dh0, dc0, ds = work[2], work[3], work[4:]
         gather(last_h, before[a:b], h0)
         gather(last_c, before[a:b], c0)
+        for row in range(b - a):  # h and c are outputs, and also went on to the next step
+            for n in lanes(k):
+                handed[0, row, n] += dh[a + row, n]
+                handed[1, row, n] += dc[a + row, n]
         lstm_cell_backward(
             wT, dw, x[a:b], h0, c0, gates[4 * a : 4 * b].reshape(ds.shape), c[a:b],
-            dh[a:b], dc[a:b], ds, dx[a:b], dh0, dc0,
+            handed[0], handed[1], ds, dx[a:b], dh0, dc0,
         )  # fmt: skip
-        add_at(dlast_h, before[a:b], dh0)
-        add_at(dlast_c, before[a:b], dc0)
+        handed = np.zeros((2, len(last_h), k), x.dtype)
+        add_at(handed[0], before[a:b], dh0)
+        add_at(handed[1], before[a:b], dc0)
+    return dx, handed[0], handed[1]
+
+
+def lstm_steps(w: LSTMWeights, starts: Array, before: Array, x: Array, *arrays: Array) -> None:
+    first_h, first_c, gates, h, c = arrays
+    gates[...], h[...], c[...] = lstm(w, x, starts, before, first_h, first_c)[1][-3:]
+
+
+def lstm_steps_backward(wT: LSTMWeights, dw: LSTMWeights, *arrays: Array) -> None:
+    starts, before, x, *kept, dh, dc, dx, dh0, dc0 = arrays
+    cache = LSTMCache(x, starts, before, *kept)
+    dx[...], dh0[...], dc0[...] = lstm_backward(dh, dc, cache, wT, dw, True)
 
 
 class LSTM:
@@ -144,15 +173,14 @@ class LSTM:
         self.Wh = params.uniform("Wh", (4, hidden, hidden), hidden)
         self.Wx.value[:, -1] = [[0], [1], [0], [0]]  # biases: start by remembering
 
-    def weights(self) -> LSTMWeights:
-        return LSTMWeights(self.Wx.value, self.Wh.value)
+    def weights(self, view: View = values) -> LSTMWeights:
+        return LSTMWeights(view(self.Wx), view(self.Wh))
 
     def transposed(self) -> LSTMWeights:
-        """For the backward pass, without the biases. Products are slow on a transposed view."""
-        return LSTMWeights(self.Wx.value[:, :-1].mT.copy(), self.Wh.value.mT.copy())
+        return self.weights(transposed)
 
     def gradients(self) -> LSTMWeights:
-        return LSTMWeights(self.Wx.grad, self.Wh.grad)
+        return self.weights(gradients)
 
     def forward(
         self,
@@ -173,15 +201,12 @@ class LSTM:
             first_h, first_c = shaped("start", start, (2, len(start[0]), k), dtype)
             if len(x) and before[: starts[1]].max(initial=-1) >= len(first_h):
                 raise ValueError("start needs a row for each sequence")
-        gates = np.empty((4 * len(x), k), dtype)
-        h, c = np.empty((2, len(x), k), dtype)
-        steps = starts, before, x, first_h, first_c, gates, h, c
-        lstm_steps(self.weights(), *steps)
+        (h, c), cache = lstm(self.weights(), x, starts, before, first_h, first_c)
         if rows is None or isinstance(rows, slice):
             rows = rows or slice(None)
         else:
             rows = indices("rows", rows, (None,), len(x))
-        return (h[rows], c[rows]), (self, steps, rows)
+        return (h[rows], c[rows]), (self, (cache, rows))
 
     def step(self, x: Array, state: Array) -> tuple[Array, Any]:
         """`forward` for one step of every row. The state, h and c, is (2, rows, k)."""
@@ -197,14 +222,9 @@ class LSTM:
         self, dstate: Any, cache: Any, want_dx: bool = True
     ) -> tuple[Array, Array]:
         """The same, but return dx and the gradient of `start`, (2, sequences, k)."""
-        owner, steps, rows = cache
-        if owner is not self:
-            raise ValueError("this cache belongs to another layer")
-        _, _, x, first_h, _, _, h, _ = steps
-        dh, dc = np.zeros((2, *h.shape), self.dtype)
+        cache, rows = own(self, cache)
+        dh, dc = np.zeros((2, *cache.h.shape), self.dtype)
         dh[rows], dc[rows] = dstate
-        dx = np.empty_like(x if want_dx else x[:0])
-        dstart = np.zeros((2, *first_h.shape), self.dtype)
-        arrays = *steps, dh, dc, dx, *dstart
-        lstm_steps_backward(self.transposed(), self.gradients(), *arrays)
-        return dx, dstart
+        wT, dw = self.weights(transposed), self.weights(gradients)
+        dx, *dstart = lstm_backward(dh, dc, cache, wT, dw, want_dx)
+        return dx, np.array(dstart)

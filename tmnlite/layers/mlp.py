@@ -7,24 +7,37 @@
 """
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from tmnlite.arrays import Array, shaped
-from tmnlite.fast.jit import in_place, scalar
+from tmnlite.arrays import Array, own, shaped
+from tmnlite.fast.jit import kernel, scalar
 from tmnlite.fast.lanes import lanes
 from tmnlite.fast.products import product
 from tmnlite.layers.activations import KINDS, activation, activation_backward
-from tmnlite.layers.parameters import Parameters
+from tmnlite.layers.parameters import Parameters, View, gradients, transposed, values
 
 LINEAR, RELU, ELU, TANH, SIGMOID, SILU = KINDS
 GAIN = 2.0  # first weights lie within ±GAIN / sqrt(inputs), which roughly keeps a signal's size
 
 
-@in_place
-def dense(x: Array, W: Array, b: Array, extra: Array, kind: int, s: Array, y: Array) -> None:
-    """Fills s and y. `extra` may have no rows. Where s is not wanted, pass y for it."""
+class DenseWeights(NamedTuple):
+    W: Array
+    b: Array
+    activation: int
+
+
+DenseCache = tuple[Array, Array, Array]  # x, s, y
+MLPWeights, MLPCache = tuple[DenseWeights, ...], tuple[DenseCache, ...]
+
+
+@kernel
+def dense_plus(w: DenseWeights, x: Array, extra: Array) -> tuple[Array, DenseCache]:
+    """y = activation(x W + b + extra). For no `extra`, give one with no rows."""
+    W, b, kind = w
+    y = np.empty((len(x), len(b)), x.dtype)
+    s = np.empty(y.shape, x.dtype) if kind == SILU else y  # no other slope needs s
     block = rows_at_once(W.size)
     for first in range(0, len(x), block):
         stop = min(first + block, len(x))
@@ -38,14 +51,16 @@ def dense(x: Array, W: Array, b: Array, extra: Array, kind: int, s: Array, y: Ar
         sums, outputs = s[first:stop].reshape(size), y[first:stop].reshape(size)
         for n in lanes(size):
             outputs[n] = activation(kind, sums[n])
+    return y, (x, s, y)
 
 
-@in_place
-def dense_backward(
-    dy: Array, x: Array, s: Array, y: Array, WT: Array, kind: int,
-    dW: Array, db: Array, ds: Array, dx: Array,
-) -> None:  # fmt: skip
-    """Adds to dW and db. Fills ds, which is also dextra, and dx unless it has no rows."""
+@kernel
+def dense_plus_backward(
+    dy: Array, cache: DenseCache, wT: DenseWeights, dw: DenseWeights, want_dx: bool
+) -> tuple[Array, Array]:
+    """Return dx, which has no rows unless it is wanted, and dextra, which is ds."""
+    (x, s, y), (dW, db, kind) = cache, dw
+    ds, dx = np.empty(y.shape, y.dtype), np.empty((len(x) * want_dx, len(dW)), y.dtype)
     block = rows_at_once(dW.size)
     for first in range(0, len(x), block):
         stop = min(first + block, len(x))
@@ -63,8 +78,41 @@ def dense_backward(
             db[n] = column
         # dW = xᵀ ds,   dx = ds Wᵀ
         product(dW, x[first:stop].T, ds[first:stop], True)
-        if len(dx):
-            product(dx[first:stop], ds[first:stop], WT, False)
+        if want_dx:
+            product(dx[first:stop], ds[first:stop], wT.W, False)
+    return dx, ds
+
+
+@scalar
+def dense(w: DenseWeights, x: Array) -> tuple[Array, DenseCache]:
+    return dense_plus(w, x, x[:0])
+
+
+@scalar
+def dense_backward(
+    dy: Array, cache: DenseCache, wT: DenseWeights, dw: DenseWeights, want_dx: bool = True
+) -> Array:
+    return dense_plus_backward(dy, cache, wT, dw, bool(want_dx))[0]
+
+
+@scalar
+def mlp(w: MLPWeights, x: Array) -> tuple[Array, MLPCache]:
+    """The first layer, and then the rest."""
+    y, first = dense(w[0], x)
+    if len(w) == 1:
+        return y, (first,)
+    y, rest = mlp(w[1:], y)
+    return y, (first,) + rest  # noqa: RUF005 (Numba cannot unpack it)
+
+
+@scalar
+def mlp_backward(
+    dy: Array, cache: MLPCache, wT: MLPWeights, dw: MLPWeights, want_dx: bool = True
+) -> Array:
+    """The rest, and then the first layer."""
+    if len(dw) > 1:
+        dy = mlp_backward(dy, cache[1:], wT[1:], dw[1:])
+    return dense_backward(dy, cache[0], wT[0], dw[0], want_dx)
 
 
 @scalar
@@ -84,14 +132,15 @@ class Dense:
         self.b = params.uniform("b", (outputs,), inputs, gain / GAIN)
         self.activation = activation
 
+    def weights(self, view: View = values) -> DenseWeights:
+        return DenseWeights(view(self.W), view(self.b), self.activation)
+
     def forward(self, x: Array, extra: Array | None = None) -> tuple[Array, Any]:
-        W = self.W.value
-        x = shaped("x", x, (None, len(W)), W.dtype)
-        y = np.empty((len(x), W.shape[1]), W.dtype)
-        s = np.empty_like(y) if self.activation == SILU else y
-        extra = y[:0] if extra is None else shaped("extra", extra, y.shape, W.dtype)
-        dense(x, W, self.b.value, extra, self.activation, s, y)
-        return y, (self, x, s, y)
+        w = self.weights()
+        x = shaped("x", x, (None, len(w.W)), w.W.dtype)
+        extra = x[:0] if extra is None else shaped("extra", extra, (len(x), len(w.b)), x.dtype)
+        y, cache = dense_plus(w, x, extra)
+        return y, (self, cache)
 
     def backward(self, dy: Array, cache: Any, want_dx: bool = True) -> Array:
         """Add to the weights' gradients, and return dx. If it is not wanted, it has no rows."""
@@ -101,28 +150,17 @@ class Dense:
         self, dy: Array, cache: Any, want_dx: bool = True
     ) -> tuple[Array, Array]:
         """The same, but return dx and dextra."""
-        owner, x, s, y = cache
-        if owner is not self:
-            raise ValueError("this cache belongs to another layer")
-        return self.fill_backward(shaped("dy", dy, y.shape, y.dtype), x, y, want_dx, s)
-
-    # The same two passes for a model that has made and checked its own buffers.
+        x, s, y = own(self, cache)
+        dy, wT = shaped("dy", dy, y.shape, y.dtype), self.weights(transposed)
+        return dense_plus_backward(dy, (x, s, y), wT, self.weights(gradients), want_dx)
 
     def fill(self, x: Array, y: Array, extra: Array | None = None) -> None:
-        """s is not kept, so there can be no backward pass through a SiLU."""
-        extra = y[:0] if extra is None else extra
-        dense(x, self.W.value, self.b.value, extra, self.activation, y, y)
+        y[...] = self.forward(x, extra)[0]
 
     def fill_backward(
-        self, dy: Array, x: Array, y: Array, want_dx: bool = True, s: Array | None = None
+        self, dy: Array, x: Array, y: Array, want_dx: bool = True
     ) -> tuple[Array, Array]:
-        """Return dx and dextra."""
-        if s is None and self.activation == SILU:
-            raise ValueError("the slope of SiLU needs s")
-        s, WT = y if s is None else s, self.W.value.T.copy()
-        ds, dx = np.empty(y.shape, y.dtype), np.empty((len(x) * want_dx, x.shape[1]), x.dtype)
-        dense_backward(dy, x, s, y, WT, self.activation, self.W.grad, self.b.grad, ds, dx)
-        return dx, ds
+        return self.backward_with_extra(dy, (self, (x, y, y)), want_dx)
 
 
 class MLP:
@@ -141,6 +179,9 @@ class MLP:
             Dense(params.scope(str(n + 1)), sizes[n], sizes[n + 1], *kind)
             for n, kind in enumerate(kinds)
         ]
+
+    def weights(self, view: View = values) -> MLPWeights:
+        return tuple(layer.weights(view) for layer in self.layers)
 
     def forward(self, x: Array) -> tuple[Array, list[Any]]:
         caches = []

@@ -1,6 +1,7 @@
 """A network's weights: named views of one flat buffer, so that an optimiser sees one vector."""
 
 import copy
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -15,6 +16,25 @@ class Weight:
 
     value: Array
     grad: Array
+
+
+# A layer's two functions take its weights as a named tuple: `layer.weights(view)` makes one.
+View = Callable[[Weight], Array]
+
+
+def values(weight: Weight) -> Array:
+    """For `w`, which a forward pass reads."""
+    return weight.value
+
+
+def transposed(weight: Weight) -> Array:
+    """For `wT`, which a backward pass reads. A copy, since products on a view of Wᵀ are slow."""
+    return weight.value.mT.copy() if weight.value.ndim > 1 else weight.value
+
+
+def gradients(weight: Weight) -> Array:
+    """For `dw`, which a backward pass adds to."""
+    return weight.grad
 
 
 class Parameters:
