@@ -60,7 +60,7 @@ def fit(
     epochs = model.settings.epochs if epochs is None else number("epochs", epochs, int, 1, 10**7)
 
     with one_core_each(), tidy_exit():
-        parent, data = _start(model, start, tracks, validate)
+        parent, data = prepare(model, start, tracks, validate)
         usual_steps = model.default_steps(len(data.examples))
         steps = (files and files.earlier_steps) or _steps(model, data, epochs, seconds)
         run = Run(_problem(model, data, threads), model.settings, model.seed, steps, seconds)
@@ -88,7 +88,7 @@ def fit(
             files.save_finished()
 
 
-def _start(
+def prepare(
     model: Model, start: Any, tracks: Tracks, validate: Tracks | None
 ) -> tuple[Model | None, Prepared]:
     """Prepare to train from `start`. A default start that does not fit gives way to scratch."""

@@ -155,7 +155,7 @@ class Precedent(Forecaster):
         grown = 1 if self.warm else min(2 * shard.progress, 1)
         sharpness = SOFTEST * (SHARPEST / SOFTEST) ** grown
         paths, dpaths, outcome = path_loss(output.paths, batch.truth, sharpness)
-        beliefs, *dbeliefs = belief_loss(output, batch.truth, outcome)
+        beliefs, *dbeliefs = belief_loss(output, batch.truth, shard.constant(outcome))
         network.backward(Output(dpaths, *dbeliefs), cache)
         return paths + beliefs
 

@@ -8,7 +8,7 @@ import math
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from tqdm import tqdm
@@ -43,6 +43,8 @@ class Shard(NamedTuple):
     size: int  # examples to draw
     rng: np.random.Generator
     progress: float  # how far this stage of training has come, from 0 to 1
+    # Marks a value that the loss takes as given (a stop-gradient). `check.model` holds it still.
+    constant: Callable[[Any], Any] = lambda value: value
 
 
 @dataclass
