@@ -12,6 +12,7 @@ import numpy as np
 from tmnlite import LoCS, Tracks
 from tmnlite.data.grid import Grid
 from tmnlite.data.simulators import simulate
+from tmnlite.data.spec import describe
 from tmnlite.locs.examples import Scenes
 from tmnlite.training.loop import Shard
 
@@ -45,7 +46,7 @@ def prepared(case: str, **changes):
     model = LoCS(observe, horizon, **settings | changes)
     tracks = scenes(simulator, model.settings.batch, observe + horizon)
     grid = Grid.of(tracks.until(observe + horizon - 1))
-    model.step, model.dimensions, model.statistics = 1.0, tracks.dimensions, model.measure(grid)
+    model.spec, model.statistics = describe(tracks), model.measure(grid)
     model.assemble()
     rng, values = np.random.default_rng(0), model.params.values
     values[values == 0] = rng.uniform(-0.01, 0.01, np.sum(values == 0))

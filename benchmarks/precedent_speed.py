@@ -10,6 +10,7 @@ import pandas as pd
 import tmnlite
 from benchmarks.timing import Result, assert_close, medians, race
 from tmnlite.data.simulators.sites import site
+from tmnlite.data.spec import describe
 from tmnlite.precedent.model import SHARPEST
 from tmnlite.precedent.recording import Recording
 from tmnlite.precedent.store import speeds
@@ -37,7 +38,7 @@ def training_step(compiled: bool) -> Result:
     from benchmarks import precedent_jax, precedent_torch, steps
 
     tracks = tmnlite.Tracks.from_frame(crowd(20_000))
-    model = tmnlite.pretrained(OBSERVE, HORIZON).suited(tracks)
+    model = tmnlite.pretrained(OBSERVE, HORIZON).bind(describe(tracks))
     examples, rng = model.examples(model.grid(tracks)), np.random.default_rng(0)
     batch, shard = (
         examples.draw(model.settings.batch, rng),
@@ -93,7 +94,7 @@ def crowd(rows: int) -> pd.DataFrame:
 def search(table: pd.DataFrame, rows: int) -> float:
     """Seconds for the searches of later agents in a memory of so many rows, sorting included."""
     tracks = tmnlite.Tracks.from_frame(table[: int(1.1 * rows)])
-    model = tmnlite.pretrained(OBSERVE, HORIZON).suited(tracks)
+    model = tmnlite.pretrained(OBSERVE, HORIZON).bind(describe(tracks))
     memory = Sites(model, Recording.of(model.grid(tracks)))[""]
     later = model.grid(tmnlite.Tracks.from_frame(table[-150_000:]))
     seen = later.observed(later.windows(OBSERVE, 1)[:SEARCHES], 3).position

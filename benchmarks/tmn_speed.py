@@ -13,6 +13,7 @@ from benchmarks.steps import jax_step, our_step, torch_step
 from benchmarks.timing import Result, assert_close, medians, race
 from tmnlite.data.grid import Grid
 from tmnlite.data.simulators import simulate
+from tmnlite.data.spec import describe
 from tmnlite.layers.parameters import Parameters
 from tmnlite.memory import Tree
 from tmnlite.models.rollouts import ALONE_AT_ONCE
@@ -36,7 +37,7 @@ def flights() -> tmnlite.Tracks:
 def prepared(**settings):
     """A model with random weights of ordinary size, and its training examples."""
     model = tmnlite.TMN(**{"observe": STEPS, "horizon": STEPS, "memory": "always"} | settings)
-    model.step, model.dimensions = flights().step, 3
+    model.spec = describe(flights())
     grid = Grid.of(flights())
     model.statistics = model.measure(grid)
     model.assemble()

@@ -23,6 +23,7 @@ import tmnlite
 from tmnlite import check
 from tmnlite.data.grid import Grid
 from tmnlite.data.simulators import simulate
+from tmnlite.data.spec import DataSpec
 from tmnlite.models import Observed
 from tmnlite.training.loop import Shard
 
@@ -51,7 +52,7 @@ plain = {"normalise": "none", "variance": VARIANCE, "dtype": "float64", "batch":
 small = tmnlite.LoCS(STEPS, 1, preset="paper-particles", **sizes, **plain)
 short = tmnlite.Tracks.from_frame(table.query("scene == 0 and time <= @STEPS"))
 grid = Grid.of(short)
-small.step, small.dimensions, small.statistics = 1.0, 2, small.measure(grid)
+small.spec, small.statistics = DataSpec(1.0, 2), small.measure(grid)
 small.assemble()
 W = {name.removeprefix("encoder."): weight.value for name, weight in small.params.weights.items()}
 dW, saved = {name: np.zeros_like(value) for name, value in W.items()}, {}

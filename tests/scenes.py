@@ -9,6 +9,7 @@ import pandas as pd
 from tmnlite import Tracks, check
 from tmnlite.data.baselines import constant_velocity
 from tmnlite.data.grid import Grid
+from tmnlite.data.spec import DataSpec
 from tmnlite.data.windows import Paths
 from tmnlite.models import create
 from tmnlite.models.forecaster import Forecaster
@@ -68,7 +69,7 @@ def shaken_on_walkers(name, dimensions, seed, **settings):
     """A float64 model with every weight random, and the grid of walkers that it has measured."""
     grid = Grid.of(Tracks.from_frame(walkers(agents=9, seed=seed, dimensions=dimensions)))
     model, rng = tiny(name, dtype="float64", **settings), np.random.default_rng(seed)
-    model.step, model.dimensions, model.statistics = 1.0, dimensions, model.measure(grid)
+    model.spec, model.statistics = DataSpec(1.0, dimensions), model.measure(grid)
     model.assemble()
     for label, weight in model.params.weights.items():
         weight.value += 0.5 * label.endswith(".b")  # keeps a narrow ReLU layer alive
@@ -96,7 +97,7 @@ class Coasting(Forecaster):
 
     def __init__(self, observe=OBSERVE, horizon=HORIZON, step=1.0, dimensions=2):
         super().__init__(observe, horizon)
-        self.step, self.dimensions, self.network = step, dimensions, "none needed"
+        self.spec, self.network = DataSpec(step, dimensions), "none needed"
 
     def forecast(self, observed, recall=None, rng=None):
         return Paths(constant_velocity(observed, self.horizon))

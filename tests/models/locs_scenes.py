@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from tmnlite.data.spec import DataSpec
 from tmnlite.data.windows import Observed
 from tmnlite.locs import LoCS
 from tmnlite.locs.scales import Scales
@@ -12,7 +13,7 @@ TINY = {"hidden": 5, "filter_hidden": 3, "edge_hidden": 3, "head_hidden": 4}
 def random_model(dimensions, observe=4, horizon=3, seed=0, scales=None, **settings):
     """A model with every weight random, so that none of its paths is switched off."""
     model = LoCS(observe, horizon, seed, **{"dtype": "float64", **settings})
-    model.step, model.dimensions = 1.0, dimensions
+    model.spec = DataSpec(1.0, dimensions)
     model.statistics = (scales or Scales(change=0.5, reach=3.0)).statistics()
     model.assemble()
     rng = np.random.default_rng(seed)

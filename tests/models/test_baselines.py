@@ -12,6 +12,7 @@ import tmnlite
 from tmnlite import InputError, Tracks, check
 from tmnlite.data.grid import Grid
 from tmnlite.data.simulators import airport
+from tmnlite.data.spec import DataSpec
 from tmnlite.data.windows import Observed
 from tmnlite.models import create
 
@@ -33,7 +34,7 @@ def shaken(name, observe, horizon, D, seed, **chosen):
     """A float64 model with every weight random, and the grid that gave it its scales."""
     model = create(name, observe=observe, horizon=horizon, seed=seed, dtype="float64", **chosen)
     grid = Grid.of(Tracks.from_frame(walkers(agents=30, dimensions=D)))
-    model.dimensions, model.statistics = D, model.measure(grid)
+    model.spec, model.statistics = DataSpec(1.0, D), model.measure(grid)
     model.assemble()
     model.params.values[:] = np.random.default_rng(seed).normal(0, 0.4, len(model.params.values))
     return model, grid

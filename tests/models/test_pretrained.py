@@ -71,7 +71,7 @@ def test_training_starts_from_it_and_leaves_it_alone():
     model.fit(walkers(), epochs=1, progress=False)
     table, shipped = walkers(seed=2), tmnlite.pretrained(5, 4)
     assert_allclose(model.predict(table, history="none").position, shipped.predict(table).position)
-    assert (shipped.step, shipped.dimensions) == (0, 0)
+    assert (shipped.step, shipped.dimensions) == (None, None)
 
 
 def test_the_command_that_remakes_it_runs(tmp_path, monkeypatch):

@@ -9,8 +9,9 @@ from scenes import tiny, trained, walkers
 
 import tmnlite
 from tmnlite import InputError, Tracks
+from tmnlite.data.spec import describe
 from tmnlite.files import atomic_write
-from tmnlite.models import MODELS, units
+from tmnlite.models import MODELS
 
 RELEASED = Path(__file__).parent / "released"
 TRACKS = Tracks.from_frame(walkers())
@@ -105,7 +106,7 @@ def rewrite(path, header=None, **changes):
         ({"header": {"format": 99}}, "upgrade tmnlite"),
         ({"header": {"model": "oracle"}}, "unknown model"),
         ({"header": {"settings": {"hidden": 10**9}}}, "hidden must be"),
-        ({"header": {"dimensions": 3}}, "dimensions"),
+        ({"header": {"spec": {"step": 1, "dimensions": 3, "projection": None}}}, "dimensions"),
         ({"header": {"settings": None}}, "damaged"),
         ({"weights/decoder.W": None}, "decoder.W is missing"),
         ({"statistics/remembers": None}, "remembers is missing"),
@@ -160,5 +161,5 @@ def test_the_calibration_that_fit_makes_is_saved(tmp_path):
 @pytest.mark.parametrize("name", ["lstm", "locs"])
 def test_a_released_model_knows_its_unit_from_its_scales(name):
     old = tmnlite.load(RELEASED / f"format2/{name}.npz")
-    measured = units.measure(tmnlite.read(RELEASED / "format1/tracks.csv"))
-    assert 0.5 < old.units["speed"] / measured["speed"] < 2
+    measured = describe(tmnlite.read(RELEASED / "format1/tracks.csv"), motion=True)
+    assert 0.5 < old.spec.speed / measured.speed < 2

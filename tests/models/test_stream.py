@@ -12,6 +12,7 @@ from scenes import TIMINGS, Coasting, Probe, assert_stream_equals_batch, straigh
 import tmnlite
 from tmnlite import InputError, Tracks
 from tmnlite.data.projection import Projection
+from tmnlite.data.spec import DataSpec, describe
 from tmnlite.models import MODELS
 
 
@@ -99,7 +100,7 @@ def test_dates_and_degrees_come_back_as_they_went_in():
     times = pd.date_range("2024-03-01 12:00", periods=6, freq="s", tz="Europe/Paris")
     table = pd.DataFrame({"time": times, "id": "a", "lat": 48 + np.arange(6) / 1e4, "lon": 2.0})
     model, tracks = Coasting(), Tracks.from_frame(table)
-    model.projection = tracks.projection
+    model.spec = describe(tracks)
     stream = model.stream()
     for row in table.itertuples():
         live = stream.update(row.time, [row.id], [[row.lat, row.lon]])
@@ -273,6 +274,6 @@ def test_extra_takes_numbers_and_text_and_holds_them():
 
 def test_a_position_that_means_no_fix_is_left_out():
     model = Coasting()
-    model.projection = Projection(48, 2)
+    model.spec = DataSpec(model.step, model.dimensions, Projection(48, 2))
     forecast = model.stream().update(0, ["a", "b", "c"], [[0, 0], [48, 2], [91, 181]])
     assert forecast.ids.tolist() == ["b"]

@@ -15,6 +15,7 @@ import tmnlite
 from tmnlite import InputError, Tracks, check
 from tmnlite.data.grid import Grid
 from tmnlite.data.simulators import simulate
+from tmnlite.data.spec import DataSpec
 from tmnlite.tmn.examples import Batch
 from tmnlite.tmn.network import Inputs, Sequences
 
@@ -30,7 +31,7 @@ def test_gradient_of_the_whole_model_through_the_tree(data, D, loss, seed):
     model = tmnlite.TMN(
         observe, horizon, seed, attention=attention, loss=loss, dtype="float64", **shape
     )
-    model.dimensions = D
+    model.spec = DataSpec(1.0, D)
     model.statistics = model.measure(Grid.of(Tracks.from_frame(walkers(agents=2, dimensions=D))))
     model.assemble()
     rng = np.random.default_rng(seed)
@@ -56,7 +57,7 @@ def test_a_float32_gradient_is_that_of_float64():
     for dtype in ("float32", "float64"):
         model = tiny("tmn", hidden=49, attention=17, dtype=dtype)
         grid = Grid.of(Tracks.from_frame(walkers(agents=30)))
-        model.dimensions, model.statistics = 2, model.measure(grid)
+        model.spec, model.statistics = DataSpec(1.0, 2), model.measure(grid)
         model.assemble()
         model.gradient(model.network, model.examples(grid).draw(17, np.random.default_rng(0)))
         gradients.append(model.params.named(model.params.grads))

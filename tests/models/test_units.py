@@ -11,8 +11,8 @@ from scenes import Coasting, straight, tiny, trained, walkers
 
 import tmnlite
 from tmnlite import InputError, Tracks, evaluate
+from tmnlite.data.spec import describe
 from tmnlite.data.velocities import Gauge
-from tmnlite.models import units
 
 RELEASED = Path(__file__).parent / "released"
 
@@ -109,7 +109,7 @@ def walk_at(latitude, longitude):
 
 def in_paris(unit_free=False):
     model, tracks = Coasting(), Tracks.from_frame(walk_at(48.85, 2.35))
-    model.projection, model.units = tracks.projection, units.measure(tracks)
+    model.spec = describe(tracks, motion=True)
     model.unit_free = unit_free
     return model
 
@@ -125,7 +125,7 @@ def test_a_unit_free_model_takes_any_length_and_the_datas_own_map():
     metres = np.linalg.norm(np.diff(forecast.paths.position[0], axis=0), axis=1)
     assert_allclose(metres, 11.106, atol=0.001)
     model = Coasting()
-    model.units, model.unit_free = trained("lstm").units, True
+    model.spec, model.unit_free = trained("lstm").spec, True
     assert model.predict(straight(range(9), 1000)).position[0, 0, 0] == 9000
 
 

@@ -12,6 +12,7 @@ from PIL import Image
 from scenes import HORIZON, OBSERVE, Coasting, straight, walkers
 
 from tmnlite import InputError, Tracks, evaluate, plots
+from tmnlite.data.spec import describe
 from tmnlite.data.summary import summarise
 
 
@@ -102,7 +103,7 @@ def test_the_figure_counts_tracks_as_inspect_does():
 def test_a_flight_over_the_antimeridian_is_whole_and_to_scale(tmp_path):
     tracks = flight()
     model = Coasting(dimensions=3)
-    model.projection = tracks.projection
+    model.spec = describe(tracks)
     figure = model.predict(tracks, at=8).plot(tmp_path / "map.png", truth=tracks)
     (true, heights) = (lines.get_segments()[0] for lines in found(figure, "true"))
     np.testing.assert_allclose(true[:, 0] % 360, 179.9 + 0.01 * np.arange(8, 13))

@@ -16,7 +16,8 @@ from tmnlite.data.given_graph import edge_agents
 from tmnlite.data.grid import Grid
 from tmnlite.data.readers import list_files
 from tmnlite.data.resample import resample_to_points
-from tmnlite.data.summary import describe, summarise
+from tmnlite.data.spec import describe
+from tmnlite.data.summary import in_words, summarise
 from tmnlite.data.writing import beside, check_table, write_table
 from tmnlite.errors import InputError
 from tmnlite.files import check_output
@@ -49,7 +50,7 @@ def inspect(args: Namespace) -> None:
     _check_outputs(args, figures=[args.plot])
     tracks = _read(args, args.data)
     summary = summarise(tracks)
-    print(json.dumps(summary) if args.json else describe(summary))
+    print(json.dumps(summary) if args.json else in_words(summary))
     if args.plot:
         tracks.plot(args.plot, **_drawing(args, "agents"))
         _wrote(args.plot)
@@ -99,7 +100,7 @@ def predict(args: Namespace) -> None:
     _check_explanations(model, args)
     tracks = _read(args, args.data)
     check_table(args.out, geographic=tracks.projection is not None)
-    model = model.suited(tracks)
+    model = model.bind(describe(tracks))
     history = as_history(_history(args), model)
     options = _given(args, "modes", "level", "horizon", "seed")
     forecast = model.predict(tracks, args.at, args.samples, history, **options)

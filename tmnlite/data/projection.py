@@ -1,8 +1,6 @@
 """Latitude and longitude to metres and back."""
 
-from __future__ import annotations
-
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
@@ -72,10 +70,3 @@ class Projection:
         if places.shape[1] == 2:
             return columns
         return columns | {"altitude": places[:, 2].round(8), "altitude_unit": self.altitude_unit}
-
-    def to_dict(self) -> dict[str, Any]:
-        return asdict(self)
-
-    @classmethod
-    def from_dict(cls, saved: dict[str, Any]) -> Projection:
-        return cls(**saved)

@@ -53,7 +53,7 @@ def _by_file(rows: pd.DataFrame) -> dict[str, list[int]]:
     return {file: own.tolist() for file, own in rows.groupby("file", observed=True)["line"]}
 
 
-def describe(summary: dict[str, Any]) -> str:
+def in_words(summary: dict[str, Any]) -> str:
     """A summary as lines to read."""
     metres = " m, projected from latitude and longitude" * summary["geographic"]
     kept = f", of which {summary['rows_kept']:,} are kept" * (

@@ -4,6 +4,7 @@ The `pace` of a unit is how far a velocity of 1 takes an agent in one unit of ti
 seconds it is 1 for m/s, and 1/3.6 for km/h.
 """
 
+import logging
 from collections.abc import Callable
 from typing import Any
 
@@ -12,6 +13,8 @@ import numpy as np
 from tmnlite.arrays import Array
 from tmnlite.data.sampling import LONGEST_GAP
 from tmnlite.data.windows import as_angles
+
+log = logging.getLogger("tmnlite")
 
 MOST_MOVES = 4096  # that are asked about the unit
 SAME_UNIT = 1.25  # paces within this factor differ by noise alone
@@ -81,6 +84,14 @@ class Gauge:
 
     def restore(self, state: Any) -> None:
         self.moves, self.pace = state["moves"].reshape(-1, 2), float(state["pace"]) or None
+
+
+def say_converted(unit: float) -> None:
+    if unit != 1:
+        log.info(
+            f"for the same moves, these velocities are {unit:.4g} times the training data's; "
+            "they are converted to its unit, and forecast velocities back"
+        )
 
 
 def _settled(moves: Array) -> float | None:

@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from tmnlite.arrays import Array
+from tmnlite.data.spec import describe
 from tmnlite.errors import InputError
 from tmnlite.evaluation.entries import entries
 from tmnlite.evaluation.intervals import difference
@@ -137,7 +138,7 @@ def compare(
         for label, model in chosen.items():
             if label in untrained:
                 model = fresh(label, 0).fit(*data, minutes=1e-4, threads=threads, progress=False)
-            grid = model.suited(test).grid(test)
+            grid = model.bind(describe(test)).grid(test)
             rows = windows_to_score(grid, model.observe, model.horizon, stride, max_windows)
             steps[label] = grid.step, len(rows)
     if len({windows for _, windows in steps.values()}) > 1:

@@ -9,6 +9,7 @@ from tmnlite.arrays import Array
 from tmnlite.data.baselines import Baselines, best_smoothing
 from tmnlite.data.edges import read_edges
 from tmnlite.data.grid import Grid
+from tmnlite.data.spec import describe
 from tmnlite.data.tracks import Tracks
 from tmnlite.errors import InputError
 from tmnlite.evaluation.edges import check_infers_edges, edge_scores
@@ -56,7 +57,7 @@ def evaluate(
         check_infers_edges(model)
         edges = edges if isinstance(edges, pd.DataFrame) else read_edges(edges)
     tracks = as_tracks(tracks)
-    model = model.suited(tracks)
+    model = model.bind(describe(tracks))
     history = as_history(history, model)
     grid = model.grid(tracks)
     rows = windows_to_score(grid, model.observe, model.horizon, stride, max_windows)

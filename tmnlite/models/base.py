@@ -1,22 +1,25 @@
 """`Model`: the few methods in which models differ. forecaster.py adds what users call."""
 
+import copy
 from collections.abc import Callable, Iterator, Mapping
-from typing import TYPE_CHECKING, Any, ClassVar, Protocol, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Protocol, Self, cast
 
 import numpy as np
 
 from tmnlite.arrays import Array, indices
 from tmnlite.data.grid import Grid
+from tmnlite.data.projection import Projection
+from tmnlite.data.spec import DataSpec, describe
 from tmnlite.data.tracks import Tracks
+from tmnlite.data.velocities import say_converted
 from tmnlite.data.windows import Observed, Paths
 from tmnlite.errors import InputError
 from tmnlite.layers.parameters import Parameters
-from tmnlite.models import rollouts, units
+from tmnlite.models import rollouts
 from tmnlite.settings import choice, number
 from tmnlite.training.settings import TrainingSettings
 
 if TYPE_CHECKING:
-    from tmnlite.data.projection import Projection
     from tmnlite.training.loop import Shard
 
 MOST_STEPS = 10_000  # observed or forecast
@@ -70,16 +73,32 @@ class Model:
         self.settings: Any = self.Settings.of({**chosen, **settings})
 
         # Set by `fit` or `load`.
-        self.step, self.dimensions, self.smoothing = 0.0, 0, 1
-        self.projection: Projection | None = None
+        self.spec, self.smoothing = DataSpec(), 1
         self.statistics: dict[str, Array] = {}
         self.facts: dict[str, Any] = {}  # the statistics that are not numbers; saved as JSON
-        self.units: dict[str, Any] = {}  # see units.py
         self.calibration: dict[str, Array] = {}  # see calibration.py
         self.params = Parameters()
         self.network: Any = None
         self.curve: list[dict[str, float | None]] = []  # step, loss and validation at each check
         self.beats_constant_velocity: bool | None = None  # as judged by the latest `fit`
+
+    @property
+    def step(self) -> float:
+        """The time between two steps. Like `dimensions`, it is None until the model meets data."""
+        return cast(float, self.spec.step)
+
+    @property
+    def dimensions(self) -> int:
+        return cast(int, self.spec.dimensions)
+
+    @property
+    def projection(self) -> Projection | None:
+        return self.spec.projection
+
+    @property
+    def velocity_scale(self) -> float | None:
+        """The unit in which the model takes velocities, if it takes them."""
+        return self.spec.velocity_scale if self.uses_velocities else None
 
     # What each model writes
 
@@ -159,9 +178,8 @@ class Model:
     def restore_memory(self, arrays: dict[str, Array]) -> None:
         """Called by `load` with those arrays."""
 
-    def suited(self, tracks: Tracks) -> Self:
-        """The model for these tracks. One that takes its step and map from them returns a copy."""
-        return self
+    def rebound(self, original: Self) -> None:
+        """Called on a copy of `original` that `bind` has given another spec."""
 
     def validator(self, grid: Grid) -> Callable[[], float] | None:
         """A function that scores the current weights on `grid`, or None if it cannot be scored."""
@@ -182,6 +200,20 @@ class Model:
         if self.network is None:
             raise InputError("this model is not trained yet; call fit, or load a saved model")
 
+    def bind(self, data: DataSpec) -> Self:
+        """The model for such data: itself or, if it adopts a step, axes or a map, a copy."""
+        self.require_weights()
+        return self.with_spec(self.spec.adopting(data, self.unit_free))
+
+    def with_spec(self, spec: DataSpec) -> Self:
+        """Itself, if that is its spec, or else a copy that has it."""
+        if spec == self.spec:
+            return self
+        model = copy.copy(self)
+        model.spec = spec
+        model.rebound(self)
+        return model
+
     def assemble(self) -> None:
         """Build the network, with fresh weights."""
         self.params = Parameters(self.seed, self.settings.dtype)
@@ -191,22 +223,19 @@ class Model:
     def grid(self, tracks: Tracks, from_end: bool = False) -> Grid:
         """`tracks` in the model's coordinates and units, and at its step."""
         self.require_weights()
-        if tracks.dimensions != self.dimensions:
-            raise InputError(
-                f"the model was trained on {self.dimensions}D tracks but these are "
-                f"{tracks.dimensions}D; check the z column, or train on data like this"
-            )
-        if (tracks.projection is None) != (self.projection is None):
-            kinds = ["latitude and longitude", "x and y"][:: 1 if self.projection else -1]
-            raise InputError(
-                f"the model was trained on {kinds[0]}, but these tracks have {kinds[1]}"
-            )
+        spec = self.spec.adopting(describe(tracks), self.unit_free)
         if tracks.step_given and not np.isclose(tracks.step, self.step, rtol=1e-3, atol=0):
             raise InputError(
                 f"the model works at a step of {self.step:g}, not {tracks.step:g}; leave the step "
                 "out, and the data is resampled to the model's"
             )
-        return units.grid_for(self, tracks, from_end)
+        tracks = tracks.reprojected(spec.projection)
+        if not self.unit_free:
+            spec.check_place(tracks.position)
+        grid = Grid.of(tracks, self.step, from_end, replay=True, pace=self.velocity_scale)
+        spec.check_motion(*grid.accepted[:3], any_length=self.unit_free)
+        say_converted(grid.velocity_unit)
+        return grid
 
     def forecasts(
         self,

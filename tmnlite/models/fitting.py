@@ -11,12 +11,13 @@ import numpy as np
 from tmnlite.arrays import Array
 from tmnlite.data.baselines import best_smoothing, constant_velocity
 from tmnlite.data.grid import Grid
+from tmnlite.data.spec import describe
 from tmnlite.data.tracks import Tracks
 from tmnlite.errors import InputError
 from tmnlite.fast.machine import MOST_THREADS, one_core_each
 from tmnlite.files import PathLike
 from tmnlite.layers.parameters import Parameters
-from tmnlite.models import rollouts, starting, units
+from tmnlite.models import rollouts, starting
 from tmnlite.models.base import VALIDATION_FORECASTS, Examples, Model
 from tmnlite.models.calibration import calibrate
 from tmnlite.models.outputs import Outputs
@@ -113,7 +114,7 @@ def _prepare(
     model: Model, parent: Model | None, tracks: Tracks, validate: Tracks | None
 ) -> Prepared:
     """Choose what to train and to validate on, and set the model up for it."""
-    model.units = units.measure(tracks)
+    model.spec = describe(tracks, motion=True)
     share = model.settings.holdout if validate is None else 0
     if share:  # a score on one or two windows would be luck
         enough = FEWEST_WINDOWS * (model.observe + model.horizon) / len(tracks.time)
@@ -148,8 +149,6 @@ def _set_up(model: Model, parent: Model | None, tracks: Tracks) -> Prepared:
     else:
         grid = Grid.of(tracks)
         model.smoothing = best_smoothing(grid, model.observe, model.horizon)
-        model.step, model.dimensions = tracks.step, tracks.dimensions
-        model.projection = tracks.projection
         model.statistics = model.measure(grid)
         model.assemble()
     return Prepared(grid, model.examples(grid))

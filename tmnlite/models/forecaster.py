@@ -4,6 +4,7 @@ from dataclasses import asdict
 from typing import Any, Self
 
 from tmnlite.data.forecast import Forecast
+from tmnlite.data.spec import describe
 from tmnlite.files import PathLike
 from tmnlite.models import prediction, storage
 from tmnlite.models.base import Model
@@ -78,7 +79,7 @@ class Forecaster(Model):
         """
         request = prediction.Request.of(self, samples, modes, level, horizon, seed)
         tracks = as_tracks(tracks)
-        model = self.suited(tracks)
+        model = self.bind(describe(tracks))
         return prediction.predict(model, tracks, at, as_history(history, model), request)
 
     def stream(

@@ -13,7 +13,7 @@ from tmnlite.data.live import Arrival, LiveTracks
 from tmnlite.data.tracks import Tracks
 from tmnlite.data.velocities import Gauge
 from tmnlite.data.windows import REMEMBERED_STEPS, Paths
-from tmnlite.models import rollouts, units
+from tmnlite.models import rollouts
 from tmnlite.models.archive import prefixed, under
 from tmnlite.models.base import Model
 from tmnlite.models.live_regions import LiveRegions
@@ -34,7 +34,7 @@ class LiveModel:
             self.watcher = model.watcher(history)
             self.regions = LiveRegions(model, modes, level, history)
         keep = max(model.observe, 0 if self.memory is None else REMEMBERED_STEPS)
-        self.live = LiveTracks(model.step, keep, model.dimensions)
+        self.live = LiveTracks(model.step or 0.0, keep, model.dimensions or 0)
         if history is not None and len(history):
             self._take_up(history)
 
@@ -84,22 +84,24 @@ class LiveModel:
     def forecast(self, slots: Array, recall: Any) -> Forecast:
         """The forecast for the agents in these slots, after the latest frame."""
         model, live, scene, n = self.model, self.live, self.scene, len(slots)
-        pace = units.pace(model)
+        pace = model.velocity_scale
         unit = scene.note_unit(self.gauge.unit(pace))
         observed = live.observed(slots, model.observe, unit, pace or self.gauge.pace or 1.0)
         if scene.pairs is not None:
             observed = replace(observed, edges=scene.edges_among(live.ids[slots]))
 
-        paths = Paths(np.empty((0, model.horizon, model.dimensions)))
+        paths = Paths(np.empty((0, model.horizon, live.dimensions)))
         if n:
             if self.watcher is not None:
                 recall = self.watcher.recall(live.now, live.serial[slots], observed)
-            paths = units.levelled(model.units, observed, model.forecast(observed, recall))
+            paths = model.spec.levelled(observed, model.forecast(observed, recall))
         if paths.velocity is not None:
             paths = paths._replace(velocity=paths.velocity * unit)
 
         labels = live.ids[slots], np.full(n, scene.number), np.full(n, live.now)
-        forecast = Forecast(*labels, model.step, observed, paths, scene.clock, model.projection)
+        forecast = Forecast(
+            *labels, model.step or 0.0, observed, paths, scene.clock, model.projection
+        )
         if self.regions is None:
             return forecast
         seen = live.agents["time"][slots] == live.now

@@ -4,20 +4,22 @@
     2   release 0.2: more settings
     3   release 0.3: `facts`, `units`, a calibration, and a memory file beside the model
     4   release 0.4: `precedent`'s spreads have a floor in height, and a velocity may have a stride
+    5   release 0.5: `spec` holds the step, dimensions, map and units
 
 A release that changes what a file holds or means takes a new number, and adds to `upgrade`.
 """
 
 import json
 from collections.abc import Collection
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import Any
 
 import numpy as np
 
+from tmnlite.data.spec import DataSpec
 from tmnlite.models.base import Model
 
-FORMAT = 4
+FORMAT = 5
 
 # How a model behaved that was saved before a setting existed, where that is not as the default.
 BEFORE_THE_SETTING = {"backwards": 0.0, "features": "basic", "runs": 1}
@@ -32,24 +34,28 @@ def upgrade(header: dict[str, Any], settings: Collection[str]) -> dict[str, Any]
         header = header | {"facts": {}, "memory": None}
     if header["format"] < 4 and header["model"] == "precedent":
         header = header | {"facts": header["facts"] | {"least_spread": (0, 0)}}
+    if header["format"] < 5:
+        spec = {name: header[name] for name in ("step", "dimensions", "projection")}
+        units = dict(header.get("units", {}))
+        header = header | {"spec": spec | {"velocity_scale": units.pop("pace", None)} | units}
     return header
 
 
-def units_of(model: Model, header: dict[str, Any]) -> dict[str, Any]:
-    """The facts of units.py or, before format 3, as many of them as the model's scales can tell."""
+def with_motion(model: Model, header: dict[str, Any]) -> DataSpec:
+    """The model's spec. Before format 3, its motion is what the model's scales can tell."""
     scales, units = model.statistics, dict[str, Any]()
     if header["format"] >= 3:
-        return dict(header["units"])
+        return model.spec
     if {"speed", "pace"} <= scales.keys():  # the models built on LoCS
-        units["pace"] = float(scales["pace"]) / model.step
+        units["velocity_scale"] = float(scales["pace"]) / model.step
         if getattr(model.settings, "normalise", None) == "typical":
-            units["speed"] = float(scales["speed"]) * units["pace"]
+            units["speed"] = float(scales["speed"]) * units["velocity_scale"]
     elif {"speed", "extent"} <= scales.keys():
         units["speed"] = float(np.linalg.norm(scales["speed"])) / model.step
     if {"centre", "extent"} <= scales.keys():
         centre, extent = (float(np.linalg.norm(scales[name])) for name in ("centre", "extent"))
         units |= {"distance": max(centre, extent), "top_distance": centre + 3 * extent}
-    return units | {"top_speed": 10 * units.get("speed", 0)}
+    return replace(model.spec, **units, top_speed=10 * units.get("speed", 0))
 
 
 def earlier_run(model: Model, header: dict[str, Any], plan: dict[str, str]) -> float | None:

@@ -10,7 +10,6 @@ from tmnlite.data.grid import Grid
 from tmnlite.data.tracks import Tracks
 from tmnlite.data.windows import Paths
 from tmnlite.fast.machine import MOST_THREADS, one_core_each
-from tmnlite.models import units
 from tmnlite.settings import number
 from tmnlite.workers import Workers
 
@@ -52,7 +51,7 @@ def in_chunks(
     def work(job: tuple[Any, ...]) -> tuple[Array, Paths]:
         wanted, agents, recall, own_rng = job
         observed = grid.observed(agents, model.observe)
-        paths = units.levelled(model.units, observed, model.forecast(observed, recall, own_rng))
+        paths = model.spec.levelled(observed, model.forecast(observed, recall, own_rng))
         if agents is not wanted:
             order = np.argsort(agents)
             places = order[np.searchsorted(agents, wanted, sorter=order)]

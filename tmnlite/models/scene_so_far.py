@@ -12,8 +12,8 @@ from tmnlite.data.clock import Clock
 from tmnlite.data.frame import Frame
 from tmnlite.data.live import LiveTracks
 from tmnlite.data.sampling import LONGEST_GAP
+from tmnlite.data.velocities import say_converted
 from tmnlite.errors import InputError
-from tmnlite.models import units
 from tmnlite.models.base import Model
 from tmnlite.models.stream_file import as_objects
 
@@ -56,7 +56,7 @@ class SceneSoFar:
                     f"{live.step:g}; check the unit of time, then call new_scene()"
                 )
         if not self.units_fit and (self.frames < CHECK_EVERY or self.frames % CHECK_EVERY == 0):
-            self.units_fit = units.check_motion(model, *live.with_frame(now, frame))
+            self.units_fit = model.spec.check_motion(*live.with_frame(now, frame), model.unit_free)
         self.steady, self.broken = steady, broken
         self.pairs = self.pairs if pairs is None else pairs
         self.frames += bool(frame.ids)
@@ -65,7 +65,7 @@ class SceneSoFar:
         """Tell the user once that velocities are converted."""
         if unit != self.velocity_unit:
             self.velocity_unit = unit
-            units.say_converted(unit)
+            say_converted(unit)
         return unit
 
     def edges_among(self, ids: Array) -> Array:

@@ -3,12 +3,13 @@
 import copy
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import asdict, fields
+from dataclasses import asdict, fields, replace
 from typing import Any
 
 import tmnlite
 from tmnlite.data.baselines import best_smoothing
 from tmnlite.data.grid import Grid
+from tmnlite.data.spec import describe
 from tmnlite.data.tracks import Tracks
 from tmnlite.errors import InputError
 from tmnlite.models import storage
@@ -32,7 +33,7 @@ def parent_of(model: Model, start: Any, tracks: Tracks) -> Model | None:
         if start.name != model.name:
             raise InputError(f"it is the model {start.name!r}, not {model.name!r}")
         start.require_weights()
-        return start.suited(tracks)
+        return start.bind(describe(tracks))
 
 
 def take_over(model: Model, parent: Model, tracks: Tracks) -> Grid:
@@ -41,10 +42,9 @@ def take_over(model: Model, parent: Model, tracks: Tracks) -> Grid:
     A model that has `inherit(parent)` measures the data, and then takes what it wants with that.
     """
     model.settings = model.settings.filled_from(_design(parent))
-    model.step, model.dimensions = parent.step, parent.dimensions
     with _misfits():
         grid = parent.grid(tracks)
-    model.projection = grid.tracks.projection
+    model.spec = replace(model.spec, step=parent.step, projection=parent.projection)
     model.smoothing = best_smoothing(grid, model.observe, model.horizon)
     if inherit := getattr(model, "inherit", None):
         model.statistics = model.measure(grid)
@@ -65,8 +65,7 @@ def copy_weights(model: Model, parent: Model) -> None:
     """Build `model` with the weights of `parent`, and the scales that they depend on."""
     model.statistics = copy.deepcopy(parent.statistics)
     model.facts = copy.deepcopy(parent.facts)
-    level = bool(parent.units.get("level") and model.units.get("level"))
-    model.units = parent.units | {"level": level}
+    model.spec = replace(parent.spec, level=parent.spec.level and model.spec.level)
     model.smoothing = min(parent.smoothing, model.observe)
     try:
         model.assemble()

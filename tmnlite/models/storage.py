@@ -27,12 +27,13 @@ import numpy as np
 from tmnlite import __version__
 from tmnlite.arrays import Array
 from tmnlite.data.projection import Projection
+from tmnlite.data.spec import DataSpec
 from tmnlite.errors import InputError
 from tmnlite.files import PathLike, beside
 from tmnlite.models import MODELS, create
 from tmnlite.models.archive import digest, opened, prefixed, under, write
 from tmnlite.models.base import Model
-from tmnlite.models.migrations import FORMAT, units_of, upgrade
+from tmnlite.models.migrations import FORMAT, upgrade, with_motion
 from tmnlite.settings import number
 
 if TYPE_CHECKING:
@@ -71,10 +72,8 @@ def load(path: PathLike, kind: type[Any] | None = None) -> "Forecaster":
         # Our constructors refuse some settings together, but a saved model has been trained so.
         model = make(**shape, **({} if header["model"] in MODELS else header["settings"]))
         model.settings = model.Settings.of(header["settings"])
-        model.step = number("step", header["step"], float, 1e-300, 1e300)
-        model.dimensions = number("dimensions", header["dimensions"], int, 2, 3)
+        model.spec = _checked_spec(header["spec"])
         model.smoothing = number("smoothing", header["smoothing"], int, 1, model.observe)
-        model.projection = header["projection"] and Projection.from_dict(header["projection"])
         model.curve, model.facts = list(header["curve"]), dict(header["facts"])
         model.calibration = under("calibration/", arrays)
         model.statistics = under("statistics/", arrays)
@@ -82,11 +81,18 @@ def load(path: PathLike, kind: type[Any] | None = None) -> "Forecaster":
         weights = {name: weight.value for name, weight in model.params.weights.items()}
         _fill(weights, under("weights/", arrays))
         _fill(model.statistics, under("statistics/", arrays))
-        model.units = units_of(model, header)
+        model.spec = with_motion(model, header)
         tie = header["memory"]
     if tie:
         _restore_memory(model, beside(path, "memory"), tie)
     return model
+
+
+def _checked_spec(saved: dict[str, Any]) -> DataSpec:
+    step = number("step", saved["step"], float, 1e-300, 1e300)
+    dimensions = number("dimensions", saved["dimensions"], int, 2, 3)
+    projection = saved["projection"] and Projection(**saved["projection"])
+    return DataSpec(**saved | {"step": step, "dimensions": dimensions, "projection": projection})
 
 
 def _restore_memory(model: Model, path: Path, tie: str) -> None:
@@ -154,13 +160,10 @@ def _contents(
         "horizon": model.horizon,
         "seed": model.seed,
         "settings": asdict(model.settings),
-        "step": float(model.step),
-        "dimensions": model.dimensions,
+        "spec": asdict(model.spec),
         "smoothing": int(model.smoothing),
-        "projection": model.projection and model.projection.to_dict(),
         "curve": model.curve,
         "facts": model.facts,
-        "units": model.units,
         "memory": tie,
     }
     weights = prefixed("weights/", model.params.named(values))

@@ -19,10 +19,11 @@ from tmnlite.data.forecast import Forecast
 from tmnlite.data.frame import Frame, pairs_of
 from tmnlite.data.projection import Projection
 from tmnlite.data.screening import AGREEING, FORGOTTEN
+from tmnlite.data.spec import DataSpec, describe
 from tmnlite.data.tracks import Tracks
 from tmnlite.errors import InputError
 from tmnlite.files import PathLike
-from tmnlite.models import stream_file, units
+from tmnlite.models import stream_file
 from tmnlite.models.archive import prefixed, under
 from tmnlite.models.base import Model
 from tmnlite.models.live_model import LiveModel
@@ -51,8 +52,8 @@ class Stream:
         some_history = history is not None and len(history) > 0
         self._model, self._request = model, (modes, level)
         self._no_history = None if some_history else history  # which is not the saved precedents
-        suited = model.suited(history) if history is not None and some_history else model
-        self._running = LiveModel(suited, history, modes, level)
+        bound = model.bind(describe(history)) if history is not None and some_history else model
+        self._running = LiveModel(bound, history, modes, level)
         self._undo: dict[str, Array] = {}  # the state before the latest leap in time
         if restore is not None:
             with stream_file.opened(restore, model) as state:
@@ -84,7 +85,7 @@ class Stream:
         columns that the model asks for, such as wind.
         """
         model = self._running.model
-        frame = Frame.checked(model.dimensions, ids, positions, velocities, headings, extra)
+        frame = Frame.checked(model.dimensions or 0, ids, positions, velocities, headings, extra)
         if velocities is not None and not model.uses_velocities:
             raise InputError(f"this {model.name} model takes no velocities; leave them out")
         if _is_geographic(model):
@@ -125,9 +126,9 @@ class Stream:
         running = self._running
         model, scene = running.model, running.scene
         if model.projection is not None:
-            if frame.ids and not scene.frames:
-                units.check_place(model, model.projection, frame.position)
             position, velocity = model.projection.to_metres(frame.position), frame.velocity
+            if not (scene.frames or model.unit_free):
+                model.spec.check_place(position)
             if velocity is not None:
                 velocity = model.projection.along_map(position, velocity)
             frame = frame._replace(position=position, velocity=velocity)
@@ -158,7 +159,8 @@ class Stream:
         if _is_geographic(model):
             centre = np.quantile(frame.position[:, :2], 0.5, axis=0, method="lower")
             projection = Projection(*centre.tolist())
-            projection = units.map_for(model, projection) if model.projection else projection
+            data = DataSpec(None, frame.position.shape[1], projection)
+            projection = model.spec.adopting(data, any_map=True).projection
         if projection != model.projection or not model.dimensions:
             scene.own_map, scene.step_unknown = True, not self._model.step
             self._begin_again(1.0, frame.position.shape[1], projection)
@@ -177,10 +179,8 @@ class Stream:
 
     def _begin_again(self, step: float, dimensions: int, projection: Projection | None) -> None:
         """Drop all tracks, and suit the model to such data."""
-        scene, one = self._running.scene, np.zeros(1, np.int64)
-        row = np.zeros(1), np.zeros((1, dimensions)), np.arange(2), one, one, one
-        like = Tracks(*row, step, projection=projection)
-        model = self._model.suited(like) if dimensions else self._model
+        scene, data = self._running.scene, DataSpec(step, dimensions, projection)
+        model = self._model.bind(data) if dimensions else self._model
         self._running = LiveModel(model, self._no_history, *self._request)
         self._running.scene = scene
         if scene.step_unknown:
@@ -190,7 +190,11 @@ class Stream:
 
     def _suited_to(self) -> list[Any]:
         model = self._running.model
-        return [model.step, model.dimensions, model.projection and astuple(model.projection)]
+        return [
+            model.step or 0.0,
+            model.dimensions or 0,
+            model.projection and astuple(model.projection),
+        ]
 
     def _state(self) -> dict[str, Array]:
         return self._running.state() | {"suited_to": stream_file.as_objects(self._suited_to())}

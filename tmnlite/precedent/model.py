@@ -1,8 +1,8 @@
 """`Precedent`: the forecaster around the network and the memory."""
 
-import copy
 import logging
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
@@ -11,12 +11,13 @@ from scipy.special import softmax
 
 from tmnlite.arrays import Array
 from tmnlite.data.grid import Grid
+from tmnlite.data.spec import describe
 from tmnlite.data.tracks import Tracks
 from tmnlite.data.windows import Observed, Paths
 from tmnlite.errors import InputError
 from tmnlite.files import PathLike
 from tmnlite.layers.parameters import Parameters
-from tmnlite.models import prediction, units
+from tmnlite.models import prediction
 from tmnlite.models.forecaster import Forecaster
 from tmnlite.models.inputs import Data, as_history, as_tracks
 from tmnlite.precedent import covariates, explanation
@@ -82,7 +83,8 @@ class Precedent(Forecaster):
 
     def measure(self, grid: Grid) -> dict[str, Array]:
         settings = self.settings
-        inputs = covariates.describe(settings.covariates, settings.place, grid, self.units["pace"])
+        scale = self.spec.velocity_scale
+        inputs = covariates.describe(settings.covariates, settings.place, grid, scale)
         self.facts = {"inputs": inputs, "least_spread": LEAST_SPREAD}
         self.inherited, self.warm = None, False
         return {}
@@ -95,7 +97,8 @@ class Precedent(Forecaster):
         if theirs and theirs != ours:
             raise InputError("its weights are for other covariates, or another value of place")
         if theirs:
-            self.facts["inputs"], self.units["pace"] = parent.facts["inputs"], parent.units["pace"]
+            self.facts["inputs"] = parent.facts["inputs"]
+            self.spec = replace(self.spec, velocity_scale=parent.spec.velocity_scale)
         self.inherited, self.warm = parent.remembered, True
         self._take_weights(parent)
 
@@ -103,25 +106,19 @@ class Precedent(Forecaster):
         self.assemble()
         copy_corners(other.params, self.params)
 
-    def suited(self, tracks: Tracks) -> Self:
-        """A copy, if this is the pretrained model or the data lies far off its map."""
-        self.require_weights()
+    def rebound(self, original: Self) -> None:
+        if self.projection != original.projection:
+            self.remembered = None
+        if self.dimensions != original.dimensions:
+            self._take_weights(original)
+
+    def grid(self, tracks: Tracks, from_end: bool = False) -> Grid:
+        grid = super().grid(tracks, from_end)
         covariates.note_strangers(self.facts["inputs"], tracks.extra)
-        projection = tracks.projection
-        if self.dimensions:
-            if not (self.projection and projection):
-                return self
-            if (projection := units.map_for(self, projection)) == self.projection:
-                return self
-        model = copy.copy(self)
-        model.projection, model.remembered = projection, None
-        if not self.dimensions:
-            model.step, model.dimensions = self.step or tracks.step, tracks.dimensions
-            model._take_weights(self)
-        return model
+        return grid
 
     def save(self, path: PathLike) -> None:
-        if self.network is not None and not self.dimensions:
+        if self.network is not None and self.spec.dimensions is None:
             raise InputError("the pretrained model ships with tmnlite; fit it before saving it")
         super().save(path)
 
@@ -221,7 +218,7 @@ class Precedent(Forecaster):
         `plots.plot_precedents` draws the table.
         """
         tracks = as_tracks(tracks)
-        model = self.suited(tracks)
+        model = self.bind(describe(tracks))
         grid, rows = prediction.present(model, tracks, at)
         row = prediction.chosen_row(grid, rows, agent, self.observe)
         replay = model.recaller(grid, as_history(history, model))

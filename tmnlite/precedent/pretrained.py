@@ -3,6 +3,7 @@
 from pathlib import Path
 from typing import Any
 
+from tmnlite.data.spec import DataSpec
 from tmnlite.errors import InputError
 from tmnlite.models.storage import load
 from tmnlite.precedent.model import LEAST_SPREAD, Precedent
@@ -25,8 +26,8 @@ def pretrained(
     observe = min(max(2 * horizon // 3, 8), 32) if observe is None else observe
     model: Any = load(WEIGHTS, Precedent)
     model.observe, model.horizon = _within("observe", observe, OBSERVES), horizon
-    model.step = 0.0 if step is None else number("step", step, float, 1e-300, 1e300)
-    model.dimensions, model.geographic = 0, bool(geographic)
+    step = None if step is None else number("step", step, float, 1e-300, 1e300)
+    model.spec, model.geographic = DataSpec(step, velocity_scale=1.0), bool(geographic)
     model.facts["least_spread"] = LEAST_SPREAD  # it has no saved thresholds to keep to
     return model
 

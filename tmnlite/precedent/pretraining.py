@@ -14,6 +14,7 @@ import pandas as pd
 from tmnlite.arrays import Array
 from tmnlite.data.grid import Grid
 from tmnlite.data.simulators.sites import site
+from tmnlite.data.spec import DataSpec
 from tmnlite.data.tracks import Tracks
 from tmnlite.fast.machine import one_core_each
 from tmnlite.files import PathLike, check_output
@@ -89,7 +90,7 @@ def _site_windows(seed: list[int]) -> tuple[Windows, Array] | None:
 
 def _blank(observe: int, horizon: int, dimensions: int, **settings: float) -> Precedent:
     model = Precedent(observe, horizon, **settings)  # type: ignore[arg-type]
-    model.step, model.dimensions, model.facts = 1.0, dimensions, {"inputs": []}
+    model.spec, model.facts = DataSpec(1.0, dimensions), {"inputs": []}
     return model
 
 

@@ -8,7 +8,7 @@ from pandas.testing import assert_frame_equal
 from tmnlite import InputError, Tracks, read
 from tmnlite.data.projection import Projection
 from tmnlite.data.readers import list_files
-from tmnlite.data.summary import describe, summarise
+from tmnlite.data.summary import in_words, summarise
 
 STEPS = np.arange(12)
 START = pd.Timestamp("2024-03-14 12:00:00")
@@ -101,7 +101,7 @@ def test_a_missing_fix_is_left_out_and_its_line_shown(tmp_path, place):
     table.loc[[0, 5], ["lat", "lon"]] = place
     tracks = read(saved(tmp_path, ais=table))
     assert tracks.projection == Projection(60.001, 5.0) and len(tracks.time) == 10
-    text = describe(summarise(tracks))
+    text = in_words(summarise(tracks))
     assert "12, of which 10 are kept" in text and "2 missing fixes" in text
     assert "ais.csv line 2, 7" in text
 

@@ -1,0 +1,190 @@
+"""`DataSpec`: the kind of data that a model is for. `describe` makes one, and `Model.bind` uses it.
+
+Data in other units is converted where it settles its own unit, and otherwise refused:
+
+    velocities         converted, since the data's own moves show their unit; see velocities.py
+    lengths and times  refused, if agents move far too fast or too slowly
+    the map            refused, if the data lies so far from its centre that metres are false
+"""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from tmnlite.arrays import Array
+from tmnlite.data.projection import Projection
+from tmnlite.data.tracks import Tracks
+from tmnlite.data.velocities import Gauge
+from tmnlite.data.windows import Observed, Paths
+from tmnlite.errors import InputError
+
+SAMPLE = 4096  # rows or stretches
+OTHER_UNIT = 8  # speeds that differ by this factor are taken to be in different units
+FINEST = 500  # rows in one step of the model
+OWN_MAP = 500e3  # metres from its map's centre, beyond which a model that can takes the data's map
+OFF_MAP = 1500e3  # and beyond which, and its training data, any other refuses: 1% is false there
+
+
+@dataclass(frozen=True)
+class DataSpec:
+    """None is "not known". A model that has met no data knows nothing, or only its step."""
+
+    step: float | None = None
+    dimensions: int | None = None
+    projection: Projection | None = None  # the map, for latitude and longitude
+
+    # The motion, in the data's units
+    velocity_scale: float | None = None  # how far a given velocity of 1 goes in a unit of time
+    speed: float | None = None  # the typical speed: the upper quartile of steady motion
+    least_speed: float | None = None  # its 1st percentile
+    top_speed: float | None = None  # and its 99th
+    distance: float | None = None  # from the origin: the median
+    top_distance: float | None = None  # and the 99th percentile
+    level: bool = False  # whether there is a z, and no agent ever changed it
+
+    def adopting(self, data: "DataSpec", any_map: bool) -> "DataSpec":
+        """This spec, with what it leaves open taken from `data`. Refuses data of another kind."""
+        if self.dimensions is None:
+            step = self.step or data.step
+            return replace(self, step=step, dimensions=data.dimensions, projection=data.projection)
+        if data.dimensions != self.dimensions:
+            raise InputError(
+                f"the model was trained on {self.dimensions}D tracks but these are "
+                f"{data.dimensions}D; check the z column, or train on data like this"
+            )
+        if (data.projection is None) != (self.projection is None):
+            kinds = ["latitude and longitude", "x and y"][:: 1 if self.projection else -1]
+            raise InputError(
+                f"the model was trained on {kinds[0]}, but these tracks have {kinds[1]}"
+            )
+        if any_map and self.projection and data.projection:
+            centre = np.array([[data.projection.latitude, data.projection.longitude]])
+            if np.linalg.norm(self.projection.to_metres(centre)) > OWN_MAP:
+                unit = self.projection.altitude_unit
+                return replace(self, projection=replace(data.projection, altitude_unit=unit))
+        return self
+
+    def check_place(self, position: Array) -> None:
+        """Refuse positions on the model's map that mostly lie far from its centre."""
+        if self.projection is None or not len(position):
+            return
+        distance = np.median(np.linalg.norm(_sample(position)[:, :2], axis=1))
+        if distance > max(OFF_MAP, 1.5 * (self.top_distance or 0)):
+            centre = f"{self.projection.latitude:.2f}, {self.projection.longitude:.2f}"
+            raise InputError(
+                f"these tracks lie {distance / 1000:,.0f} km from the centre of the model's map, "
+                f"at {centre}, where its metres are false; check that latitude and longitude are "
+                "not swapped, or train a model on this region"
+            )
+
+    def check_motion(self, time: Array, position: Array, start: Array, any_length: bool) -> bool:
+        """Refuse tracks in another unit of time or length. Return whether they move enough to tell.
+
+        Track k has rows start[k]:start[k + 1].
+        """
+        rows = np.arange(0, len(time), len(time) // SAMPLE + 1)
+        rows = rows[~np.isin(rows, start)]
+        if len(rows) < 2 or self.step is None:
+            return False
+        interval = float(np.median(time[rows] - time[rows - 1]))
+        usual, finer = self.speed, self.step / interval  # rows in one of the model's steps
+
+        # In another unit of time, a row moves about as far as a whole step did in training.
+        hurried = finer >= FINEST
+        if usual and finer > OTHER_UNIT:
+            speeds = _steady_speeds(time, position, start)
+            hurried |= len(speeds) >= 3 and np.quantile(speeds, 0.75) > usual * max(finer / 8, 4)
+        if hurried:
+            raise InputError(
+                f"an agent's rows are about {interval:g} apart and the model's step is "
+                f"{self.step:g}, so these times seem to be in another unit than the training "
+                "data's; convert them"
+            )
+
+        speeds = _steady_speeds(time, position, start, finer)
+        if len(speeds) < 3 or not usual or any_length or self.projection:
+            return len(speeds) >= 3
+        speed = float(np.quantile(speeds, 0.75))
+        distance = float(np.median(np.linalg.norm(position[rows], axis=1)))
+        if self._rescaled(speed, distance, agents=len(start) - 1):
+            raise InputError(
+                f"agents here move about {speed * self.step:.2g} in a step, and in the training "
+                f"data {usual * self.step:.2g}, so these positions seem to be in another unit; "
+                "convert them to the training data's, or train a model on data like this"
+            )
+        return True
+
+    def _rescaled(self, speed: float, distance: float, agents: int) -> bool:
+        """Whether only another unit of length explains this speed at this distance from the origin.
+
+        An agent may well race or crawl. But a unit scales the whole scene along with the speed.
+        """
+        assert self.speed and self.top_speed
+        faster = speed / self.speed
+        larger = distance / self.distance if self.distance else None
+        if faster > OTHER_UNIT and speed > 2 * self.top_speed:
+            return faster > 4 * OTHER_UNIT or larger is None or larger > 2
+        least = self.least_speed or self.speed / 100
+        if faster > 1 / OTHER_UNIT or (agents < 5 and speed > least / 2):
+            return False  # the training data had some as slow as these few
+        return faster < 1 / 200 if larger is None else larger < 1 / OTHER_UNIT
+
+    def levelled(self, observed: Observed, paths: Paths) -> Paths:
+        """`paths`, with z held for agents who keep their height, if all did so in training."""
+        if not self.level:
+            return paths
+        z = observed.position[..., 2]
+        level = (z == z[:, -1:]).all(axis=1)
+
+        def held(array: Array, value: Array) -> Array:
+            array = array.copy()
+            array[level, ..., 2] = value[level].reshape(-1, *[1] * (array.ndim - 2))
+            return array
+
+        return paths._replace(
+            position=held(paths.position, z[:, -1]),
+            modes=None if paths.modes is None else held(paths.modes, z[:, -1]),
+            velocity=None if paths.velocity is None else held(paths.velocity, np.zeros(len(z))),
+        )
+
+
+def describe(tracks: Tracks, motion: bool = False) -> DataSpec:
+    """The tracks' step, dimensions and map. Training also measures their `motion`."""
+    spec = DataSpec(tracks.step, tracks.dimensions, tracks.projection)
+    if not motion:
+        return spec
+    if len(speeds := _steady_speeds(tracks.time, tracks.position, tracks.start)):
+        least, usual, top = np.quantile(speeds, [0.01, 0.75, 0.99]).tolist()
+        spec = replace(spec, least_speed=least, speed=usual, top_speed=top)
+    distance = np.linalg.norm(_sample(tracks.position), axis=1)
+    climbs = np.delete(np.diff(tracks.position[:, 2:], axis=0), tracks.start[1:-1] - 1, axis=0)
+    return replace(
+        spec,
+        velocity_scale=None if tracks.velocity is None else Gauge.of(tracks, tracks.step).pace,
+        distance=float(np.median(distance)),
+        top_distance=float(np.quantile(distance, 0.99)),
+        level=tracks.dimensions == 3 and not climbs.any(),
+    )
+
+
+def _steady_speeds(time: Array, position: Array, start: Array, finer: float = 1.0) -> Array:
+    """The speeds along a sample of straight, even stretches of three steps, or of a whole track.
+
+    Neither jitter nor a wild row makes such a stretch. There are `finer` rows in a step.
+    """
+    rows = np.arange(0, len(time), len(time) // SAMPLE + 1)
+    track = np.searchsorted(start, rows, "right") - 1
+    leg = np.minimum(max(round(finer), 1), (np.diff(start)[track] - 1) // 3)  # in rows
+    fits = (leg > 0) & (rows + 3 * leg < start[track + 1])
+    points = rows[fits, None] + leg[fits, None] * np.arange(4)  # (stretches, 4)
+    legs = np.linalg.norm(np.diff(position[points], axis=1), axis=2)
+    gained = np.linalg.norm(position[points[:, 3]] - position[points[:, 0]], axis=1)
+    steady = (gained > 0.9 * legs.sum(axis=1)) & (legs.min(axis=1) > 0.3 * legs.max(axis=1))
+    by_chance = 0.03 * np.count_nonzero(gained)
+    if steady.sum() < by_chance + 3 * np.sqrt(by_chance):
+        return np.empty(0)
+    return gained[steady] / (time[points[steady, 3]] - time[points[steady, 0]])
+
+
+def _sample(rows: Array) -> Array:
+    return rows[:: len(rows) // SAMPLE + 1]
