@@ -8,46 +8,73 @@ import pytest
 
 import tmnlite
 
-KERNEL = """from tmnlite.fast.jit import kernel
+# A step calls a kernel in a file that it imports, and a method in one that it does not.
+STEP = """from tmnlite.fast.jit import step
+from tmnlite.callee import tens
+
+@step
+def ask(part):
+    return tens(scale=10) + part.forward()
+"""
+CALLEE = """from tmnlite.fast.jit import kernel
 from tmnlite.helper import answer
 
 @kernel
-def ask():
-    return answer()
+def tens(scale, more=0):
+    return scale * answer() + more
 """
 HELPER = "from tmnlite.fast.jit import scalar\n\n@scalar\ndef answer():\n    return {}\n"
-ASK = "from tmnlite.asker import ask; print(ask(), len(ask.stats.cache_hits))"
+PART = """from typing import NamedTuple
+from tmnlite.fast.jit import kernel
+
+class Part(NamedTuple):
+    w: int
+
+    @kernel
+    def forward(self):
+        return self.w * {}
+"""
+ASK = """from tmnlite.asker import ask
+from tmnlite.part import Part
+
+class Mine(Part):
+    def forward(self):
+        return 7
+
+print(ask(Part(1)), len(ask.stats.cache_hits), ask(Mine(1)))
+"""
 
 
 @pytest.fixture
 def copy(tmp_path):
-    """A package with our jit.py, one kernel, and its helper in another file."""
+    """A package with our jit.py, and the files above."""
     (package := tmp_path / "tmnlite").mkdir()
     (package / "fast").mkdir()
     for name in ("__init__.py", "fast/jit.py"):
         shutil.copy(Path(tmnlite.__file__).parent / name, package / name)
-    (package / "asker.py").write_text(KERNEL)
-    (package / "helper.py").write_text(HELPER.format(1))
+    texts = {"asker": STEP, "callee": CALLEE, "helper": HELPER.format(1), "part": PART.format(1)}
+    for name, text in texts.items():
+        (package / f"{name}.py").write_text(text)
     return package
 
 
 def ask(package, cache):
+    """The answer, whether the step came from the cache, and the answer with a Python part."""
     env = os.environ | {"NUMBA_CACHE_DIR": str(cache), "NUMBA_DISABLE_JIT": "0"}
     command = [sys.executable, "-B", "-c", ASK]
-    return subprocess.check_output(command, cwd=package.parent, env=env, text=True).split()
+    return subprocess.check_output(command, cwd=package.parent, env=env, text=True).strip()
 
 
 def test_code_is_cached_but_never_stale(copy, tmp_path):
-    assert ask(copy, tmp_path / "cache") == ["1", "0"]
-    assert ask(copy, tmp_path / "cache") == ["1", "1"]
+    assert ask(copy, tmp_path / "cache") == "11 0 17"
+    assert ask(copy, tmp_path / "cache") == "11 1 17"
     (copy / "helper.py").write_text(HELPER.format(2))
-    assert ask(copy, tmp_path / "cache") == ["2", "0"]
+    assert ask(copy, tmp_path / "cache") == "21 0 27"
+    (copy / "part.py").write_text(PART.format(0.5))  # it even returns another type
+    assert ask(copy, tmp_path / "cache") == "20.5 0 27"
 
 
 def test_it_runs_with_nowhere_to_write(copy):
     before = set(copy.parent.rglob("*"))
-    assert ask(copy, copy / "asker.py" / "cache") == [
-        "1",
-        "0",
-    ]  # not even root can make that folder
+    assert ask(copy, copy / "asker.py" / "cache") == "11 0 17"  # not even root can make that folder
     assert set(copy.parent.rglob("*")) == before

@@ -1,23 +1,35 @@
 """The one place that configures Numba.
 
-`@kernel` marks a function that Python calls, `@in_place` a kernel that makes no new array, and
-`@scalar` a small function that kernels call.
+    @scalar     a small function that is compiled into each kernel that calls it
+    @kernel     a function, or a method of a named tuple, that Python and other kernels call
+    @in_place   a kernel that makes no new array
+    @step       a kernel made of parts, which runs as Python when a part is not compiled
+
 With NUMBA_DISABLE_JIT=1 all stay plain Python, for stepping through in a debugger.
+
+Left alone, Numba copies a callee into each caller and optimises it again, so a network would take
+minutes to compile. Here each kernel is compiled once, and its callers jump to that machine code.
 """
 
+import copy
 import hashlib
 import logging
 import os
 import re
+import sys
 import tempfile
-from collections.abc import Callable
-from functools import cache
+import uuid
+from collections.abc import Callable, Iterator
+from functools import cache, cached_property, partial
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
-from numba.core import event
-from numba.extending import register_jitable
+from llvmlite import binding
+from numba import types
+from numba.core import caching, event, registry
+from numba.core.typing import templates
+from numba.extending import lower_builtin, register_jitable
 from platformdirs import user_cache_dir
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -36,44 +48,174 @@ def scalar(function: Function) -> Function:
     return cast(Function, register_jitable(forceinline=True, **OPTIONS)(function))
 
 
+def kernel(function: Function) -> Function:
+    """Compile `function` at its first call, and keep the machine code for later runs."""
+    return function if numba.config.DISABLE_JIT else cast(Function, Kernel(function))
+
+
 def in_place(function: Function) -> Function:
     """A kernel that fills the arrays it is given. Numba need not count references to their views.
 
     Counting takes up to two thirds of a loop over short rows.
     """
-    return kernel(function, counted=False)
+    return function if numba.config.DISABLE_JIT else cast(Function, Kernel(function, _nrt=False))
 
 
-def kernel(function: Function, counted: bool = True) -> Function:
-    """Compile `function` at its first call, and keep the machine code for later runs."""
-    folder = _cache_folder(Path(function.__code__.co_filename))
-    usual = numba.config.CACHE_DIR
-    numba.config.CACHE_DIR = folder or usual
-    try:
-        return cast(Function, numba.njit(function, cache=bool(folder), _nrt=counted, **OPTIONS))
-    finally:
-        numba.config.CACHE_DIR = usual
+def step(function: Function) -> Function:
+    """A kernel, unless it is handed a part that is written in Python: then it is Python too.
+
+    A part is anything with a `forward`. It may be an argument, or a field of one. Ours are named
+    tuples whose methods are kernels.
+    """
+    return function if numba.config.DISABLE_JIT else cast(Function, Step(function))
+
+
+# Calls between kernels
+
+
+class _Compiled(registry.CPUDispatcher):
+    """What `numba.njit` makes, with a cache that is never stale."""
+
+    def __init__(self, function: Any, **options: Any) -> None:
+        super().__init__(function, targetoptions={"nopython": True, **OPTIONS, **options})
+        if folder := _cache_folder(Path(function.__code__.co_filename)):
+            usual, numba.config.CACHE_DIR = numba.config.CACHE_DIR, folder
+            try:
+                self._cache = _Cache(function, repr(options))
+            finally:
+                numba.config.CACHE_DIR = usual
+
+
+class Kernel(_Compiled):
+    named: dict[str, "Kernel"] = {}  # noqa: RUF012 (all of them, for code that comes from the cache)
+
+    def __init__(self, function: Any, **options: Any) -> None:
+        super().__init__(function, **options)
+        self.name, self.options = f"{function.__module__}.{function.__qualname__}", options
+        self.template = type(self.name, (_Call,), {"key": self})
+        lower_builtin(self, types.VarArg(types.Any))(self.call)
+        Kernel.named[self.name] = self
+
+    def __reduce__(self) -> str:
+        """It is pickled by name, as a function is."""
+        return str(self.py_func.__qualname__)
+
+    @property
+    def _numba_type_(self) -> Any:
+        return types.Function(self.template)
+
+    @cached_property
+    def _for_kernels(self) -> _Compiled:
+        """Without the code that converts Python's objects, which can take longest to compile."""
+        return _Compiled(self.py_func, no_cpython_wrapper=True, **self.options)
+
+    def compiled(self, arguments: tuple[Any, ...]) -> Any:
+        """Numba's record of the machine code for arguments of these types."""
+        self._for_kernels.compile(arguments)
+        return self._for_kernels.overloads[arguments]
+
+    def call(self, context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        """Write a call to this kernel into another. It goes by a name that `_link` defines."""
+        signature = signature.as_function()
+        callee = copy.copy(self.compiled(signature.args).fndesc)
+        callee.mangled_name = f"tmnlite_{uuid.uuid4().hex}"
+        link = partial(_link, self.name, signature.args, callee.mangled_name)
+        link()
+        context.active_code_library._reload_init.add(link)  # run before it is read from the cache
+        return context.call_internal(builder, callee, signature, values)
+
+
+class Step(Kernel):
+    def __call__(self, *arguments: Any, **named: Any) -> Any:
+        for argument in (*arguments, *named.values()):
+            for value in (argument, *argument) if isinstance(argument, tuple) else (argument,):
+                if _needs_python(value.__class__):
+                    return self.py_func(*arguments, **named)
+        return super().__call__(*arguments, **named)
+
+
+@cache
+def _needs_python(kind: Any) -> bool:
+    ours = kind.__module__.startswith("tmnlite.") and isinstance(vars(kind).get("forward"), Kernel)
+    return hasattr(kind, "forward") and not ours
+
+
+def _link(name: str, arguments: tuple[Any, ...], symbol: str) -> None:
+    callee = Kernel.named[name].compiled(arguments)
+    binding.add_symbol(symbol, callee.library.get_pointer_to_function(callee.fndesc.mangled_name))
+
+
+class _Call(templates.AbstractTemplate):
+    """Tells Numba what a call returns. `key` is the kernel, and `this` its tuple if a method."""
+
+    this = None
+
+    def generic(self, arguments: Any, named: Any) -> Any:
+        owner, python = (() if self.this is None else (self.this,)), self.key._compiler.pysig
+        python = python.replace(parameters=list(python.parameters.values())[len(owner) :])
+        given, default = (lambda _, __, t: types.unliteral(t)), (lambda _, __, v: numba.typeof(v))
+        arguments = templates.fold_arguments(python, arguments, named, given, default, None)
+        result = self.key.compiled((*owner, *arguments)).signature.return_type
+        return templates.Signature(result, arguments, self.this, python)
+
+
+@templates.infer_getattr
+class _Methods(templates.AttributeTemplate):
+    key = types.BaseNamedTuple
+
+    def generic_resolve(self, owner: Any, name: str) -> Any:
+        method = getattr(owner.instance_class, name, None)
+        return types.BoundFunction(method.template, owner) if isinstance(method, Kernel) else None
+
+
+# The cache
+
+
+class _Cache(caching.FunctionCache):
+    """Files a kernel under the text of its arguments' classes too, since it calls their methods."""
+
+    def __init__(self, function: Any, options: str) -> None:
+        super().__init__(function)
+        self.options = options
+
+    def _index_key(self, arguments: Any, codegen: Any) -> Any:
+        text = str(arguments), *_classes(arguments), self.options
+        return super()._index_key(text, codegen)
+
+
+def _classes(kinds: Any) -> Iterator[object]:
+    """What there is to know of each named tuple among these Numba types."""
+    for kind in kinds:
+        if isinstance(kind, types.BaseNamedTuple):
+            module = kind.instance_class.__module__
+            yield module, kind.fields
+            if module.startswith("tmnlite."):
+                yield _digest(Path(str(sys.modules[module].__file__)))
+        if isinstance(kind, types.BaseTuple):
+            yield from _classes(kind)
 
 
 @cache
 def _cache_folder(source: Path) -> str | None:
-    """Where the kernels of one file are kept, or None if they cannot be.
-
-    Numba notices edits to a kernel's own file, but not to a helper in another. So the folder is
-    named after the text of the file and of all the tmnlite code that it imports.
-    """
-    switches = numba.config.BOUNDSCHECK, os.environ.get("OPENBLAS_CORETYPE")  # change the code too
-    digest = hashlib.sha256(repr(switches).encode())
+    """Where the kernels of one file are kept, or None if they cannot be."""
     try:
-        for file in sorted(_with_imports(source, set())):
-            digest.update(file.read_bytes())
         root = os.environ.get("NUMBA_CACHE_DIR") or user_cache_dir("tmnlite")
-        folder = Path(root, f"{source.stem}-{digest.hexdigest()[:16]}")
+        folder = Path(root, f"{source.stem}-{_digest(source)}")
         folder.mkdir(parents=True, exist_ok=True)
         tempfile.TemporaryFile(dir=folder).close()
     except OSError:
         return None
     return str(folder)
+
+
+@cache
+def _digest(source: Path) -> str:
+    """Of a file and all the tmnlite code that it imports. Numba notices edits to the first only."""
+    switches = numba.config.BOUNDSCHECK, os.environ.get("OPENBLAS_CORETYPE")  # change the code too
+    digest = hashlib.sha256(repr(switches).encode())
+    for file in sorted(_with_imports(source, set())):
+        digest.update(file.read_bytes())
+    return digest.hexdigest()[:16]
 
 
 def _with_imports(source: Path, found: set[Path]) -> set[Path]:

@@ -7,7 +7,7 @@ Numba's bounds checks are on.
 """
 
 import sys
-from typing import Any
+from typing import Any, cast
 
 import numba
 import numpy as np
@@ -17,7 +17,7 @@ from numba.core import cgutils
 from numba.extending import get_cython_function_address, intrinsic, lower_builtin, type_callable
 
 from tmnlite.arrays import Array
-from tmnlite.fast.jit import OPTIONS, scalar
+from tmnlite.fast.jit import Kernel, in_place, scalar
 from tmnlite.fast.machine import blas_kernel
 from tmnlite.fast.tiles import WIDE, tiled_product
 
@@ -39,34 +39,34 @@ def product(out: Array, a: Array, b: Array, add: bool) -> None:
     out[...] = out + a @ b if add else a @ b
 
 
-def _product_by(number: Any, gemm: Any) -> Any:
-    """`product` for one type of number."""
-
-    def compiled(out: Any, a: Any, b: Any, add: Any) -> None:
-        (rows, columns), inner = out.shape, a.shape[1]
-        if CHECKED and (a.shape[0] != rows or b.shape != (inner, columns)):
-            raise IndexError("the shapes of a product do not agree")
-        small = inner * columns <= SMALL and (columns % WIDE == 0 or not IN_PLACE)
-        if _by_rows(b) and (small or rows <= FEW or not (_by_rows(a) or _by_rows(a.T))):
-            tiled_product(out, a, b, add)
-            return
-        (order_a, lead_a), (order_b, lead_b), lead_out = _layout(a), _layout(b), _layout(out)[1]
-        split = IN_PLACE and order_b == BY_ROWS and rows * inner * columns > ROWS * INNER * COLUMNS
-        M, K, N = (ROWS, INNER, COLUMNS) if split else (rows + 1, inner + 1, columns + 1)
-        for j in range(0, columns, N):
-            for k in range(0, max(inner, 1), K):
-                for i in range(0, rows, M):
-                    m, n, terms = min(M, rows - i), min(N, columns - j), min(K, inner - k)
-                    if max(m, n, terms, lead_a, lead_b, lead_out) >= 2**31:
-                        raise ValueError("a matrix is too large for BLAS's 32-bit integers")
-                    # BLAS reads by columns, so it sees every matrix transposed: outᵀ = bᵀ aᵀ.
-                    gemm(
-                        _at(order_b), _at(order_a), _at(n), _at(m), _at(terms), _at(number(1)),
-                        _corner(b, k, j), _at(lead_b), _corner(a, i, k), _at(lead_a),
-                        _at(number(add or k > 0)), _corner(out, i, j), _at(lead_out),
-                    )  # fmt: skip
-
-    return numba.njit(compiled, _nrt=False, no_cpython_wrapper=True, **OPTIONS)
+@in_place
+def _product(out: Array, a: Array, b: Array, add: bool) -> None:
+    (rows, columns), inner, number = out.shape, a.shape[1], out.dtype.type
+    if CHECKED and (a.shape[0] != rows or b.shape != (inner, columns)):
+        raise IndexError("the shapes of a product do not agree")
+    small = inner * columns <= SMALL and (columns % WIDE == 0 or not IN_PLACE)
+    if _by_rows(b) and (small or rows <= FEW or not (_by_rows(a) or _by_rows(a.T))):
+        tiled_product(out, a, b, add)
+        return
+    (order_a, lead_a), (order_b, lead_b), lead_out = _layout(a), _layout(b), _layout(out)[1]
+    split = IN_PLACE and order_b == BY_ROWS and rows * inner * columns > ROWS * INNER * COLUMNS
+    M, K, N = (ROWS, INNER, COLUMNS) if split else (rows + 1, inner + 1, columns + 1)
+    for j in range(0, columns, N):
+        for k in range(0, max(inner, 1), K):
+            for i in range(0, rows, M):
+                m, n, terms = min(M, rows - i), min(N, columns - j), min(K, inner - k)
+                if max(m, n, terms, lead_a, lead_b, lead_out) >= 2**31:
+                    raise ValueError("a matrix is too large for BLAS's 32-bit integers")
+                # BLAS reads by columns, so it sees every matrix transposed: outᵀ = bᵀ aᵀ.
+                arguments = (
+                    _at(order_b), _at(order_a), _at(n), _at(m), _at(terms), _at(number(1)),
+                    _corner(b, k, j), _at(lead_b), _corner(a, i, k), _at(lead_a),
+                    _at(number(add or k > 0)), _corner(out, i, j), _at(lead_out),
+                )  # fmt: skip
+                if out.itemsize == 4:
+                    _sgemm(*arguments)
+                else:
+                    _dgemm(*arguments)
 
 
 @type_callable(product)
@@ -83,9 +83,7 @@ def _one_signature(context: Any) -> Any:
 
 @lower_builtin(product, types.Array, types.Array, types.Array, types.boolean)
 def _call_product(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-    compiled = _COMPILED[signature.args[0].dtype].get_compile_result(signature)
-    context.add_linking_libs([compiled.library])
-    return context.call_internal(builder, compiled.fndesc, signature, arguments)
+    return cast(Kernel, _product).call(context, builder, signature, arguments)
 
 
 @scalar
@@ -132,7 +130,4 @@ def _link(name: str) -> Any:
     return types.ExternalFunction(f"tmnlite_{name}", types.void(*[types.voidptr] * 13))
 
 
-_COMPILED = {
-    types.float32: _product_by(np.float32, _link("sgemm")),
-    types.float64: _product_by(np.float64, _link("dgemm")),
-}
+_sgemm, _dgemm = _link("sgemm"), _link("dgemm")
