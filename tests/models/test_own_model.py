@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from scenes import straight, trained
+from sklearn.base import clone
 
 import tmnlite
 from tmnlite import layers, models
@@ -69,3 +70,36 @@ def test_public_names_exist_and_cost_nothing_until_used(package):
     assert all(getattr(package, name) for name in package.__all__)
     check = f"import sys, {package.__name__}; sys.exit('numpy' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", check]).returncode == 0
+
+
+class Start:
+    """A part. `Parted` asks it for nothing, so these tests are of the mechanism alone."""
+
+    forward = backward = print
+
+
+class Parted(Gain):
+    part_names = ("start",)
+
+
+def test_parts_are_cloned_saved_by_name_and_required_again(tmp_path):
+    path, parts = tmp_path / "parted.npz", {"start": Start}
+    model = clone(Parted(2, 3, parts=parts)).set_params(start=0.5)
+    assert repr(model) == 'Parted(observe=2, horizon=3, start=0.5, parts={"start": Start})'
+    model.fit(TRACKS, epochs=1, out=path, progress=False)
+    assert tmnlite.load(path, Parted, parts=parts).parts == parts
+    Parted(2, 3, parts=parts).fit(TRACKS, epochs=1, start=path, progress=False)
+    for others in (None, {"start": type("Other", (Start,), {})}):
+        with pytest.raises(tmnlite.InputError, match='trained with parts={"start": Start}'):
+            tmnlite.load(path, Parted, parts=others)
+        with pytest.raises(tmnlite.InputError, match='trained with parts={"start": Start}'):
+            Parted(2, 3, parts=others).fit(TRACKS, start=model)
+
+
+@pytest.mark.parametrize(
+    ("parts", "message"),
+    [({"end": Start}, "its parts are start"), ({"start": Start()}, "class"), ([Start], "diction")],
+)
+def test_parts_that_could_not_be_used_are_refused(parts, message):
+    with pytest.raises(tmnlite.InputError, match=message):
+        Parted(2, 3, parts=parts)

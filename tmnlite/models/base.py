@@ -16,6 +16,7 @@ from tmnlite.data.windows import Observed, Paths
 from tmnlite.errors import InputError
 from tmnlite.layers.parameters import Parameters
 from tmnlite.models import rollouts
+from tmnlite.models.parts import Parts
 from tmnlite.settings import choice, number
 from tmnlite.training.settings import TrainingSettings
 
@@ -56,6 +57,7 @@ class Model:
     name: ClassVar[str]
     Settings: ClassVar[type[TrainingSettings]] = TrainingSettings
     presets: ClassVar[Mapping[str, Mapping[str, Any]]] = {}
+    part_names: ClassVar[tuple[str, ...]] = ()  # what `parts` may replace; `build` reads self.parts
     social: ClassVar[bool] = False  # whether an agent's forecast depends on those around it
     stochastic: ClassVar[bool] = False  # whether `forecast` can draw samples
     most_modes = 0  # how many distinct futures `forecast` gives in `Paths.modes`
@@ -64,13 +66,20 @@ class Model:
     default_start: Any = None  # where `fit` starts unless told: None is afresh, or "pretrained"
 
     def __init__(
-        self, observe: int, horizon: int, seed: int = 0, preset: str | None = None, **settings: Any
+        self,
+        observe: int,
+        horizon: int,
+        seed: int = 0,
+        preset: str | None = None,
+        parts: Mapping[str, type] | None = None,
+        **settings: Any,
     ) -> None:
         self.observe: int = number("observe", observe, int, 1, MOST_STEPS)
         self.horizon: int = number("horizon", horizon, int, 1, MOST_STEPS)
         self.seed: int = number("seed", seed, int, 0, 2**53)
         chosen = self.presets[choice("preset", preset, self.presets)] if preset else {}
         self.settings: Any = self.Settings.of({**chosen, **settings})
+        self.parts = Parts.of(parts, self.name, self.part_names)
 
         # Set by `fit` or `load`.
         self.spec, self.smoothing = DataSpec(), 1

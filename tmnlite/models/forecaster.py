@@ -24,6 +24,7 @@ OFFERED = {
         "network",
         "statistics",
         "Settings",
+        "parts",
     ),
 }
 
@@ -107,7 +108,7 @@ class Forecaster(Model):
     def get_params(self, deep: bool = True) -> dict[str, Any]:
         """The arguments that make an untrained model like this one."""
         shape = {"observe": self.observe, "horizon": self.horizon, "seed": self.seed}
-        return shape | asdict(self.settings)
+        return shape | asdict(self.settings) | self.changed_settings()
 
     def set_params(self, **params: Any) -> Self:
         """Change some of those arguments. A trained model is untrained after any change."""
@@ -121,7 +122,8 @@ class Forecaster(Model):
 
     def changed_settings(self) -> dict[str, Any]:
         usual = asdict(self.Settings())
-        return {name: x for name, x in asdict(self.settings).items() if x != usual[name]}
+        changed = {name: x for name, x in asdict(self.settings).items() if x != usual[name]}
+        return changed | ({"parts": self.parts} if self.parts else {})
 
     def __repr__(self) -> str:
         shown = {"observe": self.observe, "horizon": self.horizon}

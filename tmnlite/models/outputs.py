@@ -105,6 +105,7 @@ def _plan(model: Model, parent: Model | None, run: Run, data: list[Tracks]) -> d
     columns = [_hashes(pd.DataFrame(part.extra)) for part in data if part.extra]
     plan = {
         "model": model.name,
+        "parts": model.parts.names(),
         "observe": model.observe,
         "horizon": model.horizon,
         "seed": model.seed,

@@ -29,9 +29,10 @@ def parent_of(model: Model, start: Any, tracks: Tracks) -> Model | None:
         if start == "pretrained":
             start = tmnlite.pretrained(model.observe, model.horizon)
         elif not isinstance(start, Model):
-            start = storage.load(start, type(model))
+            start = storage.load(start, type(model), model.parts)
         if start.name != model.name:
             raise InputError(f"it is the model {start.name!r}, not {model.name!r}")
+        model.parts.require(start.parts.names())
         start.require_weights()
         return start.bind(describe(tracks))
 

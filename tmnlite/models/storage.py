@@ -34,6 +34,7 @@ from tmnlite.models import MODELS, create
 from tmnlite.models.archive import digest, opened, prefixed, under, write
 from tmnlite.models.base import Model
 from tmnlite.models.migrations import FORMAT, upgrade, with_motion
+from tmnlite.models.parts import Parts
 from tmnlite.settings import number
 
 if TYPE_CHECKING:
@@ -58,10 +59,13 @@ def save(model: Model, path: PathLike, like: PathLike | None = None) -> None:
         memory_path.unlink()
 
 
-def load(path: PathLike, kind: type[Any] | None = None) -> "Forecaster":
+def load(
+    path: PathLike, kind: type[Any] | None = None, parts: Mapping[str, type] | None = None
+) -> "Forecaster":
     """Open a saved model, or the best model so far in a checkpoint.
 
-    A file holds no code. So for a model of your own, give its class as `kind`.
+    A file holds no code. So for a model of your own, give its class as `kind`, and for one
+    with parts of your own, the same `parts` as it was trained with.
     """
     with _opened(path) as (header, arrays):
         if "memory of" in header:
@@ -72,6 +76,8 @@ def load(path: PathLike, kind: type[Any] | None = None) -> "Forecaster":
         # Our constructors refuse some settings together, but a saved model has been trained so.
         model = make(**shape, **({} if header["model"] in MODELS else header["settings"]))
         model.settings = model.Settings.of(header["settings"])
+        model.parts = Parts.of(parts, model.name, model.part_names)
+        model.parts.require(header.get("parts", {}))
         model.spec = _checked_spec(header["spec"])
         model.smoothing = number("smoothing", header["smoothing"], int, 1, model.observe)
         model.curve, model.facts = list(header["curve"]), dict(header["facts"])
@@ -137,6 +143,7 @@ def description(path: PathLike) -> tuple[dict[str, Any], dict[str, str]]:
 def resume(model: Model, run: "Run", plan: dict[str, str], path: PathLike) -> None:
     """Put `run` where the checkpoint left off. It must have been started with the same `plan`."""
     with _opened(path) as (header, arrays):
+        model.parts.require(header.get("parts", {}))
         saved = json.loads(str(arrays["run"]))
         for name, before in saved["plan"].items():
             if plan.get(name) != before:
@@ -160,6 +167,7 @@ def _contents(
         "horizon": model.horizon,
         "seed": model.seed,
         "settings": asdict(model.settings),
+        "parts": model.parts.names(),
         "spec": asdict(model.spec),
         "smoothing": int(model.smoothing),
         "curve": model.curve,
