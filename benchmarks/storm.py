@@ -11,6 +11,7 @@ import numpy as np
 
 import tmnlite
 from benchmarks import tables
+from tmnlite.data.backtest import Outcomes
 from tmnlite.data.baselines import constant_velocity
 from tmnlite.data.simulators import airport
 from tmnlite.data.windows import Paths
@@ -56,8 +57,9 @@ def run(model: str, seed: int, **budget: float) -> dict[str, Any]:
     def scores(forecast: np.ndarray) -> dict[str, Any]:
         found = []
         for chosen in (arriving & stormy, arriving & ~stormy):
-            errors, truth = Errors(STEPS, 3), grid.future(rows[chosen], STEPS)
-            errors.add(grid.observed(rows[chosen], STEPS), Paths(forecast[chosen]), truth)
+            errors, some = Errors(STEPS, 3), rows[chosen]
+            seen, ahead = grid.observed(some, STEPS), grid.partial_future(some, STEPS)
+            errors.add(Outcomes(some, seen, Paths(forecast[chosen]), *ahead))
             found.append(errors.means())
         return found[0] | {"calm": found[1]["ade"]}
 

@@ -26,6 +26,19 @@ def test_a_worked_example():
     assert "constant velocity" in str(scores)
 
 
+def test_everyone_in_view_counts_at_each_step_that_was_measured():
+    # Windows from times 1, 2 and 3 are off by (0, 1), (1, 3) and (1, gone).
+    table = pd.DataFrame({"time": range(5), "id": 0, "x": [0, 1, 2, 4, 7], "y": 0})
+    short = straight(range(3), name=1).assign(x=[0, 0, 6], kind="short")  # and this by (6, gone)
+    scores = tmnlite.evaluate(Coasting(2, 2), pd.concat([table, short]), by="kind")
+    assert (scores["windows"], scores["ade"], scores["fde"]) == (2, 1.25, 2)
+    expected = {"ade": 2, "fde": 2, "windows": 4, "error_by_step": [2, 2]}
+    assert scores["in_view"] == scores["baselines"]["constant_velocity"]["in_view"] == expected
+    group = scores["groups"]["short"]
+    assert (group["ade"], group["in_view"]["ade"], group["in_view"]["fde"]) == (None, 6, None)
+    assert "ADE in view" in str(scores) and len(scores.errors) == 2
+
+
 def test_cross_track_errors_do_not_cancel():
     class Weaving(Coasting):
         def forecast(self, observed, recall=None, rng=None):

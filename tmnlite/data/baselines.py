@@ -1,14 +1,16 @@
-"""Straight lines: the forecasts that every model has to beat."""
+"""Straight lines: the forecasters with no weights that every model has to beat."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from functools import cached_property
+from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
 from tmnlite.arrays import Array
+from tmnlite.data.backtest import Outcomes, error_in_view
 from tmnlite.data.grid import Grid
-from tmnlite.data.windows import Observed
+from tmnlite.data.windows import Observed, Paths
 
 TRIAL_WINDOWS = 4096  # enough to choose one number
 TRIAL_SPANS = 32
@@ -17,14 +19,36 @@ FILTERED_STEPS = 200  # the Kalman filter reads no more of the past
 FAN_WINDOWS, FAN_LINES = 400, 100
 UNIT_ROWS = 1_000_000  # rows that settle the unit of the given velocities
 
+Motion = tuple[Array, Array]  # each agent's position, and its move in one step: (n, D) each
+
+
+@dataclass
+class Baseline:
+    """Goes straight on from the motion that `estimate` finds in the observed past."""
+
+    observe: int
+    horizon: int
+    estimate: Callable[[Observed], Motion]
+    most_modes: int = 0
+
+    def forecast(self, observed: Observed) -> Paths:
+        return Paths(_line(*self.estimate(observed), self.horizon))
+
+    def forecasts(self, grid: Grid, rows: Array, *_: object) -> Iterator[tuple[Array, Paths]]:
+        yield rows, self.forecast(grid.observed(rows, self.observe))
+
+    def instead(self, outcomes: Outcomes) -> Outcomes:
+        """The same windows, with this baseline's forecast in place of theirs."""
+        return outcomes._replace(forecast=self.forecast(outcomes.observed))
+
+
+def smoothed_velocity(observe: int, horizon: int, span: int) -> Baseline:
+    return Baseline(observe, horizon, partial(_smoothed, span))
+
 
 def constant_velocity(observed: Observed, horizon: int, span: int = 1) -> Array:
     """Repeat the mean displacement of the last `span` steps. Returns (n, horizon, D)."""
-    position = observed.position
-    span = min(span, position.shape[1] - 1)
-    steps = np.maximum(np.minimum(observed.length - 1, span), 1)  # a new agent has fewer
-    velocity = (position[:, -1] - position[:, -1 - span]) / steps[:, None]  # (n, D)
-    return _line(position[:, -1], velocity, horizon)
+    return _line(*_smoothed(span, observed), horizon)
 
 
 def _line(position: Array, velocity: Array, horizon: int) -> Array:
@@ -33,24 +57,27 @@ def _line(position: Array, velocity: Array, horizon: int) -> Array:
     return line @ np.stack([position, velocity], axis=1)
 
 
-def best_smoothing(grid: Grid, observe: int, horizon: int) -> int:
-    """The span that gives `constant_velocity` its lowest mean error on these tracks."""
-    observed, truth = _trial(grid, observe, horizon)
-    if len(truth) == 0 or observe < 3:
-        return 1
-    spans = np.unique(np.linspace(1, observe - 1, TRIAL_SPANS).round().astype(int))
-    errors = [_mean_length(constant_velocity(observed, horizon, span) - truth) for span in spans]
-    return int(spans[np.argmin(errors)])
+# Three ways to estimate the motion
 
 
-def _trial(grid: Grid, observe: int, horizon: int) -> tuple[Observed, Array]:
-    rows = grid.windows(observe, horizon)
-    rows = rows[np.linspace(0, len(rows) - 1, min(len(rows), TRIAL_WINDOWS)).astype(np.int64)]
-    return grid.observed(rows, observe), grid.future(rows, horizon).position
+def _smoothed(span: int, observed: Observed) -> Motion:
+    position = observed.position
+    span = min(span, position.shape[1] - 1)
+    steps = np.maximum(np.minimum(observed.length - 1, span), 1)  # a new agent has fewer
+    return position[:, -1], (position[:, -1] - position[:, -1 - span]) / steps[:, None]
 
 
-def _mean_length(error: Array) -> float:
-    return float(np.sqrt(np.einsum("ntd,ntd->nt", error, error)).mean())
+def _reported(duration: float, observed: Observed) -> Motion:
+    assert observed.velocity is not None
+    return observed.position[:, -1], duration * observed.velocity[:, -1]
+
+
+def _filtered(weights: Array, observed: Observed) -> Motion:
+    """`weights` (D, 2, steps) are a Kalman filter for each axis."""
+    now, recent = observed.position[:, -1], observed.position[:, -weights.shape[2] :]
+    states = [(recent[..., d] - now[:, d, None]) @ axis.T for d, axis in enumerate(weights)]
+    shift, velocity = np.stack(states).T
+    return now + shift, velocity
 
 
 def kalman_weights(noise: Array, steps: int) -> Array:
@@ -74,77 +101,67 @@ def kalman_weights(noise: Array, steps: int) -> Array:
     return W
 
 
-def _filtered(weights: Array, past: Array) -> tuple[Array, Array]:
-    """Position and velocity, each (n, D), from `weights` (D, 2, steps): a filter for each axis."""
-    now, recent = past[:, -1], past[:, -weights.shape[2] :]
-    states = [(recent[..., d] - now[:, d, None]) @ axis.T for d, axis in enumerate(weights)]
-    shift, velocity = np.stack(states).T
-    return now + shift, velocity
+# Tuning
 
 
-def names_on(grid: Grid) -> list[str]:
-    """The baselines that this data allows."""
-    names = ["constant_velocity", "smoothed_velocity", "kalman", "dead_reckoning"]
-    return names[:-1] if grid.velocity is None else names
+class Tuning(NamedTuple):
+    """What is chosen for the baselines. None of it depends on the unit of length."""
 
-
-@dataclass(frozen=True)
-class Baselines:
-    """The baselines, with what was tuned for them. None of it depends on the unit but `pace`."""
-
-    observe: int
-    horizon: int
     span: int  # of the smoothed velocity
     noise: Array  # (D,) of the Kalman filter on each axis
     fan: Array  # (lines,) complex factors that turn and stretch the filter's velocity
-    pace: float  # the mean length of a step
 
     @staticmethod
-    def tuned(grid: Grid, observe: int, horizon: int, span: int) -> "Baselines":
-        """The filter and the fan with the lowest mean error on the windows of `grid`."""
-        observed, truth = _trial(grid, observe, horizon)
-        past, D = observed.position, truth.shape[2]
-        if len(truth) == 0:
-            return Baselines(observe, horizon, span, np.ones(D), np.ones(1, complex), 0.0)
+    def on(grid: Grid, observe: int, horizon: int, span: int) -> "Tuning":
+        """The filter and the fan with the lowest error for everyone in view in `grid`."""
+        trial, D = _trial(grid, observe, horizon), grid.tracks.dimensions
+        if not len(trial.rows):
+            return Tuning(span, np.ones(D), np.ones(1, complex))
         errors = []  # of each filter: from above, and in height
-        for weights in kalman_weights(TRIAL_NOISES, observe):
-            error = _line(*_filtered(np.stack([weights] * D), past), horizon) - truth
-            errors.append([_mean_length(error[..., :2])] * 2 + [_mean_length(error[..., 2:])])
+        for weights in kalman_weights(TRIAL_NOISES, observe)[:, None].repeat(D, axis=1):
+            tried = [Baseline(observe, horizon, partial(_filtered, weights)).instead(trial)]
+            ground, height = (error_in_view(tried, axes) for axes in (slice(2), slice(2, 3)))
+            errors.append([ground, ground, height])
         noise = TRIAL_NOISES[np.argmin(errors, axis=0)[:D]]
+        motion = _filtered(kalman_weights(noise, observe), trial.observed)
+        return Tuning(span, noise, _best_fan(*motion, trial))
 
-        some = slice(None, None, len(truth) // FAN_WINDOWS + 1)
-        weights = kalman_weights(noise, observe)
-        fan = _best_fan(*_filtered(weights, past[some]), truth[some])
-        return Baselines(observe, horizon, span, noise, fan, pace(grid))
+    def baselines(self, grid: Grid, observe: int, horizon: int) -> dict[str, Baseline]:
+        """Those that the data in `grid` allows, by name."""
+        estimates = {
+            "constant_velocity": partial(_smoothed, 1),
+            "smoothed_velocity": partial(_smoothed, self.span),
+            "kalman": partial(_filtered, kalman_weights(self.noise, observe)),
+        }
+        if grid.velocity is not None:
+            estimates["dead_reckoning"] = partial(_reported, _duration_of_a_step(grid))
+        return {name: Baseline(observe, horizon, one) for name, one in estimates.items()}
 
-    @cached_property
-    def weights(self) -> Array:
-        return kalman_weights(self.noise, self.observe)
-
-    def on(self, grid: Grid) -> Callable[[Observed], dict[str, Array]]:
-        """A function from whole windows of `grid` to each baseline's forecast, (n, horizon, D)."""
-        duration = None if grid.velocity is None else _duration_of_a_step(grid)
-
-        def forecasts(observed: Observed) -> dict[str, Array]:
-            lines = [
-                constant_velocity(observed, self.horizon),
-                constant_velocity(observed, self.horizon, self.span),
-                _line(*_filtered(self.weights, observed.position), self.horizon),
-            ]
-            if duration is not None and observed.velocity is not None:
-                velocity = duration * observed.velocity[:, -1]
-                lines.append(_line(observed.position[:, -1], velocity, self.horizon))
-            return dict(zip(names_on(grid), lines, strict=True))
-
-        return forecasts
-
-    def fanned(self, observed: Observed, lines: int) -> Array:
+    def fanned(self, kalman: Baseline, observed: Observed, lines: int) -> Array:
         """(n, lines, horizon, D) the filter's forecast, with its velocity turned and stretched."""
-        position, velocity = _filtered(self.weights, observed.position)
+        position, velocity = kalman.estimate(observed)
         ground = _complex(velocity)[:, None] * self.fan[:lines]  # (n, lines)
         position, velocity = (np.repeat(x, ground.shape[1], axis=0) for x in (position, velocity))
         velocity[:, 0], velocity[:, 1] = ground.real.ravel(), ground.imag.ravel()
-        return _line(position, velocity, self.horizon).reshape(*ground.shape, self.horizon, -1)
+        return _line(position, velocity, kalman.horizon).reshape(*ground.shape, kalman.horizon, -1)
+
+
+def best_smoothing(grid: Grid, observe: int, horizon: int) -> int:
+    """The span that gives `constant_velocity` its lowest error for everyone in view in `grid`."""
+    trial = _trial(grid, observe, horizon)
+    if len(trial.rows) == 0 or observe < 3:
+        return 1
+    spans = np.unique(np.linspace(1, observe - 1, TRIAL_SPANS).round().astype(int))
+    lines = (smoothed_velocity(observe, horizon, span) for span in spans)
+    return int(spans[np.argmin([error_in_view([line.instead(trial)]) for line in lines])])
+
+
+def _trial(grid: Grid, observe: int, horizon: int) -> Outcomes:
+    """Some evenly spread windows, for `Baseline.instead` to put forecasts in."""
+    rows = grid.windows_in_view(observe, horizon)
+    rows = rows[np.linspace(0, len(rows) - 1, min(len(rows), TRIAL_WINDOWS)).astype(np.int64)]
+    truth, measured = grid.partial_future(rows, horizon)
+    return Outcomes(rows, grid.observed(rows, observe), truth, truth, measured)
 
 
 def _complex(offset: Array) -> Array:
@@ -152,14 +169,17 @@ def _complex(offset: Array) -> Array:
     return offset[..., 0] + 1j * offset[..., 1]
 
 
-def _best_fan(position: Array, velocity: Array, truth: Array) -> Array:
+def _best_fan(position: Array, velocity: Array, trial: Outcomes) -> Array:
     """Factors for the velocity, ordered so that the first K give a low best-of-K error.
 
-    Each window offers the factor that would have suited it, and they are taken greedily.
+    Each window offers the factor that would have suited it, and they are taken greedily. The best
+    of K is scored on complete windows, so it is tuned on those.
     """
-    steps = np.unique(np.linspace(0, truth.shape[1], 5).round().astype(int)[1:].clip(1))
-    ahead = _complex(velocity)[:, None] * steps  # (n, steps)
-    went = _complex(truth[:, steps - 1] - position[:, None])
+    some = np.flatnonzero(trial.measured.all(axis=1))
+    some = some[:: len(some) // FAN_WINDOWS + 1]
+    steps = np.unique(np.linspace(0, trial.measured.shape[1], 5).round().astype(int)[1:].clip(1))
+    ahead = _complex(velocity[some])[:, None] * steps  # (n, steps)
+    went = _complex(trial.truth.position[some][:, steps - 1] - position[some, None])
     square = np.sum(np.abs(ahead) ** 2, axis=1)
     offers = np.append(1, np.sum(went * ahead.conj(), axis=1)[square > 0] / square[square > 0])
     error = np.abs(offers[:, None, None] * ahead - went).mean(axis=2)  # (offers, n)
@@ -170,16 +190,13 @@ def _best_fan(position: Array, velocity: Array, truth: Array) -> Array:
     return offers[chosen]
 
 
+# The unit of the given velocities
+
+
 def _moves(grid: Grid) -> tuple[Array, Array]:
     """Measured rows that follow one of their own track, and their displacements from it."""
     rows = 1 + np.flatnonzero((np.diff(grid.track[:UNIT_ROWS]) == 0) & grid.measured[1:UNIT_ROWS])
     return rows, grid.position.take(rows, axis=0) - grid.position.take(rows - 1, axis=0)
-
-
-def pace(grid: Grid) -> float:
-    """The mean length of a step, which shows the unit of length."""
-    moves = _moves(grid)[1]
-    return _mean_length(moves[None]) if len(moves) else 0.0
 
 
 def velocity_of_a_step(grid: Grid) -> float:

@@ -13,7 +13,17 @@ from tmnlite.data.spec import describe
 from tmnlite.errors import InputError
 from tmnlite.evaluation.entries import entries
 from tmnlite.evaluation.intervals import difference
-from tmnlite.evaluation.scores import Block, Report, Scores, baselines_of, cell, rounded, summary
+from tmnlite.evaluation.scores import (
+    IN_VIEW,
+    Block,
+    Report,
+    Scores,
+    baselines_of,
+    cell,
+    flat,
+    rounded,
+    summary,
+)
 from tmnlite.evaluation.scoring import evaluate, windows_to_score
 from tmnlite.models.calibration import check_request, quietly
 from tmnlite.models.inputs import Data, as_tracks, is_none
@@ -41,7 +51,7 @@ class Comparison(Report, list[Scores]):
     def to_frame(self) -> pd.DataFrame:
         """A row for each model and seed."""
         keys = ["model", "seed", "ade", "median_ade", "fde", "train_seconds"]
-        return pd.DataFrame([[scores[key] for key in keys] for scores in self], columns=keys)
+        return pd.DataFrame([flat(scores) for scores in self])[[*keys, *IN_VIEW]]
 
     def blocks(self) -> list[Block]:
         def spread(values: list[float]) -> str:
@@ -50,6 +60,7 @@ class Comparison(Report, list[Scores]):
 
         first = self[0]
         columns: dict[str, Any] = {
+            "ADE in view": lambda run: run["in_view"]["ade"],
             "ADE": lambda run: run["ade"],
             "median": lambda run: run["median_ade"],
             "FDE": lambda run: run["fde"],
@@ -139,7 +150,7 @@ def compare(
             if label in untrained:
                 model = fresh(label, 0).fit(*data, minutes=1e-4, threads=threads, progress=False)
             grid = model.bind(describe(test)).grid(test)
-            rows = windows_to_score(grid, model.observe, model.horizon, stride, max_windows)
+            rows, _ = windows_to_score(grid, model.observe, model.horizon, stride, max_windows)
             steps[label] = grid.step, len(rows)
     if len({windows for _, windows in steps.values()}) > 1:
         listed = ", ".join(f"{label} at {step:g}" for label, (step, _) in steps.items())

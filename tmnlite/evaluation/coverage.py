@@ -16,12 +16,14 @@ DISC_PAIRS = 3_000_000  # windows x K²; beyond that, areas are measured on a sa
 class Coverage:
     """Running totals for the regions of one forecaster, for each group of windows."""
 
-    def __init__(self, thresholds: Thresholds, group: Array, moment: Array, apart: Array) -> None:
+    def __init__(
+        self, thresholds: Thresholds, group: Array, moment: Array, apart: Array, groups: int
+    ) -> None:
         """Each array has a value for each window. Those `apart` may serve as outcomes."""
         self.thresholds, self.group, self.moment, self.apart = thresholds, group, moment, apart
         self.horizon = thresholds.shape[0]
-        self.held, self.area = np.zeros((2, group.max() + 1, self.horizon))
-        self.windows, self.measured = np.zeros((2, group.max() + 1), np.int64)
+        self.held, self.area = np.zeros((2, groups, self.horizon))
+        self.windows, self.measured = np.zeros((2, groups), np.int64)
         self.covered = np.full(len(group), np.nan)  # the share of each window's steps
 
     def add(self, part: slice, modes: Modes, truth: Array) -> Array:

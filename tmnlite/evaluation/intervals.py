@@ -34,7 +34,7 @@ def _draws(lots: int) -> Array:
 
 def intervals(values: Array, track: Array) -> list[list[float] | None]:
     """[low, high] for the mean of each of `values` (columns, windows). One track gives None."""
-    if track.min() == track.max():
+    if not len(track) or track.min() == track.max():
         return [None] * len(values)
     means, lots = resampled_means(values, track)
     # Resampling few tracks understates the noise, so the tails move out to Student's.

@@ -10,11 +10,13 @@ from typing import Any
 import numpy as np
 
 from tmnlite.arrays import Array, indices, shaped
-from tmnlite.data.windows import Observed, Paths
+from tmnlite.data.backtest import Outcomes
 from tmnlite.fast.jit import in_place
 
 STRAIGHT = math.cos(math.radians(2))  # a path that turns by more than 2° in a step is bending
-ALONG, CROSS, MOVING, ALTITUDE, ON_BENDS, BENDS, WINDOWS = range(7)  # places in the totals
+# Places in the totals: those kept for each step, and those summed over the steps.
+DISTANCE, SQUARED, DISTANCE_IN_VIEW, IN_VIEW = range(4)
+ALONG, CROSS, MOVING, ALTITUDE, ON_BENDS, BENDS, COMPLETE, WINDOWS = range(8)
 
 
 class Errors:
@@ -28,18 +30,17 @@ class Errors:
             raise ValueError("paths must be 2D or 3D")
         self.horizon, self.dimensions, self.velocity_unit = horizon, dimensions, velocity_unit
         self.coordinates = dimensions  # of a step, with any given velocities
-        self.distance, self.squared = np.zeros((2, groups, horizon))
-        self.totals = np.zeros((groups, 7))
+        self.by_step, self.totals = np.zeros((groups, horizon, 4)), np.zeros((groups, 8))
 
-    def add(
-        self, observed: Observed, forecast: Paths, truth: Paths, group: Array | None = None
-    ) -> Array:
-        """Count these windows. Returns the ADE and the FDE of each, (2, n)."""
+    def add(self, outcomes: Outcomes, group: Array | None = None) -> Array:
+        """Count these windows. Returns (2, n): the ADE and the FDE of each that is complete."""
+        _, observed, forecast, truth, measured = outcomes
         n, d = len(observed.position), self.dimensions
         group = indices("group", np.zeros(n) if group is None else group, (n,), len(self.totals))
         past = shaped("observed", observed.position, (n, None, d), np.float64)
         guess = shaped("forecast", forecast.position, (n, self.horizon, d), np.float64)
         true = shaped("truth", truth.position, (n, self.horizon, d), np.float64)
+        measured = shaped("measured", measured, (n, self.horizon), np.bool_)
         slipped, each = np.zeros((n, self.horizon)), np.zeros((2, n))
         if truth.velocity is not None:
             velocity = forecast.velocity
@@ -47,30 +48,41 @@ class Errors:
                 velocity = self.velocity_unit * np.diff(guess, axis=1, prepend=past[:, -1:])
             slip = velocity - truth.velocity
             slipped, self.coordinates = np.einsum("ntd,ntd->nt", slip, slip, out=slipped), 2 * d
-        sums = self.distance, self.squared, self.totals
-        _add_errors(past, guess, true, slipped, group, *sums, each)
+        _add_errors(past, guess, true, measured, slipped, group, self.by_step, self.totals, each)
         return each
 
     def means(self, groups: slice = slice(None)) -> dict[str, Any]:
         """Each metric as plain numbers; None where no step counts towards it."""
-        distance, squared, totals = (
-            sums[groups].sum(axis=0) for sums in (self.distance, self.squared, self.totals)
-        )
-        windows, steps = totals[WINDOWS], totals[WINDOWS] * self.horizon
-
-        def mean(total: float, count: float) -> float | None:
-            return float(total / count) if count else None
-
+        by_step, totals = self.by_step[groups].sum(axis=0).T, self.totals[groups].sum(axis=0)
+        windows, steps = totals[COMPLETE], totals[COMPLETE] * self.horizon
+        in_view = mean(by_step[DISTANCE_IN_VIEW], by_step[IN_VIEW])
         return {
-            "ade": mean(distance.sum(), steps),
-            "fde": mean(distance[-1], windows),
+            "ade": mean(by_step[DISTANCE].sum(), steps),
+            "fde": mean(by_step[DISTANCE, -1], windows),
             "n_ade": mean(totals[ON_BENDS], totals[BENDS]),
             "along_track_error": mean(totals[ALONG], totals[MOVING]),
             "cross_track_error": mean(totals[CROSS], totals[MOVING]),
             "altitude_error": mean(totals[ALTITUDE], steps if self.dimensions == 3 else 0),
-            "error_by_step": (distance / windows).tolist(),
-            "mse_by_step": (squared / windows / self.coordinates).tolist(),
+            "error_by_step": mean(by_step[DISTANCE], windows),
+            "mse_by_step": mean(by_step[SQUARED], windows * self.coordinates),
+            "in_view": {
+                "ade": over_steps(in_view),
+                "fde": in_view[-1],
+                "windows": int(totals[WINDOWS]),
+                "error_by_step": in_view,
+            },
         }
+
+
+def mean(total: Array, count: Array | float) -> Any:
+    """total / count, as a plain number or a list of them, with None where the count is 0."""
+    return np.where(count, total / np.maximum(count, 1), np.array(None)).tolist()
+
+
+def over_steps(by_step: list[float | None]) -> float | None:
+    """The mean over the steps that have a value."""
+    known = [value for value in by_step if value is not None]
+    return sum(known) / len(known) if known else None
 
 
 def best_of(futures: Array, truth: Array) -> Array:
@@ -85,17 +97,20 @@ def _add_errors(
     past: Array,  # (n, observe, D)
     forecast: Array,  # (n, T, D)
     truth: Array,  # (n, T, D)
+    measured: Array,  # (n, T)
     slipped: Array,  # (n, T) the squared error in velocity
     group: Array,  # (n,)
-    distances: Array,  # (groups, T)
-    squares: Array,  # (groups, T)
-    all_totals: Array,  # (groups, 7)
+    all_steps: Array,  # (groups, T, 4)
+    all_totals: Array,  # (groups, 8)
     each: Array,  # (2, n)
 ) -> None:
     n, horizon, dimensions = forecast.shape
     for i in range(n):
-        distance, squared, totals = distances[group[i]], squares[group[i]], all_totals[group[i]]
+        by_step, totals, complete = all_steps[group[i]], all_totals[group[i]], True
+        for t in range(horizon):
+            complete &= measured[i, t]
         totals[WINDOWS] += 1
+        totals[COMPLETE] += complete
         last, here = past[i, max(past.shape[1] - 2, 0)], past[i, past.shape[1] - 1]
         for t in range(horizon):
             earlier, last, here = last, here, truth[i, t]  # three steps of the true path
@@ -108,18 +123,25 @@ def _add_errors(
                 move2 += move * move
                 before2 += before * before
                 turn += move * before
-                if d == 2:  # eq. 22: ALE = |error in z|
+                if d == 2 and complete:  # eq. 22: ALE = |error in z|
                     totals[ALTITUDE] += abs(error)
 
+            distance = math.sqrt(error2)
+            if measured[i, t]:
+                by_step[t, DISTANCE_IN_VIEW] += distance
+                by_step[t, IN_VIEW] += 1
+            if not complete:  # the field scores only those who stay for the whole horizon
+                continue
+
             # eq. 24, 25: ADE and FDE are the mean of |error| over all steps, and at the last
-            distance[t] += math.sqrt(error2)
-            each[0, i] += math.sqrt(error2) / horizon
-            each[1, i] = math.sqrt(error2)
-            squared[t] += error2 + slipped[i, t]
+            by_step[t, DISTANCE] += distance
+            each[0, i] += distance / horizon
+            each[1, i] = distance
+            by_step[t, SQUARED] += error2 + slipped[i, t]
 
             # eq. 26, 27: n-ADE is its mean where the true path bends
             if turn < STRAIGHT * math.sqrt(move2 * before2):
-                totals[ON_BENDS] += math.sqrt(error2)
+                totals[ON_BENDS] += distance
                 totals[BENDS] += 1
 
             # eq. 20, 21: AE = |error . course| and CE = |error x course|, over the ground

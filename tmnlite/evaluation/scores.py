@@ -14,6 +14,7 @@ from tmnlite.data.grid import Grid
 from tmnlite.data.sampling import tidy
 from tmnlite.data.tracks import Tracks
 
+IN_VIEW = {"in_view_ade": "ADE in view", "in_view_fde": "FDE in view"}
 METRICS = {
     "ade": "ADE",
     "ade_interval": "95% interval",
@@ -74,10 +75,8 @@ class Scores(Report, dict[str, Any]):
 
     def to_frame(self) -> pd.DataFrame:
         """A row for the model and for each baseline."""
-        rows = {name: [one[key] for key in METRICS] for name, one in self.forecasters().items()}
-        return pd.DataFrame.from_dict(rows, "index", columns=list(METRICS)).dropna(
-            axis=1, how="all"
-        )
+        rows = {name: flat(one) for name, one in self.forecasters().items()}
+        return pd.DataFrame.from_dict(rows, "index")[[*METRICS, *IN_VIEW]].dropna(axis=1, how="all")
 
     @cached_property
     def errors(self) -> pd.DataFrame:
@@ -93,9 +92,10 @@ class Scores(Report, dict[str, Any]):
 
     def blocks(self) -> list[Block]:
         forecasters = self.forecasters()
-        shown = [key for key in METRICS if self[key] is not None]
-        rows = [[name, *(cell(one[key]) for key in shown)] for name, one in forecasters.items()]
-        blocks: list[Block] = [summary(self), [["", *(METRICS[key] for key in shown)], *rows]]
+        shown = {"in_view_ade": "ADE in view"} | METRICS
+        shown = {key: head for key, head in shown.items() if flat(self)[key] is not None}
+        rows = [[name, *(cell(flat(x)[key]) for key in shown)] for name, x in forecasters.items()]
+        blocks: list[Block] = [summary(self), [["", *shown.values()], *rows]]
         if best := self.get("best_of_k"):
             fan = best["velocity_fan"]
             both = {self["model"]: best, f"fan of {fan['k']} constant velocities": fan}
@@ -120,7 +120,9 @@ class Scores(Report, dict[str, Any]):
         for name in filter(largest.__contains__, groups):
             one = groups[name]
             counts = f"{one['windows']:,}", f"{one['tracks']:,}"
-            ade, line = min((own["ade"], line) for line, own in baselines_of(one).items())
+            ade, line = min(
+                (own["in_view"]["ade"], line) for line, own in baselines_of(one).items()
+            )
             label = name if name.isprintable() else repr(name)
             rows.append(
                 [
@@ -138,6 +140,11 @@ class Scores(Report, dict[str, Any]):
         from tmnlite.plots import plot_scores
 
         return plot_scores(self, *args, **options)
+
+
+def flat(scores: Mapping[str, Any]) -> dict[str, Any]:
+    """One forecaster's scores, with those in view under keys of their own."""
+    return {**scores, **{f"in_view_{key}": value for key, value in scores["in_view"].items()}}
 
 
 def baselines_of(scores: Mapping[str, Any]) -> dict[str, dict[str, Any]]:
@@ -159,7 +166,8 @@ def summary(scores: dict[str, Any]) -> str:
         f"{scores['windows']:,} windows of {scores['observe']} + {scores['horizon']} steps of "
         f"{scores['step']:g}, from {scores['tracks']:,} unbroken tracks"
         + (f" ({lacking:,} more have no full window)" if lacking else "")
-        + f"; errors in {scores['unit']}"
+        + f"; errors in {scores['unit']}\n"
+        + f"'in view' counts {scores['in_view']['windows']:,} windows: those cut short too"
     )
 
 

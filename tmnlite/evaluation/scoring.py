@@ -6,7 +6,8 @@ import numpy as np
 import pandas as pd
 
 from tmnlite.arrays import Array
-from tmnlite.data.baselines import Baselines, best_smoothing
+from tmnlite.data.backtest import backtest
+from tmnlite.data.baselines import Tuning, best_smoothing
 from tmnlite.data.edges import read_edges
 from tmnlite.data.grid import Grid
 from tmnlite.data.spec import describe
@@ -39,7 +40,10 @@ def evaluate(
     level: float | None = None,
     by: str | None = None,
 ) -> Scores:
-    """Score a free rollout from every window of observe + horizon steps of every agent.
+    """Score a free rollout from every window of every agent, beside the baselines.
+
+    `in_view` counts each agent at every step at which it was measured. The other errors count
+    only complete windows, as the field does.
 
     stride: take every so many windows of a track.
     max_windows: take at most this many of a track, the earliest.
@@ -60,21 +64,21 @@ def evaluate(
     model = model.bind(describe(tracks))
     history = as_history(history, model)
     grid = model.grid(tracks)
-    rows = windows_to_score(grid, model.observe, model.horizon, stride, max_windows)
+    rows, complete = windows_to_score(grid, model.observe, model.horizon, stride, max_windows)
     group, values = (np.zeros(len(rows), np.int64), []) if by is None else _groups(grid, rows, by)
     found = {} if edges is None else edge_scores(grid, cast(Any, model).infer_edges(tracks), edges)
 
-    baselines, tuned_on = _baselines(model, grid, history)
-    tally = Tally(model, baselines, grid, rows, group, modes, samples)
+    tuning, tuned_on = _tuning(model, grid, history)
+    tally = Tally(model, tuning, grid, rows, complete, group, modes, samples)
     if level:
         tally.with_regions(level, history)
-    for _, paths in calibration.in_pieces(model, grid, rows, history, threads):
-        tally.add(paths)
+    for outcomes in backtest(model, grid, rows, history, None, threads):
+        tally.add(outcomes)
     rng = np.random.default_rng(model.seed)
     for _ in range(samples or 0):
-        tally.add_sample(model.forecasts(grid, rows, history, rng, threads))
+        tally.add_sample(backtest(model, grid, rows[complete], history, rng, threads))
 
-    overall = tally.scores(slice(None), slice(None))
+    overall = tally.scores(np.arange(len(rows)), slice(None))
     if level and overall["region"] is None:
         raise calibration.too_few_outcomes(model, level)
     overall["baselines"]["kalman"]["tuned_on"] = tuned_on
@@ -93,14 +97,14 @@ def evaluate(
         groups = [tally.scores(one, slice(g, g + 1)) for g, one in enumerate(members)]
         scores.update(by=by, groups=dict(zip(values, groups, strict=True)))
     scores.examples, scores.tracks = tally.examples(), grid.tracks
-    scores.each = Windows(grid, rows, tally.columns())
+    scores.each = Windows(grid, rows[complete], tally.columns())
     return scores
 
 
 def windows_to_score(
     grid: Grid, observe: int, horizon: int, stride: int, max_windows: int | None
-) -> Array:
-    """`grid.windows`, with its arguments checked, and an explanation if there are none."""
+) -> tuple[Array, Array]:
+    """The rows of everyone in view, and which of them are complete. Some must be."""
     stride = number("stride", stride, int, 1, 10**9)
     if max_windows is not None:
         max_windows = number("max windows", max_windows, int, 1, 10**9)
@@ -109,7 +113,12 @@ def windows_to_score(
         raise InputError(f"nothing to score: a stride of {stride} skips every full window; use 1")
     if len(rows) == 0:
         raise InputError(f"nothing to score: {grid.why_no_windows(observe, horizon)}")
-    return rows
+    kind = np.zeros(len(grid), np.int8)
+    kind[grid.windows_in_view(observe, horizon, stride, max_windows)] = 1
+    kind[rows] = 2
+    rows = np.flatnonzero(kind)
+    rows = rows[np.argsort(grid.moment[rows], kind="stable")]
+    return rows, kind[rows] == 2
 
 
 def _groups(grid: Grid, rows: Array, by: str) -> tuple[Array, list[str]]:
@@ -140,14 +149,14 @@ def _groups(grid: Grid, rows: Array, by: str) -> tuple[Array, list[str]]:
 
 
 @calibration.quietly()
-def _baselines(model: Model, grid: Grid, history: Tracks | None) -> tuple[Baselines, str]:
-    """The baselines, and what they were tuned on. The scored data is the last resort."""
+def _tuning(model: Model, grid: Grid, history: Tracks | None) -> tuple[Tuning, str]:
+    """The baselines' tuning, and what it was done on. The scored data is the last resort."""
     shape = model.observe, model.horizon
     if "kalman" in model.calibration:
-        return calibration.saved_baselines(model), "training data"
+        return calibration.saved_tuning(model), "training data"
     source = "scored data"
     if history and len((past := model.grid(history)).windows(*shape)):
         grid, source = past, "history"
     # Weights that serve any data bring no span that suits this.
     span = best_smoothing(grid, *shape) if model.unit_free else model.smoothing
-    return Baselines.tuned(grid, *shape, span), source
+    return Tuning.on(grid, *shape, span), source

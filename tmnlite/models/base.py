@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Protocol, Self, cast
 import numpy as np
 
 from tmnlite.arrays import Array, indices
+from tmnlite.data.backtest import backtest, error_in_view
 from tmnlite.data.grid import Grid
 from tmnlite.data.projection import Projection
 from tmnlite.data.spec import DataSpec, describe
@@ -24,7 +25,7 @@ if TYPE_CHECKING:
     from tmnlite.training.loop import Shard
 
 MOST_STEPS = 10_000  # observed or forecast
-VALIDATION_FORECASTS = 1024
+SAMPLED_FORECASTS = 1024  # enough to judge a model by
 
 
 class Examples(Protocol):
@@ -192,16 +193,10 @@ class Model:
 
     def validator(self, grid: Grid) -> Callable[[], float] | None:
         """A function that scores the current weights on `grid`, or None if it cannot be scored."""
-        rows = rollouts.spread(self, grid, VALIDATION_FORECASTS)
-        if not len(rows):
-            return None
-        truth = grid.future(rows, self.horizon).position
-
-        def mean_distance() -> float:
-            forecast = self.forecast_rows(grid, rows).position
-            return float(np.linalg.norm(forecast - truth, axis=-1).mean())
-
-        return mean_distance
+        if not len(grid.windows(self.observe, self.horizon)):
+            return None  # nothing would judge the last steps
+        rows = self.some_of(grid, grid.windows_in_view(self.observe, self.horizon))
+        return lambda: error_in_view(backtest(self, grid, rows))
 
     # What the rest of the package calls
 
@@ -245,6 +240,15 @@ class Model:
         spec.check_motion(*grid.accepted[:3], any_length=self.unit_free)
         say_converted(grid.velocity_unit)
         return grid
+
+    def some_of(self, grid: Grid, rows: Array, forecasts: int = SAMPLED_FORECASTS) -> Array:
+        """A random part of `rows`, in order, that costs about so many forecasts."""
+        # Most social models forecast everyone present in order to forecast anyone.
+        together = self.social and type(self).recaller is Model.recaller
+        lot = grid.moment[rows] if together else np.arange(len(rows))
+        lots = np.random.default_rng(0).permutation(np.unique(lot))
+        cost = np.bincount(grid.moment)[lots] if together else np.ones(len(lots))
+        return rows[np.isin(lot, lots[np.cumsum(cost) - cost < forecasts])]
 
     def forecasts(
         self,

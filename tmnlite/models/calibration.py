@@ -21,7 +21,8 @@ from typing import Any
 import numpy as np
 
 from tmnlite.arrays import Array
-from tmnlite.data.baselines import Baselines, names_on, pace
+from tmnlite.data.backtest import backtest
+from tmnlite.data.baselines import Tuning
 from tmnlite.data.grid import Grid
 from tmnlite.data.tracks import Tracks
 from tmnlite.data.windows import Paths
@@ -40,7 +41,6 @@ KEPT = 2048  # the latest outcomes, which alone set a threshold
 SPREADS_WORTH, HISTORY_WORTH, TABLE_WORTH = 5, 10, 30
 FORECASTS = 1024  # spent on gathering outcomes
 FORECAST_STEPS = 40_000  # or up to twice as many in `fit`, if they have no more steps than this
-POINTS_AT_ONCE = 12_000  # enough to hide the cost of a call, and few enough for the cache
 
 
 def check_request(model: Model, modes: Any, level: Any) -> tuple[int | None, float | None]:
@@ -189,11 +189,10 @@ def too_few_outcomes(model: Model, level: float) -> InputError:
     )
 
 
-def saved_baselines(model: Model) -> Baselines:
+def saved_tuning(model: Model) -> Tuning:
     lines = max(np.size(model.calibration.get("fan", 0)) // 2, 1)
     noise, fan = _saved(model, "kalman", (model.dimensions,)), _saved(model, "fan", (lines, 2))
-    tuned = model.smoothing, noise, fan @ [1, 1j], float(_saved(model, "pace", ()))
-    return Baselines(model.observe, model.horizon, *tuned)
+    return Tuning(model.smoothing, noise, fan @ [1, 1j])
 
 
 def _saved(model: Model, name: str, shape: tuple[int, ...]) -> Array:
@@ -217,15 +216,6 @@ def apart(grid: Grid, rows: Array, horizon: int) -> Array:
     return mask
 
 
-def sample(model: Model, grid: Grid, rows: Array, forecasts: int) -> Array:
-    """A random part of `rows`, in order, that costs about so many forecasts."""
-    everyone = model.social and type(model).recaller is Model.recaller  # is forecast for anyone
-    lot = grid.moment[rows] if everyone else np.arange(len(rows))
-    lots = np.random.default_rng(0).permutation(np.unique(lot))
-    cost = np.bincount(grid.moment)[lots] if everyone else np.ones(len(lots))
-    return rows[np.isin(lot, lots[np.cumsum(cost) - cost < forecasts])]
-
-
 @contextmanager
 def quietly() -> Iterator[None]:
     """Hold back this thread's notices, about work that the user did not ask for."""
@@ -246,28 +236,12 @@ def _separate_windows(model: Model, grid: Grid) -> Array:
     return rows[apart(grid, rows, model.horizon)]
 
 
-def in_pieces(
-    model: Model, grid: Grid, rows: Array, history: Tracks | None, threads: int = 1
-) -> Iterator[tuple[Array, Paths]]:
-    """`model.forecasts`, joined or cut to a size at which they are quick to score."""
-    size = POINTS_AT_ONCE // (model.horizon * (1 + model.most_modes // 5)) + 1
-    parts, first, stop = [], 0, 0
-    for chunk, paths in model.forecasts(grid, rows, history, None, threads) if len(rows) else ():
-        parts.append(paths)
-        if (stop := stop + len(chunk)) - first >= size or stop == len(rows):
-            paths = Paths.joined(parts) if len(parts) > 1 else paths
-            edges = np.linspace(0, stop - first, max((stop - first) // size, 1) + 1).astype(int)
-            for piece in map(slice, edges, edges[1:]):
-                yield rows[first:stop][piece], paths.of(piece)
-            parts, first = [], stop
-
-
 def _outcomes(
     model: Model, grid: Grid, rows: Array, history: Tracks | None
 ) -> Iterator[tuple[Array, Paths, Array]]:
     """Rows, their forecasts and their truth, a chunk at a time."""
-    for chunk, paths in in_pieces(model, grid, rows, history):
-        yield chunk, paths, grid.future(chunk, model.horizon).position
+    for one in backtest(model, grid, rows, history):
+        yield one.rows, one.forecast, one.truth.position
 
 
 @quietly()
@@ -275,7 +249,7 @@ def learn(
     thresholds: Thresholds, model: Model, modes: int | None, grid: Grid, history: Tracks | None
 ) -> None:
     """Add a sample of the outcomes in `grid`, each known once its last step has come."""
-    rows = sample(model, grid, _separate_windows(model, grid), FORECASTS)
+    rows = model.some_of(grid, _separate_windows(model, grid), FORECASTS)
     for chunk, paths, truth in _outcomes(model, grid, rows, history):
         due = grid.moment[chunk] + model.horizon
         thresholds.add(regions.scores(futures(model, paths, modes), truth), due)
@@ -293,29 +267,19 @@ def model_thresholds(
     return thresholds
 
 
+@quietly()
 def baseline_thresholds(
-    model: Model, baselines: Baselines, grid: Grid, level: float, history: Tracks | None
+    model: Model, tuning: Tuning, grid: Grid, level: float, history: Tracks | None
 ) -> dict[str, Thresholds]:
-    """The same for each baseline. Its saved radii are lengths, which are no use in another unit."""
-    same_unit = not model.unit_free or 0.5 < pace(grid) / (baselines.pace or np.inf) < 2
-    thresholds = {name: Thresholds(model, name, level, same_unit) for name in names_on(grid)}
-    if history and (unsaved := {name for name, one in thresholds.items() if not one.saved}):
-        with quietly():
-            past = model.grid(history)
-            rows = _separate_windows(model, past)[-KEPT:]
-        for name, scores in _baseline_scores(baselines, past, rows).items():
-            if name in unsaved:
-                thresholds[name].add(scores)
-                thresholds[name].settle()
+    """The same for each baseline, from the history or else from a sample of the scored data."""
+    past, thresholds = model.grid(history) if history else grid, {}
+    rows = _separate_windows(model, past)
+    for name, line in tuning.baselines(grid, model.observe, model.horizon).items():
+        thresholds[name] = Thresholds(model, name, level, False)
+        for one in backtest(line, past, rows[:: len(rows) // KEPT + 1]):
+            thresholds[name].add(regions.scores(Modes.single(one.forecast), one.truth.position))
+        thresholds[name].settle()
     return thresholds
-
-
-def _baseline_scores(baselines: Baselines, grid: Grid, rows: Array) -> dict[str, Array]:
-    truth = grid.future(rows, baselines.horizon).position
-    return {
-        name: regions.scores(Modes.single(Paths(position)), truth)
-        for name, position in baselines.on(grid)(grid.observed(rows, baselines.observe)).items()
-    }
 
 
 # What `fit` saves
@@ -324,14 +288,14 @@ def _baseline_scores(baselines: Baselines, grid: Grid, rows: Array) -> dict[str,
 @quietly()
 def calibrate(model: Model, training: Grid, held_out: Grid | None) -> dict[str, Array]:
     """Baselines tuned on the training data, and thresholds from data that was not trained on."""
-    baselines = Baselines.tuned(training, model.observe, model.horizon, model.smoothing)
+    baselines = Tuning.on(training, model.observe, model.horizon, model.smoothing)
     fan = np.column_stack([baselines.fan.real, baselines.fan.imag])
-    saved = {"kalman": baselines.noise, "fan": fan, "pace": np.array(baselines.pace)}
+    saved = {"kalman": baselines.noise, "fan": fan}
     if held_out is None or not len(rows := held_out.windows(model.observe, model.horizon)):
         return saved
 
     forecasts = int(np.clip(FORECAST_STEPS // model.horizon, FORECASTS, 2 * FORECASTS))
-    rows = sample(model, held_out, rows, forecasts)
+    rows = model.some_of(held_out, rows, forecasts)
     parts: dict[int, list[Array]] = {K: [] for K in range(model.most_modes + 1)}
     for _, paths, truth in _outcomes(model, held_out, rows, None):
         parts[0].append(regions.scores(Modes.single(paths), truth))
@@ -342,7 +306,7 @@ def calibrate(model: Model, training: Grid, held_out: Grid | None) -> dict[str, 
     scores = {str(K): np.concatenate(part) for K, part in parts.items()}
 
     outcomes = np.array(apart(held_out, rows, model.horizon).sum(), float)
-    for name, one in (scores | _baseline_scores(baselines, held_out, rows)).items():
+    for name, one in scores.items():
         if np.isfinite(table := quantiles(one, LEVELS, int(outcomes)).astype(np.float32)).all():
             saved |= {f"{name}/thresholds": table, f"{name}/outcomes": outcomes}
     if paths.spread is None and "0/thresholds" in saved and model.observe > 1:
@@ -364,7 +328,7 @@ def _widening(model: Model, grid: Grid, usual: Array) -> Array:
     rows = grid.windows(1, model.horizon)
     rows = rows[np.isin(length(rows), 2 ** np.arange(_lengths(model)))]
     total, count = np.zeros((_lengths(model), *usual.shape)), np.zeros(_lengths(model))
-    for chunk, paths, truth in _outcomes(model, grid, sample(model, grid, rows, FORECASTS), None):
+    for chunk, paths, truth in _outcomes(model, grid, model.some_of(grid, rows, FORECASTS), None):
         row = np.log2(length(chunk)).astype(int)
         np.add.at(total, row, np.sqrt(squared_lengths(paths.position - truth)))
         np.add.at(count, row, 1)

@@ -6,10 +6,8 @@ import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-import numpy as np
-
-from tmnlite.arrays import Array
-from tmnlite.data.baselines import best_smoothing, constant_velocity
+from tmnlite.data.backtest import backtest, error_in_view
+from tmnlite.data.baselines import best_smoothing, smoothed_velocity
 from tmnlite.data.grid import Grid
 from tmnlite.data.spec import describe
 from tmnlite.data.tracks import Tracks
@@ -17,8 +15,8 @@ from tmnlite.errors import InputError
 from tmnlite.fast.machine import MOST_THREADS, one_core_each
 from tmnlite.files import PathLike
 from tmnlite.layers.parameters import Parameters
-from tmnlite.models import rollouts, starting
-from tmnlite.models.base import VALIDATION_FORECASTS, Examples, Model
+from tmnlite.models import starting
+from tmnlite.models.base import Examples, Model
 from tmnlite.models.calibration import calibrate
 from tmnlite.models.outputs import Outputs
 from tmnlite.settings import number
@@ -185,16 +183,12 @@ def _problem(model: Model, data: Prepared, threads: int) -> Problem:
 def _judge(model: Model, data: Prepared, trial: bool) -> None:
     """Say whether the model beats constant velocity. A short `trial` run is not failed for it."""
     grid = data.training if data.validation is None else data.validation
-    rows = rollouts.spread(model, grid, VALIDATION_FORECASTS)
+    rows = model.some_of(grid, grid.windows_in_view(model.observe, model.horizon))
     if not len(rows):
         return
-    observed, truth = grid.observed(rows, model.observe), grid.future(rows, model.horizon).position
-
-    def error(forecast: Array) -> float:
-        return float(np.linalg.norm(forecast - truth, axis=-1).mean())
-
-    ours = error(model.forecast_rows(grid, rows).position)
-    theirs = min(error(constant_velocity(observed, model.horizon, n)) for n in (1, model.smoothing))
+    lines = [smoothed_velocity(model.observe, model.horizon, n) for n in (1, model.smoothing)]
+    ours = error_in_view(backtest(model, grid, rows))
+    theirs = min(error_in_view(backtest(line, grid, rows)) for line in lines)
     part = "training" if data.validation is None else "validation"
     scores = f"mean error on the {part} data: {ours:.4g}, against constant velocity's {theirs:.4g}"
     if ours < theirs:

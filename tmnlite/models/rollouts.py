@@ -99,13 +99,3 @@ def _chunks(
             chunk = agents[first:stop]
             yield chunk, chunk
         first = stop
-
-
-def spread(model: "Model", grid: Grid, forecasts: int) -> Array:
-    """Windows that cost about `forecasts` forecasts in all, spread evenly over `grid`."""
-    rows = grid.windows(model.observe, model.horizon)
-    if not model.social:
-        return rows[:: len(rows) // forecasts + 1]
-    moments = np.unique(grid.moment[rows])
-    chosen = moments[:: len(grid.company(rows)) // forecasts + 1]
-    return rows[np.isin(grid.moment[rows], chosen)]
