@@ -3,15 +3,17 @@ import pytest
 
 import tmnlite
 from tmnlite.data.simulators import simulate
-from tmnlite.data.simulators.sites import KINDS, site
+from tmnlite.data.simulators.sites import KINDS, roaming, site
 from tmnlite.data.simulators.sites.motion import AGENT, WAYPOINT, Manner, move
 
 SPEEDS = {  # m/s, of the faster agents
     "walkers": (0.3, 7),
     "roads": (3, 50),
+    "lines": (2, 40),
     "ships": (1, 16),
     "airfield": (25, 200),
     "cruise": (170, 330),
+    **dict.fromkeys(["game", "herd", "foragers", "drifters"], (0.05, 12)),
 }
 CALM = Manner(0.5, 1.0, 2.0, 1e-3, 5.0, 0.0, 0.0, 1.0)
 
@@ -20,7 +22,9 @@ CALM = Manner(0.5, 1.0, 2.0, 1e-3, 5.0, 0.0, 0.0, 1.0)
 def test_each_kind_moves_at_its_own_speed_and_repeats_with_its_seed(kind):
     for seed in range(4):
         one = site(seed, kind, 3000)
-        assert one.position.shape == (len(one.time), 2 + (kind in ("airfield", "cruise")))
+        assert one.position.shape[1] in {"airfield": [3], "cruise": [3], "lines": [2, 3]}.get(
+            kind, [2]
+        )
         assert 1000 < len(one.time) <= 3900 and np.isfinite(one.position).all()
         assert (np.diff(one.time)[np.diff(one.track) == 0] > 0).all()
         same = (one.track[5:] == one.track[:-5]) & (one.time[5:] - one.time[:-5] == 5)
@@ -36,6 +40,38 @@ def test_the_table_has_a_scene_for_each_site():
     assert (len(tracks.scene_names), tracks.step, table["site"].nunique()) == (3, 1, 3)
 
 
+@pytest.mark.parametrize("kind", ["lines", "cruise", "game"])
+def test_reported_velocities_mostly_agree_with_the_positions(kind):
+    slopes = []  # complex, so that a turn or a mirror shows as well as a wrong unit
+    for one in (site(seed, kind, 1500) for seed in range(30)):
+        if one.velocity.size and np.nan_to_num(one.velocity).any():
+            moved, told = np.diff(one.position[:, :2] @ [1, 1j]), one.velocity[1:, :2] @ [1, 1j]
+            same = (np.diff(one.track) == 0) & (np.diff(one.time) == 1) & np.isfinite(told)
+            slopes.append(np.vdot(moved[same], told[same]) / np.vdot(moved[same], moved[same]))
+    assert 2 <= len(slopes) < 30 and np.mean(abs(np.array(slopes) - 1) < 0.4) > 0.7
+
+
+def test_an_agent_keeps_its_class_and_some_classes_are_unknown():
+    tables = [site(seed, rows=1000).table() for seed in range(40)]
+    tables = [table for table in tables if "class" in table]
+    assert 8 < len(tables) < 32 and any(table["class"].isna().any() for table in tables)
+    assert all(table.groupby("id")["class"].nunique(dropna=False).max() == 1 for table in tables)
+
+
+def test_a_marker_keeps_near_its_mate_and_a_flow_carries_both():
+    def places(marks, flow):
+        agents, one = np.zeros(2, roaming.ROAMER), np.ones(3)
+        agents["post"], agents["marks"], agents["pace"], agents["lag"] = [0, 50], [0, marks], 1, 1
+        ways = roaming.Ways(np.zeros(1, complex), 1, 9, 9, one, one, 0 * one, 0, 1, 0, 0, 0, 0, 1e9)
+        eddies = np.array([1e-9 + 0j]), np.zeros(1), np.zeros(1)  # the same everywhere, along y
+        rows = roaming.roam(agents, ways._replace(flow=flow), np.zeros(99, complex), eddies, 0)
+        return rows["at"][-2:]
+
+    np.testing.assert_allclose(places(0, 0), [0, 50], atol=0.1)
+    np.testing.assert_allclose(places(0.9, 0), [0, 5], atol=0.1)
+    assert (places(0, 3).imag > 50).all()
+
+
 def paths(manner, routes, enters):
     """Each agent's places, every half second. A route is rows of (at, speed, wait, signal)."""
     points = np.array([(at, 0, v, 0, w, s) for route in routes for at, v, w, s in route], WAYPOINT)
@@ -45,7 +81,8 @@ def paths(manner, routes, enters):
     agents["leader"], agents["at"] = range(len(routes)), points["at"][first]
     agents["heading"] = np.sign(points["at"][first + 1] - agents["at"])
     agents["speed"] = points["speed"][first]
-    time, who, at, _ = move(agents, points, manner, 0.5, 5000, 0)
+    moved = move(agents, points, manner, 0.5, 5000, 0)
+    time, who, at = moved["when"], moved["who"], moved["at"]
     return [dict(zip(time[who == n], at[who == n], strict=True)) for n in range(len(routes))]
 
 

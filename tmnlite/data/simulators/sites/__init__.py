@@ -1,7 +1,8 @@
 """Random sites of every kind, on which the pretrained model learns how far to trust precedents.
 
 A site is drawn in four steps: its layout (land.py, sea_and_air.py); who comes, when and by which
-route (here); how they move (motion.py); and what a tracker makes of that (tracker.py).
+route (here); how they move (motion.py); and what a tracker makes of that (tracker.py). Movers with
+no route take the first three steps in roaming.py.
 """
 
 from typing import Any, NamedTuple
@@ -13,15 +14,21 @@ from tmnlite.arrays import Array
 from tmnlite.data.simulators.sites import land, sea_and_air, tracker
 from tmnlite.data.simulators.sites.motion import AGENT, WAYPOINT, Manner, move
 from tmnlite.data.simulators.sites.place import Dice, Place
+from tmnlite.data.simulators.sites.roaming import roamers
 from tmnlite.settings import choice
 
 SITES, ROWS = 20, 20_000
-KINDS = {  # name: (its share of the sites, its layout)
-    "walkers": (0.5, land.walkers),
-    "roads": (0.13, land.roads),
-    "ships": (0.11, sea_and_air.ships),
-    "airfield": (0.17, sea_and_air.airfield),
-    "cruise": (0.09, sea_and_air.cruise),
+KINDS = {  # name: (its share of the sites, the share that report velocities, its layout if any)
+    "walkers": (0.3, 0.15, land.walkers),
+    "roads": (0.11, 0.6, land.roads),
+    "lines": (0.14, 0.55, land.lines),
+    "ships": (0.05, 0.7, sea_and_air.ships),
+    "airfield": (0.1, 0.4, sea_and_air.airfield),
+    "cruise": (0.06, 0.75, sea_and_air.cruise),
+    "game": (0.08, 0.2, None),
+    "herd": (0.07, 0.2, None),
+    "foragers": (0.045, 0.2, None),
+    "drifters": (0.045, 0.2, None),
 }
 
 
@@ -34,9 +41,14 @@ class Site(NamedTuple):
     time: Array  # (rows,) in steps
     track: Array  # (rows,)
     position: Array  # (rows, 2), or (rows, 3) for aircraft
+    velocity: Array  # (rows, 0, 2 or 3) as reported, in units a step; NaN where it is not
+    label: Array | None  # (rows,) the agent's class; -1 where it is unknown
 
     def table(self) -> pd.DataFrame:
         axes = dict(zip("xyz", self.position.T, strict=False))
+        axes |= dict(zip(["vx", "vy", "vz"], self.velocity.T, strict=False))
+        if self.label is not None:
+            axes["class"] = np.append(np.arange(self.label.max() + 1).astype(str), None)[self.label]
         return pd.DataFrame({"time": self.time, "id": self.track, **axes})
 
 
@@ -53,27 +65,41 @@ def simulate(count: int | None = None, seed: int = 0) -> tuple[pd.DataFrame, Non
 def site(seed: int | list[int], kind: str | None = None, rows: int = ROWS) -> Site:
     """A random site, of any kind unless one is named, watched for about `rows` rows."""
     dice = Dice(np.random.PCG64(seed))
-    drawn = str(dice.choice(list(KINDS), p=[share for share, _ in KINDS.values()]))
+    drawn = str(dice.choice(list(KINDS), p=[share for share, *_ in KINDS.values()]))
     kind = choice("kind of site", kind or drawn, KINDS)
-    place = KINDS[kind][1](dice)
-    agents, waypoints = _visitors(place, rows, dice)
-    most = int(1.3 * rows)  # some are out of view
-    numbers: list[Any] = [x if isinstance(x, complex) else float(x) for x in place.manner]
-    clock = float(place.step), most, int(dice.integers(2**32))
-    time, track, at, z = move(agents, waypoints, Manner(*numbers), *clock)
+    _, reporting, layout = KINDS[kind]
+    if layout:
+        place = layout(dice)
+        moved, step, view, blur = _travel(place, rows, dice), place.step, place.view, place.blur
+    else:
+        moved, step, blur = roamers(kind, rows, dice), 1.0, dice.scale(0.003, 0.25)
+        view = 2 * abs(moved["at"]).max()
 
-    order = np.argsort(track, kind="stable")
-    time, track, at, z = time[order], track[order], at[order], z[order]
-    seen = (np.abs(at) < place.view) & ~tracker.bursts(
-        len(at), dice.sometimes(0.25, 0.001, 0.03), dice
-    )
-    at += tracker.sway(track, place.sway[0], place.sway[1] / place.step, dice)
-    at = (at + place.bend * dice.bearing() * at**2 / (4 * place.view)) * dice.bearing()
-    at = tracker.measured(at.conj() if dice.chance(0.5) else at, track, place.blur, dice)
-    axes = [at.real, at.imag, tracker.measured_height(z, dice)] if z.any() else [at.real, at.imag]
-    metres = place.view / dice.scale(3, 3000)
-    position = np.column_stack(axes)[seen] / metres
-    return Site(kind, place.step, metres, time[seen], tracker.broken(track[seen], dice), position)
+    track, z, D = np.unique(moved["who"], return_inverse=True)[1], moved["z"], 2 + moved["z"].any()
+    lost = tracker.bursts(len(z), dice.sometimes(0.25, 0.001, 0.03), dice)
+    seen, metres = (abs(moved["at"]) < view) & ~lost, view / dice.scale(3, 3000)
+    flat = np.array([moved["at"], moved["velocity"]]) * dice.bearing()
+    at, velocity = flat.conj() if dice.chance(0.5) else flat
+    at = tracker.measured(at, velocity, track, blur, 0.36 if kind == "walkers" else 0.15, dice)
+    position = np.column_stack([at.real, at.imag, tracker.measured_height(z, dice)])[seen, :D]
+    told = dice.chance(reporting) * dice.pick([2, D])  # how many axes of the velocity
+    reports = tracker.reported(velocity, z, track, dice)[seen, :told] if told else position[:, :0]
+    label = tracker.labels(moved["role"], track, dice)[seen] if dice.chance(0.45) else None
+    time, track = moved["when"][seen], tracker.broken(track[seen], dice)
+    return Site(kind, step, metres, time, track, position / metres, reports / metres, label)
+
+
+def _travel(place: Place, rows: int, dice: Dice) -> Array:
+    """Rows of `motion.ROW`, in order of agent, of which about `rows` are in view."""
+    numbers: list[Any] = [x if isinstance(x, complex) else float(x) for x in place.manner]
+    clock = float(place.step), int(1.3 * rows), int(dice.integers(2**32))
+    moved = move(*_visitors(place, rows, dice), Manner(*numbers), *clock)
+    moved = moved[np.argsort(moved["who"], kind="stable")]
+    moved["at"] += tracker.sway(moved["who"], place.sway[0], place.sway[1] / place.step, dice)
+    # The map is bent by w = z + b z², which multiplies a velocity by 1 + 2 b z.
+    bent = place.bend * dice.bearing() / (4 * place.view) * moved["at"]
+    moved["at"], moved["velocity"] = moved["at"] * (1 + bent), moved["velocity"] * (1 + 2 * bent)
+    return moved
 
 
 def _visitors(place: Place, rows: int, dice: Dice) -> tuple[Array, Array]:
@@ -84,6 +110,7 @@ def _visitors(place: Place, rows: int, dice: Dice) -> tuple[Array, Array]:
     favour = dice.dirichlet(np.full(place.habits, dice.scale(0.4, 3)), spells).cumsum(axis=1)
     spell, routes, parties, seconds = dice.integers(spells), [], [], 0.0
     stays: list[float] = []
+    roles: list[int] = []
     while seconds < 2 * rows * place.step + place.crowd * sum(stays[:20]) / 20:
         spell = dice.integers(spells) if dice.chance(change) else spell
         habit = spell, int(favour[spell].searchsorted(dice.random()))
@@ -94,6 +121,7 @@ def _visitors(place: Place, rows: int, dice: Dice) -> tuple[Array, Array]:
             if not stray:
                 habits[habit] = route
         routes.append(route)
+        roles.append(0 if stray else 1 + habit[1] + place.habits * int(spell))
         stays.append(np.sum(abs(np.diff(route["at"])) / route["speed"][1:] + route["wait"][1:]))
         parties.append(min(dice.geometric(1 - place.groups), 5))
         seconds += stays[-1] * parties[-1]
@@ -109,7 +137,10 @@ def _visitors(place: Place, rows: int, dice: Dice) -> tuple[Array, Array]:
     rides = dice.random(count) < place.riders
     pace = dice.lognormal(0, place.pace, count) * np.where(rides, dice.uniform(2, 4, count), 1)
     points["speed"] *= pace[party]
-    points["wait"] *= dice.gamma(2, 0.5, len(points))
+    punctual = dice.pick([2, 2, 12])
+    points["wait"] *= dice.gamma(punctual, 1 / punctual, len(points))
+    fastest = np.maximum.reduceat(points["speed"], first)
+    kinds = np.log(fastest / fastest.min()) // dice.uniform(0.4, 1)
 
     # They come at random, or in waves. Some are there before the tracker is switched on.
     waves = dice.pick([1, 1, 0.4])
@@ -120,6 +151,7 @@ def _visitors(place: Place, rows: int, dice: Dice) -> tuple[Array, Array]:
     agents, rank = np.zeros(len(party), AGENT), np.arange(len(party)) - leader
     start, goal = points[first[party]], points[first[party] + 1]
     agents["next"], agents["last"] = first[party] + 1, (first + lengths - 1)[party]
+    agents["role"] = (np.array(roles) if dice.chance(1 - place.strays) else kinds)[party]
     agents["leader"], agents["enters"] = leader, enters[party]
     agents["heading"] = np.exp(1j * np.angle(goal["at"] - start["at"]))
     abreast = 0.7j * np.array([0, 1, -1, 0.5 + 1.3j, -0.5 + 1.3j])[rank]

@@ -1,7 +1,9 @@
-"""Sites on land: people on foot, and road traffic."""
+"""Sites on land: people on foot, road traffic, and the lines of buses and the like."""
 
 import cmath
 import math
+
+import numpy as np
 
 from tmnlite.data.simulators.sites.motion import Manner
 from tmnlite.data.simulators.sites.place import Dice, Place, Point, by_way_of
@@ -88,9 +90,15 @@ def roads(dice: Dice) -> Place:
     lanes, side = dice.integers(1, 3), dice.pick([1j, -1j])
     ring, turning = dice.sometimes(0.25, 9, 22), dice.uniform(0.15, 0.6)  # a roundabout's radius
     lit, phase = not ring and dice.chance(0.7), dice.random()
+    mixed = dice.sometimes(0.6 * (not reach), 0.03, 0.3)  # the share who walk or cycle
 
     def route(spell: int) -> list[Point]:
         way, kerb = dice.pick([1, 1j, -1, -1j]), side * LANE * (dice.integers(lanes) + 0.5)
+        if dice.chance(mixed):
+            kerb, slow = dice.pick([1j, -1j]) * (ring + LANE * lanes + 3), dice.pick([1.4, 4.5])
+            light = lit * (1 + phase + 0.5 * abs(way.imag))
+            stops = [(-15 * slow, 0), (-abs(kerb), light), (15 * slow, 0)]
+            return [Point(way * (kerb + x), 0, slow, 1, 0, signal) for x, signal in stops]
         node = way * complex(-reach, dice.integers(-reach, reach + 1))
         points = [Point((node - way) * block + way * kerb, 0, speed, 0.2)]
         while max(abs(node.real), abs(node.imag)) <= reach and len(points) < 60:
@@ -113,9 +121,44 @@ def roads(dice: Dice) -> Place:
         return [*points, Point(node * block + way * kerb, 0, speed, 0.2)]
 
     step = dice.scale(0.5, 10) if reach else dice.scale(0.05, 1)
-    view, crowd = block * (reach + dice.uniform(0.4, 0.9)), dice.scale(2, 30) * (1 + reach)
+    view, crowd = block * (reach + dice.scale(0.22, 0.9)), dice.scale(2, 30) * (1 + reach)
     blur = dice.scale(0.3, 5) if reach else dice.scale(0.01, 0.3)
     return Place(route, _driving(dice), step, view, crowd, 40, 0.3, 0.12, blur, dice.random())
+
+
+def lines(dice: Dice) -> Place:
+    """A network of ways, plied by buses or ferries that call at stops, or by anyone at all."""
+    speed, seconds, side = dice.scale(4, 15), dice.scale(8, 50), int(dice.scale(3, 12))  # of a leg
+    leg, step = speed * seconds, seconds / dice.scale(1.3, 60)
+    grid = np.add.outer(np.arange(side), 1j * np.arange(side)).ravel() - (side - 1) * (0.5 + 0.5j)
+    nodes = leg * (grid + dice.scale(0.02, 0.5) * dice.normal(size=2 * side**2).view(complex))
+    near = np.argsort(abs(nodes[:, None] - nodes))[:, : dice.pick([5, 5, 8])].tolist()
+    limits = speed * dice.lognormal(0, dice.scale(0.05, 0.4), side**2)
+    lit = dice.random(side**2) * (dice.random(side**2) < dice.sometimes(0.6, 0.1, 0.6))
+    heights = dice.random(side**2) * dice.sometimes(0.08, 0.05, 0.5) * leg  # for drones
+    spreads = np.full(side**2, leg * dice.scale(0.001, 0.06))
+    hubs = list(map(Point, nodes, heights, limits, spreads, np.zeros(side**2), lit))
+    calling, dwell = dice.sometimes(0.75, 0.05, 0.7), seconds * dice.scale(0.1, 1.5)
+    runs = int(dice.scale(0.3, 2) + 10 * step / seconds)  # there and back
+    layover = seconds * dice.scale(0.5, 8)
+
+    def route(spell: int) -> list[Point]:
+        way, end = [int(dice.integers(side**2))], dice.pick(hubs).at
+        while (node := min(near[way[-1]], key=lambda n: abs(hubs[n].at - end))) != way[-1]:
+            way.append(node)
+        way += near[node][1 : 3 - len(way)] if len(way) < 2 else []
+        line = [hubs[n]._replace(wait=dwell * dice.chance(calling)) for n in way]
+        for n in (0, -1) if runs else ():
+            line[n] = line[n]._replace(wait=layover)
+        return [line[0]] * bool(runs) + line + (line[-2::-1] + line[1:]) * runs
+
+    push = speed / dice.scale(3, 12)
+    manner = _driving(dice)._replace(lag=max(dice.scale(0.5, 2), step / 4), push=push)
+    manner = manner._replace(grip=push * dice.scale(1.2, 3), headway=manner.headway * (step < 2))
+    crowd, habits, strays = dice.scale(2, 40), int(dice.scale(3, 40)), dice.scale(0.03, 1)
+    blur = speed * step * dice.scale(0.003, 0.15)
+    pace, bend = dice.scale(0.04, 0.3), dice.random()
+    return Place(route, manner, step, leg * side, crowd, habits, strays, pace, blur, bend)
 
 
 def _motorway(dice: Dice) -> Place:
@@ -149,8 +192,8 @@ def _driving(dice: Dice) -> Manner:
         radius=5.0,
         sight=1.5,
         veer=dice.scale(0.002, 0.012),
-        hurry=dice.scale(0.01, 0.1),
+        hurry=dice.scale(0.02, 0.25),
         whim=dice.scale(4, 20),
         headway=dice.uniform(1, 2),
-        cycle=dice.scale(25, 100),
+        cycle=dice.scale(30, 130),
     )

@@ -25,14 +25,18 @@ WAYPOINT = np.dtype(
 )
 AGENT = np.dtype(
     [
-        *((name, int) for name in ("next", "last")),  # its waypoints
+        *((name, int) for name in ("next", "last", "role")),  # its waypoints; its route or kind
         ("leader", int),  # of its group; itself if it is alone
         ("beside", complex),  # its place in the group
-        *((name, complex) for name in ("at", "heading", "wish")),
+        *((name, complex) for name in ("at", "velocity", "heading", "wish")),
         *((name, float) for name in ("enters", "speed", "turn", "z", "climb", "waited")),
         *((name, float) for name in ("veer", "hurry", "restless")),  # its whims, and their size
         ("gone", bool),
     ]
+)
+ROW = np.dtype(  # an agent at one step. Its velocity is in metres a step.
+    [(name, int) for name in ("when", "who", "role")]
+    + [("at", complex), ("velocity", complex), ("z", float)]
 )
 MOST_AT_ONCE = 400
 
@@ -57,11 +61,10 @@ class Manner(NamedTuple):
 @kernel
 def move(
     agents: Array, waypoints: Array, manner: Manner, step: float, rows: int, seed: int
-) -> tuple[Array, Array, Array, Array]:
-    """Each agent's (step, number, place, height) at every step from 0, up to `rows` in all."""
+) -> Array:
+    """A `ROW` for each agent at every step from 0, up to `rows` in all."""
     np.random.seed(seed)
-    when, who = np.empty(rows, np.int64), np.empty(rows, np.int64)
-    place, height = np.empty(rows, np.complex128), np.empty(rows)
+    moved = np.empty(rows, ROW)
     parts = math.ceil(2.5 * step / manner.lag)  # of a step, each short enough to be stable
     here, count, entered, row, tick = np.empty(MOST_AT_ONCE, np.int64), 0, 0, 0, 0
     while row + count <= rows and (count or entered < len(agents)):
@@ -70,8 +73,9 @@ def move(
         time = tick * step / parts
         if tick >= 0 and tick % parts == 0:
             for n in here[:count]:
-                when[row], who[row] = tick // parts, n
-                place[row], height[row] = agents[n].at, agents[n].z
+                me, out = agents[n], moved[row]
+                out.when, out.who, out.at, out.z = tick // parts, n, me.at, me.z
+                out.velocity, out.role = me.velocity * step, me.role
                 row += 1
         while entered < len(agents) and agents[entered].enters <= time + 1e-6:
             new = agents[entered]
@@ -86,7 +90,7 @@ def move(
             if not agents[n].gone:
                 here[staying], staying = n, staying + 1
         count, tick = staying, tick + 1
-    return when[:row], who[:row], place[:row], height[:row]
+    return moved[:row]
 
 
 @scalar
@@ -122,7 +126,8 @@ def _advance(
     change = (speed - me.speed) / manner.lag
     me.speed += dt * min(max(change, -2.5 * manner.push), manner.push)
     tailwind = (manner.wind / me.heading).real * min(me.z / 100, 1)
-    me.at += dt * (me.speed + tailwind) * me.heading
+    me.velocity = (me.speed + tailwind) * me.heading
+    me.at += dt * me.velocity
     me.z = max(me.z + dt * me.climb, 0)
 
 

@@ -21,7 +21,8 @@ def ships(dice: Dice) -> Place:
         if dice.chance(moored):
             at = dice.pick(berths) if berths and dice.chance(0.7) else dice.spot(view)
             swing = dice.ramble(at + dice.spot(400), 3, dice.sometimes(0.3, 10, 60), 1)
-            return [Point(at, 0, 0.1, 0, passage) for at in swing]
+            away = [Point(dice.pick(seaward), 0, speed, spread)] * dice.chance(0.5)
+            return [Point(at, 0, 0.1, 0, passage / (1 + 4 * len(away))) for at in swing] + away
         if dice.chance(fishing):
             tows = dice.ramble(
                 dice.spot(view), dice.integers(3, 9), view * dice.scale(0.03, 0.3), 1.5

@@ -10,12 +10,13 @@ from tmnlite.data.simulators.sites.place import Dice
 from tmnlite.fast.jit import kernel
 
 
-def measured(place: Array, track: Array, blur: float, dice: Dice) -> Array:
-    """The places as they are reported, with errors of about `blur`."""
-    style = dice.pick(["exact"] + ["drawn"] * 2 + ["boxes"] * 2 + ["filtered"] * 2 + ["raw"] * 4)
+def measured(
+    place: Array, velocity: Array, track: Array, blur: float, marked: float, dice: Dice
+) -> Array:
+    """The places as reported, with errors of about `blur`: by hand with the chance `marked`."""
+    style = dice.pick(["exact"] + ["filtered"] * 2 + ["raw"] * 4)
+    style = dice.pick(["drawn", "boxes"]) if dice.chance(marked) else style
     rows, inner = len(place), np.flatnonzero(track[2:] == track[:-2]) + 1
-    velocity = np.zeros_like(place)
-    velocity[inner] = (place[inner + 1] - place[inner - 1]) / 2
     if style == "exact":
         return place
     usual = np.sqrt(np.mean(np.abs(velocity) ** 2))
@@ -34,12 +35,10 @@ def measured(place: Array, track: Array, blur: float, dice: Dice) -> Array:
         marks = np.cumsum(gap * dice.uniform(0.4, 1.6, rows))
         place = _joined(place, track, marks[marks < rows - 1])
     else:
-        place = (
-            place
-            + noise(dice.scale(0.2, 1.5))
-            + dice.sometimes(0.6, 0.3, 2) * noise(dice.scale(2, 20))
-        )
-        place += velocity * dice.sometimes(0.5, 0.02, 0.3) * dice.normal(size=rows)  # a false time
+        place = place + noise(dice.scale(0.2, 1.5))
+        place += dice.sometimes(0.6, 0.3, 2) * noise(dice.scale(2, 20))
+        late = dice.sometimes(0.65, 0.005, 0.25) * dice.standard_t(dice.pick([2.5, 4, 30]), rows)
+        place -= velocity * late.clip(-1, 1)  # the time is false
         if dice.chance(0.3):  # the rows that it missed are filled in
             place = _joined(
                 place, track, np.flatnonzero(~bursts(rows, dice.scale(0.005, 0.1), dice))
@@ -51,6 +50,34 @@ def measured(place: Array, track: Array, blur: float, dice: Dice) -> Array:
         pixel = min(blur * dice.scale(0.4, 2), 0.4 * usual) + 1e-9
         place = pixel * np.round(place / pixel)
     return place
+
+
+def reported(velocity: Array, z: Array, track: Array, dice: Dice) -> Array:
+    """(rows, 3) the velocities that the agents report: better than their places give, or worse."""
+    rows, usual = len(z), np.sqrt(np.mean(np.abs(velocity) ** 2))
+    row, first = np.arange(rows), np.searchsorted(track, track)
+    told = np.column_stack([velocity.real, velocity.imag, z - z[np.maximum(row - 1, first)]])
+    # They may lag behind, or repeat an earlier one.
+    fresh = np.maximum.accumulate(row * (dice.random(rows) >= dice.sometimes(0.3, 0.02, 0.7)))
+    then = np.maximum(fresh - dice.sometimes(0.45, 0.05, 3), first)
+    flat, climb = (np.interp(then, row, x) for x in (told[:, 0] + 1j * told[:, 1], told[:, 2]))
+    errors = _lasting(dice.normal(size=2 * rows).view(complex), dice.uniform(0, 0.9))
+    size = dice.scale(0.3, 3) if dice.chance(0.08) else dice.scale(3e-4, 0.1)
+    bias = dice.sometimes(0.4, 1e-3, 0.05) * dice.normal(size=2).view(complex)
+    flat = flat * (1 + bias + size * errors) + size * usual * dice.scale(0.02, 1) * errors[::-1]
+    told = np.column_stack([flat.real, flat.imag, climb * (1 + size * dice.normal(size=rows))])
+    rung = usual * dice.sometimes(0.5, 1e-3, 0.03) + 1e-9
+    told = rung * np.round(told / rung) * dice.chance(0.97)  # some always say 0
+    silent = dice.random(track[-1] + 1) < dice.sometimes(0.3, 0.02, 0.6)
+    told[silent[track] | bursts(rows, dice.sometimes(0.3, 0.002, 0.1), dice)] = np.nan
+    return told
+
+
+def labels(role: Array, track: Array, dice: Dice) -> Array:
+    """(rows,) classes: the agents' roles, some merged; or useless ones. -1 is unknown."""
+    tracks, classes = track[-1] + 1, int(dice.scale(2, 200))
+    role = dice.integers(classes, size=tracks)[track] if dice.chance(0.3) else role % classes
+    return np.where(dice.random(tracks)[track] < dice.sometimes(0.3, 0.05, 0.7), -1, role)
 
 
 def sway(track: Array, size: float, lasts: float, dice: Dice) -> Array:
