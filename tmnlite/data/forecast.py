@@ -8,7 +8,7 @@ import pandas as pd
 
 from tmnlite.arrays import Array
 from tmnlite.data.clock import Clock
-from tmnlite.data.projection import METRES_PER, Projection
+from tmnlite.data.projection import METRES_PER, Projection, from_own_plane, velocity_on_own_plane
 from tmnlite.data.sampling import tidy
 from tmnlite.data.tracks import Tracks, read
 from tmnlite.data.windows import Observed, Paths
@@ -26,7 +26,7 @@ class Forecast:
     scenes: Array  # (n,) the name of each agent's scene
     issued: Array  # (n,) the time of the last observed step
     step: float
-    observed: Observed  # in metres, for geographic data
+    observed: Observed  # in metres, for geographic data; see `as_input`
     paths: Paths  # likewise
     clock: Clock
     projection: Projection | None
@@ -65,16 +65,27 @@ class Forecast:
     @property
     def position(self) -> Array:
         """(n, horizon, D) in the input's coordinates: x, y, z or latitude, longitude, altitude."""
-        metres = self.futures if self._axis else self.paths.position
-        if self.projection is None:
-            return metres
-        places = self.projection.to_degrees(metres.reshape(-1, metres.shape[-1]))
-        return places.reshape(metres.shape)
+        futures = self.as_input(self.futures.swapaxes(0, 1)).swapaxes(0, 1)
+        return futures if self._axis else futures[0]
+
+    def as_input(self, points: Array) -> Array:
+        """Each agent's points (n, ..., D), like those of `paths`, in the input's coordinates."""
+        return self.projection.to_degrees(self._on_map(points)) if self.projection else points
+
+    def _on_map(self, points: Array) -> Array:
+        return from_own_plane(self.projection, self.observed.position[:, -1], points)
 
     @property
     def velocity(self) -> Array | None:
-        """(n, horizon, D) in the unit of the given velocities, if the model forecasts them."""
-        return self.paths.velocity if self.modes is None else None
+        """(n, horizon, D) in the unit and axes of the given velocities, if they are forecast."""
+        velocity = self.paths.velocity if self.modes is None else None
+        if velocity is None or self.projection is None:
+            return velocity
+        origin = self.observed.position[:, -1]
+        position, velocity = (x.swapaxes(0, -3) for x in (self.paths.position, velocity))
+        position = self._on_map(position)
+        velocity = velocity_on_own_plane(self.projection, origin, position, velocity, back=True)
+        return self.projection.along_map(position, velocity, back=True).swapaxes(0, -3).round(6)
 
     @property
     def radius(self) -> Array | None:
@@ -115,8 +126,7 @@ class Forecast:
         """A track table in the input's ids, times and units: a row for each future and step."""
         K, n, horizon, dimensions = self.futures.shape
         scene, scene_names = pd.factorize(self.scenes)
-        position = self.futures.reshape(-1, dimensions)
-        velocity = None if self.velocity is None else self.velocity.reshape(-1, dimensions)
+        position = self._on_map(self.futures.swapaxes(0, 1)).swapaxes(0, 1).reshape(-1, dimensions)
         time = np.tile(self.time.ravel(), K)
         start = np.arange(n + 1) * horizon
         tracks = Tracks(  # only to name the rows as the input did
@@ -124,7 +134,9 @@ class Forecast:
             clock=self.clock,
             projection=self.projection,
         )
-        table = tracks.table(np.tile(tracks.agent, K), time, position, velocity)
+        table = tracks.table(np.tile(tracks.agent, K), time, position)
+        if (velocity := self.velocity) is not None:
+            table[["vx", "vy", "vz"][:dimensions]] = velocity.reshape(-1, dimensions)
 
         columns: dict[str, Any] = {self._axis: np.arange(K)[:, None, None]} if self._axis else {}
         columns |= {

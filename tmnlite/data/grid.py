@@ -13,6 +13,7 @@ from tmnlite.data.aside import unscreened
 from tmnlite.data.given_graph import GivenGraph
 from tmnlite.data.judged import Judged
 from tmnlite.data.moments import Moments
+from tmnlite.data.projection import on_own_planes
 from tmnlite.data.sampling import LONGEST_GAP, ON_TIME, locate, resample, tidy
 from tmnlite.data.tracks import Tracks
 from tmnlite.data.windows import (
@@ -359,7 +360,7 @@ class Grid:
             None if self._facing is None else sample(self._facing),
             self._stride,
         )
-        return Observed(
+        observed = Observed(
             position=position,
             length=length,
             moment=moment,
@@ -369,6 +370,7 @@ class Grid:
             edges=self._graph.among(self.agent[track], moment, runs[2]) if self._graph else None,
             extra={name: column[known] for name, column in self._extra.items()},
         )
+        return on_own_planes(self.tracks.projection, observed, position[:, -1])
 
     @cached_property
     def _graph(self) -> GivenGraph | None:
@@ -381,8 +383,7 @@ class Grid:
         if (rows + horizon >= self.start[self.track[rows] + 1]).any():
             raise ValueError(f"a track ends within {horizon} steps of one of these rows")
         ahead = rows[:, None] + np.arange(1, horizon + 1)  # (n, horizon)
-        velocity = None if self.velocity is None else self.velocity.take(ahead, axis=0)
-        return Paths(self.position.take(ahead, axis=0), velocity)
+        return self._truth(rows, ahead)
 
     def partial_future(self, rows: Array, horizon: int) -> tuple[Paths, Array]:
         """The next `horizon` steps after each row, and (n, horizon) which of them were measured.
@@ -397,8 +398,25 @@ class Grid:
         np.minimum(ahead, last, out=ahead)
         if not self._regular:
             measured &= self.measured[ahead]
+        return self._truth(rows, ahead), measured
+
+    def _truth(self, rows: Array, ahead: Array) -> Paths:
+        """The steps `ahead`, in the coordinates that `observed` gives at `rows`."""
         velocity = None if self.velocity is None else self.velocity.take(ahead, axis=0)
-        return Paths(self.position.take(ahead, axis=0), velocity), measured
+        truth, projection = (
+            Paths(self.position.take(ahead, axis=0), velocity),
+            self.tracks.projection,
+        )
+        if not (projection and projection.whole_world):
+            return truth
+        runs = (
+            self.accepted.start[self.track[rows]],
+            self.known[rows],
+            self.time(rows),
+            0 * rows + 1,
+        )
+        origin = resample(self.accepted.time, self.accepted.position, *runs, self.step, 1)[:, 0]
+        return on_own_planes(projection, truth, origin)
 
     # Finished tracks, for the memory
 

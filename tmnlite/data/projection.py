@@ -1,72 +1,182 @@
-"""Latitude and longitude to metres and back."""
+"""Latitude and longitude to a map and back. No flat map is true everywhere, so there are two kinds.
 
-from dataclasses import dataclass
+A local map is in metres from its centre, and under 1% false for 1,500 km around. Tracks are read
+onto one, and a model that has learnt lengths or places keeps the one that it was trained on.
+
+The world map serves every other model. It is the same for all data, so no row can change it. It is
+conformal: a small shape keeps its form, but not its size. So each agent's motion is measured on
+its *own plane*, the local map whose centre is the agent, with `to_own_plane`.
+
+Points on a map are complex numbers here, x + iy, so that to multiply is to turn and scale.
+"""
+
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 
+from tmnlite.arrays import Array
+from tmnlite.data.windows import Observed, Paths
 from tmnlite.errors import InputError
+
+if TYPE_CHECKING:
+    import pyproj
+
+Steps = TypeVar("Steps", Observed, Paths)
 
 METRES_PER = {"m": 1.0, "ft": 0.3048, "km": 1000.0}
 EARTH_RADIUS = 6_371_000.0  # metres
 
+# The world map is stereographic: it shows all but the point opposite its centre, here on the
+# plateau of East Antarctica. A point at an angle c from the centre lies DIAMETER tan(c/2) from it.
+WORLD_CENTRE = 80.5, -121.5
+DIAMETER = 12_714_769.55
+NORTH_POLE = 0.0836452422j  # in units of DIAMETER
+EQUATOR, POLAR_LOSS = 6_378_137.0, 0.0033453  # see `_metres_per_radian`
+
 
 @dataclass(frozen=True)
 class Projection:
-    """An azimuthal equidistant map: x east, y north and z up, in metres from a centre."""
+    """A map of WGS 84. At its centre x is east and y is north; z is up, in metres."""
 
     latitude: float
     longitude: float
     altitude_unit: str = "m"
+    whole_world: bool = False  # or else local: azimuthal equidistant
 
     def __post_init__(self) -> None:
         on_earth = abs(self.latitude) <= 90 and abs(self.longitude) <= 360
         if not on_earth or self.altitude_unit not in METRES_PER:
             raise InputError(f"{self} needs degrees, and an altitude unit of m, ft or km")
 
+    @staticmethod
+    def world(altitude_unit: str = "m") -> "Projection":
+        return Projection(*WORLD_CENTRE, altitude_unit, whole_world=True)
+
     @cached_property
-    def _map(self) -> Any:
+    def _map(self) -> "pyproj.Proj":
         import pyproj  # slow to import, and most data never needs it
 
-        return pyproj.Proj(proj="aeqd", lat_0=self.latitude, lon_0=self.longitude, ellps="WGS84")
+        kind = "stere" if self.whole_world else "aeqd"
+        return pyproj.Proj(proj=kind, lat_0=self.latitude, lon_0=self.longitude, ellps="WGS84")
 
-    def to_metres(self, places: np.ndarray) -> np.ndarray:
-        """Rows of latitude, longitude and perhaps altitude, as x, y and perhaps z."""
-        x, y = self._map(places[:, 1], places[:, 0])
-        return np.column_stack([x, y, places[:, 2:] * METRES_PER[self.altitude_unit]])
+    def to_metres(self, places: Array) -> Array:
+        """Places (..., D) in latitude, longitude and perhaps altitude, as x, y and perhaps z."""
+        # Rounding to 10 micrometres leaves no trace of a map that the places were on before.
+        degrees = places[..., :2].round(10) if self.whole_world else places
+        x, y = self._map(degrees[..., 1:2], degrees[..., :1])
+        return np.concatenate([x, y, places[..., 2:] * METRES_PER[self.altitude_unit]], axis=-1)
 
-    def to_degrees(self, position: np.ndarray) -> np.ndarray:
+    def to_degrees(self, position: Array) -> Array:
         """The inverse of `to_metres`."""
-        longitude, latitude = self._map(position[:, 0], position[:, 1], inverse=True)
-        altitude = position[:, 2:] / METRES_PER[self.altitude_unit]
-        return np.column_stack([latitude, longitude, altitude])
+        longitude, latitude = self._map(position[..., :1], position[..., 1:2], inverse=True)
+        altitude = position[..., 2:] / METRES_PER[self.altitude_unit]
+        return np.concatenate([latitude, longitude, altitude], axis=-1)
 
-    def along_map(
-        self, position: np.ndarray, velocity: np.ndarray, back: bool = False
-    ) -> np.ndarray:
-        """Velocities to the east and north as velocities along x and y, or `back`.
+    def taken_from(self, other: "Projection", position: Array) -> Array:
+        """Positions (..., D) on another map, as positions on this one."""
+        if replace(other, altitude_unit=self.altitude_unit) == self:
+            return position
+        return _with_xy(position, _complex(self.to_metres(other.to_degrees(position[..., :2]))))
 
-        Away from the centre north is not along y. A sphere is near enough for that angle.
-        """
-        centre, x, y = np.radians(self.latitude), position[:, 0], position[:, 1]
-        arc = np.hypot(x, y) / EARTH_RADIUS
+    def along_map(self, position: Array, velocity: Array, back: bool = False) -> Array:
+        """Velocities east and north, as the rates at which x and y change; or `back`."""
+        if self.whole_world:
+            a = _complex(position) / DIAMETER
+            north = np.angle(NORTH_POLE - a) - np.angle(1 + a.conj() * NORTH_POLE)
+            factor = np.exp(1j * (north - np.pi / 2)) / metres_per_unit(self, position)
+            return _with_xy(velocity, _complex(velocity) * (1 / factor if back else factor))
+
         # The line from the centre: its bearing on the map, and on the ground where it arrives.
-        on_map = np.arctan2(x, y)
+        # A sphere is near enough for those angles.
+        centre, x, y = np.radians(self.latitude), position[..., 0], position[..., 1]
+        arc, on_map = np.hypot(x, y) / EARTH_RADIUS, np.arctan2(x, y)
         north = np.cos(arc) * np.cos(centre) * np.cos(on_map) - np.sin(centre) * np.sin(arc)
         on_ground = np.arctan2(np.sin(on_map) * np.cos(centre), north)
         stretch = 1 / np.sinc(arc / np.pi)  # across that line
         start, end, stretch = (
             (on_map, on_ground, 1 / stretch) if back else (on_ground, on_map, stretch)
         )
-        v = (velocity[:, 1] + 1j * velocity[:, 0]) * np.exp(-1j * start)  # along + i across
-        v = (v.real + 1j * stretch * v.imag) * np.exp(1j * end)
-        return np.column_stack([v.imag, v.real, velocity[:, 2:]])
+        v = _complex(velocity) * np.exp(1j * start)  # across + i along
+        return _with_xy(velocity, (stretch * v.real + 1j * v.imag) * np.exp(-1j * end))
 
-    def columns(self, position: np.ndarray) -> dict[str, Any]:
+    def columns(self, position: Array) -> dict[str, Any]:
         """Positions as the columns of a table, rounded to hide the projection's last digits."""
         places = self.to_degrees(position).round(11)  # a micrometre
         columns = {"latitude": places[:, 0], "longitude": places[:, 1]}
         if places.shape[1] == 2:
             return columns
         return columns | {"altitude": places[:, 2].round(8), "altitude_unit": self.altitude_unit}
+
+
+# Own planes. `origin` is (n, D), on the map, and keeps its coordinates on its own plane. `points`
+# are (n, ..., D). Where there is no map, or a local one, that already is everyone's own plane.
+
+
+def to_own_plane(projection: Projection | None, origin: Array, points: Array) -> Array:
+    """Points of the map, each at its true distance and bearing from its origin."""
+    if not (projection and projection.whole_world):
+        return points
+    centre = _complex(origin).reshape(-1, *[1] * (points.ndim - 2))
+    a, z = centre / DIAMETER, _complex(points) / DIAMETER
+    # Turn the globe until a is the centre. Then |u| = tan(c/2), with c the angle from a to z.
+    u = (z - a) / (1 + a.conj() * z)
+    return _with_xy(points, centre + _metres_per_radian(a) * 2 * np.arctan(abs(u)) * np.sign(u))
+
+
+def from_own_plane(projection: Projection | None, origin: Array, points: Array) -> Array:
+    """The inverse of `to_own_plane`."""
+    if not (projection and projection.whole_world):
+        return points
+    centre = _complex(origin).reshape(-1, *[1] * (points.ndim - 2))
+    a, offset = centre / DIAMETER, _complex(points) - centre
+    u = np.tan(abs(offset) / _metres_per_radian(a) / 2) * np.sign(offset)
+    return _with_xy(points, DIAMETER * (u + a) / (1 - a.conj() * u))
+
+
+def velocity_on_own_plane(
+    projection: Projection | None, origin: Array, points: Array, velocity: Array, back: bool = False
+) -> Array:
+    """Velocities at points of the map, as true ones along their origin's axes; or `back`."""
+    if not (projection and projection.whole_world):
+        return velocity
+    a = _complex(origin).reshape(-1, *[1] * (points.ndim - 2)) / DIAMETER
+    turn = np.sign(1 + a.conj() * _complex(points) / DIAMETER) ** -2  # the direction of du/dz
+    factor = turn * metres_per_unit(projection, points)
+    return _with_xy(velocity, _complex(velocity) * (1 / factor if back else factor))
+
+
+def on_own_planes(projection: Projection | None, steps: Steps, origin: Array) -> Steps:
+    """Observed or true steps on the map, with positions and velocities in true metres."""
+    if not (projection and projection.whole_world):
+        return steps
+    position, velocity = to_own_plane(projection, origin, steps.position), steps.velocity
+    if velocity is not None:
+        velocity = velocity_on_own_plane(projection, origin, steps.position, velocity)
+    if isinstance(steps, Paths):
+        return steps._replace(position=position, velocity=velocity)
+    return replace(steps, position=position, velocity=velocity)
+
+
+def metres_per_unit(projection: Projection | None, position: Array) -> Array:
+    """(...,) the true length of one unit of x or y, at positions (..., D) on the map."""
+    if not (projection and projection.whole_world):
+        return np.ones(position.shape[:-1])
+    a = _complex(position) / DIAMETER
+    return 2 * _metres_per_radian(a) / (DIAMETER * (1 + abs(a) ** 2))
+
+
+def _metres_per_radian(a: Array) -> Array:
+    """The world map draws the ellipsoid on a sphere first, whose radius so varies a little."""
+    chord = 4 * abs(a - NORTH_POLE) ** 2 / ((1 + abs(a) ** 2) * (1 + abs(NORTH_POLE) ** 2))  # ²
+    return EQUATOR * (1 - POLAR_LOSS * (1 - chord / 2) ** 2)  # 1 - chord² / 2 = sin(latitude)
+
+
+def _complex(points: Array) -> Array:
+    return points[..., 0] + 1j * points[..., 1]
+
+
+def _with_xy(points: Array, xy: Array) -> Array:
+    """The points with another x + iy, and the same z."""
+    return np.concatenate([xy.real[..., None], xy.imag[..., None], points[..., 2:]], axis=-1)

@@ -10,6 +10,7 @@ from tmnlite.arrays import Array
 from tmnlite.data.forecast import Forecast
 from tmnlite.data.frame import Frame, clock_of
 from tmnlite.data.live import Arrival, LiveTracks
+from tmnlite.data.projection import on_own_planes
 from tmnlite.data.tracks import Tracks
 from tmnlite.data.velocities import Gauge
 from tmnlite.data.windows import REMEMBERED_STEPS, Paths
@@ -87,6 +88,7 @@ class LiveModel:
         pace = model.velocity_scale
         unit = scene.note_unit(self.gauge.unit(pace))
         observed = live.observed(slots, model.observe, unit, pace or self.gauge.pace or 1.0)
+        observed = on_own_planes(model.projection, observed, observed.position[:, -1])
         if scene.pairs is not None:
             observed = replace(observed, edges=scene.edges_among(live.ids[slots]))
 

@@ -15,6 +15,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from tmnlite.arrays import Array
+from tmnlite.data.projection import Projection, metres_per_unit, to_own_plane
 from tmnlite.data.sampling import LONGEST_GAP, ON_TIME
 from tmnlite.precedent.columns import Columns
 from tmnlite.precedent.index import Index
@@ -46,8 +47,15 @@ class Site:
     """Remembers the latest `capacity` precedents. Scenes follow one another on its clock."""
 
     def __init__(
-        self, spans: Spans, step: float, dimensions: int, capacity: int, dtype: DTypeLike
+        self,
+        spans: Spans,
+        step: float,
+        dimensions: int,
+        capacity: int,
+        dtype: DTypeLike,
+        projection: Projection | None = None,
     ) -> None:
+        self.projection = projection  # positions are on this map, and motions in true metres
         self.spans, self.step, self.capacity = spans, step, capacity
         self.entries = Columns(  # in the order in which they could be read
             position=np.empty((0, dimensions)),
@@ -176,7 +184,8 @@ class Site:
         position = position + back[:, None] * (before - position)
         offsets = np.concatenate([-spans.lags[spans.shared], spans.knots[SHARED_KNOTS]])
         offsets = np.clip(offsets, (start[track[new]] - new)[:, None], lasted[new, None])
-        motion = position.take(new[:, None] + offsets, axis=0) - position[new, None]
+        around = position.take(new[:, None] + offsets, axis=0)
+        motion = to_own_plane(self.projection, position[new], around) - position[new, None]
         motion /= np.where(offsets, offsets, 1)[..., None]
         source = rows[row[new]]
         serial = source[:, TRACK].astype(np.int64) + self.scenes["track"][-1]
@@ -241,7 +250,7 @@ class Site:
         earlier, opened = earlier - self.forgotten, opened - self.forgotten
         readable = np.column_stack([first, earlier, np.maximum(first, opened), stop])
         clock = np.column_stack([now - scenes["clock"][this] + scenes["clock"][cut], now])
-        stretch = self._stretch(speed)
+        stretch = self._stretch(position, speed)
         if len(self.index) < stop.max():  # and no further: later entries only slow a search
             new = {
                 name: column[len(self.index) : stop.max()]
@@ -284,9 +293,10 @@ class Site:
     def _key(self, position: Array, velocity: Array) -> Array:
         return np.hstack([position, LEAD * self.spans.horizon * velocity.astype(np.float64)])
 
-    def _stretch(self, speed: Array) -> Array:
+    def _stretch(self, position: Array, speed: Array) -> Array:
         dimensions = self.entries["position"].shape[1]
         stretch = np.ones((len(speed), 2, dimensions))
+        stretch[:, 0, :2] = metres_per_unit(self.projection, position)[:, None]
         climb = np.maximum(speed[:, 1], HEIGHT * speed[:, 0] / FLATTEST)
         stretch[..., 2:] = (HEIGHT * speed[:, 0] / np.where(climb, climb, 1))[:, None, None]
         return stretch.reshape(len(speed), -1)

@@ -146,7 +146,7 @@ def test_no_later_row_moves_the_map():
 
 def test_another_map_keeps_the_places_and_their_unit():
     tracks = Tracks.from_frame(flight())
-    other = tracks.reprojected(Projection.from_dict(Projection(1.0, 179.0, "m").to_dict()))
+    other = tracks.reprojected(Projection(1.0, 179.0, "m"))
     assert other.position[0, 0] == pytest.approx(110_760, rel=1e-3)
     assert_frame_equal(other.to_frame(), tracks.to_frame(), atol=1e-9, rtol=0)
     with pytest.raises(InputError, match="trained on x, y"):
