@@ -6,14 +6,18 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tmnlite import check
-from tmnlite.layers.layer_norm import LayerNorm
+from tmnlite.layers.layer_norm import layer_norm, layer_norm_backward
 from tmnlite.layers.parameters import Parameters
 from tmnlite.precedent import frames
 from tmnlite.precedent.loss import Truth, belief_loss, path_loss
-from tmnlite.precedent.network import COARSE, MODES, Output, PrecedentNetwork
-from tmnlite.precedent.spans import KNOTS, LAGS
+from tmnlite.precedent.network import GAPS, MODES, Output, PrecedentNetwork
+from tmnlite.precedent.spans import KNOTS, LAGS, SHARED
 
 seeds, rows, dimensions = st.integers(0, 2**31), st.integers(1, 5), st.sampled_from([2, 3])
+
+
+class LayerNorm:
+    forward, backward = staticmethod(layer_norm), staticmethod(layer_norm_backward)
 
 
 @given(rows, widths, seeds)
@@ -26,17 +30,14 @@ def test_layer_norm(n, width, seed):
     check.layer(LayerNorm(), x, seed=seed)
 
 
-def random_view(rng, n, D, others):
-    own, *seen = frames.widths(D)
-    seen = [
-        frames.Seen(
-            rng.normal(size=(n, others, width)),
-            rng.integers(1, others + 1, n),
-            rng.normal(size=(n, others, D * COARSE)),
-        )
-        for width in seen
-    ]
-    return frames.View(rng.normal(size=(n, own)), rng.normal(size=(n, D, LAGS)), *seen)
+def random_view(rng, n, D, others, reports):
+    own, reported, *seen = frames.widths(D)
+    for kind, width in enumerate(seen):
+        start = np.append(0, rng.integers(1, others + 1, n).cumsum())
+        x, offers = (rng.normal(size=(start[-1], *s)) for s in [(width,), (D, frames.OFFERS)])
+        seen[kind] = frames.Edges(x, start, offers)
+    shapes = (own,), (D, LAGS), (reports * reported,), (D, reports * SHARED)
+    return frames.View(*(rng.normal(size=(n, *shape)) for shape in shapes), *seen)
 
 
 def cast(value, dtype):
@@ -49,7 +50,7 @@ def cast(value, dtype):
 @given(rows, dimensions, st.sampled_from([5, 17, 49, 70]), st.integers(1, 19), st.booleans(), seeds)
 def test_the_whole_network(n, D, hidden, others, covariates, seed):
     rng, grads = np.random.default_rng(seed), []
-    view, inputs = random_view(rng, n, D, others), rng.normal(size=(n, 3 * covariates))
+    view, inputs = random_view(rng, n, D, others, seed % 2), rng.normal(size=(n, 3 * covariates))
     for dtype in (np.float32, np.float64):
         params, rng = Parameters(seed, dtype), np.random.default_rng(seed)
         network = PrecedentNetwork(params, D, hidden, inputs.shape[1])
@@ -72,22 +73,23 @@ def test_the_whole_network(n, D, hidden, others, covariates, seed):
 
 
 def random_truth(rng, n, D):
-    weight = rng.random((n, KNOTS)) * (rng.random((n, 1)) < 0.8)
+    weight = rng.random((n, KNOTS)) * (rng.random((n, KNOTS)) < 0.8)
     path, stretch = rng.normal(size=(n, D, KNOTS)), rng.uniform(0.2, 2, (n, D))
     stay = rng.integers(KNOTS + 1, size=n)
-    return Truth(path, stretch, weight, weight.sum(axis=1), stay, rng.random(n))
+    return Truth(path, stretch, weight, weight * np.eye(KNOTS)[-1], stay, rng.random(n))
 
 
 @given(rows, dimensions, st.floats(1, 60), seeds)
 def test_the_loss(n, D, sharpness, seed):
     rng = np.random.default_rng(seed)
-    shapes = (1 + MODES, D, KNOTS), (MODES,), (1 + KNOTS,), (D - 1, 2 * KNOTS + MODES)
+    errors = (D - 1, 2, KNOTS), (D - 1, MODES), (D - 1, 2, GAPS, KNOTS)
+    shapes = (D, 1 + MODES, KNOTS), (MODES,), (1 + KNOTS,), *errors
     output, truth = (
         Output._make(2 * rng.normal(size=(n, *s)) for s in shapes),
         random_truth(rng, n, D),
     )
     _, dpaths, outcome = path_loss(output.paths, truth, sharpness)
-    _, *dbeliefs = belief_loss(output, truth, outcome)
+    _, dbeliefs = belief_loss(output, truth, outcome)
 
     def loss():
         return path_loss(output.paths, truth, sharpness)[0] + belief_loss(output, truth, outcome)[0]
@@ -98,7 +100,7 @@ def test_the_loss(n, D, sharpness, seed):
 
 def test_in_the_end_only_the_nearest_mode_learns():
     truth = random_truth(np.random.default_rng(0), 1, 2)._replace(weight=np.ones((1, KNOTS)))
-    paths = truth.path[:, None] + np.arange(22.0, 1, -1)[:, None, None]
+    paths = truth.path[:, :, None] + np.arange(22.0, 1, -1)[:, None]
     _, dpaths, outcome = path_loss(paths, truth, 60)
-    pull = np.abs(dpaths[0]).sum(axis=(1, 2))
+    pull = np.abs(dpaths[0]).sum(axis=(0, 2))
     assert outcome.winner == [MODES - 1] and pull[0] > 0 and pull[1:-1].sum() < 1e-6 * pull[-1]

@@ -10,6 +10,7 @@ from tmnlite.arrays import Array
 from tmnlite.data.sampling import resample, steps_within
 
 REMEMBERED_STEPS = 1024  # of a finished track, counted from its end
+QUANTILE_LEVELS = (0.5, 0.7, 0.8, 0.9, 0.95, 0.99)  # at which a model may predict its own error
 
 
 @dataclass(frozen=True)
@@ -50,6 +51,9 @@ class Paths(NamedTuple):
     probability: Array | None = None  # (n, M) that each mode is the nearest to the truth
     mode_spread: Array | None = None  # (n, M, horizon, D - 1) around a mode, if it is the nearest
     present: Array | None = None  # (n, horizon) the probability of being still in view
+    quantiles: Array | None = None  # (n, horizon, D - 1, levels) of the error of `position`
+    mode_quantiles: Array | None = None  # the same for the nearest mode, before its own scale
+    mode_scale: Array | None = None  # (n, M, D - 1)
 
     def of(self, agents: Any) -> "Paths":
         """The paths of some of the agents."""

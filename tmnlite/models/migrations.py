@@ -4,19 +4,21 @@
     2   release 0.2: more settings
     3   release 0.3: `facts`, `units`, a calibration, and a memory file beside the model
     4   release 0.4: `precedent`'s spreads have a floor in height, and a velocity may have a stride
-    5   release 0.5: `spec` holds the step, dimensions, map and units
+    5   release 0.5: `spec` holds the step, dimensions, map and units; `precedent` has more weights
 
 A release that changes what a file holds or means takes a new number, and adds to `upgrade`.
 """
 
 import json
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from dataclasses import asdict, replace
 from typing import Any
 
 import numpy as np
 
+from tmnlite.arrays import Array
 from tmnlite.data.spec import DataSpec
+from tmnlite.models.archive import prefixed
 from tmnlite.models.base import Model
 
 FORMAT = 5
@@ -32,13 +34,35 @@ def upgrade(header: dict[str, Any], settings: Collection[str]) -> dict[str, Any]
         header = header | {"settings": absent | header["settings"]}
     if header["format"] < 3:
         header = header | {"facts": {}, "memory": None}
-    if header["format"] < 4 and header["model"] == "precedent":
-        header = header | {"facts": header["facts"] | {"least_spread": (0, 0)}}
     if header["format"] < 5:
         spec = {name: header[name] for name in ("step", "dimensions", "projection")}
         units = dict(header.get("units", {}))
         header = header | {"spec": spec | {"velocity_scale": units.pop("pace", None)} | units}
     return header
+
+
+def with_new_weights(
+    model: Model, header: dict[str, Any], arrays: Mapping[str, Array]
+) -> Mapping[str, Array]:
+    """A file's arrays, with what `precedent` gained in format 5 set so as to move no path."""
+    if header["format"] >= 5 or model.name != "precedent":
+        return arrays
+    params, arrays = model.params, dict(arrays)
+    is_old, fresh = np.ones(len(params.values), bool), np.zeros_like(params.values)
+    for name, mask in params.named(is_old).items():
+        mask[...] = name.split(".")[0] not in ("gaps", "follow", "reports", "trust")
+    params.named(is_old)["precedents.1.W"][6] = False  # whether a precedent is of another class
+    params.named(fresh)["gaps.b"][:] = -2.5  # each quantile is about 1.5 times the last
+
+    def widened(old: Array, new: Array) -> Array:
+        whole = np.tile(new, (*old.shape[:-1], 1))
+        whole[..., is_old] = old
+        return whole
+
+    for name in {"run/values", "run/average", "run/best", "run/moments"} & arrays.keys():
+        arrays[name] = widened(arrays[name], 0 * fresh if name == "run/moments" else fresh)
+    old = [arrays[key].ravel() for name in params.weights if (key := f"weights/{name}") in arrays]
+    return arrays | prefixed("weights/", params.named(widened(np.concatenate(old), fresh)))
 
 
 def with_motion(model: Model, header: dict[str, Any]) -> DataSpec:

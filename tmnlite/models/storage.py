@@ -33,7 +33,7 @@ from tmnlite.files import PathLike, beside
 from tmnlite.models import MODELS, create
 from tmnlite.models.archive import digest, opened, prefixed, under, write
 from tmnlite.models.base import Model
-from tmnlite.models.migrations import FORMAT, upgrade, with_motion
+from tmnlite.models.migrations import FORMAT, upgrade, with_motion, with_new_weights
 from tmnlite.models.parts import Parts
 from tmnlite.settings import number
 
@@ -84,6 +84,7 @@ def load(
         model.calibration = under("calibration/", arrays)
         model.statistics = under("statistics/", arrays)
         model.assemble()
+        arrays = with_new_weights(model, header, arrays)
         weights = {name: weight.value for name, weight in model.params.weights.items()}
         _fill(weights, under("weights/", arrays))
         _fill(model.statistics, under("statistics/", arrays))
@@ -151,7 +152,7 @@ def resume(model: Model, run: "Run", plan: dict[str, str], path: PathLike) -> No
                     f"it is from a run with {name} = {before}, not {plan.get(name)}; repeat that "
                     "run's command, or start afresh by not resuming"
                 )
-        _fill(run.arrays(), under("run/", arrays))
+        _fill(run.arrays(), under("run/", with_new_weights(model, header, arrays)))
         run.record = type(run.record)(**saved["record"])
         model.smoothing = header["smoothing"]  # the weights may depend on it
 

@@ -3,8 +3,6 @@
 A column of text is a class. Two columns named alike but for a last x and y, such as wind_x and
 wind_y, are a vector, and are turned into the agent's frame. So are `velocity` and `heading`, which
 stand for the data's reported ones. Any other column is a number. Each may be unknown.
-
-Where reported velocities beat differences of position, as in ADS-B, they also redraw the past.
 """
 
 import logging
@@ -43,7 +41,7 @@ class Inputs(NamedTuple):
         )
 
 
-def describe(names: str, place: bool, grid: Grid, pace: float | None) -> list[dict[str, Any]]:
+def describe(names: str, place: bool, grid: Grid) -> list[dict[str, Any]]:
     """How to read each input, from the training data. It is saved with the model."""
     wanted = [name.strip() for name in names.split(",") if name.strip()]
     wanted = list(
@@ -51,7 +49,7 @@ def describe(names: str, place: bool, grid: Grid, pace: float | None) -> list[di
     )
     if not (wanted or place):
         return []
-    observed = grid.observed(np.arange(0, len(grid), len(grid) // 100_000 + 1), 3)
+    observed = grid.observed(np.arange(0, len(grid), len(grid) // 100_000 + 1), 2)
     inputs: list[dict[str, Any]] = []
     for name in wanted:
         values, twin = _column(observed, name), name[:-1] + {"x": "y", "X": "Y"}.get(name[-1], "\0")
@@ -65,8 +63,6 @@ def describe(names: str, place: bool, grid: Grid, pace: float | None) -> list[di
             inputs = [one for one in inputs if one["columns"] != [twin]]
             length = np.linalg.norm(_numbers(observed, columns), axis=1)
             inputs.append({"kind": "vector", "columns": columns, "scale": _centre(length)[2]})
-            if name == "velocity" and pace and _reckoning_wins(observed, pace * grid.step):
-                inputs[-1]["stride"] = pace * grid.step  # the move that goes with a velocity of 1
         else:
             centre, scale, _ = _centre(values.astype(float))
             inputs.append({"kind": "number", "columns": [name], "centre": centre, "scale": scale})
@@ -76,18 +72,8 @@ def describe(names: str, place: bool, grid: Grid, pace: float | None) -> list[di
     return inputs
 
 
-def _reckoning_wins(observed: Observed, stride: float) -> bool:
-    """Whether the next move is nearer to the reported velocity than to the last move."""
-    assert observed.velocity is not None
-    whole = observed.length == 3
-    last, following = np.diff(observed.position[whole, :, :2], axis=1).swapaxes(0, 1)
-    reported = stride * observed.velocity[whole, 1, :2]
-    ours, theirs = (np.linalg.norm(following - x, axis=1).sum() for x in (reported, last))
-    return bool(ours < theirs)
-
-
 def reckoned(inputs: list[dict[str, Any]], observed: Observed) -> Observed:
-    """With the past drawn back from the present along the reported velocities, if those won."""
+    """With the past drawn back along the reported velocities, as some models of format 4 need."""
     stride = next((one["stride"] for one in inputs if "stride" in one), None)
     if stride is None or observed.velocity is None:
         return observed

@@ -11,12 +11,13 @@ from tmnlite.precedent.covariates import Inputs
 from tmnlite.precedent.frames import View, frame_of, view_of
 from tmnlite.precedent.loss import Truth
 from tmnlite.precedent.situation import Situation
-from tmnlite.precedent.spans import KNOTS, LAGS, Spans
+from tmnlite.precedent.spans import LAGS, Spans
 from tmnlite.precedent.watching import Replay
 
-FULL, NEW, LEAVING = 0.8, 0.08, 0.12  # the shares of draws: see `choose`
+NEWCOMERS = 0.1  # the share of draws whose past is shorter than `observe`
 EVEN = 0.5  # a track with n windows is drawn n^(1 - EVEN) times as often as one with one
 FORGETS_ALL, FORGETS, OVERLOOKS = 0.05, 0.2, 0.1  # the chances of losing precedents, or a neighbour
+UNREPORTED = 0.1  # and that of losing the reported velocities
 FASTER = 0.3  # the most that the logarithm of the site's speed is changed by
 NOISY, NOISE = 0.25, 0.15  # the share of windows given noise, and its largest size, in usual steps
 AGENTS_AT_ONCE = 2048
@@ -29,7 +30,8 @@ class Windows(NamedTuple):
     inputs: Inputs
     future: Array  # (n, KNOTS, D) the mean velocity up to each knot
     knots: Array  # (n, KNOTS)
-    weight: Array  # (n, KNOTS) turns errors in those into a mean distance, over the site's usual
+    weight: Array  # (n, KNOTS) turns errors in those into a mean distance, over the site's usual;
+    # 0 where the agent was not measured
     stay: Array  # (n,) how many of the knots the agent stayed for
     stay_weight: Array  # (n,) undoes the uneven drawing, so that chances come out true
 
@@ -54,21 +56,20 @@ def choose(
 ) -> tuple[Array, Array, Array]:
     """At most `most` rows, in order of moment; how often to draw each; and its `stay_weight`.
 
-    Most draws are full windows. Some are of newcomers, and some of agents who are about to leave.
+    Everyone in view takes part, however soon they leave.
     """
-    full, known = (grid.windows(observe, spans.horizon) for observe in (spans.observe, 1))
-    if not len(full):
-        return full, full, full
+    if not len(grid.windows_in_view(spans.observe, spans.horizon)):
+        return np.empty(0, np.int64), np.empty(0), np.empty(0)
     last = grid.moment[grid.start[:-1] + grid.lengths - 1]  # (tracks,)
-    left = last[grid.track] - grid.moment  # (rows,) steps
     scene_ends = np.maximum.accumulate(last)[np.searchsorted(grid.scene, grid.scene, "right") - 1]
     # Near the end of a recording, nobody can tell who was going to leave.
-    judged = (scene_ends[grid.track] - grid.moment > spans.horizon) & grid.present & (left >= 0)
-    leaving = np.flatnonzero(judged & (left < spans.horizon))
-    new = known[known - grid.start[grid.track[known]] < spans.observe - 1]
+    could_stay = scene_ends[grid.track] - grid.moment > spans.horizon  # (rows,)
+    leaving = np.flatnonzero(could_stay & grid.present & (grid.moment == last[grid.track]))
+    everyone = np.append(grid.windows_in_view(1, spans.horizon), leaving)
+    new = everyone - grid.start[grid.track[everyone]] < spans.observe - 1
 
     rows, chance, natural = [], [], []
-    for kind, share in [(full, FULL), (new, NEW), (leaving, LEAVING)]:
+    for kind, share in [(everyone[~new], 1 - NEWCOMERS), (everyone[new], NEWCOMERS)]:
         if len(kind):
             # A long stay counts for more than a short one, but not in proportion.
             weight = np.bincount(grid.track[kind])[grid.track[kind]] ** -EVEN
@@ -77,7 +78,7 @@ def choose(
             taken = np.sort(rng.choice(len(kind), count, replace=False))
             rows.append(kind[taken])
             chance.append(weight[taken] * len(kind) / count)
-            natural.append(judged[kind[taken]] * (len(kind) / count))
+            natural.append(could_stay[kind[taken]] * (len(kind) / count))
     order = np.argsort(grid.moment[np.concatenate(rows)], kind="stable")
     chosen, often, stands_for = (np.concatenate(x)[order] for x in (rows, chance, natural))
     often /= often.sum()
@@ -93,19 +94,18 @@ def windows_at(replay: Replay, rows: Array, stay_weight: Array, read: Any) -> Wi
         [replay(part, grid.company(part)) for part in np.split(rows, cuts)]
     )
 
-    dtype, left = (
-        situation.past.dtype,
-        (grid.start[:-1] + grid.lengths)[grid.track[rows]] - rows - 1,
-    )
-    ahead = np.minimum(spans.knots, left[:, None])
-    future = grid.position.take(rows[:, None] + ahead, axis=0) - situation.position[:, None]
+    dtype = situation.past.dtype
+    left = (grid.start[:-1] + grid.lengths)[grid.track[rows]] - rows - 1  # steps
+    ahead = rows[:, None] + np.minimum(spans.knots, left[:, None])  # (n, KNOTS)
+    future = grid.position.take(ahead, axis=0) - situation.position[:, None]
     future = (future / spans.knots[:, None]).astype(dtype)
-    stay = (ahead == spans.knots).sum(axis=1)
-    weight = (stay == KNOTS)[:, None] * (spans.between.mean(axis=0) * spans.knots)
+    stayed = spans.knots <= left[:, None]
+    weight = (stayed & grid.measured[ahead]) * (spans.between.mean(axis=0) * spans.knots)
     # The site's usual error is that of constant velocity, or a little of the way travelled.
     missed = np.linalg.norm(future - situation.past[:, spans.velocity, None], axis=-1)
     usual = np.sum(weight * (missed + 0.02 * np.linalg.norm(future, axis=-1)))
-    weight *= np.sum(stay == KNOTS) / (usual or np.inf)
+    weight *= len(rows) / (usual or np.inf)
+    stay = stayed.sum(axis=1)
     knots = np.tile(spans.knots.astype(np.int16), (len(rows), 1))
     return Windows(
         situation, read(rows), future, knots, weight.astype(dtype), stay, stay_weight.astype(dtype)
@@ -121,51 +121,46 @@ class PrecedentExamples:
 
     def draw(self, size: int, rng: np.random.Generator) -> Batch:
         rows = np.searchsorted(self.total[:-1], np.sort(rng.random(size)) * self.total[-1])
-        windows = _varied(self.windows.of(rows), self.noisy, rng)
+        windows = self.windows.of(rows)  # a copy
+        _vary(windows, self.noisy, rng)
         # A place or a class may have a side that it keeps to, which a mirror would hide.
         return batch_of(windows, None if windows.inputs.numbers.size else rng.random(size) < 0.5)
 
 
 def batch_of(windows: Windows, mirrored: Array | None = None) -> Batch:
-    frame, dtype = frame_of(windows.situation), windows.future.dtype
-    if mirrored is not None:
-        frame.axes[mirrored, 1] *= -1  # a mirror image is the same scene, with left for right
-    path = frame.into.astype(dtype) @ (windows.future - frame.velocity[:, None].astype(dtype)).mT
-    unit = frame.unit[:, :1].astype(dtype)
-    stretch = np.divide(frame.unit, unit, out=np.zeros_like(path[..., 0]), where=unit > 0)
-    weight = windows.weight * unit
+    frame, dtype = frame_of(windows.situation, mirrored), windows.future.dtype
+    unit, horizon = frame.unit[:, :1].astype(dtype), windows.knots[:, -1].astype(dtype)
+    stretch = np.divide(frame.unit, unit, out=np.zeros(frame.unit.shape, dtype), where=unit > 0)
+    weight, end_weight = windows.weight * unit, np.zeros_like(windows.weight)
+    end_weight[:, -1] = weight.sum(axis=1) * (2 * horizon / (horizon + 1)) * (weight[:, -1] > 0)
     truth = Truth(
-        path=path.clip(-FURTHEST, FURTHEST),
+        path=frame.relative(windows.future).clip(-FURTHEST, FURTHEST),
         stretch=np.where(stretch > 0, np.maximum(stretch, LEAST_HEIGHT), 0),
         weight=weight,
-        end_weight=weight.sum(axis=1)
-        * (2 * windows.knots[:, -1] / (windows.knots[:, -1] + 1)).astype(dtype),
+        end_weight=end_weight,
         stay=windows.stay,
         stay_weight=windows.stay_weight,
     )
     return Batch(view_of(windows.situation, frame), windows.inputs.seen_in(frame), truth)
 
 
-def _varied(windows: Windows, noisy: float, rng: np.random.Generator) -> Windows:
-    """The same windows, as another site might have shown them."""
+def _vary(windows: Windows, noisy: float, rng: np.random.Generator) -> None:
+    """Change the windows to how another site might have shown them."""
     situation, (n, D) = windows.situation, windows.situation.position.shape
-    # It may remember less, or nothing yet.
-    which = situation.precedents.which
-    lost = rng.random(which.shape) < np.where(rng.random((n, 1)) < FORGETS_ALL, 1, FORGETS)
-    precedents = situation.precedents._replace(which=np.where(lost, -1, which))
-    which = situation.neighbours.which
-    lost = rng.random(which.shape) < OVERLOOKS
-    neighbours = situation.neighbours._replace(which=np.where(lost, -1, which))
+    # It may remember less, or nothing yet, and may report no velocities.
+    precedents, neighbours = situation.precedents.which, situation.neighbours.which
+    forgets = np.where(rng.random((n, 1)) < FORGETS_ALL, 1, FORGETS)
+    precedents |= -(rng.random(precedents.shape) < forgets).astype(np.int32)  # -1 is none
+    neighbours |= -(rng.random(neighbours.shape) < OVERLOOKS).astype(np.int32)
+    situation.reported[rng.random(n) < UNREPORTED] = np.nan
     # Its other agents may be faster or slower.
-    speed = situation.speed * np.exp(rng.uniform(-1, 1, (n, 1)) * FASTER)
+    situation.speed[:] *= np.exp(rng.uniform(-1, 1, (n, 1)) * FASTER)
     # Its tracker may be noisier.
-    size = np.where(rng.random(n) < noisy, rng.uniform(0, NOISE, n), 0)
-    noise = rng.normal(size=(n, 1 + LAGS, D)) * (size[:, None] * speed[:, [0, 0, 1][:D]])[:, None]
-    distinct = np.cumsum(np.diff(situation.lags, prepend=0) > 0, axis=1)  # a lag may be repeated
-    now, then = noise[:, :1], noise[np.arange(n)[:, None], distinct]
-    past, future = situation.past, windows.future
-    past += (now - then) / np.maximum(situation.lags, 1)[..., None]
-    future -= now / windows.knots[..., None]
-    position = situation.position + now[:, 0]
-    situation = situation._replace(precedents=precedents, neighbours=neighbours)
-    return windows._replace(situation=situation._replace(position=position, speed=speed))
+    some = np.flatnonzero(rng.random(n) < noisy)
+    size = rng.uniform(0, NOISE, (len(some), 1)) * situation.speed[some][:, [0, 0, 1][:D]]
+    noise, lags = rng.normal(size=(len(some), 1 + LAGS, D)) * size[:, None], situation.lags[some]
+    distinct = np.cumsum(np.diff(lags, prepend=0) > 0, axis=1)  # a lag may be repeated
+    now, then = noise[:, :1], noise[np.arange(len(some))[:, None], distinct]
+    situation.past[some] += (now - then) / np.maximum(lags, 1)[..., None]
+    windows.future[some] -= now / windows.knots[some, :, None]
+    situation.position[some] += now[:, 0]

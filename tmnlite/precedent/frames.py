@@ -11,26 +11,28 @@ import numpy as np
 
 from tmnlite.arrays import Array
 from tmnlite.fast.elementary import sqrt
-from tmnlite.fast.jit import in_place
+from tmnlite.fast.jit import in_place, scalar
 from tmnlite.fast.lanes import lanes, where
-from tmnlite.layers.frames import UprightFrames
+from tmnlite.fast.vector import Vector, xyz
+from tmnlite.layers.frames import upright
 from tmnlite.precedent.situation import Others, Situation
-from tmnlite.precedent.spans import LAGS, SHARED_KNOTS, SHARED_LAGS
+from tmnlite.precedent.spans import LAGS, SHARED, SHARED_KNOTS, SHARED_LAGS
 
 FLOOR = 0.5  # a still agent's unit, as a share of the site's speed
-FRAMES = UprightFrames(softness=1e-3)
+SOFTNESS = 1e-3  # in that unit: the speed below which a velocity gives no direction
 LARGEST = 6  # of any feature
-OWN_FACTS, OWN_VECTORS = 4, 2 * LAGS + 3
-SHARED = 1 + len(SHARED_LAGS)  # the spans of another's motion that can be compared with one's own
+OWN_FACTS, OWN_VECTORS, REPORT_VECTORS = 4, 2 * LAGS + 3, 3 * SHARED - 2
+OFFERS = len(SHARED_KNOTS) + 2  # the vectors that a path may borrow from a precedent
 
 
-def widths(dimensions: int) -> tuple[int, int, int]:
-    """How many numbers describe the agent, a neighbour and a precedent."""
+def widths(dimensions: int) -> tuple[int, int, int, int]:
+    """How many numbers describe the agent, its reported velocities, a neighbour and a precedent."""
     other = 3 + SHARED
     return (
         OWN_FACTS + dimensions * OWN_VECTORS,
+        1 + dimensions * REPORT_VECTORS,
         3 + dimensions * other,
-        6 + dimensions * (other + len(SHARED_KNOTS)),
+        7 + dimensions * (other + len(SHARED_KNOTS)),
     )
 
 
@@ -38,149 +40,206 @@ class Frame(NamedTuple):
     velocity: Array  # (n, D)
     axes: Array  # (n, D, D) ahead, left and up, as rows
     unit: Array  # (n, D) the length that counts as 1 along each axis
+    into: Array  # (n, D, D) axes / unit, which takes a vector of the world into the frame
 
-    @property
-    def into(self) -> Array:
-        """(n, D, D) takes a vector of the world into the frame."""
-        return self.axes * _inverse(self.unit)[..., None]
+    def relative(self, velocities: Array) -> Array:
+        """Velocities (n, m, D), less the agent's own and in its frame: (n, D, m)."""
+        n, m, D = velocities.shape
+        out = np.empty((n, D, m), velocities.dtype)
+        _relative(velocities, self.velocity, self.into, out)
+        return out
 
 
-class Seen(NamedTuple):
-    """Others in the agent's frame. The first of each agent's stands for "none of these"."""
+class Edges(NamedTuple):
+    """Each agent's others, end to end. The first of an agent's stands for "none of these"."""
 
-    x: Array  # (n, 1 + k, width)
-    real: Array  # (n,) how many of them are not padding
-    future: Array  # (n, 1 + k, D knots) how a precedent's velocity went on to change
+    x: Array  # (edges, width) features
+    start: Array  # (n + 1,) agent i has edges start[i]:start[i + 1]
+    offers: Array  # (edges, D, OFFERS) a precedent's future; then its velocity and place, less ours
 
 
 class View(NamedTuple):
-    """The network's input."""
+    """The network's input. Where the data reports no velocities, those two have no columns."""
 
     own: Array  # (n, width)
     changes: Array  # (n, D, LAGS) the velocity between two lags, less the agent's velocity
-    neighbours: Seen
-    precedents: Seen
+    reports: Array  # (n, width) how the reported velocities agree with the positions
+    reported: Array  # (n, D, SHARED) the reported velocities, less the agent's
+    neighbours: Edges
+    precedents: Edges
 
 
-def frame_of(situation: Situation) -> Frame:
-    past, (n, D) = situation.past, situation.position.shape
-    velocity = past[np.arange(n), situation.main].astype(np.float64)
-    level = np.hypot(velocity[:, 0], velocity[:, 1])
-    own = np.column_stack([level, level, velocity[:, 2:]])
-    unit = np.hypot(own, FLOOR * situation.speed[:, [0, 0, 1][:D]])
-    per_unit = _inverse(unit[:, :1])
+def frame_of(situation: Situation, mirrored: Array | None = None) -> Frame:
+    """Each agent's frame. A `mirrored` one has left for right."""
+    n, D = situation.position.shape
+    frame = Frame(np.empty((n, D)), np.zeros((n, D, D)), np.empty((n, D)), np.empty((n, D, D)))
+    _frames(situation, np.zeros(n, bool) if mirrored is None else mirrored, frame)
+    return frame
 
-    # A still agent faces the way that it last went or, failing that, towards the others.
-    last = np.zeros((n, D, D))
-    if len(still := np.flatnonzero(level < 0.5 * unit[:, 0])):
-        at, cue = situation.position[still, None, :2], past[still, :, :2].sum(axis=1)
-        cue = cue * per_unit[still]
-        for others in (situation.neighbours, situation.precedents):
-            if len(others.position):
-                which = others.which[still]
-                offset = (others.position[which, :2] - at) * per_unit[still, None]
-                pull = 1e-2 * (which >= 0) / (1 + np.vecdot(offset, offset))
-                cue += np.einsum("nk,nkd->nd", pull, offset)
-        last[still, 0, :2] = cue * np.sqrt(np.vecdot(cue, cue))[:, None]
-        last[still, 0] /= np.vecdot(cue, cue)[:, None] + 1e-12
-    fading = np.clip(2 - 4 * level * per_unit[:, 0], 0, 1)[:, None, None]
-    return Frame(velocity, FRAMES.forward(velocity * per_unit, last * fading)[0], unit)
+
+@in_place
+def _frames(situation: Situation, mirrored: Array, frame: Frame) -> None:
+    velocity, axes, unit, into = frame
+    n, D = velocity.shape
+    for i in range(n):
+        for d in range(D):
+            velocity[i, d] = situation.past[i, situation.main[i], d]
+        # u = √(|v|² + (s / 2)²), along the ground and in height
+        level = np.hypot(velocity[i, 0], velocity[i, 1])
+        unit[i, 0] = unit[i, 1] = np.hypot(level, FLOOR * situation.speed[i, 0])
+        if D == 3:
+            unit[i, 2] = np.hypot(velocity[i, 2], FLOOR * situation.speed[i, 1])
+
+        per_unit = _inverse(unit[i, 0])
+        stillness = min(2 - 4 * level * per_unit, 1.0)
+        facing = stillness * _facing(situation, i, per_unit) if stillness > 0 else xyz(0, 0, 0)
+        upright(per_unit * xyz(velocity[i, 0], velocity[i, 1], 0), facing, SOFTNESS, axes[i])
+        for d in range(D):
+            axes[i, 1, d] *= -1 if mirrored[i] else 1
+            for axis in range(D):
+                into[i, axis, d] = axes[i, axis, d] * _inverse(unit[i, axis])
+
+
+@scalar
+def _facing(situation: Situation, i: int, per_unit: float) -> Vector:
+    """A still agent faces the way that it last went or, failing that, towards the others."""
+    cue, here = xyz(0, 0, 0), xyz(situation.position[i, 0], situation.position[i, 1], 0)
+    for lag in range(LAGS):
+        cue = cue + per_unit * xyz(situation.past[i, lag, 0], situation.past[i, lag, 1], 0)
+    for others in (situation.neighbours, situation.precedents):
+        for j in others.which[i]:
+            if j >= 0:
+                offset = per_unit * (xyz(others.position[j, 0], others.position[j, 1], 0) - here)
+                cue = cue + 1e-2 / (1 + offset @ offset) * offset
+    return np.sqrt(cue @ cue) / (cue @ cue + 1e-12) * cue
+
+
+@scalar
+def _inverse(x: float) -> float:
+    """1 / x, or 0 where nothing has moved yet."""
+    return 1 / x if x > 0 else 0.0
+
+
+@scalar
+def _turned(into: Array, axis: int, x: float, y: float, z: float) -> float:
+    """One coordinate of (x, y, z) in the frame, which mixes x with y and leaves z alone."""
+    return into[axis, 0] * x + into[axis, 1] * y if axis < 2 else into[2, 2] * z
+
+
+@in_place
+def _relative(velocities: Array, own: Array, into: Array, out: Array) -> None:
+    for i in range(len(out)):
+        for m in range(out.shape[2]):
+            x, y = velocities[i, m, 0] - own[i, 0], velocities[i, m, 1] - own[i, 1]
+            for axis in range(out.shape[1]):
+                out[i, axis, m] = _turned(into[i], axis, x, y, velocities[i, m, -1] - own[i, -1])
 
 
 def view_of(situation: Situation, frame: Frame) -> View:
-    into, dtype, n = frame.into, situation.past.dtype, len(situation.past)
-    lags, horizon = situation.lags.astype(dtype), situation.horizon.astype(dtype)
-
-    # (n, D, LAGS) the mean velocities since each lag, and those between two lags
-    means = into.astype(dtype) @ (situation.past - frame.velocity[:, None].astype(dtype)).mT
-    between = np.diff(lags, prepend=dtype.type(0))[:, None]
-    changes = np.diff(means * lags[:, None], prepend=dtype.type(0)) / np.maximum(between, 1)
-    jolts = np.diff(changes) * (between[..., 1:] > 0)
-    rough = [np.sqrt(np.vecdot(x, x))[..., None] for x in (changes, jolts)]
-    velocity = (into @ frame.velocity[..., None]).astype(dtype)
+    (n, D), dtype = situation.position.shape, situation.past.dtype
+    means = frame.relative(situation.past)  # (n, D, LAGS) the mean velocity since each lag
+    changes, vectors = np.empty_like(means), np.empty((n, D, OWN_VECTORS), dtype)
+    _own_vectors(means, situation.lags, changes, vectors)
     # asinh is linear near zero and logarithmic beyond, so slight changes and sharp ones both show.
-    vectors = np.arcsinh(np.concatenate([3 * means, 30 * changes, *(300 * x for x in rough)], -1))
-    vectors[..., LAGS:] /= 3
-    facts = [
-        np.log(horizon / 20),
-        np.log((lags[:, -1] + 1) / 12),
-        lags[:, -1] == 0,
-        lags[:, -1] < 2,
-    ]
-    own = [np.column_stack(facts), np.concatenate([vectors, velocity], -1).reshape(n, -1)]
+    vectors = np.arcsinh(vectors) * np.repeat([1, 1 / 3], [LAGS, LAGS + 3]).astype(dtype)
+    vectors[..., -1] = np.vecdot(frame.into, frame.velocity[:, None])
+    seen = situation.lags[:, -1:]
+    facts = np.log(situation.horizon[:, None] / 20), np.log((seen + 1) / 12), seen == 0, seen < 2
+    own = np.hstack([*facts, vectors.reshape(n, -1)], dtype=dtype)
 
-    motion = situation.past[:, [0, *SHARED_LAGS]]
-    motion[:, 0] = frame.velocity
-    neighbours, precedents = (
-        _seen(others, situation.position, np.ascontiguousarray(motion), into, horizon)
-        for others in (situation.neighbours, situation.precedents)
-    )
-    features = np.hstack(own, dtype=dtype).clip(-LARGEST, LARGEST)
-    return View(features, changes.clip(-LARGEST, LARGEST), neighbours, precedents)
+    shared = means[..., SHARED_LAGS]
+    reports, reported = _reports(frame.relative(situation.reported), shared)
+    everyone = situation.neighbours, situation.precedents
+    edges = (_edges(others, situation, frame) for others in everyone)
+    return View(_bounded(own), _bounded(changes), reports, reported, *edges)
 
 
-def _seen(others: Others, position: Array, motion: Array, into: Array, horizon: Array) -> Seen:
-    which, D = others.which, position.shape[1]
-    count = 1 + (which >= 0).sum(axis=1)
-    width = 2 + others.facts.shape[2] + D * (3 + others.motion.shape[1])
-    x = np.zeros((len(which), count.max(), width), motion.dtype)
-    future = np.zeros((*x.shape[:2], D * (others.motion.shape[1] - SHARED)), x.dtype)
-    _describe(others, position, motion, into, horizon, x, future)
-    return Seen(x, count, future.clip(-LARGEST, LARGEST, out=future))
+@in_place
+def _own_vectors(means: Array, lags: Array, changes: Array, vectors: Array) -> None:
+    """Fills `changes`, and `vectors` with the means, the changes and two measures of roughness."""
+    for i in range(len(means)):
+        for axis in range(means.shape[1]):
+            lag_before, moved_before, change_before, squares, jolts = 0, 0.0, 0.0, 0.0, 0.0
+            for n in range(LAGS):
+                moved, steps = means[i, axis, n] * lags[i, n], lags[i, n] - lag_before
+                change = changes[i, axis, n] = (moved - moved_before) / max(steps, 1)
+                squares += change**2
+                jolts += (change - change_before) ** 2 if n and steps else 0.0
+                lag_before, moved_before, change_before = lags[i, n], moved, change
+                vectors[i, axis, n], vectors[i, axis, LAGS + n] = 3 * means[i, axis, n], 30 * change
+            vectors[i, axis, 2 * LAGS] = 300 * np.sqrt(squares)
+            vectors[i, axis, 2 * LAGS + 1] = 300 * np.sqrt(jolts)
+            vectors[i, axis, 2 * LAGS + 2] = 0
+
+
+def _reports(reported: Array, measured: Array) -> tuple[Array, Array]:
+    """The features of the reported velocities, and those velocities with 0 for unknown.
+
+    Over each lag, their mean is set beside the one `measured` from the positions. From how well
+    the two have agreed, the network learns how far to trust the latest report.
+    """
+    if not reported.size:
+        return np.empty((len(reported), 0), reported.dtype), reported
+    known = np.isfinite(reported).all(axis=(1, 2))[:, None]
+    now, means = reported[..., :1], reported[..., 1:]
+    vectors = np.concatenate([30 * reported, 100 * (means - measured), 300 * (means - now)], -1)
+    vectors = np.where(known, np.arcsinh(vectors).reshape(len(known), -1) / 3, 0)
+    features = np.hstack([known, vectors], dtype=reported.dtype)
+    return _bounded(features), _bounded(np.where(known[..., None], reported, 0))
+
+
+def _edges(others: Others, situation: Situation, frame: Frame) -> Edges:
+    _, D, spans = others.motion.shape
+    start = np.append(0, np.cumsum(1 + np.count_nonzero(others.which >= 0, axis=1)))
+    x = np.zeros((start[-1], 2 + others.facts.shape[2] + D * (3 + spans)), others.motion.dtype)
+    offers = np.zeros((start[-1], D, OFFERS if spans > SHARED else 0), x.dtype)
+    # The agent's own motion, laid out as the others' is, with nothing for the future
+    motion = np.zeros((len(start) - 1, D, spans), x.dtype)
+    motion[..., 0], motion[..., 1:SHARED] = frame.velocity, situation.past[:, SHARED_LAGS].mT
+    edges = Edges(x, start, offers)
+    _describe(others, situation.position, motion, situation.horizon, frame.into, edges)
+    return edges._replace(offers=_bounded(offers))
 
 
 @in_place
 def _describe(
-    others: Others,
-    position: Array,
-    motion: Array,
-    into: Array,
-    horizon: Array,
-    x: Array,
-    future: Array,
+    others: Others, position: Array, motion: Array, horizon: Array, into: Array, edges: Edges
 ) -> None:
-    facts, (_, spans, D) = others.facts.shape[2], others.motion.shape
-    for i in range(len(x)):
-        x[i, 0, 0], slot = 1, 1
-        for k in range(others.which.shape[1]):
-            j = others.which[i, k]
+    x, start, offers = edges
+    facts, (_, D, spans) = others.facts.shape[2], others.motion.shape
+    for i in range(len(position)):
+        x[start[i], 0], edge = 1, start[i]
+        for k, j in enumerate(others.which[i]):
             if j < 0:
                 continue
-            square = 0.0
+            edge, square, theirs = edge + 1, 0.0, others.motion[j]
+            dx, dy = others.position[j, 0] - position[i, 0], others.position[j, 1] - position[i, 1]
+            dz = others.position[j, D - 1] - position[i, D - 1]
             for axis in range(D):
-                # An upright frame mixes x with y, and leaves z alone.
-                a, b = (0, 1) if axis < 2 else (2, 0)
-                qa, qb, at = into[i, axis, a], into[i, axis, b], 2 + facts + axis * (3 + spans)
-                offset = qa * (others.position[j, a] - position[i, a])
-                offset = (offset + qb * (others.position[j, b] - position[i, b])) / horizon[i]
-                square += offset * offset
-                x[i, slot, at], x[i, slot, at + 1] = 2 * offset, 16 * offset
-                x[i, slot, at + 2] = qa * others.motion[j, 0, a] + qb * others.motion[j, 0, b]
-                for s in range(spans):
-                    # Its past, less the agent's. Its future, less its own velocity.
-                    less_a = motion[i, s, a] if s < SHARED else others.motion[j, 0, a]
-                    less_b = motion[i, s, b] if s < SHARED else others.motion[j, 0, b]
-                    along = qa * (others.motion[j, s, a] - less_a)
-                    along += qb * (others.motion[j, s, b] - less_b)
-                    x[i, slot, at + 3 + s] = 4 * along
-                    if s >= SHARED:
-                        future[i, slot, axis * (spans - SHARED) + s - SHARED] = along
-            x[i, slot, 1] = 2 / (1 + 8 * np.sqrt(square))
+                # Where it is, in horizons of travel, and its velocity
+                offset, at = _turned(into[i], axis, dx, dy, dz) / horizon[i], axis * (3 + spans)
+                row = x[edge, 2 + facts + at :]
+                row[0], row[1], square = 2 * offset, 16 * offset, square + offset * offset
+                row[2] = _turned(into[i], axis, theirs[0, 0], theirs[1, 0], theirs[D - 1, 0])
+                # Its past, less the agent's, and how its velocity went on to change
+                a, b, turned = (0, 1, row[3:]) if axis < 2 else (2, 0, row[3:])
+                for s in lanes(spans):
+                    along = into[i, axis, a] * (theirs[a, s] - motion[i, a, s])
+                    turned[s] = 4 * (along + into[i, axis, b] * (theirs[b, s] - motion[i, b, s]))
+                if spans > SHARED:
+                    for c in lanes(spans - SHARED):
+                        offers[edge, axis, c] = turned[SHARED:][c] / 4
+                    offers[edge, axis, -2], offers[edge, axis, -1] = turned[0] / 4, offset
+            x[edge, 1] = 2 / (1 + 8 * np.sqrt(square))
             for f in range(facts):
-                x[i, slot, 2 + f] = others.facts[i, k, f]
-            slot += 1
-        for slot in range(x.shape[1]):
-            for c in lanes(x.shape[2]):
-                # x / (1 + x²)^¼ is linear near zero, and a square root beyond.
-                value = x[i, slot, c]
-                value = where(
-                    value > LARGEST**2,
-                    LARGEST**2,
-                    where(value < -(LARGEST**2), -(LARGEST**2), value),
-                )
-                x[i, slot, c] = value / sqrt(sqrt(1 + value * value))
+                x[edge, 2 + f] = others.facts[i, k, f]
+
+    # x / (1 + x²)^¼ is linear near zero, and a square root beyond.
+    flat, limit = x.reshape(x.size), LARGEST**2
+    for n in lanes(x.size):
+        value = where(flat[n] > limit, limit, where(flat[n] < -limit, -limit, flat[n]))
+        flat[n] = value / sqrt(sqrt(1 + value * value))
 
 
-def _inverse(x: Array) -> Array:
-    """1 / x, or 0 where nothing has moved yet."""
-    return np.divide(1, x, out=np.zeros_like(x), where=x > 0)
+def _bounded(x: Array) -> Array:
+    return x.clip(-LARGEST, LARGEST, out=x)

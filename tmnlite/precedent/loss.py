@@ -2,6 +2,8 @@
 
 `path_loss` draws the paths to the truth. `belief_loss` then teaches the network what to expect of
 those paths. It takes their errors as given, so that no path gains by being easy to judge.
+
+Every knot at which the agent was measured counts, whether or not it stayed to the end.
 """
 
 from typing import NamedTuple
@@ -9,22 +11,24 @@ from typing import NamedTuple
 import numpy as np
 
 from tmnlite.arrays import Array, shaped
-from tmnlite.fast.elementary import sqrt
+from tmnlite.data.windows import QUANTILE_LEVELS
+from tmnlite.fast.elementary import ZERO, sqrt
 from tmnlite.fast.jit import in_place
-from tmnlite.fast.lanes import lanes
-from tmnlite.precedent.network import Output, log_spreads
+from tmnlite.fast.lanes import lanes, total, where
+from tmnlite.precedent.network import GAPS, Output
 from tmnlite.precedent.spans import KNOTS
 
-MODES_WEIGHT, END_WEIGHT, BELIEF_WEIGHT = 1.0, 0.3, 0.03
+END_WEIGHT, BELIEF_WEIGHT = 0.3, 0.03
 TINY = 1e-4  # smooths a distance at zero
-SURPRISE = 20  # an error beyond this many spreads pulls no harder
+WIDEST_GAP = 5.0  # between the logarithms of two quantiles: one is at most e⁵ times the last
+LEVELS = np.array(QUANTILE_LEVELS)
 
 
 class Truth(NamedTuple):
     path: Array  # (n, D, KNOTS) as the network would give it
     stretch: Array  # (n, D) how much each axis counts in a distance
-    weight: Array  # (n, KNOTS) turns the knots' distances into a mean over the steps
-    end_weight: Array  # (n,) and the last knot's into the last step's
+    weight: Array  # (n, KNOTS) turns the knots' distances into a mean; 0 where not measured
+    end_weight: Array  # (n, KNOTS) and into the last step's distance
     stay: Array  # (n,) how many knots the agent stayed for
     stay_weight: Array  # (n,)
 
@@ -33,103 +37,129 @@ class Outcome(NamedTuple):
     """How the paths did."""
 
     winner: Array  # (n,) the nearest mode
-    missed: Array  # (n, D - 1, 2 KNOTS) the errors of the one forecast, then of the winner
-    ade: Array  # (n, 2) of the one forecast, and of the winner
+    error: Array  # (n, D - 1, 2, KNOTS) of the one forecast and of the winner
+    ade: Array  # (n, 2) of the same two
 
 
 def path_loss(paths: Array, truth: Truth, sharpness: float) -> tuple[float, Array, Outcome]:
     """The one forecast's mean distance, plus the best mode's, plus the best last step's."""
-    n, rows, squared = len(paths), np.arange(len(paths)), np.square(truth.stretch)
-    paths = shaped("paths", paths, (n, None, *truth.path.shape[1:]), truth.path.dtype)
-    distance = np.empty((n, paths.shape[1], KNOTS), paths.dtype)
-    _distances(paths, truth.path, squared, distance)
+    n, D, _ = truth.path.shape
+    paths = shaped("paths", paths, (n, D, None, KNOTS), truth.path.dtype)
+    distance = np.empty((n, paths.shape[2], KNOTS), paths.dtype)
+    _distances(paths, truth, distance)
     ade = (distance @ truth.weight[..., None])[..., 0]  # (n, 1 + M)
-    best, dbest = _soft_least(ade[:, 1:], sharpness)
-    end, dend = _soft_least(distance[:, 1:, -1] * truth.end_weight[:, None], sharpness)
-    loss = ade[:, 0].mean() + MODES_WEIGHT * best.mean() + END_WEIGHT * end.mean()
+    best, dbest = soft_minimum(ade[:, 1:], sharpness)
+    end, dend = soft_minimum(distance[:, 1:, -1] * truth.end_weight[:, -1:], sharpness)
+    loss = np.mean(ade[:, 0] + best + END_WEIGHT * end)
 
-    dade = np.column_stack([np.ones(n, paths.dtype), MODES_WEIGHT * dbest]) / n
-    ddistance = dade[..., None] @ truth.weight[:, None]
-    ddistance[:, 1:, -1] += END_WEIGHT / n * dend * truth.end_weight[:, None]
+    dade, dlast = np.full_like(ade, 1 / n), np.zeros_like(ade)
+    dade[:, 1:], dlast[:, 1:] = dbest / n, END_WEIGHT / n * dend
     dpaths = np.empty_like(paths)
-    _distances_backward(ddistance, paths, truth.path, squared, distance, dpaths)
+    _distances_backward(dade, dlast, paths, truth, distance, dpaths)
 
-    winner = ade[:, 1:].argmin(axis=1)
-    missed = np.concatenate([paths[:, 0] - truth.path, paths[rows, 1 + winner] - truth.path], -1)
-    missed[:, 1] = np.sqrt(np.square(missed[:, 0]) + np.square(missed[:, 1]))
+    rows, winner = np.arange(n), ade[:, 1:].argmin(axis=1)
+    error = np.stack([paths[:, :, 0] - truth.path, paths[rows, :, 1 + winner] - truth.path], axis=2)
+    error[:, 1] = np.sqrt(np.square(error[:, 0]) + np.square(error[:, 1]))
     both = np.column_stack([ade[:, 0], ade[rows, 1 + winner]])
-    return float(loss), dpaths, Outcome(winner, np.abs(missed[:, 1:]) + TINY, both)
+    return float(loss), dpaths, Outcome(winner, np.abs(error[:, 1:]) + TINY, both)
 
 
 @in_place
-def _distances(paths: Array, truth: Array, squared: Array, distance: Array) -> None:
+def _distances(paths: Array, truth: Truth, distance: Array) -> None:
     for i in range(len(paths)):
-        for m in range(paths.shape[1]):
+        for m in range(paths.shape[2]):
             for k in lanes(KNOTS):
                 # distance = |stretch (path - truth)|
-                square = 0 * truth[i, 0, k] + TINY**2
-                for d in range(paths.shape[2]):
-                    error = paths[i, m, d, k] - truth[i, d, k]
-                    square += squared[i, d] * error * error
-                distance[i, m, k] = sqrt(square)
+                square = ZERO
+                for d in range(paths.shape[1]):
+                    error = truth.stretch[i, d] * (paths[i, d, m, k] - truth.path[i, d, k])
+                    square += error * error
+                distance[i, m, k] = sqrt(square + TINY**2)
 
 
 @in_place
 def _distances_backward(
-    ddistance: Array, paths: Array, truth: Array, squared: Array, distance: Array, dpaths: Array
+    dade: Array, dlast: Array, paths: Array, truth: Truth, distance: Array, dpaths: Array
 ) -> None:
     for i in range(len(paths)):
-        for m in range(paths.shape[1]):
+        for m in range(paths.shape[2]):
             for k in lanes(KNOTS):
                 # dpath = ddistance stretch² (path - truth) / distance
-                pull = ddistance[i, m, k] / distance[i, m, k]
-                for d in range(paths.shape[2]):
-                    dpaths[i, m, d, k] = pull * squared[i, d] * (paths[i, m, d, k] - truth[i, d, k])
+                ddistance = dade[i, m] * truth.weight[i, k] + dlast[i, m] * truth.end_weight[i, k]
+                pull = ddistance / distance[i, m, k]
+                for d in range(paths.shape[1]):
+                    error = paths[i, d, m, k] - truth.path[i, d, k]
+                    dpaths[i, d, m, k] = pull * truth.stretch[i, d] ** 2 * error
 
 
-def _soft_least(d: Array, p: float) -> tuple[Array, Array]:
+def soft_minimum(d: Array, p: float) -> tuple[Array, Array]:
     """Winner takes all, softened: L = mean(d⁻ᵖ)^(-1/p), which nears the least d as p grows.
 
     Return L (n,) and dL/dd = (L / d)ᵖ⁺¹ / M. Early on all modes learn; in the end only the nearest.
     """
-    d = d + 1e-12
-    least = d.min(axis=1, keepdims=True)
-    ratio = np.maximum(least / d, 1e-12 ** (1 / p))  # any smaller power is as good as 0
-    powers = ratio**p
-    total = powers.sum(axis=1, keepdims=True)
-    soft = least * (total / d.shape[1]) ** (-1 / p)
-    return soft[:, 0], powers / total * soft / d
+    d = np.add(d.T, 1e-12, order="C")  # (M, n), which is quicker to sum over the modes
+    least = d.min(axis=0)
+    powers = np.maximum(least / d, 1e-12 ** (1 / p)) ** p  # any smaller is as good as 0
+    whole = powers.sum(axis=0)
+    soft = least * (whole / len(d)) ** (-1 / p)
+    return soft, (powers * (soft / whole) / d).T
 
 
-def belief_loss(
-    output: Output, truth: Truth, outcome: Outcome
-) -> tuple[float, Array, Array, Array]:
-    """The loss, and the gradients of the output's modes, stay and spread."""
+def belief_loss(output: Output, truth: Truth, outcome: Outcome) -> tuple[float, list[Array]]:
+    """The loss, and the gradients of all of the output but its paths."""
     n, scale = len(outcome.winner), BELIEF_WEIGHT / len(outcome.winner)
-    scored = (truth.end_weight > 0).astype(output.modes.dtype) * scale  # (n,)
-    which, dmodes = _cross_entropy(output.modes, outcome.winner, scored)
+    counted = np.sign(truth.weight) * (scale / KNOTS)  # (n, KNOTS)
+    which, dmodes = _cross_entropy(output.modes, outcome.winner, counted.sum(axis=1))
     leaving, dstay = _cross_entropy(output.stay, truth.stay, truth.stay_weight * scale)
 
-    # log b + d / b is least where the spread b is the mean of the error d.
-    one, knots, modes = log_spreads(output.spread)
-    log_b = np.concatenate([one, knots + modes[np.arange(n), :, outcome.winner, None]], axis=-1)
-    log_ratio = np.log(outcome.missed) - log_b
-    capped = np.minimum(log_ratio, float(np.log(SURPRISE)))
-    ratio = np.exp(capped)
-    weight = (truth.stretch[:, 1:] > 0)[..., None] * scored[:, None, None] / KNOTS
-    sized = np.sum(weight * (ratio * (1 + log_ratio - capped) - log_ratio - 1))
+    winner = np.arange(n), slice(None), outcome.winner
+    excess = np.log(outcome.error) - output.median  # over the median: (n, D - 1, 2, KNOTS)
+    excess[:, :, 1] -= output.mode_scale[winner][..., None]
+    weight = np.sign(truth.stretch[:, 1:, None]) * counted[:, None]  # (n, D - 1, KNOTS)
+    dmedian, dgaps = np.empty_like(excess), np.empty_like(output.gaps)
+    sized = _pinball(excess, output.gaps, weight, dmedian, dgaps)
+    dmode_scale = np.zeros_like(output.mode_scale)
+    dmode_scale[winner] = dmedian[:, :, 1].sum(axis=-1)
+    return which + leaving + sized, [dmodes, dstay, dmedian, dmode_scale, dgaps]
 
-    dspread = np.zeros_like(output.spread)
-    dspread[..., : 2 * KNOTS] = dlog_b = weight * (1 - ratio)
-    dspread[np.arange(n), :, 2 * KNOTS + outcome.winner] = dlog_b[..., KNOTS:].sum(axis=-1)
-    return which + leaving + float(sized), dmodes, dstay, dspread
+
+@in_place
+def _pinball(excess: Array, gaps: Array, weight: Array, dmedian: Array, dgaps: Array) -> float:
+    """Return Σ (r - q) (τ - [r < q]), which is least where a share τ of the errors r lie under q.
+
+    r and q are logarithms. Each level's q is the last one's plus a gap, so they stay in order.
+    """
+    loss = 0.0
+    for i, axis, path in np.ndindex(excess.shape[:3]):
+        for k in lanes(KNOTS):
+            over, whole, losses = excess[i, axis, path, k], ZERO, ZERO  # over = r - q
+            for level in range(1 + GAPS):
+                if level:
+                    over = over - WIDEST_GAP * gaps[i, axis, path, level - 1, k]
+                    dgaps[i, axis, path, level - 1, k] = whole  # for now, of the levels below it
+                # dq = [r < q] - τ
+                dq = weight[i, axis, k] * (where(over < 0, 1, 0 * over) - LEVELS[level])
+                whole, losses = whole + dq, losses - dq * over
+            # The median moves every level, and a gap those above it.
+            dmedian[i, axis, path, k] = whole
+            for gap in range(GAPS):
+                dgaps[i, axis, path, gap, k] = WIDEST_GAP * (whole - dgaps[i, axis, path, gap, k])
+            loss += total(losses)
+    return loss
+
+
+def quantiles(output: Output) -> Array:
+    """(n, D - 1, 2, levels, KNOTS) the errors at QUANTILE_LEVELS, before any mode's own scale."""
+    steps = np.concatenate([output.median[:, :, :, None], WIDEST_GAP * output.gaps], axis=3)
+    return np.exp(np.cumsum(steps, axis=3, dtype=np.float64))
 
 
 def _cross_entropy(logits: Array, right: Array, weight: Array) -> tuple[float, Array]:
     """-Σ weight log p[right], where p = softmax(logits). Its gradient is weight (p - [right])."""
-    rows, shifted = np.arange(len(logits)), logits - logits.max(axis=1, keepdims=True)
+    shifted, rows = logits.T.copy(), np.arange(len(logits))  # (classes, n), as in `soft_minimum`
+    shifted -= shifted.max(axis=0)
     p = np.exp(shifted)
-    total = p.sum(axis=1)
-    p /= total[:, None]
-    p[rows, right] -= 1
-    return float(weight @ (np.log(total) - shifted[rows, right])), weight[:, None] * p
+    whole = p.sum(axis=0)
+    p /= whole
+    p[right, rows] -= 1
+    return float(weight @ (np.log(whole) - shifted[right, rows])), (weight * p).T

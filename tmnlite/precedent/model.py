@@ -30,14 +30,13 @@ from tmnlite.precedent.examples import (
     windows_at,
 )
 from tmnlite.precedent.frames import Frame, frame_of, view_of
-from tmnlite.precedent.loss import belief_loss, path_loss
+from tmnlite.precedent.loss import belief_loss, path_loss, quantiles
 from tmnlite.precedent.network import (
     MODES,
     Cache,
     Output,
     PrecedentNetwork,
     copy_corners,
-    log_spreads,
 )
 from tmnlite.precedent.recording import Recording
 from tmnlite.precedent.settings import PrecedentSettings
@@ -49,10 +48,7 @@ from tmnlite.training.loop import Shard
 log = logging.getLogger("tmnlite")
 
 MOST_ROWS, MOST_WINDOWS, VALIDATION_WINDOWS = 1_000_000, 300_000, 4096
-# A spread in height is at least this much of the site's usual climb. Else a level flight's rare
-# descents lie hundreds of spreads out, and the threshold that holds them makes other regions huge.
-LEAST_SPREAD = (1.0, 0.25)  # the one forecast's, and a mode's, whose height has no threshold
-LEAST_CLIMB = 1e-3  # of the site's speed, where nobody has climbed yet
+LEAST_CLIMB = 1e-3  # the least unit of an error in height, as a share of that along the ground
 SOFTEST, SHARPEST = 2.0, 60.0  # winner takes all grows this sharp over the first half of training
 
 
@@ -77,15 +73,20 @@ class Precedent(Forecaster):
 
     @property
     def uses_velocities(self) -> bool:
-        return any(one["columns"] == ["velocity"] for one in self.facts.get("inputs", ()))
+        covariate = any(one["columns"] == ["velocity"] for one in self.facts.get("inputs", ()))
+        return covariate or bool(self.facts.get("reports"))
+
+    @property
+    def stride(self) -> float | None:
+        """How far a reported velocity of 1 goes in a step, if the network has learnt from any."""
+        return (self.spec.velocity_scale or 1) * self.step if self.facts.get("reports") else None
 
     # Training
 
     def measure(self, grid: Grid) -> dict[str, Array]:
         settings = self.settings
-        scale = self.spec.velocity_scale
-        inputs = covariates.describe(settings.covariates, settings.place, grid, scale)
-        self.facts = {"inputs": inputs, "least_spread": LEAST_SPREAD}
+        inputs = covariates.describe(settings.covariates, settings.place, grid)
+        self.facts = {"inputs": inputs, "reports": grid.tracks.velocity is not None}
         self.inherited, self.warm = None, False
         return {}
 
@@ -98,6 +99,7 @@ class Precedent(Forecaster):
             raise InputError("its weights are for other covariates, or another value of place")
         if theirs:
             self.facts["inputs"] = parent.facts["inputs"]
+        if parent.uses_velocities:  # the training data has been converted to its unit
             self.spec = replace(self.spec, velocity_scale=parent.spec.velocity_scale)
         self.inherited, self.warm = parent.remembered, True
         self._take_weights(parent)
@@ -152,13 +154,13 @@ class Precedent(Forecaster):
         grown = 1 if self.warm else min(2 * shard.progress, 1)
         sharpness = SOFTEST * (SHARPEST / SOFTEST) ** grown
         paths, dpaths, outcome = path_loss(output.paths, batch.truth, sharpness)
-        beliefs, *dbeliefs = belief_loss(output, batch.truth, shard.constant(outcome))
+        beliefs, dbeliefs = belief_loss(output, batch.truth, shard.constant(outcome))
         network.backward(Output(dpaths, *dbeliefs), cache)
         return paths + beliefs
 
     def validator(self, grid: Grid) -> Callable[[], float] | None:
         """The mean distance of the one forecast plus the best mode's, as a share of the usual."""
-        rows = grid.windows(self.observe, self.horizon)
+        rows = grid.windows_in_view(self.observe, self.horizon)
         if not len(rows):
             return None
         rows = rows[:: len(rows) // VALIDATION_WINDOWS + 1]
@@ -224,7 +226,7 @@ class Precedent(Forecaster):
         replay = model.recaller(grid, as_history(history, model))
         observed = grid.observed(row, self.observe)
         paths, cache = model._run(observed, replay(row, grid.company(row)))
-        return explanation.table_of(replay, observed, paths, cache.attention[0, 1:])
+        return explanation.table_of(replay, observed, paths, cache.attention[1:])
 
     # Forecasting
 
@@ -240,32 +242,31 @@ class Precedent(Forecaster):
         return self._in_the_world(output, frame, situation), cache
 
     def _in_the_world(self, output: Output, frame: Frame, situation: Situation) -> Paths:
-        position, speed = situation.position, situation.speed
+        position = situation.position
         spans, (n, D) = spans_of(self.observe, self.horizon), position.shape
         # x(t) = x + t (v + u Q y(t)), where y is interpolated between the knots
         to_steps = (spans.between * np.arange(1, self.horizon + 1)[:, None]).T  # (KNOTS, horizon)
         out_of = (frame.axes * frame.unit[..., None]).mT
-        mean = out_of @ output.paths.swapaxes(1, 2).reshape(n, D, -1) + frame.velocity[..., None]
+        mean = out_of @ output.paths.reshape(n, D, -1) + frame.velocity[..., None]
         paths = (mean.reshape(-1, len(to_steps)) @ to_steps).reshape(n, D, 1 + MODES, -1)
         paths += position[..., None, None]
         paths = np.moveaxis(paths, 1, -1)
 
-        one, knots, modes = map(np.exp, log_spreads(output.spread.astype(np.float64)))
-        one, knots = (x @ to_steps * frame.unit[:, 1:, None] for x in (one, knots))
-        mode_spread = modes[..., None] * knots[:, :, None]  # (n, D - 1, MODES, horizon)
-        if D == 3:  # s_z = √(s_z² + least²)
-            climb = np.maximum(speed[:, 1], LEAST_CLIMB * speed[:, 0])
-            usual = np.outer(climb, np.arange(1, self.horizon + 1))  # (n, horizon)
-            of_one, of_mode = self.facts["least_spread"]
-            one[:, 1] = np.sqrt(one[:, 1] ** 2 + (of_one * usual) ** 2)
-            mode_spread[:, 1] = np.sqrt(mode_spread[:, 1] ** 2 + (of_mode * usual[:, None]) ** 2)
+        unit = np.maximum(frame.unit[:, 1:], LEAST_CLIMB * frame.unit[:, :1])
+        errors = quantiles(output) * unit[..., None, None, None]  # (n, D - 1, 2, levels, KNOTS)
+        errors = (errors.reshape(-1, len(to_steps)) @ to_steps).reshape(*errors.shape[:-1], -1)
+        one, nearest = errors.transpose(2, 0, 4, 1, 3)  # each (n, horizon, D - 1, levels)
+        mode_scale = np.exp(output.mode_scale.mT, dtype=np.float64)
         stay = softmax(output.stay.astype(np.float64), axis=1)
         present = np.cumsum(stay[:, :0:-1], axis=1)[:, ::-1] @ spans.between.T
         return Paths(
             position=paths[:, 0],
-            spread=one.mT,
+            spread=one[..., 0],
             modes=paths[:, 1:],
             probability=softmax(output.modes.astype(np.float64), axis=1),
-            mode_spread=np.moveaxis(mode_spread, 1, -1),
+            mode_spread=mode_scale[:, :, None] * nearest[:, None, ..., 0],
             present=present.clip(0, 1),
+            quantiles=one,
+            mode_quantiles=nearest,
+            mode_scale=mode_scale,
         )

@@ -1,29 +1,31 @@
 """The whole network of `precedent`, forward and then backward. docs/precedent.md derives it.
 
 h      (n, hidden)           an agent's state
-x      (n, N, width)         its N precedents, or neighbours, in its own frame
-e      (n, N, read)          what the agent makes of each
-z      (n, read)             what it reads from them
-paths  (n, 1 + M, D, KNOTS)  the one forecast and M modes: the mean velocity up to each knot,
+paths  (n, D, 1 + M, KNOTS)  the one forecast and M modes: the mean velocity up to each knot,
                              less the agent's velocity now
 """
 
 from types import SimpleNamespace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from tmnlite.arrays import Array
+from tmnlite.data.windows import QUANTILE_LEVELS
+from tmnlite.fast.elementary import ZERO
+from tmnlite.fast.jit import in_place
+from tmnlite.fast.lanes import lanes, total
 from tmnlite.layers.affine import Affine
-from tmnlite.layers.attention import Attend
-from tmnlite.layers.layer_norm import LayerNorm
+from tmnlite.layers.layer_norm import layer_norm, layer_norm_backward
 from tmnlite.layers.mlp import MLP, SIGMOID, SILU, Dense
 from tmnlite.layers.parameters import Parameters
-from tmnlite.precedent.frames import Seen, View, widths
-from tmnlite.precedent.spans import KNOTS, LAGS, SHARED_KNOTS
+from tmnlite.precedent.attention import HEADS, CrossAttention, FutureAttention
+from tmnlite.precedent.frames import OFFERS, View, widths
+from tmnlite.precedent.spans import KNOTS, LAGS, SHARED, SHARED_KNOTS
 
-MODES, HEADS, BLOCKS = 20, 4, 2
+MODES, BLOCKS = 20, 2
 GATE = 0.1  # keeps the first gradient steps from throwing the gates far
+GAPS = len(QUANTILE_LEVELS) - 1
 # A path is drawn at the knots that a precedent has, and FINER interpolates it to all of them.
 COARSE = len(SHARED_KNOTS)
 FINER = np.array(
@@ -32,202 +34,222 @@ FINER = np.array(
 
 
 class Output(NamedTuple):
-    """What the network gives, in the agent's frame and unit. Its gradient has the same form."""
+    """What the network gives, in the agent's frame and unit. Its gradient has the same form.
 
-    paths: Array  # (n, 1 + MODES, D, KNOTS)
+    The last three describe the error to expect, along the ground and in height: first that of the
+    one forecast, and then that of whichever mode turns out nearest.
+    """
+
+    paths: Array  # (n, D, 1 + MODES, KNOTS)
     modes: Array  # (n, MODES) logits: which mode will be the nearest
     stay: Array  # (n, 1 + KNOTS) logits: how many of the knots the agent will stay for
-    spread: Array  # (n, D - 1, 2 KNOTS + MODES) logarithms; see `log_spreads`
-
-
-def log_spreads(spread: Array) -> tuple[Array, Array, Array]:
-    """The one forecast's at each knot; then a mode's, which is the knot's plus the mode's own."""
-    return spread[..., :KNOTS], spread[..., KNOTS : 2 * KNOTS], spread[..., 2 * KNOTS :]
-
-
-class Read:
-    """Attention over others (the TMN's eq. 4 to 6), who are seen in a local frame (LoCS)."""
-
-    def __init__(self, params: Parameters, width: int, hidden: int, read: int) -> None:
-        self.query = Affine(params.scope("query"), hidden, read, bias=False)
-        self.first = Dense(params.scope("1"), width, read, SILU)
-        self.second = Dense(params.scope("2"), read, read, SILU)
-        self.score = Affine(params.scope("score"), read, HEADS, bias=False)
-        self.out = Affine(params.scope("out"), read, hidden, bias=False)
-
-    def forward(self, others: Seen, h: Array) -> tuple[tuple[Array, Array], Any]:
-        """Return what the read adds to h, and e as (n N, read)."""
-        n, N, width = others.x.shape
-        # e = SiLU(SiLU(x W₁ + h Wq) W₂)
-        q, query = self.query.forward(h)
-        hidden, first = self.first.forward(others.x.reshape(-1, width), q.repeat(N, axis=0))
-        e, second = self.second.forward(hidden)
-        # (4) m = e V,   (5) α = softmax(m),   (6) z = Σ α e, each head over its own part of e
-        m, score = self.score.forward(e)
-        z, attend = Attend().forward(m.reshape(n, N, -1), e.reshape(n, N, -1), others.real)
-        read, out = self.out.forward(z)
-        return (read, e), (query, first, second, score, out, attend)
-
-    def backward(self, dread: Array, de: Array | None, cache: Any) -> Array:
-        """Return dh. `de` is the gradient from any other use of e."""
-        query, first, second, score, out, attend = cache
-        dm, dvalues = Attend().backward(self.out.backward(dread, out), attend)
-        n, N, _ = dm.shape
-        de_all = self.score.backward(dm.reshape(n * N, -1), score)
-        de_all += dvalues.reshape(n * N, -1)
-        if de is not None:
-            de_all += de
-        dhidden = self.second.backward(de_all, second)
-        _, dsum = self.first.backward_with_extra(dhidden, first, want_dx=False)
-        # The query went to all N, so its gradient is the sum of theirs.
-        dq = np.ones(N, dsum.dtype) @ dsum.reshape(n, N, -1)
-        return self.query.backward(dq, query)
-
-
-class Borrow:
-    """Each path attends to the precedents, and takes on what they did next, number for number."""
-
-    def __init__(self, params: Parameters, read: int) -> None:
-        self.score = Affine(params, read, 1 + MODES, bias=False)
-        # At first, each path leans to "none of these", and the one forecast most of all.
-        self.caution = np.array([4] + [2] * MODES, params.dtype)
-
-    def forward(self, e: Array, precedents: Seen) -> tuple[Array, Any]:
-        """Return (n, 1 + M, D COARSE)."""
-        n, N, _ = precedents.x.shape
-        # β = softmax over the precedents of e U,   borrowed = Σ β future
-        m, score = self.score.forward(e)
-        beta = m.reshape(n, N, -1).copy()
-        beta[:, 0] += self.caution
-        beta[np.arange(N) >= precedents.real[:, None]] = -np.inf
-        beta -= beta.max(axis=1, keepdims=True)
-        np.exp(np.maximum(beta, -30, out=beta), out=beta)  # any less would be slow to multiply
-        beta /= (np.ones(N, beta.dtype) @ beta)[:, None]
-        return beta.mT @ precedents.future, (score, beta, precedents.future)
-
-    def backward(self, dborrowed: Array, cache: Any) -> Array:
-        """Return de."""
-        score, beta, future = cache
-        # dβ = future · dborrowed,   dm = β (dβ - Σ β dβ)
-        dm = beta * (future @ dborrowed.mT)
-        dm -= beta * (np.ones(beta.shape[1], beta.dtype) @ dm)[:, None]
-        return self.score.backward(dm.reshape(-1, 1 + MODES), score)
-
-
-class PrecedentNetwork:
-    def __init__(self, params: Parameters, dimensions: int, hidden: int, inputs: int) -> None:
-        """`inputs` counts the numbers made from covariates and from the place."""
-        own, neighbour, precedent = widths(dimensions)
-        scope, eighth = params.scope, HEADS * max(hidden // (8 * HEADS), 1)
-        self.own = Dense(scope("own"), own, hidden, SILU)
-        self.inputs = Affine(scope("inputs"), inputs, hidden, False, gain=0.1) if inputs else None
-        self.state = Affine(scope("state"), hidden, hidden, gain=2)
-        self.neighbours = Read(scope("neighbours"), neighbour, hidden, 2 * eighth)
-        self.precedents = Read(scope("precedents"), precedent, hidden, 3 * eighth)
-        self.blocks = [
-            MLP(scope(f"block{n}"), [hidden] * 3, SILU, last_gain=1) for n in range(BLOCKS)
-        ]
-
-        self.borrow = Borrow(scope("borrow"), 3 * eighth)
-        self.gates = Affine(scope("gates"), hidden, LAGS * KNOTS, gain=0.02)
-        self.volume = Dense(scope("volume"), hidden, 2, SIGMOID, gain=0.02)
-        self.free = Affine(scope("free"), hidden, dimensions * (1 + MODES) * COARSE, gain=0.1)
-        beliefs = MODES + 1 + KNOTS + (dimensions - 1) * (2 * KNOTS + MODES)
-        self.beliefs = Affine(scope("beliefs"), hidden, beliefs, gain=0.02)
-        # The one forecast starts as constant velocity, and the modes as a fan around it.
-        fan = params.rng.normal(size=(dimensions, 1 + MODES, 1)).repeat(COARSE, axis=2)
-        fan[:, 0] = 0
-        self.free.b.value[:], self.volume.b.value[:] = fan.ravel(), -1
-        self.beliefs.b.value[MODES + 1 + KNOTS :] = -1
-
-    def forward(self, view: View, inputs: Array) -> tuple[Output, "Cache"]:
-        n, D, _ = view.changes.shape
-        cache = Cache(view.changes)
-        added, cache.inputs = self.inputs.forward(inputs) if self.inputs else (None, None)
-        hidden, cache.own = self.own.forward(view.own, added)
-        h, cache.state = self.state.forward(hidden)
-
-        # h += what it reads from its neighbours, and from its precedents
-        (near, _), cache.neighbours = self.neighbours.forward(view.neighbours, h)
-        (before, e), cache.precedents = self.precedents.forward(view.precedents, h)
-        h = h + near + before
-        for block in self.blocks:
-            # h += MLP(norm(h))
-            normed, norm = LayerNorm().forward(h)
-            change, mlp = block.forward(normed)
-            h += change
-            cache.blocks.append((norm, mlp))
-        h, cache.norm = LayerNorm().forward(h)
-
-        # The gates filter the agent's own past, and the volumes can turn the free parts down. So
-        # steady motion is forecast as exactly as by the best smoothing.
-        #   one = changes gates + borrowed₀ + volume₀ free₀
-        #   mode = changes gates + borrowed + volume₀ free₀ + volume₁ free
-        gates, cache.gates = self.gates.forward(h)
-        volume, cache.volume = self.volume.forward(h)
-        free, cache.free = self.free.forward(h)
-        free = free.reshape(n, D, 1 + MODES, COARSE).swapaxes(1, 2).reshape(n, 1 + MODES, -1)
-        coarse, cache.borrow = self.borrow.forward(e, view.precedents)
-        coarse[:, 1:] += volume[:, 1, None, None] * free[:, 1:]
-        shared = GATE * view.changes @ gates.reshape(n, LAGS, KNOTS)
-        shared += (volume[:, :1] * free[:, 0]).reshape(n, D, COARSE) @ FINER
-        paths = (coarse.reshape(-1, COARSE) @ FINER).reshape(n, 1 + MODES, D, KNOTS)
-        paths += shared[:, None]
-        cache.factors = volume, free
-
-        beliefs, cache.beliefs = self.beliefs.forward(h)
-        modes, stay, spread = np.split(beliefs, [MODES, MODES + 1 + KNOTS], axis=1)
-        return Output(paths, modes, stay, spread.reshape(n, D - 1, -1)), cache
-
-    def backward(self, doutput: Output, cache: "Cache") -> None:
-        """Add to the weights' gradients."""
-        dpaths, (n, D, _), (volume, free) = doutput.paths, cache.changes.shape, cache.factors
-        dbeliefs = np.hstack([doutput.modes, doutput.stay, doutput.spread.reshape(n, -1)])
-        dh = self.beliefs.backward(dbeliefs, cache.beliefs)
-
-        # What all the paths share gets the sum of their gradients.
-        dshared = (np.ones(1 + MODES, dh.dtype) @ dpaths.reshape(n, 1 + MODES, -1)).reshape(
-            n, D, -1
-        )
-        dgates = GATE * cache.changes.mT @ dshared
-        dcoarse = (dpaths.reshape(-1, KNOTS) @ FINER.T).reshape(n, 1 + MODES, -1)
-        dfirst = (dshared @ FINER.T).reshape(n, -1)
-        de = self.borrow.backward(dcoarse, cache.borrow)
-        dfree = volume[:, 1, None, None] * dcoarse
-        dfree[:, 0] = volume[:, :1] * dfirst
-        dvolume = [
-            np.vecdot(dfirst, free[:, 0]),
-            np.vecdot(dcoarse[:, 1:].reshape(n, -1), free[:, 1:].reshape(n, -1)),
-        ]
-        dfree = dfree.reshape(n, 1 + MODES, D, COARSE).swapaxes(1, 2).reshape(n, -1)
-        dh += self.free.backward(dfree, cache.free)
-        dh += self.volume.backward(np.column_stack(dvolume), cache.volume)
-        dh += self.gates.backward(dgates.reshape(n, -1), cache.gates)
-
-        dh = LayerNorm().backward(dh, cache.norm)
-        for block, (norm, mlp) in zip(self.blocks[::-1], cache.blocks[::-1], strict=True):
-            # h += MLP(norm(h))
-            dh += LayerNorm().backward(block.backward(dh, mlp), norm)
-        # h += what it reads from its neighbours, and from its precedents
-        dnear = self.neighbours.backward(dh, None, cache.neighbours)
-        dh += dnear + self.precedents.backward(dh, de, cache.precedents)
-
-        dhidden = self.state.backward(dh, cache.state)
-        _, dadded = self.own.backward_with_extra(dhidden, cache.own, want_dx=False)
-        if self.inputs:
-            self.inputs.backward(dadded, cache.inputs, want_dx=False)
+    median: Array  # (n, D - 1, 2, KNOTS) the logarithm of the median error
+    mode_scale: Array  # (n, D - 1, MODES) and what each mode adds to that, if it is the nearest
+    gaps: Array  # (n, D - 1, 2, GAPS, KNOTS) from each quantile's logarithm to the next; 0 to 1
 
 
 class Cache(SimpleNamespace):
     """What `backward` needs from `forward`: mostly each layer's own cache, under its name."""
 
-    def __init__(self, changes: Array) -> None:
-        super().__init__(changes=changes, blocks=[])
-
     @property
     def attention(self) -> Array:
-        """(n, N) the weight of each precedent in the read, as a mean over the heads."""
-        return self.precedents[-1].alpha.mean(axis=1)
+        """(edges,) the weight of each precedent in the read, as a mean over the heads."""
+        return self.precedents.alpha.mean(axis=1)
+
+
+class PrecedentNetwork:
+    def __init__(self, params: Parameters, dimensions: int, hidden: int, inputs: int) -> None:
+        """`inputs` counts the numbers made from covariates and from the place."""
+        own, reports, neighbour, precedent = widths(dimensions)
+        scope, eighth = params.scope, HEADS * max(hidden // (8 * HEADS), 1)
+        self.own = Dense(scope("own"), own, hidden, SILU)
+        self.inputs = Affine(scope("inputs"), inputs, hidden, False, gain=0.1) if inputs else None
+        self.state = Affine(scope("state"), hidden, hidden, gain=2)
+        self.neighbours = CrossAttention(scope("neighbours"), neighbour, hidden, 2 * eighth)
+        self.precedents = CrossAttention(scope("precedents"), precedent, hidden, 3 * eighth)
+        self.blocks = [
+            MLP(scope(f"block{n}"), [hidden] * 3, SILU, last_gain=1) for n in range(BLOCKS)
+        ]
+
+        self.borrow = FutureAttention(scope("borrow"), 3 * eighth, 1 + MODES)
+        self.gates = Affine(scope("gates"), hidden, LAGS * KNOTS, gain=0.02)
+        self.volume = Dense(scope("volume"), hidden, 2, SIGMOID, gain=0.02)
+        self.free = Affine(scope("free"), hidden, dimensions * (1 + MODES) * COARSE, gain=0.1)
+        beliefs = MODES + 1 + KNOTS + (dimensions - 1) * (2 * KNOTS + MODES)
+        self.beliefs = Affine(scope("beliefs"), hidden, beliefs, gain=0.02)
+        gaps = (dimensions - 1) * 2 * GAPS * KNOTS
+        self.gaps = Dense(scope("gaps"), hidden, gaps, SIGMOID, gain=0.02)
+        self.follow = Affine(scope("follow"), hidden, (OFFERS - COARSE) * KNOTS, gain=0.02)
+        self.reports = Affine(scope("reports"), reports, hidden, bias=False, gain=0.5)
+        self.trust = Affine(scope("trust"), hidden, SHARED * KNOTS, gain=0.02)
+        # The one forecast starts as constant velocity, and the modes as a fan around it.
+        fan = params.rng.normal(size=(dimensions, 1 + MODES, 1)).repeat(COARSE, axis=2)
+        fan[:, 0] = 0
+        self.free.b.value[:], self.volume.b.value[:] = fan.ravel(), -1
+        self.beliefs.b.value[MODES + 1 + KNOTS :], self.gaps.b.value[:] = -1, -2
+
+    def forward(self, view: View, inputs: Array) -> tuple[Output, Cache]:
+        cache = Cache(view=view, blocks=[])
+        h = self._state(view, inputs, cache)
+        paths = self._paths(view, h, cache)
+
+        n, D = paths.shape[:2]
+        beliefs, cache.beliefs = self.beliefs.forward(h)
+        gaps, cache.gaps = self.gaps.forward(h)
+        modes, stay = beliefs[:, :MODES], beliefs[:, MODES : MODES + 1 + KNOTS]
+        errors = beliefs[:, MODES + 1 + KNOTS :].reshape(n, D - 1, -1)
+        median, mode_scale = errors[..., :-MODES].reshape(n, D - 1, 2, KNOTS), errors[..., -MODES:]
+        gaps = gaps.reshape(n, D - 1, 2, GAPS, KNOTS)
+        return Output(paths, modes, stay, median, mode_scale, gaps), cache
+
+    def backward(self, d: Output, cache: Cache) -> None:
+        """Add to the weights' gradients."""
+        n, D = d.paths.shape[:2]
+        derrors = np.concatenate([d.median.reshape(n, D - 1, -1), d.mode_scale], axis=-1)
+        dbeliefs = np.hstack([d.modes, d.stay, derrors.reshape(n, -1)])
+        dh = self.beliefs.backward(dbeliefs, cache.beliefs)
+        dh += self.gaps.backward(d.gaps.reshape(n, -1), cache.gaps)
+        de = self._paths_backward(d.paths, dh, cache)
+        self._state_backward(dh, de, cache)
+
+    def _state(self, view: View, inputs: Array, cache: Cache) -> Array:
+        """h, from the agent's own motion and from what it reads."""
+        extra = np.zeros((len(view.own), len(self.own.b.value)), view.own.dtype)
+        if view.reports.size:
+            extra, cache.reports = self.reports.forward(view.reports)
+        if self.inputs:
+            added, cache.inputs = self.inputs.forward(inputs)
+            extra += added
+        hidden, cache.own = self.own.forward(view.own, extra)
+        h, cache.state = self.state.forward(hidden)
+
+        # h += what it reads from its neighbours, and from its precedents
+        near, cache.neighbours = self.neighbours.forward(view.neighbours, h)
+        before, cache.precedents = self.precedents.forward(view.precedents, h)
+        h = h + near + before
+        for block in self.blocks:
+            # h += MLP(norm(h)), a residual block
+            normed, norm = layer_norm(h)
+            change, mlp = block.forward(normed)
+            h += change
+            cache.blocks.append((norm, mlp))
+        h, cache.norm = layer_norm(h)
+        return h
+
+    def _state_backward(self, dh: Array, de: Array, cache: Cache) -> None:
+        dh = layer_norm_backward(dh, cache.norm)
+        for block, (norm, mlp) in zip(self.blocks[::-1], cache.blocks[::-1], strict=True):
+            # h += MLP(norm(h))
+            dh += layer_norm_backward(block.backward(dh, mlp), norm)
+        # h += what it reads from its neighbours, and from its precedents
+        dnear = self.neighbours.backward(dh, None, cache.neighbours)
+        dh += dnear + self.precedents.backward(dh, de, cache.precedents)
+
+        dhidden = self.state.backward(dh, cache.state)
+        _, dextra = self.own.backward_with_extra(dhidden, cache.own, want_dx=False)
+        if self.inputs:
+            self.inputs.backward(dextra, cache.inputs, want_dx=False)
+        if cache.view.reports.size:
+            self.reports.backward(dextra, cache.reports, want_dx=False)
+
+    def _paths(self, view: View, h: Array, cache: Cache) -> Array:
+        """Each path is the sum of three parts: filtered, borrowed and free."""
+        n, D, _ = view.changes.shape
+        # filtered = changes gates + reported trust: the agent's own past, weighed to suit its noise
+        gates, cache.gates = self.gates.forward(h)
+        filtered = GATE * view.changes @ gates.reshape(n, LAGS, KNOTS)  # (n, D, KNOTS)
+        if view.reports.size:
+            trust, cache.trust = self.trust.forward(h)
+            filtered += view.reported @ trust.reshape(n, SHARED, KNOTS)
+
+        # borrowed = what the chosen precedents did next. `follow` also draws a path to their
+        # velocity and their place, as a ship joins a lane.
+        borrowed, cache.borrow = self.borrow.forward(cache.precedents.e, view.precedents)
+        follow, cache.follow = self.follow.forward(h)
+        basis = np.empty((n, OFFERS, KNOTS), h.dtype)
+        basis[:, :COARSE], basis[:, COARSE:] = FINER, follow.reshape(n, -1, KNOTS)
+
+        # free comes straight from h. Two volumes can turn it down to nothing, for steady motion.
+        free, cache.free = self.free.forward(h)
+        volume, cache.volume = self.volume.forward(h)
+        cache.parts = borrowed, basis, free.reshape(n, D, 1 + MODES, COARSE), volume
+        paths = np.empty((n, D, 1 + MODES, KNOTS), h.dtype)
+        add_parts(filtered, *cache.parts, paths)
+        return paths
+
+    def _paths_backward(self, dpaths: Array, dh: Array, cache: Cache) -> Array:
+        """Add to dh, and return the gradient of the precedents' e."""
+        (n, D, _), view, (_, basis, _, _) = cache.view.changes.shape, cache.view, cache.parts
+        # Everything but `filtered` went through the basis.
+        dborrowed = dpaths.reshape(n, -1, KNOTS) @ basis.mT.copy()
+        dborrowed = dborrowed.reshape(n, D, 1 + MODES, OFFERS)
+        dfiltered, dfollow = np.empty((n, D, KNOTS), dh.dtype), np.zeros_like(basis[:, COARSE:])
+        borrowed, _, free, volume = cache.parts
+        dfree, dvolume = np.empty_like(free), np.empty_like(volume)
+        gradients = dfiltered, dfollow, dfree, dvolume
+        add_parts_backward(dpaths, dborrowed, borrowed, free, volume, *gradients)
+
+        dh += self.free.backward(dfree.reshape(n, -1), cache.free)
+        dh += self.volume.backward(dvolume, cache.volume)
+        dh += self.follow.backward(dfollow.reshape(n, -1), cache.follow)
+        dh += self.gates.backward((GATE * view.changes.mT @ dfiltered).reshape(n, -1), cache.gates)
+        if view.reports.size:
+            dh += self.trust.backward((view.reported.mT @ dfiltered).reshape(n, -1), cache.trust)
+        return self.borrow.backward(dborrowed, cache.borrow)
+
+
+@in_place
+def add_parts(
+    filtered: Array, borrowed: Array, basis: Array, free: Array, volume: Array, paths: Array
+) -> None:
+    """path_m = filtered + (borrowed_m + volume₀ free₀ + volume₁ free_m) basis
+
+    The one forecast, m = 0, has no volume₁ term.
+    """
+    for i in range(len(paths)):
+        for axis in range(paths.shape[1]):
+            for k in lanes(KNOTS):
+                common = filtered[i, axis, k]
+                for c in range(COARSE):
+                    common += volume[i, 0] * free[i, axis, 0, c] * basis[i, c, k]
+                for m in range(1 + MODES):
+                    own = ZERO
+                    for c in range(COARSE):
+                        own += free[i, axis, m, c] * basis[i, c, k]
+                    path = common + volume[i, 1] * own if m else common
+                    for c in range(OFFERS):
+                        path += borrowed[i, axis, m, c] * basis[i, c, k]
+                    paths[i, axis, m, k] = path
+
+
+@in_place
+def add_parts_backward(
+    dpaths: Array, dborrowed: Array, borrowed: Array, free: Array, volume: Array,
+    dfiltered: Array, dfollow: Array, dfree: Array, dvolume: Array,
+) -> None:  # fmt: skip
+    """Given dborrowed = dpaths basisᵀ. Adds to dfollow, the learnt rows of the basis."""
+    for i in range(len(dpaths)):
+        to_first = to_others = ZERO
+        for axis in range(dpaths.shape[1]):
+            # What all the paths share gets the sum of their gradients.
+            for k in lanes(KNOTS):
+                whole = to_velocity = to_place = ZERO
+                for m in range(1 + MODES):
+                    whole += dpaths[i, axis, m, k]
+                    to_velocity += borrowed[i, axis, m, COARSE] * dpaths[i, axis, m, k]
+                    to_place += borrowed[i, axis, m, COARSE + 1] * dpaths[i, axis, m, k]
+                dfiltered[i, axis, k] = whole
+                dfollow[i, 0, k] += to_velocity
+                dfollow[i, 1, k] += to_place
+            for c in lanes(COARSE):
+                whole = dborrowed[i, axis, 0, c]
+                for m in range(1, 1 + MODES):
+                    whole += dborrowed[i, axis, m, c]
+                    dfree[i, axis, m, c] = volume[i, 1] * dborrowed[i, axis, m, c]
+                    to_others += dborrowed[i, axis, m, c] * free[i, axis, m, c]
+                dfree[i, axis, 0, c] = volume[i, 0] * whole
+                to_first += whole * free[i, axis, 0, c]
+        dvolume[i, 0], dvolume[i, 1] = total(to_first), total(to_others)
 
 
 def copy_corners(source: Parameters, target: Parameters) -> None:

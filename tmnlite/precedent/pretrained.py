@@ -6,7 +6,7 @@ from typing import Any
 from tmnlite.data.spec import DataSpec
 from tmnlite.errors import InputError
 from tmnlite.models.storage import load
-from tmnlite.precedent.model import LEAST_SPREAD, Precedent
+from tmnlite.precedent.model import Precedent
 from tmnlite.settings import number
 
 WEIGHTS = Path(__file__).with_name("pretrained.npz")
@@ -28,7 +28,6 @@ def pretrained(
     model.observe, model.horizon = _within("observe", observe, OBSERVES), horizon
     step = None if step is None else number("step", step, float, 1e-300, 1e300)
     model.spec, model.geographic = DataSpec(step, velocity_scale=1.0), bool(geographic)
-    model.facts["least_spread"] = LEAST_SPREAD  # it has no saved thresholds to keep to
     return model
 
 

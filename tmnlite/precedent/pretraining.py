@@ -21,7 +21,7 @@ from tmnlite.files import PathLike, check_output
 from tmnlite.precedent.examples import PrecedentExamples, Windows, choose
 from tmnlite.precedent.model import Precedent
 from tmnlite.precedent.pretrained import HORIZONS, OBSERVES
-from tmnlite.precedent.spans import spans_of
+from tmnlite.precedent.spans import SHARED, spans_of
 from tmnlite.training.loop import Problem, Run, Shard
 
 STEPS, BATCH = 48_000, 512
@@ -85,12 +85,12 @@ def _site_windows(seed: list[int]) -> tuple[Windows, Array] | None:
     if len(rows) < 100:
         return None
     windows = _blank(observe, horizon, grid.tracks.dimensions).windows(grid, rows, stay_weight)
-    return _with_z(windows), chance * min(len(rows) / WINDOWS, 1) / chance.sum()
+    return _in_common_form(windows), chance * min(len(rows) / WINDOWS, 1) / chance.sum()
 
 
 def _blank(observe: int, horizon: int, dimensions: int, **settings: float) -> Precedent:
     model = Precedent(observe, horizon, **settings)  # type: ignore[arg-type]
-    model.spec, model.facts = DataSpec(1.0, dimensions), {"inputs": []}
+    model.spec, model.facts = DataSpec(1.0, dimensions), {"inputs": [], "reports": True}
     return model
 
 
@@ -108,18 +108,22 @@ def _disguised(other: pd.DataFrame, table: pd.DataFrame) -> pd.DataFrame:
     return other.assign(scene=0)[table.columns]
 
 
-def _with_z(windows: Windows) -> Windows:
-    def padded(x: Array) -> Array:
-        return np.pad(x, [(0, 0)] * (x.ndim - 1) + [(0, 3 - x.shape[-1])])
+def _in_common_form(windows: Windows) -> Windows:
+    """With a z, and with room for reported velocities, so that all sites' windows can be joined."""
+
+    def with_z(x: Array, axis: int = -1) -> Array:
+        return x if x.shape[axis] == 3 else np.insert(x, 2, 0, axis)
 
     s = windows.situation
+    unknown = np.full((len(s.past), SHARED, 3), np.nan, s.past.dtype)
     neighbours, precedents = (
-        others._replace(position=padded(others.position), motion=padded(others.motion))
+        others._replace(position=with_z(others.position), motion=with_z(others.motion, 1))
         for others in (s.neighbours, s.precedents)
     )
-    s = s._replace(position=padded(s.position), past=padded(s.past))
+    s = s._replace(position=with_z(s.position), past=with_z(s.past))
+    s = s._replace(reported=with_z(s.reported) if s.reported.size else unknown)
     s = s._replace(neighbours=neighbours, precedents=precedents)
-    return windows._replace(situation=s, future=padded(windows.future))
+    return windows._replace(situation=s, future=with_z(windows.future))
 
 
 if __name__ == "__main__":

@@ -9,7 +9,7 @@ from scipy.spatial import cKDTree
 from tmnlite.arrays import Array
 from tmnlite.data.windows import Observed
 from tmnlite.precedent.settings import PrecedentSettings
-from tmnlite.precedent.spans import Spans
+from tmnlite.precedent.spans import SHARED, Spans
 from tmnlite.precedent.store import Found, Site, speeds
 
 TIED = 1e-6  # distances this close count as equal, so that rounding never picks a neighbour
@@ -21,16 +21,22 @@ class Others(NamedTuple):
     which: Array  # (n, k) rows of the table; -1 for none
     facts: Array  # (n, k, facts) numbers that no turn of the scene changes
     position: Array  # (table, D)
-    motion: Array  # (table, spans, D) mean velocities, as in `Site.entries`
+    motion: Array  # (table, D, spans) mean velocities: now, over the shared lags, and what follows
 
     def of(self, agents: Any) -> "Others":
         return self._replace(which=self.which[agents], facts=self.facts[agents])
 
-    def trimmed(self) -> "Others":
-        """The same, with a table of its own that has only the rows in use."""
-        rows, which = np.unique(np.append(-1, self.which), return_inverse=True)
-        places = (which[1:] - 1).astype(np.int32).reshape(self.which.shape)
-        return Others(places, self.facts, self.position[rows[1:]], self.motion[rows[1:]])
+    @staticmethod
+    def picked(which: Array, facts: Array, position: Array, motion: Array) -> "Others":
+        """With a table of its own: the rows in use of `position` and `motion` (rows, spans, D).
+
+        Any mean velocities after the first SHARED are a future, which is kept as a change.
+        """
+        rows, places = np.unique(np.append(-1, which), return_inverse=True)
+        places = (places[1:] - 1).astype(np.int32).reshape(which.shape)
+        motion = motion[rows[1:]].mT.copy()
+        motion[..., SHARED:] -= motion[..., :1]
+        return Others(places, facts, position[rows[1:]], motion)
 
     @staticmethod
     def joined(parts: Sequence["Others"]) -> "Others":
@@ -45,6 +51,7 @@ class Others(NamedTuple):
 class Situation(NamedTuple):
     position: Array  # (n, D)
     past: Array  # (n, LAGS, D) the mean velocity over each lag
+    reported: Array  # (n, SHARED, D) see `Spans.reported`; NaN or no columns, if there are none
     lags: Array  # (n, LAGS) in steps; a newcomer's stop short
     main: Array  # (n,) which lag gives the agent's velocity
     horizon: Array  # (n,)
@@ -67,8 +74,14 @@ class Gathering:
     """The situation of some of the agents in `observed`, before the memory has been asked."""
 
     def __init__(
-        self, observed: Observed, wanted: Array, spans: Spans, settings: PrecedentSettings
+        self,
+        observed: Observed,
+        wanted: Array,
+        spans: Spans,
+        settings: PrecedentSettings,
+        stride: float | None,
     ) -> None:
+        """`stride` is how far a reported velocity of 1 goes in a step, if they are to be used."""
         position = np.ascontiguousarray(observed.position[:, -1])
         past, lags = spans.past(observed.position, observed.length)
         past = past.astype(settings.dtype)
@@ -80,7 +93,11 @@ class Gathering:
 
         self.spans, self.count, self.company = spans, settings.precedents, company[moment[wanted]]
         self.position, self.past, self.lags = position[wanted], past[wanted], lags[wanted]
-        self.neighbours = Others(which, facts, position, past.take(spans.shared, axis=1))
+        self.neighbours = which, facts, position, past.take(spans.shared, axis=1)
+        self.reported = self.past[:, :0].copy()
+        if stride and observed.velocity is not None:
+            reported = spans.reported(stride * observed.velocity[wanted], self.lags)
+            self.reported = reported.astype(past.dtype)
 
     def ask(
         self, site: Site, agents: slice, track: Array, time: Array, mark: Array
@@ -92,16 +109,18 @@ class Gathering:
         entries = site.entries
         lasted = entries["lasted"][found.entry] if len(entries) else found.age
         timing = [1 - lasted / spans.horizon, np.log1p(found.age / spans.horizon) / 4]
-        facts = np.stack([*timing, found.here, found.own], axis=-1, dtype=np.float32)
+        facts = np.stack([*timing, found.here, found.own, 0 * lasted], axis=-1, dtype=np.float32)
+        which, unseen, *table = self.neighbours
         situation = Situation(
             position=position,
             past=past,
+            reported=self.reported[agents],
             lags=self.lags[agents].astype(np.int16),
             main=np.full(len(past), spans.velocity, np.int8),
             horizon=np.full(len(past), spans.horizon, np.int16),
             speed=found.speed,
-            neighbours=self.neighbours.of(agents).trimmed(),
-            precedents=Others(found.entry, facts, entries["position"], entries["motion"]).trimmed(),
+            neighbours=Others.picked(which[agents], unseen[agents], *table),
+            precedents=Others.picked(found.entry, facts, entries["position"], entries["motion"]),
         )
         return situation, found
 

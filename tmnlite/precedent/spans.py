@@ -11,6 +11,7 @@ from tmnlite.arrays import Array
 
 LAGS, KNOTS = 10, 12
 SHARED_LAGS, SHARED_KNOTS = [0, 2, 5, 9], [1, 3, 5, 7, 9, 11]  # those known of other agents
+SHARED = 1 + len(SHARED_LAGS)  # with the velocity now: the spans that two agents compare
 
 
 class Spans:
@@ -30,6 +31,15 @@ class Spans:
         lags = np.minimum(self.lags, np.minimum(length, position.shape[1])[:, None] - 1)
         then = position[np.arange(len(lags))[:, None], -1 - lags]
         return (position[:, -1:] - then) / np.maximum(lags, 1)[..., None], lags
+
+    def reported(self, velocity: Array, lags: Array) -> Array:
+        """From reported velocities (n, steps, D): the latest, and the mean over each shared lag."""
+        # The way travelled is the sum of (v(t - 1) + v(t)) / 2, back from now.
+        back = velocity[:, ::-1]
+        moved = np.cumsum(back, axis=1) - (back + back[:, :1]) / 2
+        lags = lags[:, SHARED_LAGS, None]
+        means = np.take_along_axis(moved, lags, axis=1) / np.maximum(lags, 1)
+        return np.hstack([back[:, :1], means])
 
 
 @cache

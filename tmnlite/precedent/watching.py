@@ -44,7 +44,7 @@ class Sites:
 
     def gather(self, observed: Observed, wanted: Array) -> Gathering:
         observed = reckoned(self.model.facts["inputs"], observed)
-        return Gathering(observed, wanted, self.spans, self.model.settings)
+        return Gathering(observed, wanted, self.spans, self.model.settings, self.model.stride)
 
 
 class Replay:
