@@ -203,9 +203,9 @@ def forks(agents, seed):
 
 @pytest.mark.parametrize("covariates", ["kind", "wind_y,wind_x", "mass"])
 def test_it_learns_from_classes_vectors_and_numbers(covariates, caplog):
-    quick = {"hidden": 16, "batch": 32, "precedents": 0, "learning_rate": 0.02, "holdout": 0}
+    quick = {"hidden": 16, "batch": 32, "precedents": 0, "learning_rate": 0.01, "holdout": 0}
     model = Precedent(OBSERVE, HORIZON, covariates=covariates, **quick)
-    model.fit(forks(40, 0), epochs=30, start="scratch", progress=False)
+    model.fit(forks(40, 0), epochs=60, start="scratch", progress=False)
     scores = tmnlite.evaluate(model, forks(20, 1))
     assert scores["ade"] < 0.3 * scores["baselines"]["constant_velocity"]["ade"]
     with pytest.raises(InputError, match="needs the covariate"):

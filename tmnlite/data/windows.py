@@ -54,6 +54,7 @@ class Paths(NamedTuple):
     quantiles: Array | None = None  # (n, horizon, D - 1, levels) of the error of `position`
     mode_quantiles: Array | None = None  # the same for the nearest mode, before its own scale
     mode_scale: Array | None = None  # (n, M, D - 1)
+    site_speed: Array | None = None  # (n, D - 1) the usual step at the site; 0 where unknown
 
     def of(self, agents: Any) -> "Paths":
         """The paths of some of the agents."""

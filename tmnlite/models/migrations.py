@@ -18,7 +18,7 @@ import numpy as np
 
 from tmnlite.arrays import Array
 from tmnlite.data.spec import DataSpec
-from tmnlite.models.archive import prefixed
+from tmnlite.models.archive import digest, prefixed, under
 from tmnlite.models.base import Model
 
 FORMAT = 5
@@ -48,21 +48,25 @@ def with_new_weights(
     if header["format"] >= 5 or model.name != "precedent":
         return arrays
     params, arrays = model.params, dict(arrays)
-    is_old, fresh = np.ones(len(params.values), bool), np.zeros_like(params.values)
+    is_old, added = np.ones(len(params.values), bool), np.zeros_like(params.values)
     for name, mask in params.named(is_old).items():
         mask[...] = name.split(".")[0] not in ("gaps", "follow", "reports", "trust")
     params.named(is_old)["precedents.1.W"][6] = False  # whether a precedent is of another class
-    params.named(fresh)["gaps.b"][:] = -2.5  # each quantile is about 1.5 times the last
+    # The network gave mean errors, and now gives medians and the gaps to higher quantiles.
+    params.named(added)["beliefs.b"][33:].reshape(-1, 44)[:, :24] = np.log(0.84)
+    params.named(added)["gaps.b"][:] = -2.5
 
-    def widened(old: Array, new: Array) -> Array:
-        whole = np.tile(new, (*old.shape[:-1], 1))
+    def widened(old: Array, plus: Array | float = added) -> Array:
+        whole = np.zeros((*old.shape[:-1], len(is_old)), old.dtype)
         whole[..., is_old] = old
-        return whole
+        return whole + plus
 
     for name in {"run/values", "run/average", "run/best", "run/moments"} & arrays.keys():
-        arrays[name] = widened(arrays[name], 0 * fresh if name == "run/moments" else fresh)
+        arrays[name] = widened(arrays[name], 0 if name == "run/moments" else added)
+    # Its saved streams know it by the digest of the weights that it had.
+    model.facts["digest"] = digest(x for _, x in sorted(under("weights/", arrays).items()))
     old = [arrays[key].ravel() for name in params.weights if (key := f"weights/{name}") in arrays]
-    return arrays | prefixed("weights/", params.named(widened(np.concatenate(old), fresh)))
+    return arrays | prefixed("weights/", params.named(widened(np.concatenate(old))))
 
 
 def with_motion(model: Model, header: dict[str, Any]) -> DataSpec:

@@ -56,8 +56,9 @@ def as_objects(values: Any) -> Array:
 
 
 def _identity(model: Model) -> list[Any]:
-    weights = sorted(model.params.weights.items())
-    return [model.name, model.observe, model.horizon, archive.digest(w.value for _, w in weights)]
+    weights = (weight.value for _, weight in sorted(model.params.weights.items()))
+    digest = model.facts.get("digest") or archive.digest(weights)  # see migrations.py
+    return [model.name, model.observe, model.horizon, digest]
 
 
 def _plain(value: Any) -> Any:

@@ -242,7 +242,7 @@ class Precedent(Forecaster):
         return self._in_the_world(output, frame, situation), cache
 
     def _in_the_world(self, output: Output, frame: Frame, situation: Situation) -> Paths:
-        position = situation.position
+        position, speed = situation.position, situation.speed
         spans, (n, D) = spans_of(self.observe, self.horizon), position.shape
         # x(t) = x + t (v + u Q y(t)), where y is interpolated between the knots
         to_steps = (spans.between * np.arange(1, self.horizon + 1)[:, None]).T  # (KNOTS, horizon)
@@ -261,12 +261,13 @@ class Precedent(Forecaster):
         present = np.cumsum(stay[:, :0:-1], axis=1)[:, ::-1] @ spans.between.T
         return Paths(
             position=paths[:, 0],
-            spread=one[..., 0],
+            spread=one[..., 0] / 0.84,
             modes=paths[:, 1:],
             probability=softmax(output.modes.astype(np.float64), axis=1),
-            mode_spread=mode_scale[:, :, None] * nearest[:, None, ..., 0],
+            mode_spread=mode_scale[:, :, None] * nearest[:, None, ..., 0] / 0.84,
             present=present.clip(0, 1),
             quantiles=one,
             mode_quantiles=nearest,
             mode_scale=mode_scale,
+            site_speed=np.maximum(speed, LEAST_CLIMB * speed[:, :1])[:, : D - 1],
         )
