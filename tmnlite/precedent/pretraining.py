@@ -66,7 +66,7 @@ def _site_windows(seed: list[int]) -> tuple[Windows, Array] | None:
     if len(table) < 1000:
         return None
     if "z" in table and rng.random() < FLAT:
-        table = table.drop(columns="z")
+        table = table.drop(columns=["z", "vz"], errors="ignore")
     if (kind := rng.random()) < EARLIER:
         table.loc[table["time"] < table["time"].quantile(rng.uniform(0.3, 0.8)), "scene"] = 0
     elif kind < EARLIER + ELSEWHERE:
@@ -103,9 +103,10 @@ def _between(limits: tuple[int, int], usual: int, rng: np.random.Generator) -> i
 def _disguised(other: pd.DataFrame, table: pd.DataFrame) -> pd.DataFrame:
     """Another site's rows, laid over this one's ground as an earlier scene."""
     axes = [axis for axis in "xyz" if axis in table]
+    other = other.filter(["time", "id", *axes, "class"]).reindex(columns=table.columns)
     size = table[["x", "y"]].std().mean() / other[["x", "y"]].std().mean()
-    other[axes] = (other[axes] - other[axes].mean()) * size + table[axes].mean()
-    return other.assign(scene=0)[table.columns]
+    other[axes] = (other[axes] - other[axes].mean()).fillna(0) * size + table[axes].mean()
+    return other.assign(scene=0)
 
 
 def _in_common_form(windows: Windows) -> Windows:
