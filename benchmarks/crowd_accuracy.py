@@ -12,22 +12,12 @@ OBSERVE, HORIZON = 8, 12
 SCORES = {"ade": "ADE", "fde": "FDE"}
 
 
-def crowd(seed: int) -> tmnlite.Tracks:
-    return tmnlite.Tracks.from_frame(simulate("crowd", seed=seed)[0])
-
-
-def table(models: list[str], seeds: int) -> None:
-    tables.header("crowd", *SCORES.values(), "ADE by seed", "training")
-    for model in models:
-        runs = []
-        for seed in range(1, seeds + 1):
-            fitted, seconds = tables.trained(model, crowd(seed), OBSERVE, HORIZON, seed)
-            runs.append(tmnlite.evaluate(fitted, crowd(seed + 1000)) | {"seconds": seconds})
-        notes = tables.spread(runs), tables.seconds(runs)
-        tables.row(f"`{model}`", *tables.means(runs, SCORES), *notes)
-    tables.baseline_rows(runs, list(SCORES), 2)
+def crowd(seed: int) -> tables.Case:
+    parts = (simulate("crowd", seed=seed + offset)[0] for offset in (0, 1000))
+    return tables.Case(*map(tmnlite.Tracks.from_frame, parts), OBSERVE, HORIZON)
 
 
 if __name__ == "__main__":
     given = tables.options(__doc__, ["tree-locs", "tmn", "locs"])
-    table(given.models, given.seeds)
+    given.seeds = range(given.seeds.start + 1, given.seeds.stop + 1)
+    tables.table("crowd", SCORES, given, crowd)

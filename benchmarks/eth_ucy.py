@@ -33,14 +33,6 @@ def parts(scene: str, **options: bool) -> tuple[tmnlite.Tracks, ...]:
     return train, validate, test
 
 
-def fold(model: str, scene: str, seed: int) -> dict:
-    train, validate, test = parts(scene)
-    fitted, seconds = tables.trained(
-        model, train, OBSERVE, HORIZON, seed, validate=validate, minutes=MINUTES
-    )
-    return tmnlite.evaluate(fitted, test) | {"seconds": seconds}
-
-
 def cells(folds: list[list[dict]]) -> list[str]:
     """ADE/FDE for each scene, as a mean over its seeds, and then the mean of the scenes."""
     errors = np.mean([[(run["ade"], run["fde"]) for run in runs] for runs in folds], axis=1)
@@ -50,8 +42,12 @@ def cells(folds: list[list[dict]]) -> list[str]:
 if __name__ == "__main__":
     given = tables.options(__doc__, MODELS, SCENES)
     tables.header("ADE/FDE (m)", *given.names, "mean", "its ADE by seed")
+    cases = [
+        tables.Case(train, test, OBSERVE, HORIZON, {"validate": validate, "minutes": MINUTES})
+        for train, validate, test in map(parts, given.names)
+    ]
     for model in given.models:
-        folds = [[fold(model, name, seed) for seed in range(given.seeds)] for name in given.names]
+        folds = [tables.runs(model, case, given.seeds) for case in cases]
         by_seed = np.mean([[run["ade"] for run in runs] for runs in folds], axis=0)
         tables.row(f"`{model}`", *cells(folds), tables.spread([{"ade": ade} for ade in by_seed]))
     for name in folds[0][0]["baselines"]:

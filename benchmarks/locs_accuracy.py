@@ -23,26 +23,17 @@ SCORES = {
 PAPER = {"particles": {"locs": "F1 0.889"}, "dut": {}}  # the paper has inD, and not DUT
 
 
-def table(name: str, models: list[str], seeds: int) -> None:
-    (train, test), keys = splits.load(name), list(SCORES[name])
-    edges = splits.folder("splits", "particles_test_edges.csv") if name == "particles" else None
-    tables.header(name, *SCORES[name].values(), "ADE by seed", "training", "paper")
-    for model in models:
-        runs = []
-        for seed in range(seeds):
-            fitted, seconds = tables.trained(model, train, *STEPS[name], seed, minutes=MINUTES)
-            infers = hasattr(fitted, "infer_edges")
-            scores = tmnlite.evaluate(fitted, test, edges=edges if infers else None)
-            for one in scores.forecasters().values():
-                one["mse"] = one["mse_by_step"][-1]
-            runs.append(scores | {"seconds": seconds})
-        notes = tables.spread(runs), tables.seconds(runs), PAPER[name].get(model, "")
-        tables.row(f"`{model}`", *tables.means(runs, keys), *notes)
-    tables.baseline_rows(runs, keys, 3)
-    print(f"\n{scores['windows']} windows\n")
+def score(model: tmnlite.LoCS, case: tables.Case) -> dict:
+    scoring = case.scoring if hasattr(model, "infer_edges") else {}
+    scores = tmnlite.evaluate(model, case.test, **scoring)
+    for one in scores.forecasters().values():
+        one["mse"] = one["mse_by_step"][-1]
+    return dict(scores)
 
 
 if __name__ == "__main__":
     given = tables.options(__doc__, MODELS, STEPS)
     for name in given.names:
-        table(name, given.models, given.seeds)
+        edges = splits.folder("splits", "particles_test_edges.csv") if name == "particles" else None
+        case = tables.Case(*splits.load(name), *STEPS[name], {"minutes": MINUTES}, {"edges": edges})
+        tables.table(name, SCORES[name], given, case, score, PAPER[name])

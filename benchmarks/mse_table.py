@@ -23,17 +23,15 @@ class Experiment(NamedTuple):
         self, given: Any, train: tmnlite.Tracks, validate: tmnlite.Tracks, test: tmnlite.Tracks
     ) -> None:
         """Train and score each of the models that the command line names."""
-        window, steps = (self.observe, self.steps[-1]), self.gradient_steps
-        options: Any = {"validate": validate, "minutes": self.minutes}
+        fitting, scoring = {"validate": validate, "minutes": self.minutes}, {"stride": self.stride}
+        case = tables.Case(train, test, self.observe, self.steps[-1], fitting, scoring)
         tables.header("", *(f"MSE at step {step}" for step in self.steps), "ADE", "training")
         for model in given.models:
-            runs, kind = [], type(create(model.split()[0], observe=2, horizon=1))
-            for seed in range(given.seeds):
-                with mock.patch.object(kind, "default_steps", return_value=steps):
-                    fitted, seconds = tables.trained(model, train, *window, seed, **options)
-                scores = tmnlite.evaluate(fitted, test, stride=self.stride)
-                runs.append(scores | {"seconds": seconds})
-                tables.row(f"seed {seed}", *self._cells(runs[-1:]), tables.seconds(runs[-1:]))
+            kind = type(create(model.split()[0], observe=2, horizon=1))
+            with mock.patch.object(kind, "default_steps", return_value=self.gradient_steps):
+                runs = tables.runs(model, case, given.seeds)
+            for seed, scores in zip(given.seeds, runs, strict=True):
+                tables.row(f"seed {seed}", *self._cells([scores]), tables.seconds([scores]))
             tables.row(f"`{model}`", *self._cells(runs), tables.seconds(runs))
         tables.row(
             "constant velocity", *self._cells([scores["baselines"]["constant_velocity"]]), ""

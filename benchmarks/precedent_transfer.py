@@ -6,7 +6,7 @@ import numpy as np
 
 import tmnlite
 from benchmarks import tables
-from benchmarks.precedent_accuracy import FIXED, split
+from benchmarks.precedent_accuracy import fixed_site
 from tmnlite.data.simulators import simulate
 from tmnlite.data.simulators.sites import KINDS, site
 
@@ -23,46 +23,36 @@ def row(case: str, runs: list[dict]) -> None:
     tables.row(case, *ade, tables.spread(runs), tables.figure(baseline(runs[0])), seconds)
 
 
-def trained(case, train, test, steps, seeds, model="precedent", most=None, **options):
-    runs = []
-    for seed in range(seeds):
-        fitted, seconds = tables.trained(model, train, *steps, seed, **options)
-        runs.append(tmnlite.evaluate(fitted, test, max_windows=most) | {"seconds": seconds})
-    row(case, runs)
-    return fitted
-
-
-def little(seeds: int) -> None:
+def little(seeds: range) -> None:
     for name in ("dut", "edinburgh"):
-        (train, test), (*steps, most) = split(name), FIXED[name]
+        case = fixed_site(name)
         if name == "edinburgh":
-            train, name = train.select(train.agent % 10 == 0), "a tenth of edinburgh"
+            name = "a tenth of edinburgh"
+            case = case._replace(train=case.train.select(case.train.agent % 10 == 0))
         for start in ("pretrained", "scratch"):
-            trained(f"{name}, from {start}", train, test, steps, seeds, most=most, start=start)
+            runs = tables.runs("precedent", case._replace(fitting={"start": start}), seeds)
+            row(f"{name}, from {start}", runs)
 
 
-def brief(seeds: int) -> None:
+def brief(seeds: range) -> None:
     """Edinburgh after 1.8 s of gradient steps. Then the same model, at a site that it never saw."""
-    train, test = split("edinburgh")
-    model = trained("edinburgh, minutes=0.03", train, test, (30, 30), seeds, most=1, minutes=0.03)
-    crossing = split("dut")[0]
+    case = fixed_site("edinburgh")._replace(fitting={"minutes": 0.03})
+    runs = tables.runs("precedent", case, seeds, lambda m, c: tables.evaluated(m, c) | {"made": m})
+    row("edinburgh, minutes=0.03", runs)
+    crossing = fixed_site("dut").train
     crossing = replace(crossing, time=crossing.time / crossing.step, step=1.0)
-    for history, case in [(None, "Edinburgh's memory"), ("none", "an empty memory")]:
-        scores = tmnlite.evaluate(model, crossing, history=history, stride=5)
-        row(f"that model on DUT's training clips, with {case}", [scores])
+    for history, memory in [(None, "Edinburgh's memory"), ("none", "an empty memory")]:
+        scores = tmnlite.evaluate(runs[-1]["made"], crossing, history=history, stride=5)
+        row(f"that model on DUT's training clips, with {memory}", [scores])
 
 
-def airport(seeds: int) -> None:
-    train, test = tmnlite.Tracks.from_frame(simulate("airport", 2000)[0]).split(0.7)
-    for model in ("precedent", "tmn"):
-        trained(f"simulated airport, `{model}`", train, test, (25, 25), seeds, model)
-    row(
-        "simulated airport, `pretrained`",
-        [tmnlite.evaluate(tmnlite.pretrained(25, 25), test, history=train)],
-    )
+def airport(seeds: range) -> None:
+    case = tables.Case(*tmnlite.Tracks.from_frame(simulate("airport", 2000)[0]).split(0.7), 25, 25)
+    for model in ("precedent", "tmn", "pretrained"):
+        row(f"simulated airport, `{model}`", tables.runs(model, case, seeds))
 
 
-def simulated(seeds: int) -> None:
+def simulated(seeds: range) -> None:
     tables.header(
         "unseen simulated sites", "count", "pretrained over the better velocity: median", "worst"
     )

@@ -45,10 +45,13 @@ def flights(storm: bool) -> tmnlite.Tracks:
     return tmnlite.Tracks.from_frame(airport.simulate(count, int(storm), storm, wind=True)[0])
 
 
-def run(model: str, seed: int, **budget: float) -> dict[str, Any]:
+def case(epochs: int) -> tables.Case:
+    return tables.Case(flights(storm=False), flights(storm=True), STEPS, STEPS, {"epochs": epochs})
+
+
+def score(fitted: Any, case: tables.Case) -> dict[str, Any]:
     """The storm's scores, with the ADE of the other flights as `calm`. All fill the memory."""
-    fitted, seconds = tables.trained(model, flights(storm=False), STEPS, STEPS, seed, **budget)
-    grid = fitted.grid(flights(storm=True))
+    grid = fitted.grid(case.test)
     rows = grid.windows(STEPS, STEPS)
     names = grid.tracks.ids[grid.agent[grid.track[rows]]]
     arriving = np.array([name.startswith("arr") for name in names])
@@ -65,19 +68,13 @@ def run(model: str, seed: int, **budget: float) -> dict[str, Any]:
 
     constant = scores(constant_velocity(grid.observed(rows, STEPS), STEPS))
     own = scores(fitted.forecast_rows(grid, rows).position)
-    return own | {"seconds": seconds, "baselines": {"constant_velocity": constant}}
+    return own | {
+        "windows": np.sum(arriving & stormy),
+        "baselines": {"constant_velocity": constant},
+    }
 
 
-def table(models: list[str], seeds: int) -> None:
-    tables.header("arrivals", *SCORES.values(), "storm's ADE by seed", "training", "paper")
-    for model in models:
-        runs = [run(model, seed, epochs=EPOCHS) for seed in range(seeds)]
-        notes = tables.spread(runs), tables.seconds(runs), PAPER.get(model, "")
-        tables.row(f"`{model}`", *tables.means(runs, SCORES), *notes)
-    tables.baseline_rows(runs, list(SCORES), 3)
-
-
-def sweeps(seeds: int) -> None:
+def sweeps(seeds: range) -> None:
     """One setting at a time, with equal numbers of gradient steps. Bars span the seeds."""
     figure, done = style.new_figure(10, 3.4), {}
     tables.header("sweep", "calm: ADE", "by seed", "storm: ADE", "training")
@@ -89,13 +86,13 @@ def sweeps(seeds: int) -> None:
                 model = f"{name} memory=always {setting}={value}"
                 key = tmnlite.models.create(name, observe=1, horizon=1, **{setting: value}).settings
                 if key not in done:  # the default lies on every sweep
-                    done[key] = [run(model, seed, epochs=SWEEP_EPOCHS) for seed in range(seeds)]
+                    done[key] = tables.runs(model, case(SWEEP_EPOCHS), seeds, score)
                 points.append(runs := done[key])
                 calm, storm = tables.means(runs, ["calm", "ade"])
                 cells = calm, tables.spread(runs, "calm"), storm, tables.seconds(runs)
                 tables.row(f"`{name}`, {letter} = {value}", *cells)
-            for score, weather, line in [("calm", "calm", "o-"), ("ade", "storm", "s--")]:
-                errors = np.array([[one[score] for one in runs] for runs in points])
+            for which, weather, line in [("calm", "calm", "o-"), ("ade", "storm", "s--")]:
+                errors = np.array([[one[which] for one in runs] for runs in points])
                 colour, label = COLOURS[name], f"{name}, {weather}"
                 axes.plot(tried, errors.mean(axis=1), line, color=colour, label=label)
                 axes.vlines(tried, errors.min(axis=1), errors.max(axis=1), colour, alpha=0.5)
@@ -112,6 +109,6 @@ def sweeps(seeds: int) -> None:
 if __name__ == "__main__":
     given = tables.options(__doc__, MODELS, ["table", "sweeps"])
     if "table" in given.names:
-        table(given.models, given.seeds)
+        tables.table("arrivals", SCORES, given, case(EPOCHS), score, PAPER)
     if "sweeps" in given.names:
         sweeps(given.seeds)

@@ -1,45 +1,97 @@
-"""What the accuracy experiments share: their options, timed training, and Markdown tables."""
+"""What the accuracy experiments share: options, the loop over seeds, and Markdown tables."""
 
 import argparse
 import time
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from types import SimpleNamespace
-from typing import Any
+from typing import Any, NamedTuple
 from unittest import mock
 
 import numpy as np
 
-from tmnlite import Tracks
-from tmnlite.models import Forecaster, create
+import tmnlite
+from tmnlite.models import create
 
 
-def options(doc: str, models: Sequence[str], names: Iterable[str] = ()) -> Any:
+def options(doc: str, models: Sequence[str], names: Iterable[str] = (), **more: dict) -> Any:
     """The command line: which parts of the experiment to run, with which models and seeds."""
     parser = argparse.ArgumentParser(description=doc, formatter_class=argparse.RawTextHelpFormatter)
     if names := list(names):
         parser.add_argument("names", nargs="*", default=names, help=f"of {', '.join(names)}")
     parser.add_argument("--models", nargs="+", default=models, help="as tmn or 'tmn hidden=64'")
     parser.add_argument("--seeds", type=int, default=3, help="how many")
+    parser.add_argument("--first-seed", type=int, default=0)
+    for name, how in more.items():
+        parser.add_argument(f"--{name}", **how)
     given = parser.parse_args()
     if unknown := set(getattr(given, "names", ())) - set(names):
         parser.error(f"unknown name {min(unknown)}; choose from {', '.join(names)}")
+    given.seeds = range(given.first_seed, given.first_seed + given.seeds)
     return given
 
 
-def trained(
-    model: str, tracks: Tracks, observe: int, horizon: int, seed: int, **budget: float
-) -> tuple[Forecaster, float]:
-    """A model such as "tmn hidden=64", fitted, and the processor seconds that it took.
+class Case(NamedTuple):
+    """What to train on and what to score, with the options of `fit` and of `evaluate`."""
 
-    Here `minutes` counts processor time, so that budgets stay equal on a busy machine.
+    train: tmnlite.Tracks
+    test: tmnlite.Tracks
+    observe: int
+    horizon: int
+    fitting: Mapping[str, Any] = {}
+    scoring: Mapping[str, Any] = {}
+
+
+def evaluated(model: Any, case: Case) -> dict:
+    return dict(tmnlite.evaluate(model, case.test, **case.scoring))
+
+
+def runs(
+    model: str,
+    case: Case | Callable[[int], Case],
+    seeds: range,
+    score: Callable[[Any, Case], dict] = evaluated,
+) -> list[dict]:
+    """For each seed, the scores of a model such as "tmn hidden=64", and its training's `seconds`.
+
+    Those are of the processor, as is `minutes` here, so that budgets stay equal on a busy machine.
+    `pretrained` has no seed, so it runs once, and its history is the training data by default.
     """
     name, *pairs = model.split()
-    settings = dict(pair.split("=", 1) for pair in pairs)
-    made = create(name, observe=observe, horizon=horizon, seed=seed, **settings)
-    began = time.process_time()
-    with mock.patch("tmnlite.training.loop.time", SimpleNamespace(monotonic=time.process_time)):
-        made.fit(tracks, progress=False, **budget)
-    return made, time.process_time() - began
+    settings, found = dict(pair.split("=", 1) for pair in pairs), []
+    clock = SimpleNamespace(monotonic=time.process_time)
+    for seed in seeds:
+        one = case(seed) if callable(case) else case
+        if model == "pretrained":
+            one = one._replace(scoring={"history": one.train, **one.scoring})
+            return [score(tmnlite.pretrained(one.observe, one.horizon), one) | {"seconds": 0}]
+        made = create(name, observe=one.observe, horizon=one.horizon, seed=seed, **settings)
+        began = time.process_time()
+        with mock.patch("tmnlite.training.loop.time", clock):
+            made.fit(one.train, progress=False, **one.fitting)
+        found.append({"seconds": time.process_time() - began} | score(made, one))
+    return found
+
+
+def table(
+    title: str,
+    columns: Mapping[str, str],
+    given: Any,
+    case: Case | Callable[[int], Case],
+    score: Callable[[Any, Case], dict] = evaluated,
+    paper: Mapping[str, str] = {},
+) -> None:
+    """A row for each model that the command line names, and then one for each baseline."""
+    header(title, *columns.values(), "ADE in view", "ADE by seed", "training", "paper")
+
+    def cells(found: list[dict]) -> list[str]:
+        return [*means(found, columns), *means([run["in_view"] for run in found], ["ade"])]
+
+    for model in given.models:
+        found = runs(model, case, given.seeds, score)
+        row(f"`{model}`", *cells(found), spread(found), seconds(found), paper.get(model, ""))
+    for name in found[0]["baselines"]:
+        row(name.replace("_", " "), *cells([run["baselines"][name] for run in found]), "", "", "")
+    print(f"\n{found[0]['windows']:,} complete windows\n")
 
 
 def row(*cells: Any) -> None:
@@ -71,10 +123,3 @@ def spread(runs: Sequence[Mapping[str, Any]], key: str = "ade") -> str:
 
 def seconds(runs: Sequence[Mapping[str, Any]]) -> str:
     return f"{np.mean([run['seconds'] for run in runs]):.0f} s"
-
-
-def baseline_rows(runs: Sequence[Mapping[str, Any]], keys: Sequence[str], blanks: int) -> None:
-    """A row for constant velocity and one for smoothed velocity, from `evaluate`'s scores."""
-    for name in runs[0]["baselines"]:
-        scores = [run["baselines"][name] for run in runs]
-        row(name.replace("_", " "), *means(scores, keys), *[""] * blanks)

@@ -30,24 +30,14 @@ PAPER = {
 }
 
 
-def table(name: str, models: list[str], seeds: int) -> None:
-    (train, test), keys = splits.load(name), list(SCORES[name])
-    tables.header(name, *SCORES[name].values(), "ADE by seed", "memory kept", "training", "paper")
-    for model in models:
-        runs = []
-        for seed in range(seeds):
-            fitted, seconds = tables.trained(model, train, STEPS[name], STEPS[name], seed)
-            scores = tmnlite.evaluate(fitted, test, max_windows=1)
-            runs.append(scores | {"seconds": seconds, "kept": fitted.new_memory() is not None})
-        kept = f"{sum(run['kept'] for run in runs)} of {seeds}"
-        notes = tables.spread(runs), kept if isinstance(fitted, tmnlite.TMN) else ""
-        paper = PAPER[name].get(model, "")
-        tables.row(f"`{model}`", *tables.means(runs, keys), *notes, tables.seconds(runs), paper)
-    tables.baseline_rows(runs, keys, 4)
-    print(f"\n{scores['windows']} windows\n")
+def score(model: tmnlite.TMN, case: tables.Case) -> dict:
+    kept = {"kept": model.new_memory() is not None} if isinstance(model, tmnlite.TMN) else {}
+    return tables.evaluated(model, case) | kept
 
 
 if __name__ == "__main__":
     given = tables.options(__doc__, MODELS, STEPS)
     for name in given.names:
-        table(name, given.models, given.seeds)
+        case = tables.Case(*splits.load(name), STEPS[name], STEPS[name], {}, {"max_windows": 1})
+        columns = SCORES[name] | {"kept": "share of seeds that kept the memory"}
+        tables.table(name, columns, given, case, score, PAPER[name])
