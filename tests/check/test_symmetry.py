@@ -54,3 +54,46 @@ def test_rotations_are_proper(dimensions, seed):
     rotation = random_rotation(dimensions, np.random.default_rng(seed))
     np.testing.assert_allclose(rotation @ rotation.T, np.eye(dimensions), atol=1e-14)
     assert np.linalg.det(rotation) == pytest.approx(1)
+
+
+def test_a_failure_names_the_agent_as_it_was_given_and_both_values():
+    def second_is_special(p):
+        return np.where(np.arange(3) == 1, 7.0, 0.0) * (p[:, 0] == 5)
+
+    inputs = {"p": ([[0.0, 0], [5, 0], [1, 1]], "point")}
+    with pytest.raises(AssertionError, match=r"renaming.*agent 1, .* gives 0.0, .* gives 7.0"):
+        check.equivariance(second_is_special, inputs, "scalar", under="renaming")
+
+
+def test_a_cross_product_turns_but_is_not_mirrored():
+    def spin(u):
+        return np.cross(u, u.mean(axis=0))
+
+    inputs = {"u": (POINTS["p"][0], "vector")}
+    check.equivariance(spin, inputs, "vector")
+    check.equivariance(lambda u: 2 * u, inputs, "vector", under=["rotation", "reflection"])
+    with pytest.raises(AssertionError, match="under reflection"):
+        check.equivariance(spin, inputs, "vector", under=["rotation", "reflection"])
+
+
+def test_edges_follow_a_given_graph():
+    def lengths(p, graph, weight):
+        return weight * np.linalg.norm(p[graph[0]] - p[graph[1]], axis=1)
+
+    inputs = POINTS | {"graph": ([[3, 0, 1], [0, 2, 2]], "graph"), "weight": ([1, 2, 3], "edge")}
+    check.equivariance(lengths, inputs, "edge")
+    with pytest.raises(AssertionError, match="an edge, is off by .* under renaming.*For edge"):
+        check.equivariance(lambda **x: np.sort(lengths(**x)), inputs, "edge")
+
+
+def test_a_function_may_draw_its_own_edges():
+    def offsets(p):
+        receiver, sender = np.nonzero(1 - np.eye(len(p)))
+        return p[sender] - p[receiver]
+
+    check.equivariance(lambda p: np.linalg.norm(offsets(p), axis=1), POINTS, "edge")
+    check.equivariance(offsets, {"p": (np.ones((1, 2)), "point")}, "edge")
+    with pytest.raises(AssertionError, match="under rotation"):
+        check.equivariance(offsets, POINTS, "edge")
+    with pytest.raises(ValueError, match=r"shape \(12, 3\), but a scalar's starts \(4,\)"):
+        check.equivariance(offsets, POINTS, "scalar")

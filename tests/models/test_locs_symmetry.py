@@ -4,11 +4,12 @@ from functools import cache
 
 import numpy as np
 import pytest
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from locs_scenes import observed, random_model, walkers
 
 from tmnlite import Tracks, check
+from tmnlite.check import strategies
 from tmnlite.data.windows import as_angles
 from tmnlite.locs.scales import Scales
 
@@ -66,6 +67,7 @@ SCENES = {
     "tied neighbours": lattice,
 }
 seeds = st.integers(0, 2**31)
+drawn = {D: strategies.scenes(dimensions=D, steps=STEPS, far=False) for D in (2, 3)}
 few = settings(max_examples=3)
 
 
@@ -108,10 +110,12 @@ def test_a_float32_step_is_equivariant(scene, D, seed):
     check_forecast(model, position, tolerance=tolerance, trials=1, seed=seed)
 
 
-@every_scene
-@settings(max_examples=2)
-@given(seed=seeds)
-def test_edge_probabilities_are_invariant(scene, D, seed):
+@given(drawn[2] | drawn[3], seeds)
+@example(strategies.Scene(lattice(np.random.default_rng(0), 2), None, None), 0)
+@example(strategies.Scene(lattice(np.random.default_rng(1), 3), None, None), 0)
+def test_edge_probabilities_are_invariant(scene, seed):
+    D = scene.position.shape[2]
+
     def chance_of_an_edge(position):
         edges = model_for(D).infer_edges(Tracks.from_arrays(position.swapaxes(0, 1)))
         chance = np.full((len(position), len(position), STEPS), -1.0)
@@ -119,16 +123,14 @@ def test_edge_probabilities_are_invariant(scene, D, seed):
         chance[*where] = np.where(edges["type"], edges["probability"], 1 - edges["probability"])
         return chance
 
-    inputs = {"position": (SCENES[scene](np.random.default_rng(seed), D), "point")}
+    inputs = {"position": (scene.position, "point")}
     check.equivariance(chance_of_an_edge, inputs, "pair", tolerance=1e-9, trials=1, seed=seed)
 
 
-@few
-@given(st.sampled_from([2, 3]), seeds)
-def test_given_velocities_and_headings_turn_too(D, seed):
-    rng = np.random.default_rng(seed)
-    position = some_still(rng, D)
-    velocity = np.diff(position, axis=1, prepend=position[:, :1])
+@given(drawn[2] | drawn[3], seeds)
+def test_given_velocities_and_headings_turn_too(scene, seed):
+    (position, velocity, _), rng = scene, np.random.default_rng(seed)
+    D = position.shape[2]
 
     def forecast(position, velocity, facing):
         seen = observed(position, velocity=velocity, heading=as_angles(facing))

@@ -1,6 +1,10 @@
-"""Checkers for gradients and symmetries, for our code and yours. They need only NumPy."""
+"""Checkers for gradients and symmetries, for our code and yours.
 
+`tmnlite.check.strategies` draws awkward inputs for them. It alone needs Hypothesis.
+"""
+
+from tmnlite.check.forecasters import model
 from tmnlite.check.gradients import gradients, layer
 from tmnlite.check.symmetry import equivariance, invariance
 
-__all__ = ["equivariance", "gradients", "invariance", "layer"]
+__all__ = ["equivariance", "gradients", "invariance", "layer", "model"]

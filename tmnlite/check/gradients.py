@@ -1,5 +1,6 @@
 """Hand-written gradients against finite differences."""
 
+import warnings
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -25,16 +26,21 @@ def gradients(
         (loss(x + step v) - loss(x - step v)) / (2 step)  must equal  dx · v
 
     A wrong entry anywhere in dx shows along almost every v. The error is relative to the size of
-    dx · v, after allowing for the rounding of the loss itself.
+    dx · v, after allowing for the rounding of the loss itself. A gradient that is lost in that
+    rounding would pass whatever the backward pass did to it, so a warning names it.
     """
-    rng, worst = np.random.default_rng(seed), 0.0
+    if directions < 1 or not arrays:
+        raise ValueError("there is nothing to check")
+    rng, worst, untested = np.random.default_rng(seed), 0.0, []
     claims = {name: (x, np.array(dx, np.float64)) for name, (x, dx) in arrays.items()}
     for name, (x, dx) in claims.items():
         if x.dtype != np.float64:
             raise TypeError(f"{name} is {x.dtype}; finite differences need float64")
         if dx.shape != x.shape:
             raise AssertionError(f"the gradient of {name} has shape {dx.shape}, not {x.shape}")
-        for _ in range(directions if x.size else 0):
+        if not x.size:
+            continue
+        for _ in range(directions):
             v = rng.normal(size=x.shape)
             v /= np.linalg.norm(v)
             above, below = _nudged(loss, x, step * v), _nudged(loss, x, -step * v)
@@ -48,6 +54,14 @@ def gradients(
                     f"of {claimed:.9g}, but finite differences measure {measured:.9g}"
                 )
             worst = max(worst, error)
+        if np.abs(dx).max() <= rounding:
+            untested.append(name)
+    if untested:
+        warnings.warn(
+            f"the gradient of {', '.join(untested)} is all zeros, or too small to measure, so this "
+            "check says nothing of its backward pass; try other inputs, or weights that are not 0",
+            stacklevel=2,
+        )
     return worst
 
 

@@ -7,6 +7,9 @@ along the last.
     "vector"   a velocity or a force: it turns, but does not move
     "scalar"   a value for each agent, which does neither
     "pair"     a value for each pair of agents, (agents, agents, ...)
+    "graph"    an input that lists each edge's sender and receiver, (2, edges)
+    "edge"     a value for each edge of that graph, (edges, ...). With no graph among its inputs
+               the function draws its own, and may give the edges in any order.
     "global"   a value for the whole scene
 """
 
@@ -18,26 +21,47 @@ from numpy.typing import ArrayLike
 
 from tmnlite.arrays import Array
 
-KINDS = ("point", "vector", "scalar", "pair", "global")
-TRANSFORMS = ("rotation", "translation", "renaming")
+KINDS = ("point", "vector", "scalar", "pair", "graph", "edge", "global")
+TRANSFORMS = ("rotation", "translation", "renaming", "reflection")
+ROWS = {"pair": "the pair", "edge": "edge", "global": "entry"}  # and for other kinds, agents
 
 
 class Transform(NamedTuple):
-    """x becomes rotation x + shift, and agent n becomes the one that was order[n]."""
+    """x is mirrored if asked, and becomes rotation x + shift. Agent n is the one that was order[n].
+
+    `order` serves any number of agents: those that it does not list come last.
+    """
 
     rotation: Array  # (D, D)
     shift: Array  # (D,)
-    order: Array  # (agents,)
+    order: Array
+    mirror: bool = False  # whether y changes sign
 
-    def apply(self, x: Array, kind: str) -> Array:
-        if kind == "global":
+    def apply(self, x: Array, kind: str, graph: Array | None = None, agents: int = 0) -> Array:
+        """The transformed x. A graph and its edges need the `graph` and the number of `agents`."""
+        if kind in ("graph", "edge") and graph is not None:
+            renamed = np.argsort(self.renaming(agents))[graph]
+            by_receiver = np.lexsort(renamed)
+            return renamed[:, by_receiver] if kind == "graph" else x[by_receiver]
+        if kind in ("global", "edge"):
             return x.copy()
-        x = x[self.order]
-        if kind == "pair":
-            return x[:, self.order]
-        if kind == "scalar":
-            return x
-        return x @ self.rotation.T + (self.shift if kind == "point" else 0)
+        order = self.renaming(len(x))
+        if kind in ("scalar", "pair"):
+            return x[order] if kind == "scalar" else x[order][:, order]
+        x = x[order] * np.where(self.mirror & (np.arange(len(self.shift)) == 1), -1, 1)
+        # Not a matrix product, whose rounding could part two agents that coincide.
+        turned = np.sum(x[..., None, :] * self.rotation, axis=-1)
+        return turned + (self.shift if kind == "point" else 0)
+
+    def renaming(self, agents: int) -> Array:
+        """The order of this many agents."""
+        return np.r_[self.order[self.order < agents], len(self.order) : agents]
+
+    def only(self, names: Sequence[str]) -> "Transform":
+        """The parts of it that are named, in the words of `TRANSFORMS`."""
+        nothing = np.eye(len(self.shift)), 0 * self.shift, np.sort(self.order), False
+        parts = zip(TRANSFORMS, self, nothing, strict=True)
+        return Transform(*(part if name in names else none for name, part, none in parts))
 
 
 def random_rotation(dimensions: int, rng: np.random.Generator, upright: bool = False) -> Array:
@@ -56,59 +80,86 @@ def equivariance(
     inputs: Mapping[str, tuple[ArrayLike, str]],
     outputs: str | Sequence[str],
     *,
-    under: Sequence[str] = TRANSFORMS,
+    under: Sequence[str] | Transform = TRANSFORMS[:3],
     upright: bool = False,
     offset: float = 10.0,
-    tolerance: float = 1e-9,
+    tolerance: float | None = None,
     trials: int = 2,
     seed: int = 0,
 ) -> float:
     """Check that transforming the inputs transforms the outputs alike.
 
     `inputs` maps each of the function's argument names to (array, kind). `outputs` is the kind of
-    its result, or the kinds of a tuple of results. Each transform in `under` is tried alone, then
-    all together. A translation is by `offset` along each axis, give or take half.
+    its result, or the kinds of a tuple of results. Each transform in `under` is drawn at random and
+    tried alone, then all together; or `under` is one given `Transform`. A translation is by
+    `offset` along each axis, give or take half. The tolerance is absolute. By default it is 1e-9,
+    and grows with coordinates beyond 100, as their own rounding does.
 
-    Return the largest absolute error, or raise an AssertionError that names the transform and the
-    output.
+    Return the largest error, or raise an AssertionError that names the output, the transform, the
+    agent and both values.
     """
     arrays = {name: (np.asarray(x), kind) for name, (x, kind) in inputs.items()}
     kinds = [outputs] if isinstance(outputs, str) else list(outputs)
-    under = [under] if isinstance(under, str) else list(under)
-    _require(kinds + [kind for _, kind in arrays.values()], KINDS)
-    _require(under, TRANSFORMS)
+    given = [kind for _, kind in arrays.values()]
+    _require(kinds + given, KINDS)
     spatial = [x for x, kind in arrays.values() if kind in ("point", "vector")]
     if not spatial or any(x.ndim < 2 for x in spatial):
         raise ValueError("give at least one point or vector input, shaped (agents, ..., D)")
-    if not (kinds and under and trials > 0):
+    agents, dimensions = len(spatial[0]), spatial[0].shape[-1]
+    graph = next((x for x, kind in arrays.values() if kind == "graph"), None)
+    if "graph" in kinds or given.count("graph") > 1 or (graph is None and "edge" in given):
+        raise ValueError('a "graph" is one input, and an "edge" input needs it')
+    if graph is not None and (graph.ndim != 2 or len(graph) != 2 or graph.dtype.kind not in "iu"):
+        raise ValueError("a graph is the senders and the receivers: whole numbers, (2, edges)")
+    drawn = _transforms(under, agents, dimensions, upright, offset, trials, seed)
+    if not (kinds and (transforms := list(drawn))):
         raise ValueError("there is nothing to check")
+    if tolerance is None:
+        coordinates = [*spatial, *(transform.shift for _, transform in transforms)]
+        tolerance = 1e-11 * max(np.abs(x).max(initial=100) for x in coordinates)
 
-    def results(transform: Callable[[Array, str], Array]) -> list[Array]:
-        result = function(**{name: transform(x, kind) for name, (x, kind) in arrays.items()})
+    def results(arguments: Mapping[str, Array]) -> list[Array]:
+        result = function(**arguments)
         parts = [result] if isinstance(outputs, str) else list(result)
         if len(parts) != len(kinds):
             raise ValueError(f"the function gave {len(parts)} outputs for {len(kinds)} kinds")
         return [np.array(part, np.float64) for part in parts]
 
-    plain, worst = results(lambda x, _: x.copy()), 0.0
-    rng, agents, dimensions = np.random.default_rng(seed), len(spatial[0]), spatial[0].shape[-1]
-    for _ in range(trials):
-        drawn = Transform(
-            random_rotation(dimensions, rng, upright),
-            offset * rng.uniform(0.5, 1.5, dimensions) * rng.choice([-1, 1], dimensions),
-            _shuffled(agents, rng),
-        )
-        for name, transform in _alone_and_together(drawn, under):
-            for n, got in enumerate(results(transform.apply)):
-                wanted = transform.apply(plain[n], kinds[n])
-                same_shape = got.shape == wanted.shape
-                error = float(np.abs(got - wanted).max(initial=0)) if same_shape else np.inf
-                if not error <= tolerance:
-                    raise AssertionError(
-                        f"output {n}, a {kinds[n]}, is off by {error:.3g} under {name}; the "
-                        f"tolerance is {tolerance:.3g}"
-                    )
-                worst = max(worst, error)
+    plain, worst = results({name: x.copy() for name, (x, _) in arrays.items()}), 0.0
+    edges = () if graph is None else graph.shape[1:]
+    for n, (y, kind) in enumerate(zip(plain, kinds, strict=True)):
+        rows = {"pair": (agents, agents), "edge": edges, "global": ()}.get(kind, (agents,))
+        if y.shape[: len(rows)] != rows:
+            raise ValueError(f"output {n} has the shape {y.shape}, but a {kind}'s starts {rows}")
+
+    for label, transform in transforms:
+        moved = {name: transform.apply(*pair, graph, agents) for name, pair in arrays.items()}
+        for n, (got, kind) in enumerate(zip(results(moved), kinds, strict=True)):
+            output = f"output {n}, {'an' if kind == 'edge' else 'a'} {kind},"
+            wanted = transform.apply(plain[n], kind, graph, agents)
+            if got.shape != wanted.shape:
+                raise AssertionError(f"{output} goes from {wanted.shape} to {got.shape} by {label}")
+            if kind == "edge" and graph is None:
+                got = _matched(got, wanted)
+            errors = np.abs(got - wanted)
+            error = float(errors.max(initial=0))
+            if not error <= tolerance:
+                # Where it is, in the numbering of the inputs as they were given.
+                at = np.unravel_index(errors.argmax(), errors.shape)
+                numbers = np.arange(errors.size).reshape(errors.shape)
+                numbers = transform.apply(
+                    numbers, kind if kind in ROWS else "scalar", graph, agents
+                )
+                index = tuple(map(int, np.unravel_index(numbers[at], errors.shape)))
+                row = ", ".join(map(str, index[: 2 if kind == "pair" else 1]))
+                at = at[:-1] if kind in ("point", "vector") else at
+                raise AssertionError(
+                    f"{output} is off by {error:.3g} under {label}; the tolerance is "
+                    f"{tolerance:.3g}. For {ROWS.get(kind, 'agent')} {row or 0}, transforming the "
+                    f"inputs gives {got[at].tolist()}, and transforming the output gives "
+                    f"{wanted[at].tolist()}"
+                )
+            worst = max(worst, error)
     return worst
 
 
@@ -119,11 +170,34 @@ def invariance(
     return equivariance(function, inputs, "global", **options)
 
 
-def _alone_and_together(drawn: Transform, under: list[str]) -> Iterator[tuple[str, Transform]]:
-    nothing = np.eye(len(drawn.shift)), 0 * drawn.shift, np.sort(drawn.order)
-    for names in [[name] for name in under] + [under] * (len(under) > 1):
-        parts = zip(TRANSFORMS, drawn, nothing, strict=True)
-        yield " and ".join(names), Transform(*(a if name in names else b for name, a, b in parts))
+def _transforms(
+    under: Sequence[str] | Transform, agents: int, dimensions: int,
+    upright: bool, offset: float, trials: int, seed: int,
+) -> Iterator[tuple[str, Transform]]:  # fmt: skip
+    """Each transform to try, with its name: every part alone, and then all together."""
+    if isinstance(under, Transform):
+        if len(under.shift) != dimensions:
+            raise ValueError(f"the transform is {len(under.shift)}D, and the inputs {dimensions}D")
+        names, wholes = list(TRANSFORMS[: 3 + under.mirror]), [under]
+    else:
+        names, wholes = [under] if isinstance(under, str) else list(under), []
+        _require(names, TRANSFORMS)
+        rng = np.random.default_rng(seed)
+        for _ in range(trials):
+            rotation = random_rotation(dimensions, rng, upright)
+            shift = offset * rng.uniform(0.5, 1.5, dimensions) * rng.choice([-1, 1], dimensions)
+            wholes.append(Transform(rotation, shift, _shuffled(agents, rng), True))
+    for whole in wholes:
+        for some in [[name] for name in names] + [names] * (len(names) > 1):
+            yield " and ".join(some), whole.only(some)
+
+
+def _matched(got: Array, wanted: Array) -> Array:
+    """The rows of `got`, in the order that brings them nearest to those of `wanted`."""
+    from scipy.optimize import linear_sum_assignment  # slow to import, and seldom needed
+
+    apart = np.abs(wanted[:, None] - got).sum(axis=tuple(range(2, got.ndim + 1)))
+    return got[linear_sum_assignment(np.nan_to_num(apart, nan=1e100, posinf=1e100))[1]]
 
 
 def _shuffled(agents: int, rng: np.random.Generator) -> Array:
