@@ -110,6 +110,13 @@ class Projection:
         return columns | {"altitude": places[:, 2].round(8), "altitude_unit": self.altitude_unit}
 
 
+def from_middle(places: Array) -> Array:
+    """(n,) how far each latitude and longitude is from their median, in radii of the Earth."""
+    north, east = np.radians(places.T)
+    on_globe = np.cos(north) * np.cos(east), np.cos(north) * np.sin(east), np.sin(north)
+    return np.linalg.norm(on_globe - np.median(on_globe, axis=1, keepdims=True), axis=0)
+
+
 # Own planes. `origin` is (n, D), on the map, and keeps its coordinates on its own plane. `points`
 # are (n, ..., D). Where there is no map, or a local one, that already is everyone's own plane.
 

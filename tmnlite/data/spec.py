@@ -4,7 +4,7 @@ Data in other units is converted where it settles its own unit, and otherwise re
 
     velocities         converted, since the data's own moves show their unit; see velocities.py
     lengths and times  refused, if agents move far too fast or too slowly
-    the map            refused, if the data lies so far from its centre that metres are false
+    places             refused, if they lie far off a local map; see projection.py
 """
 
 from dataclasses import dataclass, replace
@@ -12,7 +12,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from tmnlite.arrays import Array
-from tmnlite.data.projection import Projection
+from tmnlite.data.projection import Projection, from_middle, metres_per_unit
 from tmnlite.data.tracks import Tracks
 from tmnlite.data.velocities import Gauge
 from tmnlite.data.windows import Observed, Paths
@@ -21,8 +21,9 @@ from tmnlite.errors import InputError
 SAMPLE = 4096  # rows or stretches
 OTHER_UNIT = 8  # speeds that differ by this factor are taken to be in different units
 FINEST = 500  # rows in one step of the model
-OWN_MAP = 500e3  # metres from its map's centre, beyond which a model that can takes the data's map
-OFF_MAP = 1500e3  # and beyond which, and its training data, any other refuses: 1% is false there
+NEAR_CENTRE = 500e3  # metres from the centre of a local map, whose lengths are 0.1% false there
+OFF_MAP = 1500e3  # and 1% false here
+STRAYS = 0.05  # the share of the training rows that may lie further off
 
 
 @dataclass(frozen=True)
@@ -43,10 +44,17 @@ class DataSpec:
     level: bool = False  # whether there is a z, and no agent ever changed it
 
     def adopting(self, data: "DataSpec", any_map: bool) -> "DataSpec":
-        """This spec, with what it leaves open taken from `data`. Refuses data of another kind."""
+        """This spec, with what it leaves open taken from `data`. Refuses data of another kind.
+
+        A model that works on `any_map` takes the world map, unless it was saved with a local one
+        and the data begins near that.
+        """
+        world = data.projection and Projection.world(
+            (self.projection or data.projection).altitude_unit
+        )
         if self.dimensions is None:
             step = self.step or data.step
-            return replace(self, step=step, dimensions=data.dimensions, projection=data.projection)
+            return replace(self, step=step, dimensions=data.dimensions, projection=world)
         if data.dimensions != self.dimensions:
             raise InputError(
                 f"the model was trained on {self.dimensions}D tracks but these are "
@@ -58,10 +66,9 @@ class DataSpec:
                 f"the model was trained on {kinds[0]}, but these tracks have {kinds[1]}"
             )
         if any_map and self.projection and data.projection:
-            centre = np.array([[data.projection.latitude, data.projection.longitude]])
-            if np.linalg.norm(self.projection.to_metres(centre)) > OWN_MAP:
-                unit = self.projection.altitude_unit
-                return replace(self, projection=replace(data.projection, altitude_unit=unit))
+            centre = self.projection.taken_from(data.projection, np.zeros(2))
+            if np.linalg.norm(centre) > NEAR_CENTRE:
+                return replace(self, projection=world)
         return self
 
     def check_place(self, position: Array) -> None:
@@ -74,7 +81,7 @@ class DataSpec:
             raise InputError(
                 f"these tracks lie {distance / 1000:,.0f} km from the centre of the model's map, "
                 f"at {centre}, where its metres are false; check that latitude and longitude are "
-                "not swapped, or train a model on this region"
+                "not swapped, or use precedent, or train a model on this region"
             )
 
     def check_motion(self, time: Array, position: Array, start: Array, any_length: bool) -> bool:
@@ -92,7 +99,7 @@ class DataSpec:
         # In another unit of time, a row moves about as far as a whole step did in training.
         hurried = finer >= FINEST
         if usual and finer > OTHER_UNIT:
-            speeds = _steady_speeds(time, position, start)
+            speeds = self._steady_speeds(time, position, start)
             hurried |= len(speeds) >= 3 and np.quantile(speeds, 0.75) > usual * max(finer / 8, 4)
         if hurried:
             raise InputError(
@@ -101,7 +108,7 @@ class DataSpec:
                 "data's; convert them"
             )
 
-        speeds = _steady_speeds(time, position, start, finer)
+        speeds = self._steady_speeds(time, position, start, finer)
         if len(speeds) < 3 or not usual or any_length or self.projection:
             return len(speeds) >= 3
         speed = float(np.quantile(speeds, 0.75))
@@ -129,6 +136,28 @@ class DataSpec:
             return False  # the training data had some as slow as these few
         return faster < 1 / 200 if larger is None else larger < 1 / OTHER_UNIT
 
+    def _steady_speeds(
+        self, time: Array, position: Array, start: Array, finer: float = 1.0
+    ) -> Array:
+        """Speeds along a sample of straight, even stretches of three steps, or of a whole track.
+
+        Neither jitter nor a wild row makes such a stretch. There are `finer` rows in a step.
+        """
+        rows = np.arange(0, len(time), len(time) // SAMPLE + 1)
+        track = np.searchsorted(start, rows, "right") - 1
+        leg = np.minimum(max(round(finer), 1), (np.diff(start)[track] - 1) // 3)  # in rows
+        fits = (leg > 0) & (rows + 3 * leg < start[track + 1])
+        points = rows[fits, None] + leg[fits, None] * np.arange(4)  # (stretches, 4)
+        legs = np.linalg.norm(np.diff(position[points], axis=1), axis=2)
+        gained = np.linalg.norm(position[points[:, 3]] - position[points[:, 0]], axis=1)
+        steady = (gained > 0.9 * legs.sum(axis=1)) & (legs.min(axis=1) > 0.3 * legs.max(axis=1))
+        by_chance = 0.03 * np.count_nonzero(gained)
+        if steady.sum() < by_chance + 3 * np.sqrt(by_chance):
+            return np.empty(0)
+        first, last = points[steady, 0], points[steady, 3]
+        scale = metres_per_unit(self.projection, position[first])
+        return scale * gained[steady] / (time[last] - time[first])
+
     def levelled(self, observed: Observed, paths: Paths) -> Paths:
         """`paths`, with z held for agents who keep their height, if all did so in training."""
         if not self.level:
@@ -153,7 +182,7 @@ def describe(tracks: Tracks, motion: bool = False) -> DataSpec:
     spec = DataSpec(tracks.step, tracks.dimensions, tracks.projection)
     if not motion:
         return spec
-    if len(speeds := _steady_speeds(tracks.time, tracks.position, tracks.start)):
+    if len(speeds := spec._steady_speeds(tracks.time, tracks.position, tracks.start)):
         least, usual, top = np.quantile(speeds, [0.01, 0.75, 0.99]).tolist()
         spec = replace(spec, least_speed=least, speed=usual, top_speed=top)
     distance = np.linalg.norm(_sample(tracks.position), axis=1)
@@ -167,23 +196,29 @@ def describe(tracks: Tracks, motion: bool = False) -> DataSpec:
     )
 
 
-def _steady_speeds(time: Array, position: Array, start: Array, finer: float = 1.0) -> Array:
-    """The speeds along a sample of straight, even stretches of three steps, or of a whole track.
-
-    Neither jitter nor a wild row makes such a stretch. There are `finer` rows in a step.
-    """
-    rows = np.arange(0, len(time), len(time) // SAMPLE + 1)
-    track = np.searchsorted(start, rows, "right") - 1
-    leg = np.minimum(max(round(finer), 1), (np.diff(start)[track] - 1) // 3)  # in rows
-    fits = (leg > 0) & (rows + 3 * leg < start[track + 1])
-    points = rows[fits, None] + leg[fits, None] * np.arange(4)  # (stretches, 4)
-    legs = np.linalg.norm(np.diff(position[points], axis=1), axis=2)
-    gained = np.linalg.norm(position[points[:, 3]] - position[points[:, 0]], axis=1)
-    steady = (gained > 0.9 * legs.sum(axis=1)) & (legs.min(axis=1) > 0.3 * legs.max(axis=1))
-    by_chance = 0.03 * np.count_nonzero(gained)
-    if steady.sum() < by_chance + 3 * np.sqrt(by_chance):
-        return np.empty(0)
-    return gained[steady] / (time[points[steady, 3]] - time[points[steady, 0]])
+def map_to_train_on(tracks: Tracks, any_map: bool) -> Projection | None:
+    """The world map, or else a local one that holds the tracks. Refuses those that none holds."""
+    projection = tracks.projection
+    if projection is None:
+        return None
+    if any_map:
+        return Projection.world(projection.altitude_unit)
+    places = projection.to_degrees(_sample(tracks.position)[:, :2])
+    middle = Projection(*places[from_middle(places).argmin()].tolist(), projection.altitude_unit)
+    distance = np.linalg.norm(projection.to_metres(places), axis=1)
+    if (
+        projection.whole_world
+        or np.median(distance) > NEAR_CENTRE
+        or np.quantile(distance, 1 - STRAYS) > OFF_MAP
+    ):
+        projection, distance = middle, np.linalg.norm(middle.to_metres(places), axis=1)
+    if (off := np.mean(distance > OFF_MAP)) > STRAYS:
+        raise InputError(
+            f"this model needs one flat map, but {off:.0%} of the rows lie over "
+            f"{OFF_MAP / 1000:,.0f} km from the middle of the data, where its metres are false; "
+            "train on one region, or use precedent without `place`, which works over any extent"
+        )
+    return projection
 
 
 def _sample(rows: Array) -> Array:

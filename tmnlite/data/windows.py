@@ -26,10 +26,6 @@ class Observed:
     edges: Array | None = None  # (2, E) senders and receivers, where the data gives a graph
     extra: dict[str, Array] = field(default_factory=dict)  # (n,) each other column's latest value
 
-    def from_map(self, position: Array) -> Array:
-        """Each agent's positions on the tracks' map, (n, ..., D), in the coordinates used here."""
-        return position
-
 
 class Finished(NamedTuple):
     """Tracks that have ended, end to end: track k is position[start[k]:start[k + 1]]."""

@@ -227,7 +227,7 @@ class Model:
     def grid(self, tracks: Tracks, from_end: bool = False) -> Grid:
         """`tracks` in the model's coordinates and units, and at its step."""
         self.require_weights()
-        spec = self.spec.adopting(describe(tracks), self.unit_free)
+        spec = self.spec.adopting(describe(tracks), any_map=False)
         if tracks.step_given and not np.isclose(tracks.step, self.step, rtol=1e-3, atol=0):
             raise InputError(
                 f"the model works at a step of {self.step:g}, not {tracks.step:g}; leave the step "

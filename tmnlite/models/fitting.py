@@ -4,12 +4,13 @@ import copy
 import logging
 import math
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 from tmnlite.data.backtest import backtest, error_in_view
 from tmnlite.data.baselines import best_smoothing, smoothed_velocity
 from tmnlite.data.grid import Grid
-from tmnlite.data.spec import describe
+from tmnlite.data.spec import describe, map_to_train_on
 from tmnlite.data.tracks import Tracks
 from tmnlite.errors import InputError
 from tmnlite.fast.machine import MOST_THREADS, one_core_each
@@ -112,6 +113,11 @@ def _prepare(
     model: Model, parent: Model | None, tracks: Tracks, validate: Tracks | None
 ) -> Prepared:
     """Choose what to train and to validate on, and set the model up for it."""
+    if parent is None or parent.unit_free:
+        tracks = tracks.reprojected(map_to_train_on(tracks, model.unit_free))
+    else:
+        tracks = tracks.reprojected(parent.projection)
+    parent = parent and parent.with_spec(replace(parent.spec, projection=tracks.projection))
     model.spec = describe(tracks, motion=True)
     share = model.settings.holdout if validate is None else 0
     if share:  # a score on one or two windows would be luck

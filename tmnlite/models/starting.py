@@ -45,7 +45,7 @@ def take_over(model: Model, parent: Model, tracks: Tracks) -> Grid:
     model.settings = model.settings.filled_from(_design(parent))
     with _misfits():
         grid = parent.grid(tracks)
-    model.spec = replace(model.spec, step=parent.step, projection=parent.projection)
+    model.spec = replace(model.spec, step=parent.step)
     model.smoothing = best_smoothing(grid, model.observe, model.horizon)
     if inherit := getattr(model, "inherit", None):
         model.statistics = model.measure(grid)

@@ -8,7 +8,7 @@ stream_file.py    saves all that
 """
 
 from collections.abc import Hashable, Iterable, Mapping
-from dataclasses import astuple
+from dataclasses import astuple, replace
 from typing import Any
 
 import numpy as np
@@ -181,6 +181,8 @@ class Stream:
         """Drop all tracks, and suit the model to such data."""
         scene, data = self._running.scene, DataSpec(step, dimensions, projection)
         model = self._model.bind(data) if dimensions else self._model
+        if model.unit_free:  # a stream saved before the world map keeps its own
+            model = model.with_spec(replace(model.spec, projection=projection))
         self._running = LiveModel(model, self._no_history, *self._request)
         self._running.scene = scene
         if scene.step_unknown:
@@ -201,6 +203,7 @@ class Stream:
 
     def _restore(self, state: Mapping[str, Array]) -> None:
         step, dimensions, centre = state["suited_to"]
+        centre = centre and astuple(Projection(*centre))
         if [step, dimensions, centre] != self._suited_to() or self._running.scene.step_unknown:
             self._running.scene.restore(under("scene/", state))
             self._begin_again(step, dimensions, centre and Projection(*centre))

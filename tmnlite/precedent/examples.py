@@ -7,6 +7,7 @@ import numpy as np
 
 from tmnlite.arrays import Array
 from tmnlite.data.grid import Grid
+from tmnlite.data.projection import to_own_plane
 from tmnlite.precedent.covariates import Inputs
 from tmnlite.precedent.frames import View, frame_of, view_of
 from tmnlite.precedent.loss import Truth
@@ -97,7 +98,8 @@ def windows_at(replay: Replay, rows: Array, stay_weight: Array, read: Any) -> Wi
     dtype = situation.past.dtype
     left = (grid.start[:-1] + grid.lengths)[grid.track[rows]] - rows - 1  # steps
     ahead = rows[:, None] + np.minimum(spans.knots, left[:, None])  # (n, KNOTS)
-    future = grid.position.take(ahead, axis=0) - situation.position[:, None]
+    future = to_own_plane(grid.tracks.projection, situation.position, grid.position.take(ahead, 0))
+    future -= situation.position[:, None]
     future = (future / spans.knots[:, None]).astype(dtype)
     stayed = spans.knots <= left[:, None]
     weight = (stayed & grid.measured[ahead]) * (spans.between.mean(axis=0) * spans.knots)
@@ -163,4 +165,5 @@ def _vary(windows: Windows, noisy: float, rng: np.random.Generator) -> None:
     now, then = noise[:, :1], noise[np.arange(len(some))[:, None], distinct]
     situation.past[some] += (now - then) / np.maximum(lags, 1)[..., None]
     windows.future[some] -= now / windows.knots[some, :, None]
+    now[..., :2] /= situation.scale[some, None, None]
     situation.position[some] += now[:, 0]

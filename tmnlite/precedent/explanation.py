@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 
 from tmnlite.arrays import Array
+from tmnlite.data.projection import from_own_plane, to_own_plane
 from tmnlite.data.sampling import tidy
 from tmnlite.data.windows import Observed, Paths
 from tmnlite.precedent.store import PIECES
@@ -17,7 +18,8 @@ def table_of(replay: Replay, observed: Observed, paths: Paths, attention: Array)
     watched = [(replay.sites.history, scene) for scene in replay.sites.earlier_scenes(name)]
     watched += [(replay.recording, scene) for scene in replay.recording.scenes_by_site()[name]]
 
-    real, position = found.entry[0] >= 0, observed.position[0, -1]
+    real, position = found.entry[0] >= 0, observed.position[:, -1]
+    projection = grid.tracks.projection
     rows, lines = [], []
     for entry, age, weight in zip(found.entry[0, real], found.age[0, real], attention, strict=True):
         serial = site.entries["piece"][entry] // PIECES
@@ -27,7 +29,8 @@ def table_of(replay: Replay, observed: Observed, paths: Paths, attention: Array)
         track = recording.first_track[scene] + serial - site.scenes["track"][nth]
         steps = site.entries["clock"][entry] - site.scenes["clock"][nth]
         time = site.scenes["time"][nth] + steps * grid.step
-        distance = np.linalg.norm(site.entries["position"][entry] - position)
+        there = to_own_plane(projection, position, site.entries["position"][[entry]])
+        distance = np.linalg.norm(there - position)
         rows.append((recording.scenes[scene], recording.ids[track], time, weight, distance, age))
 
         own = slice(*recording.start[track : track + 2])
@@ -38,14 +41,14 @@ def table_of(replay: Replay, observed: Observed, paths: Paths, attention: Array)
     order = np.argsort(-attention, kind="stable")
     table = table.iloc[order].reset_index(drop=True)
     table["time"] = grid.tracks.clock.restore(tidy(table["time"].to_numpy(float), grid.step))
-    whole = np.reshape(lines, (len(rows), len(position), spans.observe + spans.horizon)).mT[order]
+    whole = np.reshape(lines, (len(rows), position.size, spans.observe + spans.horizon)).mT[order]
     drawn = {
         "precedent_past": whole[:, : spans.observe],
         "precedent_future": whole[:, spans.observe :],
-        "observed": observed.position[0],
-        "forecast": paths.position[0],
+        "observed": from_own_plane(projection, position, observed.position)[0],
+        "forecast": from_own_plane(projection, position, paths.position)[0],
     }
     table.attrs["paths"] = {name: x.tolist() for name, x in drawn.items()}  # pandas compares attrs
     assert observed.ids is not None
-    table.attrs |= {"agent": str(observed.ids[0]), "projection": grid.tracks.projection}
+    table.attrs |= {"agent": str(observed.ids[0]), "projection": projection}
     return table

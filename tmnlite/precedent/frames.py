@@ -109,7 +109,8 @@ def _facing(situation: Situation, i: int, per_unit: float) -> Vector:
     for others in (situation.neighbours, situation.precedents):
         for j in others.which[i]:
             if j >= 0:
-                offset = per_unit * (xyz(others.position[j, 0], others.position[j, 1], 0) - here)
+                there = xyz(others.position[j, 0], others.position[j, 1], 0)
+                offset = per_unit * situation.scale[i] * (there - here)
                 cue = cue + 1e-2 / (1 + offset @ offset) * offset
     return np.sqrt(cue @ cue) / (cue @ cue + 1e-12) * cue
 
@@ -197,15 +198,16 @@ def _edges(others: Others, situation: Situation, frame: Frame) -> Edges:
     motion = np.zeros((len(start) - 1, D, spans), x.dtype)
     motion[..., 0], motion[..., 1:SHARED] = frame.velocity, situation.past[:, SHARED_LAGS].mT
     edges = Edges(x, start, offers)
-    _describe(others, situation.position, motion, situation.horizon, frame.into, edges)
+    _describe(others, situation, motion, frame.into, edges)
     return edges._replace(offers=_bounded(offers))
 
 
 @in_place
 def _describe(
-    others: Others, position: Array, motion: Array, horizon: Array, into: Array, edges: Edges
+    others: Others, situation: Situation, motion: Array, into: Array, edges: Edges
 ) -> None:
     x, start, offers = edges
+    position, scale, horizon = situation.position, situation.scale, situation.horizon
     facts, (_, D, spans) = others.facts.shape[2], others.motion.shape
     for i in range(len(position)):
         x[start[i], 0], edge = 1, start[i]
@@ -213,7 +215,8 @@ def _describe(
             if j < 0:
                 continue
             edge, square, theirs = edge + 1, 0.0, others.motion[j]
-            dx, dy = others.position[j, 0] - position[i, 0], others.position[j, 1] - position[i, 1]
+            dx = scale[i] * (others.position[j, 0] - position[i, 0])
+            dy = scale[i] * (others.position[j, 1] - position[i, 1])
             dz = others.position[j, D - 1] - position[i, D - 1]
             for axis in range(D):
                 # Where it is, in horizons of travel, and its velocity

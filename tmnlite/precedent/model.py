@@ -109,8 +109,9 @@ class Precedent(Forecaster):
         copy_corners(other.params, self.params)
 
     def rebound(self, original: Self) -> None:
-        if self.projection != original.projection:
-            self.remembered = None
+        if self.remembered and self.projection and original.projection:
+            position = self.projection.taken_from(original.projection, self.remembered.position)
+            self.remembered = self.remembered._replace(position=position)
         if self.dimensions != original.dimensions:
             self._take_weights(original)
 
@@ -206,9 +207,7 @@ class Precedent(Forecaster):
     def _sites(self, history: Tracks | None) -> Sites:
         if history is None:
             return Sites(self, self.remembered)
-        past = self.grid(history) if len(history) else None
-        on_this_map = past is not None and past.tracks.projection == self.projection
-        return Sites(self, Recording.of(past) if past and on_this_map else None)
+        return Sites(self, Recording.of(self.grid(history)) if len(history) else None)
 
     def explain(
         self, tracks: Data, at: Any = None, agent: Any = None, history: Data | None = None

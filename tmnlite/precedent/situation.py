@@ -7,6 +7,7 @@ import numpy as np
 from scipy.spatial import cKDTree
 
 from tmnlite.arrays import Array
+from tmnlite.data.projection import Projection, metres_per_unit
 from tmnlite.data.windows import Observed
 from tmnlite.precedent.settings import PrecedentSettings
 from tmnlite.precedent.spans import SHARED, Spans
@@ -49,7 +50,8 @@ class Others(NamedTuple):
 
 
 class Situation(NamedTuple):
-    position: Array  # (n, D)
+    position: Array  # (n, D) on the map
+    scale: Array  # (n,) the true length of one unit of the map's x and y, there
     past: Array  # (n, LAGS, D) the mean velocity over each lag
     reported: Array  # (n, SHARED, D) see `Spans.reported`; NaN or no columns, if there are none
     lags: Array  # (n, LAGS) in steps; a newcomer's stop short
@@ -80,6 +82,7 @@ class Gathering:
         spans: Spans,
         settings: PrecedentSettings,
         stride: float | None,
+        projection: Projection | None,
     ) -> None:
         """`stride` is how far a reported velocity of 1 goes in a step, if they are to be used."""
         position = np.ascontiguousarray(observed.position[:, -1])
@@ -88,11 +91,14 @@ class Gathering:
         moment = np.unique(observed.moment, return_inverse=True)[1]
         sums = np.column_stack([speeds(past[:, spans.velocity]), np.ones(len(past))])
         company = np.add.reduceat(sums, np.flatnonzero(np.diff(moment, prepend=-1)))
-        which = _nearest(position, moment, wanted, settings.neighbours)
+        scale, to_scale = metres_per_unit(projection, position), position.copy()
+        to_scale[:, 2:] /= scale[:, None]
+        which = _nearest(to_scale, moment, wanted, settings.neighbours)
         facts = (lags[which, -1:] == 0).astype(np.float32)  # its velocity is not known yet
 
         self.spans, self.count, self.company = spans, settings.precedents, company[moment[wanted]]
         self.position, self.past, self.lags = position[wanted], past[wanted], lags[wanted]
+        self.scale = scale[wanted]
         self.neighbours = which, facts, position, past.take(spans.shared, axis=1)
         self.reported = self.past[:, :0].copy()
         if stride and observed.velocity is not None:
@@ -113,6 +119,7 @@ class Gathering:
         which, unseen, *table = self.neighbours
         situation = Situation(
             position=position,
+            scale=self.scale[agents],
             past=past,
             reported=self.reported[agents],
             lags=self.lags[agents].astype(np.int16),

@@ -40,11 +40,15 @@ class Sites:
 
     def empty(self) -> Site:
         model, settings = self.model, self.model.settings
-        return Site(self.spans, model.step, model.dimensions, settings.capacity, settings.dtype)
+        size = model.dimensions, settings.capacity, settings.dtype
+        return Site(self.spans, model.step, *size, model.projection)
 
     def gather(self, observed: Observed, wanted: Array) -> Gathering:
-        observed = reckoned(self.model.facts["inputs"], observed)
-        return Gathering(observed, wanted, self.spans, self.model.settings, self.model.stride)
+        model = self.model
+        observed = reckoned(model.facts["inputs"], observed)
+        return Gathering(
+            observed, wanted, self.spans, model.settings, model.stride, model.projection
+        )
 
 
 class Replay:
