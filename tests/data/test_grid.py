@@ -10,7 +10,8 @@ from scenes import TIMINGS, Probe, forecasts_until, straight, walkers, with_othe
 from tmnlite import Tracks
 from tmnlite.data.baselines import best_smoothing
 from tmnlite.data.grid import Grid
-from tmnlite.data.sampling import ON_TIME, locate, resample
+from tmnlite.data.sampling import ON_TIME, resample
+from tmnlite.data.tracker import Tracker
 
 
 def grid_of(table, step=None):
@@ -135,7 +136,7 @@ def test_rows_out_of_range_never_reach_a_kernel():
         lambda: grid.future(np.array([3]), 2),
         lambda: grid.finished(one),
         lambda: resample(time, position, one, 5 * one, 1.0 * one, one, 1.0),
-        lambda: locate(time, np.array([0, 6]), 0.0 * one, np.array([0, 5]), 1.0),
+        lambda: Tracker(1.0).add(time, position, None, np.array([0, 6]), one),
     ):
         with pytest.raises(ValueError):
             call()

@@ -1,6 +1,7 @@
 """Tracks on a regular clock, and the windows that can be cut from them."""
 
 import logging
+from dataclasses import replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -9,12 +10,10 @@ import pandas as pd
 
 from tmnlite.arrays import Array, indices
 from tmnlite.data import velocities
-from tmnlite.data.aside import unscreened
 from tmnlite.data.given_graph import GivenGraph
-from tmnlite.data.judged import Judged
 from tmnlite.data.moments import Moments
 from tmnlite.data.projection import on_own_planes
-from tmnlite.data.sampling import LONGEST_GAP, ON_TIME, locate, resample, tidy
+from tmnlite.data.sampling import LONGEST_GAP, resample, tidy
 from tmnlite.data.tracks import Tracks
 from tmnlite.data.windows import (
     Finished,
@@ -34,18 +33,18 @@ TRACKS_AT_ONCE = 2048
 
 
 class Accepted(NamedTuple):
-    """The rows that passed screening. Track k has rows start[k]:start[k + 1]."""
+    """The rows that passed the gate. Track k has rows start[k]:start[k + 1]."""
 
     time: Array  # (rows,)
     position: Array  # (rows, D)
     start: Array  # (tracks + 1,)
-    since: Array  # (rows,) when it may be used: its own time, unless it was doubted at first
+    since: Array  # (rows,) when it may be used: its own time, unless it was pending at first
 
 
 class Grid:
     """One row for each track at each step of its scene's clock.
 
-    A track is an agent's stay: a long gap or a leap ends it, and a short gap is filled. It runs on
+    A track is an agent's stay: a long gap or a jump ends it, and a short gap is filled. It runs on
     past its last row for as long as the agent is awaited. A window is named by the row of its last
     observed step. The grid only points into the accepted rows, and `observed` reads none that was
     accepted later than the window's own time.
@@ -62,62 +61,36 @@ class Grid:
     ) -> None:
         """Clocks are set by their first rows or, with `from_end`, by their last.
 
-        With `replay`, the rows that reading set aside are judged again as they came, as a forecast
-        must. With `pace`, velocities are brought to that unit; see velocities.py.
+        With `replay`, the outliers that reading set aside are gated again as they came, as for a
+        forecast. With `pace`, velocities are brought to that unit; see velocities.py.
         """
         self.tracks, self.step, self._wanted_pace = tracks, float(step), pace
         self._counted = False  # whether the user has been told of windows left out
-        self.judged = judged = Judged(unscreened(tracks) if replay else tracks, step)
-        heard = judged.tracks
-        time, start = judged.accepted(heard.time), judged.start
-        self.accepted = Accepted(time, judged.accepted(heard.position), start, judged.since())
+        self._rows = rows = tracks.with_outliers() if replay else tracks
+        tracked = rows.tracked(step)
+        time, start = tracked.accepted(rows.time), tracked.start
+        position, since = tracked.accepted(rows.position), tracked.usable_since(rows.time)
+        self.accepted = Accepted(time, position, start, since)
 
         # (tracks,) each
-        self.agent, self.ends = judged.agent, judged.ends
+        self.agent, self.ends = tracked.tracks["agent"].copy(), tracked.tracks["ends"].copy()
         self.scene = tracks.scene[self.agent]
-        last_heard = heard.time[np.append(judged.opened, len(heard.time))[1:] - 1]
-        self._moments = moments = Moments(
-            self.scene, time[start[:-1]], last_heard, self.ends, step, from_end
-        )
+        self._moments = moments = Moments(rows, tracked, self.step, from_end)
         opens = np.flatnonzero(np.diff(self.scene, prepend=-1))  # each scene's first track
         earliest = np.minimum.reduceat(moments.first, opens)
         self.first = moments.first - np.repeat(earliest, np.diff(opens, append=len(self.scene)))
-        past = moments.at_or_after(slice(None), time[start[1:] - 1] + ON_TIME * step)
-        self.lengths = np.maximum(past - moments.first, 1)  # steps from its first row to its last
-
-        # The moments at which an agent is awaited may lengthen its track.
-        waiting, since, until = judged.waits()
-        since = moments.at_or_after(waiting, since - ON_TIME * step)
-        until = np.minimum(moments.at_or_after(waiting, until), moments.ended[waiting])
-        np.maximum.at(moments.last, waiting, until - 1)
+        self.lengths = moments.lengths  # steps from its first row to its last
         count = moments.last - moments.first + 1
         self.start = np.concatenate([[0], np.cumsum(count)])  # (tracks + 1,)
         self.track = np.repeat(np.arange(len(count)), count)  # (rows,)
 
         # (rows,) each. `known` is the latest accepted row. A forecast may be issued where
-        # `present`. It is scored if issued where `_fresh`, with a row under a step old, and if all
-        # its truth is `measured`.
-        steps = start, self.time(self.start[:-1]), self.start, step
-        self.known, self._fresh, self.measured, self._regular = locate(time, *steps)
-        self.present = self._fresh
-        if len(waiting) or self.accepted.since is not time:
-            self._regular = False
-            self.known, present, _, _ = locate(self.accepted.since, *steps)
-            every = np.arange(len(count))
-            begun = moments.at_or_after(every, self.accepted.since[start[:-1]] - ON_TIME * step)
-            present |= self._between(waiting, since, until)
-            self.present = present & self._between(every, begun, moments.ended)
-            self._fresh &= self.present
-            self.measured &= ~judged.false_start[self.track]
-
-    def _between(self, track: Array, since: Array, until: Array) -> Array:
-        """(rows,) whether each lies in any of these stretches of moments, each on its `track`."""
-        first, stop = self.start[track], self.start[track + 1]
-        shift = first - self._moments.first[track]  # from a moment to its row
-        begin = np.clip(since + shift, first, stop)
-        end = np.clip(until + shift, begin, stop)
-        opened, closed = (np.bincount(rows, minlength=len(self) + 1) for rows in (begin, end))
-        return np.cumsum(opened - closed)[:-1] > 0
+        # `present`. It is scored if issued where `_fresh`, with a row under a step old, on the
+        # steps that are `measured`. In a regular grid, each step has a row of its own.
+        self.known, self.present, self._fresh, self.measured, self._regular = moments.locate(
+            rows.time, tracked, time, since
+        )
+        self._tracked = replace(tracked, until=np.empty(0))  # which is large, and done with
 
     @classmethod
     def of(
@@ -145,7 +118,7 @@ class Grid:
     def time(self, rows: Array) -> Array:
         """The time of each row, in the unit of the tracks."""
         track = self.track[rows]
-        return self._moments.time(track, rows - self.start[track])
+        return self._moments.time[self._moments.first[track] + rows - self.start[track]]
 
     @cached_property
     def moment(self) -> Array:
@@ -197,7 +170,7 @@ class Grid:
         if self._regular:
             return values
         first, last = self.accepted.start[:-1], self.accepted.start[1:] - 1
-        end, length = self.time(self.start[1:] - 1), np.diff(self.start)
+        end, length = self._moments.nominal(self._moments.last), np.diff(self.start)
         return resample(self.accepted.time, values, first, last, end, length, self.step)
 
     def _moves(self) -> Array:
@@ -210,26 +183,24 @@ class Grid:
 
     @cached_property
     def _velocity(self) -> Array | None:
-        velocity = self.judged.velocity
-        if velocity is None:
+        if self._rows.velocity is None:
             return None
-        velocity = self.judged.accepted(velocity)
+        velocity = self._tracked.accepted(self._tracked.sound(self._rows.velocity))
         return velocity if self.velocity_unit == 1 else velocity / self.velocity_unit
 
     @cached_property
     def _facing(self) -> Array | None:
-        heading = self.judged.tracks.heading
-        return None if heading is None else as_vectors(self.judged.accepted(heading))
+        heading = self._rows.heading
+        return None if heading is None else as_vectors(self._tracked.accepted(heading))
 
     @cached_property
     def _extra(self) -> dict[str, Array]:
-        judged = self.judged
-        return {name: judged.accepted(column) for name, column in judged.tracks.extra.items()}
+        return {name: self._tracked.accepted(column) for name, column in self._rows.extra.items()}
 
     @cached_property
     def gauge(self) -> velocities.Gauge:
         """What the earliest rows say of the unit of the data's velocities."""
-        return velocities.Gauge.of(self.judged.tracks, self.step)
+        return velocities.Gauge.of(self._rows, self.step)
 
     @cached_property
     def velocity_unit(self) -> float:

@@ -13,6 +13,7 @@ from tmnlite.data import velocities
 from tmnlite.data.crowd import Crowd, is_sampled, no_samples, usual_sizes
 from tmnlite.data.frame import Frame
 from tmnlite.data.grid import Grid
+from tmnlite.data.judged import Judged
 from tmnlite.data.sampling import LONGEST_GAP, ON_TIME, resample, steps_within
 from tmnlite.data.screening import AGREEING, FORGOTTEN, Verdicts, awaited, judge
 from tmnlite.data.slots import NO_TRACK, Slots
@@ -230,7 +231,7 @@ class LiveTracks(Slots):
 
     def carry_on(self, grid: Grid) -> None:
         """Take up the end of the grid's last scene. Its tracks' numbers are their serials."""
-        judged, accepted = grid.judged, grid.accepted
+        judged, accepted = Judged(grid._rows, grid.step), grid.accepted
         tracks, agent = judged.tracks, judged.recent
         self.now, self.begun = judged.now, len(grid.agent)
         self.counts, self.usual[:] = judged.counts, judged.usual

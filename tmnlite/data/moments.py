@@ -1,10 +1,16 @@
-"""Moments: the steps of all scenes, numbered one after another."""
+"""Moments: the steps of all scenes, numbered one after another, and what is known at each."""
 
 import numpy as np
 import pandas as pd
 
 from tmnlite.arrays import Array
-from tmnlite.data.sampling import ON_TIME
+from tmnlite.data.sampling import LONGEST_MEASURED, ON_TIME, row_at
+from tmnlite.data.tracker import Tracked
+from tmnlite.data.tracks import Tracks
+from tmnlite.data.windows import ranges
+from tmnlite.fast.jit import in_place
+
+ROUNDING = 1e-3  # of a step: what the arithmetic of large times may lose
 
 
 class Moments:
@@ -13,39 +19,62 @@ class Moments:
     A spell is a stretch of a scene that is never empty for long. Each spell has its own clock, set
     by its first row or, with `from_end`, by its last. So a stray time or an earlier recording
     cannot put later rows out of phase.
+
+    No row after a moment's time is known at it. But times are often rounded, so a moment waits for
+    a row that keeps the beat and is a little late, and then takes that row's time as its own.
     """
 
-    def __init__(
-        self, scene: Array, appears: Array, heard: Array, ends: Array, step: float, from_end: bool
-    ) -> None:
-        """Each array has one value for each track: its scene, its first time, the time at which it
-        was last heard of, and the time after which it is known to have ended."""
-        spell, earliest, latest = _spells(scene, appears, heard, ends)
+    def __init__(self, rows: Tracks, tracked: Tracked, step: float, from_end: bool) -> None:
+        tracks, self.step = tracked.tracks, step
+        latest_row = np.append(tracks["opened"], len(rows.time))[1:] - 1  # pending ones included
+        appears, last_seen = rows.time[tracks["first"]], rows.time[latest_row]
+        scene = rows.scene[tracks["agent"]]
+        spell, earliest, latest = _spells(scene, appears, last_seen, tracks["ends"])
         span = np.ceil((latest - earliest) / step - ON_TIME).astype(np.int64)  # (spells,) in steps
         closes = np.cumsum(span + 1) - 1  # (spells,) the last moment of each
 
-        # A track's clock reads `set_time` at moment `set_moment`.
-        self.step = step
-        self.set_time = (latest if from_end else earliest)[spell]
-        self.set_moment = (closes if from_end else closes - span)[spell]
+        # A track's clock reads `_set_time` at moment `_set_moment`.
+        set_time, set_step = (latest, span) if from_end else (earliest, 0 * span)
+        self._set_time, self._set_moment = set_time[spell], (closes - span + set_step)[spell]
+        self._beyond = closes[spell] + 1
+        self.time = np.repeat(set_time, span + 1) + ranges(-set_step, span + 1) * step  # (moments,)
+        _wait_for_rows(rows.time, tracks, self._set_time, self._set_moment, step, self.time)
 
-        # A row counts from the first moment by which it has come.
-        self.first = self.at_or_after(slice(None), appears - ON_TIME * step)
-        self.last = self.at_or_after(slice(None), heard - ON_TIME * step)
-        self.ended = np.minimum(self.at_or_after(slice(None), ends), closes[spell] + 1)
+        # (tracks,) each. A track lasts for as long as its agent is awaited.
+        self.first = self._on_the_beat(appears - ON_TIME * step)
+        self.ended = self._at_or_after(tracks["ends"])
+        awaited = np.minimum(self._at_or_after(tracked.until[latest_row]), self.ended) - 1
+        self.last = np.maximum(self._on_the_beat(last_seen - ON_TIME * step), awaited)
+        past = self._on_the_beat(rows.time[tracks["last"]] + ON_TIME * step)
+        self.lengths = np.maximum(past - self.first, 1)
 
-    def at_or_after(self, track: Array | slice, time: Array) -> Array:
-        """The first moment, on each track's clock, that is not before its `time`."""
-        steps = (time - self.set_time[track]) / self.step
-        return self.set_moment[track] + np.ceil(steps).astype(np.int64)
+    def nominal(self, moment: Array) -> Array:
+        """The time of one moment of each track, if it did not wait."""
+        return self._set_time + (moment - self._set_moment) * self.step
 
-    def time(self, track: Array, steps: Array) -> Array:
-        """The time so many steps after each track's first moment."""
-        steps = self.first[track] + steps - self.set_moment[track]
-        return self.set_time[track] + steps * self.step
+    def _on_the_beat(self, time: Array) -> Array:
+        """The first moment of each track's clock whose nominal time is not before its `time`."""
+        return self._set_moment + np.ceil((time - self._set_time) / self.step).astype(np.int64)
+
+    def _at_or_after(self, time: Array) -> Array:
+        """The same by the moments' own times, and no further than the end of the spell."""
+        moment = self._on_the_beat(time - ON_TIME * self.step)
+        return np.minimum(moment + (self.time.take(moment, mode="clip") < time), self._beyond)
+
+    def locate(
+        self, seen: Array, tracked: Tracked, time: Array, since: Array
+    ) -> tuple[Array, Array, Array, Array, bool]:
+        """Match each track's steps with its rows, whose times are `seen`, and with the accepted
+        ones, which have `time` and `since`. See `Grid` for what is returned."""
+        steps = int(np.sum(self.last - self.first + 1))
+        known, (present, fresh, measured) = np.empty(steps, np.int64), np.empty((3, steps), bool)
+        rows = tracked.tracks, seen, tracked.until, tracked.start, time, since
+        moments = self.time, self.first, self.last, self.nominal(self.first), self.step
+        own = _locate(*rows, *moments, known, present, fresh, measured)
+        return known, present, fresh, measured, own == steps == len(seen)
 
 
-def _spells(scene: Array, appears: Array, heard: Array, ends: Array) -> tuple[Array, ...]:
+def _spells(scene: Array, appears: Array, last_seen: Array, ends: Array) -> tuple[Array, ...]:
     """Each track's spell, and each spell's first and last time. It is over when all have ended."""
     order = np.lexsort((appears, scene))
     busy_until = pd.Series(ends[order]).groupby(scene[order]).cummax().to_numpy()
@@ -53,4 +82,69 @@ def _spells(scene: Array, appears: Array, heard: Array, ends: Array) -> tuple[Ar
     opens[1:] = (np.diff(scene[order]) > 0) | (appears[order][1:] > busy_until[:-1])
     spell = np.empty_like(order)
     spell[order] = np.cumsum(opens) - 1
-    return spell, appears[order][opens], np.maximum.reduceat(heard[order], np.flatnonzero(opens))
+    latest = np.maximum.reduceat(last_seen[order], np.flatnonzero(opens))
+    return spell, appears[order][opens], latest
+
+
+@in_place
+def _wait_for_rows(
+    time: Array, tracks: Array, set_time: Array, set_moment: Array, step: float, moment_time: Array
+) -> None:
+    kept_beat = True
+    for k in range(len(tracks)):
+        opened = tracks[k]["opened"]
+        kept_beat |= not tracks[k - 1]["cut"]  # a newcomer has yet to miss it
+        for row in range(opened, tracks[k + 1]["opened"] if k + 1 < len(tracks) else len(time)):
+            steps = (time[row] - set_time[k]) / step
+            late = steps - np.rint(steps)
+            if -ROUNDING <= late <= (ON_TIME if kept_beat else ROUNDING):
+                moment = min(set_moment[k] + int(np.rint(steps)), len(moment_time) - 1)
+                moment_time[moment] = max(moment_time[moment], time[row])
+            kept_beat = abs(late) <= ON_TIME
+
+
+@in_place
+def _locate(
+    tracks: Array,
+    seen: Array,
+    until: Array,
+    start: Array,
+    time: Array,
+    since: Array,
+    moment_time: Array,
+    first: Array,
+    last: Array,
+    begin: Array,
+    step: float,
+    known: Array,
+    present: Array,
+    fresh: Array,
+    measured: Array,
+) -> int:
+    """Fill the last four arrays. Return how many steps have a row of their own."""
+    at = own = 0
+    for k in range(len(tracks)):
+        track, final = tracks[k], start[k + 1] - 1
+        stop = tracks[k + 1]["opened"] if k + 1 < len(tracks) else len(seen)
+        latest, usable, recent, row = track["opened"], start[k], start[k], start[k]
+        for moment in range(first[k], last[k] + 1):
+            now = moment_time[moment]
+            while latest + 1 < stop and seen[latest + 1] <= now:
+                latest += 1
+            while usable < final and since[usable + 1] <= now:
+                usable += 1
+            known[at] = usable
+            present[at] = seen[latest] <= now < min(until[latest], track["ends"])
+
+            # With hindsight, and so only to choose what is scored
+            while recent < final and time[recent + 1] <= now:
+                recent += 1
+            fresh[at] = present[at] and now - time[recent] < (1 - ON_TIME) * step
+            beat = begin[k] + (moment - first[k]) * step
+            row = row_at(time, row, final, beat, step)
+            on_time = beat - time[row] <= ON_TIME * step
+            bridged = row < final and time[row + 1] - time[row] <= LONGEST_MEASURED * step
+            measured[at] = (on_time or bridged) and not track["false_start"]
+            own += on_time and measured[at] and fresh[at] and row == usable
+            at += 1
+    return own

@@ -61,7 +61,7 @@ def resample_to_points(tracks: Tracks, points: int) -> Tracks:
         velocity=None,
         heading=None,
         extra={"site": tracks.extra["site"][first[order]].repeat(points)} if sited else {},
-        aside=None,
+        outliers=None,
         source=None,
         clock=Clock(),
         graph=None,

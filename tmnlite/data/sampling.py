@@ -1,7 +1,7 @@
 """Reading a track at regular times from rows at any times.
 
-Everything that a model sees goes through `resample`, which is told the last row that it may
-use. That is what keeps the future out of a forecast.
+Everything that a model sees goes through `resample`, which is told the last row that it may use.
+That is what keeps the future out of a forecast.
 """
 
 import numpy as np
@@ -50,14 +50,12 @@ def resample(
 
 
 @scalar
-def _row_at(time: Array, row: int, last: int, now: float, step: float) -> int:
+def row_at(time: Array, row: int, last: int, now: float, step: float) -> int:
     """The row that is on time for `now`, or else the latest before it. Walks on from `row`."""
     while row < last and time[row + 1] <= now:
         row += 1
     if row < last and time[row + 1] - now <= min(ON_TIME * step, now - time[row]):
         row += 1
-        while row < last and time[row + 1] == time[row]:  # rows that became known together
-            row += 1
     return row
 
 
@@ -87,7 +85,7 @@ def _resample(
                 high = middle - 1
         for back in range(widths[i] - 1, -1, -1):
             now = end[i] - min(back, length[i] - 1) * step
-            row = _row_at(time, row, last[i], now, step)
+            row = row_at(time, row, last[i], now, step)
             other = row  # the sample lies on the line through `row` and `other`
             if now - time[row] > ON_TIME * step:
                 if row < last[i]:
@@ -102,51 +100,3 @@ def _resample(
                 out[sample, d] = values[row, d] + share * (values[other, d] - values[row, d])
             sample += 1
     return True
-
-
-def locate(
-    time: Array, row_start: Array, begin: Array, start: Array, step: float
-) -> tuple[Array, Array, Array, bool]:
-    """Match steps with rows. Track k owns rows row_start[k]:row_start[k + 1] and steps
-    start[k]:start[k + 1], the first at time begin[k].
-
-    Returns, for each step: the latest row known at it; whether that row is under a step old;
-    whether the step's value was measured, not filled in. Then whether every step has its own row.
-    """
-    if not len(row_start) == len(start) == len(begin) + 1 or any(
-        edges[0] != 0 or (np.diff(edges) < 1).any() for edges in (row_start, start)
-    ):
-        raise ValueError("every track must have a row and a step")
-    if row_start[-1] != len(time):
-        raise ValueError("the tracks must cover the rows")
-    known = np.empty(start[-1], np.int64)
-    present, measured = np.empty(start[-1], bool), np.empty(start[-1], bool)
-    on_time = _locate(time, row_start, begin, start, float(step), known, present, measured)
-    return known, present, measured, on_time == len(time) == start[-1]
-
-
-@kernel
-def _locate(
-    time: Array,
-    row_start: Array,
-    begin: Array,
-    start: Array,
-    step: float,
-    known: Array,
-    present: Array,
-    measured: Array,
-) -> int:
-    on_time = 0
-    for k in range(len(begin)):
-        row, last = row_start[k], row_start[k + 1] - 1
-        for at in range(start[k], start[k + 1]):
-            now = begin[k] + (at - start[k]) * step
-            row = _row_at(time, row, last, now, step)
-            age = (now - time[row]) / step
-            known[at] = row
-            present[at] = age < 1 - ON_TIME
-            measured[at] = age <= ON_TIME or (
-                row < last and time[row + 1] - time[row] <= LONGEST_MEASURED * step
-            )
-            on_time += age <= ON_TIME
-    return on_time

@@ -2,24 +2,25 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from numbers import Real
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from tmnlite.data.aside import Aside, leaps, screened, unscreened
-from tmnlite.data.clock import Clock
+from tmnlite.data.clock import Clock, infer_step
 from tmnlite.data.projection import Projection
 from tmnlite.data.readers import read_tracks
 from tmnlite.data.readers.arrays import array_table
 from tmnlite.data.readers.columns import parse_columns
 from tmnlite.data.readers.files import Paths
 from tmnlite.data.readers.rows import Options
+from tmnlite.data.tracker import AGREEING, Tracked, Tracker
+from tmnlite.data.windows import ranges
 from tmnlite.data.writing import write_table
 from tmnlite.errors import InputError
 
@@ -27,6 +28,23 @@ ENOUGH_SCENES = 5  # to split between scenes
 NEAR = 4 / 3  # a part of a split may be this much larger or smaller than was asked
 BRIEF = 200  # rows of a track, too few to give windows on both sides of a cut
 LONG_ABSENCE = 50  # steps
+
+# A time is wild if it lies further from the rest of its scene than both of these.
+STRAY_STEPS = 1000
+STRAY_SPANS = 3  # of the time that the rest of the scene covers
+
+PER_ROW = ("time", "position", "velocity", "heading", "source")
+
+
+class Outliers(NamedTuple):
+    """Rows that are not measurements.
+
+    Tables, figures and training have the whole recording to go by, so they get clean rows. A
+    forecast may not know what a later row will show, so it meets these again, as they came.
+    """
+
+    rows: Tracks  # of the same agents, most of whom have none
+    place: np.ndarray  # each belongs before this one of the clean rows
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -53,7 +71,7 @@ class Tracks:
     graph: pd.DataFrame | None = None  # an edge table, such as a skeleton
     repairs: dict[str, int] = field(default_factory=dict)
     left_out: pd.DataFrame | None = None  # the reason, file and line of each row that was repaired
-    aside: Aside | None = None  # wild rows, which a forecast must meet as they came
+    outliers: Outliers | None = None
     source: np.ndarray | None = None  # (rows,) where each stood among the rows that were read
     source_rows: int = 0  # as in the files, before any repair
     source_tracks: int = 0
@@ -101,45 +119,142 @@ class Tracks:
 
     def stay_start(self) -> np.ndarray:
         """Like `start`, but an id that passes at once to another agent begins another track."""
-        return np.union1d(self.start, leaps(self))
+        return np.union1d(self.start, self.tracked(self.step).handovers())
 
     def track_start(self) -> np.ndarray:
         """Like `stay_start`, but so does an id that returns after a long absence."""
         returns = np.flatnonzero(np.diff(self.time) > LONG_ABSENCE * self.step) + 1
         return np.union1d(self.stay_start(), returns)
 
+    def tracked(self, step: float) -> Tracked:
+        """These rows as one block of a `Tracker`."""
+        return Tracker(step).add(self.time, self.position, self.velocity, self.start, self.scene)
+
+    # Outliers
+
+    def screened(self) -> tuple[Tracks, dict[str, np.ndarray]]:
+        """These tracks without outliers, and the `source` of the rows that had each fault."""
+        assert self.source is not None
+        tracked = self.tracked(self.step)
+        outlier, (early, late) = tracked.outliers(), self._stray_times(tracked)
+        found = {
+            "wild_rows": np.setdiff1d(np.flatnonzero(outlier), np.append(early, late)),
+            "wild_times": np.append(early, late),
+            "wild_velocities": np.flatnonzero(tracked.wild_velocity & ~outlier),
+            "reused_ids": tracked.handovers(),
+        }
+        velocity = None if self.velocity is None else tracked.sound(self.velocity)
+        outlier[early], kept = True, np.ones(len(outlier), bool)
+        kept[late] = False  # for good, since a scene's last time is when `predict` forecasts
+        tracks = replace(self, velocity=velocity)
+        tracks = tracks._selected(kept, outlier) if len(late) else tracks._set_aside(outlier)
+        return tracks, {fault: self.source[rows] for fault, rows in found.items()}
+
+    def _stray_times(self, tracked: Tracked) -> tuple[np.ndarray, np.ndarray]:
+        """The rows of one or two that lie far before all the real tracks of their scene; after."""
+        first, last, agent = (tracked.tracks[name] for name in ("first", "last", "agent"))
+        count, scene = last - first + 1, self.scene[agent]
+        real = count >= AGREEING
+        opens, closes = self._spans(scene[real], self.time[first[real]], self.time[last[real]])
+        margin = np.maximum(STRAY_STEPS * self.step, STRAY_SPANS * (closes - opens))
+        early = self.time[last] < (opens - margin)[scene]
+        early &= np.bincount(agent, real)[agent] > 0  # an id with no other rows does no harm there
+        late = self.time[first] > (closes + margin)[scene]
+        return ranges(first[early], count[early]), ranges(first[late], count[late])
+
+    def _spans(self, scene: np.ndarray, begin: np.ndarray, end: np.ndarray) -> np.ndarray:
+        """(2, scenes) each scene's earliest `begin` and latest `end`, or NaN if it has none."""
+        spans = np.full((2, len(self.scene_names)), np.nan)
+        np.fmin.at(spans[0], scene, begin)
+        np.fmax.at(spans[1], scene, end)
+        return spans
+
+    def _set_aside(self, outlier: np.ndarray) -> Tracks:
+        """Move these rows to `outliers`, but for those of an agent that has no other."""
+        if not outlier.any():
+            return self
+        outlier = outlier & np.repeat(
+            ~np.logical_and.reduceat(outlier, self.start[:-1]), np.diff(self.start)
+        )
+        rows = np.flatnonzero(outlier)
+        start = np.searchsorted(rows, self.start)
+        outliers = Outliers(self._taken(rows, start=start), rows - np.arange(len(rows)))
+        return self._taken(np.flatnonzero(~outlier), start=self.start - start, outliers=outliers)
+
+    def with_outliers(self) -> Tracks:
+        """Every row, as it came."""
+        if self.outliers is None:
+            return self
+        rows, place = self.outliers
+        theirs, beside = rows._columns(), self._beside_outliers()
+
+        def whole(name: str, column: np.ndarray) -> np.ndarray:
+            # A column that was added since reading gets the values beside them.
+            return np.insert(column, place, theirs.get(name, column[beside]), axis=0)
+
+        return self._mapped(whole, start=self.start + rows.start, outliers=None)
+
+    def _beside_outliers(self) -> np.ndarray:
+        """The clean row of its agent before each outlier, or else after it."""
+        assert self.outliers
+        return np.maximum(self.outliers.place - 1, self.start[self.outliers.rows.agent])
+
+    def _columns(self) -> dict[str, np.ndarray]:
+        """Every array that has a value for each row."""
+        own = {name: column for name in PER_ROW if (column := getattr(self, name)) is not None}
+        return own | {f"extra/{name}": column for name, column in self.extra.items()}
+
+    def _mapped(self, function: Callable[[str, np.ndarray], np.ndarray], **changes: Any) -> Tracks:
+        columns: Any = {name: function(name, column) for name, column in self._columns().items()}
+        extra = {name: columns.pop(f"extra/{name}") for name in self.extra}
+        return replace(self, **columns, extra=extra, **changes)
+
+    def _taken(self, rows: np.ndarray, **changes: Any) -> Tracks:
+        return self._mapped(lambda _, column: column.take(rows, axis=0), **changes)
+
+    # Parts. Each has the step and the outliers that a file of its rows alone would show a forecast.
+
     def select(self, row_mask: ArrayLike) -> Tracks:
         """Keep the rows where the mask is true. Agents and scenes left with no row go."""
         mask = np.asarray(row_mask)
         if mask.dtype != bool or mask.shape != self.time.shape:
             raise InputError(f"select needs one boolean for each of the {len(self.time)} rows")
+        if self.outliers is None:
+            return self._selected(mask)
+        # An outlier within the chosen times goes with the row beside it, or with all those times.
+        scene, rows = np.repeat(self.scene, np.diff(self.start)), self.outliers.rows
+        first, last = self._spans(scene[mask], self.time[mask], self.time[mask])
+        whole_span = not (~mask & (first[scene] <= self.time) & (self.time <= last[scene])).any()
+        beside = self._beside_outliers()
+        within = (first[scene[beside]] <= rows.time) & (rows.time <= last[scene[beside]])
+        return self._selected_with(mask, within & (mask[beside] | whole_span))
+
+    def until(self, time: Any) -> Tracks:
+        """Keep the rows at or before a time: a number, or a date if the data has dates."""
+        time = self.clock.parse(time)
+        if self.outliers is None:
+            return self._selected(self.time <= time)
+        return self._selected_with(self.time <= time, self.outliers.rows.time <= time)
+
+    def _selected_with(self, clean: np.ndarray, outliers: np.ndarray) -> Tracks:
+        assert self.outliers
+        place = self.outliers.place
+        outlier = np.insert(np.zeros(len(clean), bool), place, True)
+        return self.with_outliers()._selected(np.insert(clean, place, outliers), outlier)
+
+    def _selected(self, mask: np.ndarray, outlier: np.ndarray | None = None) -> Tracks:
         rows = np.flatnonzero(mask)
         start = np.searchsorted(rows, self.start)
         agents = np.flatnonzero(np.diff(start))
         agents = agents[np.lexsort((self.time[rows[start[agents]]], self.scene[agents]))]
         lengths = np.diff(start)[agents]
-        new_start = np.append(0, np.cumsum(lengths))
-        rows = rows[np.arange(len(rows)) + np.repeat(start[agents] - new_start[:-1], lengths)]
+        rows, start = rows[ranges(start[agents], lengths)], np.append(0, np.cumsum(lengths))
         scenes, scene = np.unique(self.scene[agents], return_inverse=True)
-        return replace(
-            self,
-            time=self.time[rows],
-            position=self.position[rows],
-            velocity=None if self.velocity is None else self.velocity[rows],
-            heading=None if self.heading is None else self.heading[rows],
-            extra={name: values[rows] for name, values in self.extra.items()},
-            source=None if self.source is None else self.source[rows],
-            aside=None,
-            start=new_start,
-            scene=scene,
-            ids=self.ids[agents],
-            scene_names=self.scene_names[scenes],
-        )
-
-    def until(self, time: Any) -> Tracks:
-        """Keep the rows at or before a time: a number, or a date if the data has dates."""
-        whole = unscreened(self)  # so that no later row decides which are wild
-        return screened(whole.select(whole.time <= self.clock.parse(time)), times=False)[0]
+        names = {"ids": self.ids[agents], "scene_names": self.scene_names[scenes]}
+        part = self._taken(rows, start=start, scene=scene, **names)
+        if not self.step_given:
+            part = replace(part, step=infer_step(part.time, start))
+        return part if outlier is None else part._set_aside(outlier[rows])
 
     def split(self, fraction: float) -> tuple[Tracks, Tracks]:
         """Part the earliest `fraction` of the rows from the rest. No row is on both sides.
@@ -151,39 +266,51 @@ class Tracks:
         if not 0 < fraction < 1:
             raise InputError(f"the fraction to split at must lie between 0 and 1, not {fraction}")
         best, least = None, np.inf
-        for rank in self._ranks():
-            share = np.cumsum(np.bincount(rank))[:-1] / len(rank)  # before each possible cut
+        for rank, rows in self._ranks(fraction):
+            share = np.cumsum(np.bincount(rank, rows))[:-1] / len(self.time)  # before each cut
             # By what factor the worse part is too large or too small.
             miss = np.abs(np.log([share / fraction, (1 - share) / (1 - fraction)])).max(axis=0)
             if miss.min(initial=np.inf) < least - 1e-9:
-                best, least = rank <= miss.argmin(), miss.min()
+                best, least = np.repeat(rank <= miss.argmin(), rows), miss.min()
             if least <= np.log(NEAR):
                 break
         if best is None:
             raise InputError("there is nothing to split: all the rows are of one time")
         return self.select(best), self.select(~best)
 
-    def _ranks(self) -> Iterator[np.ndarray]:
-        """Ways to rank the rows, best first: by scene, between lulls, by track, and by moment."""
-        scene, scenes = np.repeat(self.scene, np.diff(self.start)), len(self.scene_names)
+    def _ranks(self, fraction: float) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        """Ways to rank runs of rows, best first: by scene, between lulls, by track, and by moment.
+
+        Each is the rank of each run, and its count of rows.
+        """
         start = self.track_start()
-        opens = self.time[start[:-1]], scene[start[:-1]]  # (tracks,) each
+        rows, scene = np.diff(start), self.scene[np.searchsorted(self.start, start[1:]) - 1]
+        ends = self.time[[start[:-1], start[1:] - 1]]  # (2, tracks)
+        opens, closes = np.unique(scene + 1j * ends, return_inverse=True)[1].reshape(2, -1)
         # Where each scene's agents all start together, or form a graph, they stay together.
-        together = len(set(zip(*opens, strict=True))) == scenes > 1 or self.graph is not None
+        scenes = len(self.scene_names)
+        together = len(np.unique(opens)) == scenes > 1 or self.graph is not None
         if scenes >= ENOUGH_SCENES or together:
-            yield scene
-        moment = pd.factorize(self.time, sort=True)[0]
-        moment = pd.factorize(scene * len(moment) + moment, sort=True)[0]
-        begun, ended = (
-            np.bincount(moment[rows], minlength=moment.max() + 1)
-            for rows in (start[:-1], start[1:] - 1)
-        )
-        going_on = np.cumsum(begun - ended)  # (moments,) the tracks that a cut there would sever
+            yield scene, rows
         if not together:
-            yield np.append(0, np.cumsum(going_on == 0))[moment]
-            if going_on.max() > len(opens[0]) / 2 and np.median(np.diff(start)) < BRIEF:
-                yield np.repeat(np.argsort(np.lexsort(opens)), np.diff(start))
-        yield moment
+            # How many tracks a cut would sever, at each moment when one opens or closes
+            severed = np.cumsum(
+                np.bincount(opens, minlength=closes.max() + 1) - np.bincount(closes)
+            )
+            yield np.append(0, np.cumsum(severed == 0))[opens], rows
+            if severed.max() > len(rows) / 2 and np.median(rows) < BRIEF:
+                yield np.argsort(np.argsort(opens, kind="stable")), rows
+
+        # Only one moment matters: that of the row at the fraction. The cut is before it or after.
+        middle = int(fraction * len(self.time))
+        in_scene = np.flatnonzero(scene == scene[np.searchsorted(start, middle, "right") - 1])
+        first, stop = start[in_scene[0]], start[in_scene[-1] + 1]
+        time = self.time[first:stop]
+        moment = np.partition(time, middle - first)[middle - first]
+        rank = np.full(len(self.time), 2, np.int8)
+        rank[:first], rank[first:stop] = 0, np.sign(time - moment) + 1
+        runs = np.append(0, np.flatnonzero(np.diff(rank)) + 1)
+        yield rank[runs] - rank.min(), np.diff(runs, append=len(rank))
 
     def reprojected(self, projection: Projection | None) -> Tracks:
         """The same places on another map, such as a model's. Altitudes keep their own unit."""
@@ -197,15 +324,15 @@ class Tracks:
         if projection == self.projection:
             return self
         old, new = self.projection, projection
-
-        def moved(position: np.ndarray) -> np.ndarray:
-            return new.to_metres(old.to_degrees(position))
-
-        position, velocity = moved(self.position), self.velocity
+        position, velocity = new.to_metres(old.to_degrees(self.position)), self.velocity
         if velocity is not None:
             velocity = new.along_map(position, old.along_map(self.position, velocity, back=True))
-        aside = self.aside and self.aside.moved(moved)
-        return replace(self, position=position, velocity=velocity, projection=new, aside=aside)
+        outliers = self.outliers and self.outliers._replace(
+            rows=self.outliers.rows.reprojected(new)
+        )
+        return replace(
+            self, position=position, velocity=velocity, projection=new, outliers=outliers
+        )
 
     def table(
         self,

@@ -127,7 +127,7 @@ class BackwardsGrid(Grid):
             len(tracks.time)
         )
         tracks = replace(tracks, time=-tracks.time[rows], position=tracks.position[rows])
-        tracks = replace(tracks, velocity=None, heading=None, graph=None, extra={})
+        tracks = replace(tracks, velocity=None, heading=None, graph=None, extra={}, outliers=None)
         super().__init__(tracks.select(np.ones(len(rows), bool)), grid.step)  # sorts the agents
         self._counted = True  # the user has been told of the gaps once
 

@@ -9,7 +9,6 @@ from pandas.testing import assert_frame_equal
 from test_read_published import AMC, ASF, TRAJNET
 
 from tmnlite import InputError, Tracks, read
-from tmnlite.data.aside import unscreened
 from tmnlite.data.edges import read_edges
 from tmnlite.data.readers import FORMATS
 
@@ -98,7 +97,7 @@ ROWS = st.lists(
 @given(ROWS, st.sampled_from(["out.csv", "out.tsv", "out.csv.gz", "out.zip"]))
 def test_rows_in_any_order_match_a_groupby_and_survive_saving(folder, rows, name):
     frame = pd.DataFrame(rows, columns=["scene", "time", "id", "x"]).assign(y=0.5)
-    tracks = unscreened(Tracks.from_frame(frame))  # random places are often wild
+    tracks = Tracks.from_frame(frame).with_outliers()  # random places are often wild
     keys = ["scene", "id", "time"]
     expected = frame.groupby(keys).mean()
     assert_frame_equal(tracks.to_frame().set_index(keys).sort_index(), expected, atol=1e-6)
@@ -107,5 +106,5 @@ def test_rows_in_any_order_match_a_groupby_and_survive_saving(folder, rows, name
     assert first == sorted(first)
     tracks.save(folder / name)
     assert_frame_equal(
-        unscreened(read(folder / name)).to_frame().astype({"id": str}), tracks.to_frame()
+        read(folder / name).with_outliers().to_frame().astype({"id": str}), tracks.to_frame()
     )

@@ -17,7 +17,6 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from tmnlite.data.aside import screened
 from tmnlite.data.readers.arrays import array_table
 from tmnlite.data.readers.cells import typed
 from tmnlite.data.readers.columns import PLANAR, listed
@@ -58,17 +57,15 @@ def read_tracks(data: Paths | pd.DataFrame | np.ndarray, options: Options, make:
     _flag_missing(rows, fields["source"])
     extra = {name: column.to_numpy()[fields["source"]] for name, column in rows.extra.items()}
     rows.frame = rows.extra = rows.frame[[]]  # only the labels are still needed
-    tracks, found = screened(
-        make(
-            **fields,
-            extra=extra,
-            step_given=options.step is not None,
-            clock=rows.clock,
-            projection=rows.projection,
-            graph=rows.graph,
-            source_rows=count,
-        )
-    )
+    tracks, found = make(
+        **fields,
+        extra=extra,
+        step_given=options.step is not None,
+        clock=rows.clock,
+        projection=rows.projection,
+        graph=rows.graph,
+        source_rows=count,
+    ).screened()
     rows.flagged |= {why: np.sort(rows.frame.index[at]) for why, at in found.items() if len(at)}
     repairs = tracks.repairs | {reason: len(labels) for reason, labels in rows.flagged.items()}
 

@@ -10,10 +10,9 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scenes import TIMINGS, Coasting, Probe, forecasts_until, straight
 
 from tmnlite import InputError, Tracks, evaluate
-from tmnlite.data.aside import unscreened
-from tmnlite.data.crowd import no_samples, usual_sizes
 from tmnlite.data.grid import Grid
 from tmnlite.data.sampling import ON_TIME
+from tmnlite.data.tracker import MOVE, SPEED, Tracker
 
 tracks_of = Tracks.from_frame
 FAULTS = ("wild_rows", "wild_times", "wild_velocities", "reused_ids")
@@ -37,7 +36,7 @@ def test_wild_rows_are_left_out_wherever_they_come(rows, together):
     forecast = Coasting().predict(tracks).to_frame().sort_values(["id", "time"], ignore_index=True)
     assert_allclose(forecast[["time", "x", "y"]], clean[["time", "x", "y"]], atol=1e-9)
     assert evaluate(Coasting(), tracks)["ade"] < 1e-9
-    assert_array_equal(np.sort(unscreened(tracks).position[:, 1]), np.sort(table["y"]))
+    assert_array_equal(np.sort(tracks.with_outliers().position[:, 1]), np.sort(table["y"]))
 
 
 @pytest.mark.parametrize("row", [0, 3, 19])
@@ -157,8 +156,9 @@ def test_no_later_row_changes_a_forecast(timing, seed, steps):
 
 @given(st.lists(st.floats(1e-6, 1e6), min_size=3, max_size=60))
 def test_the_usual_move_is_the_upper_quartile_but_never_of_the_top_two(moves):
-    n = len(moves)
-    sizes = usual_sizes(np.array(moves)[:, None], np.ones(n), None, np.zeros(n), no_samples())
+    n, tracker = len(moves), Tracker(1.0)  # each agent makes one move
+    position = np.column_stack([np.ravel([[0, move] for move in moves]), np.zeros(2 * n)])
+    tracker.add(np.arange(2.0 * n), position, None, 2 * np.arange(n + 1), np.zeros(n, int))
     expected = sorted(moves)[min(3 * n // 4, n - 3)]
-    assert 1 - 1e-9 <= sizes[-1, 0] / expected <= 2**0.25 + 1e-9
-    assert not sizes[:2].any() and not sizes[:, 1].any()
+    assert 1 - 1e-9 <= tracker.usual[-1, MOVE] / expected <= 2**0.25 + 1e-9
+    assert not tracker.usual[:, SPEED].any()
