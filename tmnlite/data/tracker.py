@@ -410,7 +410,7 @@ def _sample_moves(
     for k in range(len(agents)):
         agent = agents[k]
         number, last_seen = agent["rows"], agent["last_seen"]
-        before = agent["pending_position"] if agent["pending"] else agent["position"]
+        before = agent["pending_position"][:] if agent["pending"] else agent["position"][:]
         for i in range(start[k], start[k + 1]):
             if np.isnan(since[i]):
                 steps = (time[i] - last_seen) / step
