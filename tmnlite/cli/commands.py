@@ -100,7 +100,7 @@ def predict(args: Namespace) -> None:
     _check_explanations(model, args)
     tracks = _read(args, args.data)
     check_table(args.out, geographic=tracks.projection is not None)
-    model = model.bind(describe(tracks))
+    model = model.bind(describe(tracks.until(args.at)))
     history = as_history(_history(args), model)
     options = _given(args, "modes", "level", "horizon", "seed")
     forecast = model.predict(tracks, args.at, args.samples, history, **options)
@@ -126,7 +126,7 @@ def predict(args: Namespace) -> None:
     if args.precedents:
         _write(precedents, args.precedents)
     if args.edges or args.edges_plot:
-        edges = model.infer_edges(tracks if args.at is None else tracks.until(args.at))
+        edges = model.infer_edges(tracks.until(args.at))
         if args.edges:
             _write(edges, args.edges)
         if args.edges_plot:

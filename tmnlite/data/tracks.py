@@ -231,6 +231,8 @@ class Tracks:
 
     def until(self, time: Any) -> Tracks:
         """Keep the rows at or before a time: a number, or a date if the data has dates."""
+        if time is None:
+            return self
         time = self.clock.parse(time)
         if self.outliers is None:
             return self._selected(self.time <= time)

@@ -80,7 +80,7 @@ class Forecaster(Model):
         """
         request = prediction.Request.of(self, samples, modes, level, horizon, seed)
         tracks = as_tracks(tracks)
-        model = self.bind(describe(tracks))
+        model = self.bind(describe(tracks.until(at)))
         return prediction.predict(model, tracks, at, as_history(history, model), request)
 
     def stream(

@@ -112,7 +112,7 @@ def with_modes(
 
 def present(model: Model, tracks: Tracks, at: Any) -> tuple[Grid, Array]:
     """The grid of all that is known by then, and the row of each agent to forecast."""
-    known = tracks if at is None else tracks.until(at)  # from here on, the future does not exist
+    known = tracks.until(at)  # from here on, the future does not exist
     if len(known) == 0:
         raise _nobody_present(tracks, at)
     grid = model.grid(known, from_end=True)

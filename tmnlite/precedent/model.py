@@ -219,7 +219,7 @@ class Precedent(Forecaster):
         `plots.plot_precedents` draws the table.
         """
         tracks = as_tracks(tracks)
-        model = self.bind(describe(tracks))
+        model = self.bind(describe(tracks.until(at)))
         grid, rows = prediction.present(model, tracks, at)
         row = prediction.chosen_row(grid, rows, agent, self.observe)
         replay = model.recaller(grid, as_history(history, model))
