@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from scipy.special import expit
 
 from tmnlite.layers.lstm import LSTM
-from tmnlite.layers.packing import Packing, ending_together
+from tmnlite.layers.packing import Packing
 from tmnlite.layers.parameters import Parameters
 
 lengths = st.lists(st.integers(1, 5), min_size=1, max_size=5)
@@ -37,22 +37,10 @@ def test_packed_sequences_equal_each_run_alone(dtype, tolerance, inputs, k, leng
         np.testing.assert_allclose((h[n], c[n]), expected, atol=tolerance)
 
 
-@given(widths, widths, st.lists(st.integers(0, 6), min_size=1, max_size=7), seeds)
-def test_it_gives_the_last_state_of_an_lstm(inputs, k, length, seed):
-    layer = LSTM(Parameters(seed, np.float64), inputs, k)
-    x = np.random.default_rng(seed).normal(size=(len(length), 5, inputs))
-    last, _ = layer.forward(*ending_together(x, length), slice(-len(x), None))
-    for n, steps in enumerate(np.clip(length, 1, 5)):
-        expected = plain_lstm(layer, x[n, -steps:], np.zeros(k), 0)
-        np.testing.assert_allclose(np.array(last)[:, n], expected, atol=1e-12)
-
-
-@given(widths, widths, lengths, st.sampled_from(["all", "last", "ending together"]), seeds)
+@given(widths, widths, lengths, st.sampled_from(["all", "last"]), seeds)
 def test_gradient(inputs, k, lengths, how, seed):
     rng, order = np.random.default_rng(seed), Packing(lengths)
     x, rows = rng.normal(size=(sum(lengths), inputs)), order.last if how == "last" else None
-    if how == "ending together":
-        order = ending_together(np.zeros((len(lengths), 5, 1)), lengths)[1]
     assert_trustworthy(lambda params: LSTM(params, inputs, k), x, order, rows, seed=seed)
 
 

@@ -85,13 +85,13 @@ def test_decoder_is_equation_7_in_a_free_rollout(made):
     h, c, u, nodes = inputs
     p = np.zeros_like(u)
     lstm, gate = decoder.lstm, expit(decoder.gate.value)
-    for t in range(decoder.steps):
+    for t in range(decoder.horizon):
         i, f, g, o = np.c_[p, u, np.ones(len(p))] @ lstm.Wx.value + h @ lstm.Wh.value
         c = expit(f) * c + expit(i) * np.tanh(g)
         h = expit(o) * np.tanh(c)
         z = plain_read(decoder.attention, nodes, h) if nodes is not None else 0
         u = u + np.maximum(gate * z + (1 - gate) * h, 0) @ decoder.W.value
-        p = p + decoder.pace * u
+        p = p + decoder.dt * u
         np.testing.assert_allclose(velocity[t], u, atol=1e-12)
 
 
@@ -104,5 +104,5 @@ def test_decoder_gradient(made, seed):
 def test_a_cache_that_was_not_kept_never_reaches_the_kernel():
     decoder, h = Decoder(Parameters(), 2, 5, 3, 0, 0), np.ones((4, 3))
     velocity, cache = decoder.forward(h, h, np.ones((4, 2)), keep=False)
-    with pytest.raises(ValueError, match="not kept"):
+    with pytest.raises(ValueError, match="cache"):
         decoder.backward(velocity, cache)

@@ -60,5 +60,5 @@ def test_wrong_arguments_never_reach_a_kernel():
         flat.forward(h, h, [1], Flat(Parameters(), 2, 4).queue())
     with pytest.raises(ValueError, match="overwrite"):
         Flat(Parameters(), 3, 4, "tree")
-    with pytest.raises(ValueError, match="another memory"):
+    with pytest.raises(ValueError, match="another layer"):
         Flat(Parameters(), 2, 4).backward(*flat.forward(h, h, [1]))

@@ -39,10 +39,9 @@ class DMN(MemoryModel):
 
     def _network(self, params: Parameters) -> TreeMemoryNetwork:
         s = self.settings
-        sizes = self.width, self.dimensions, self.horizon, s.hidden, s.slots, s.attention
-        network = TreeMemoryNetwork(params, *sizes)
-        network.tree = Flat(params.scope("memory"), s.hidden, s.slots, s.update, s.attention)
-        return network
+        encoder, decoder = self._encoder_and_decoder(params, s.slots, s.attention)
+        flat = Flat(params.scope("memory"), s.hidden, s.slots, s.update, s.attention)
+        return TreeMemoryNetwork(encoder, decoder, flat)
 
     def _numbers_held(self) -> int:
         s = self.settings

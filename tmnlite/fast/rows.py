@@ -4,7 +4,8 @@ Nothing is checked here. The layers that call these have done that.
 """
 
 from tmnlite.arrays import Array
-from tmnlite.fast.jit import in_place
+from tmnlite.fast.allocate import empty, zeros
+from tmnlite.fast.jit import in_place, kernel, scalar
 from tmnlite.fast.lanes import lanes
 
 
@@ -28,3 +29,31 @@ def add_at(table: Array, index: Array, rows: Array) -> None:
         if 0 <= target < len(table):
             for c in lanes(rows.shape[1]):
                 table[target, c] += rows[n, c]
+
+
+@kernel
+def take(table: Array, index: Array) -> Array:
+    """`gather`, into new rows."""
+    rows = empty((len(index), table.shape[1]), table)
+    gather(table, index, rows)
+    return rows
+
+
+@kernel
+def take_backward(drows: Array, index: Array, count: int) -> Array:
+    """The gradient of a table of `count` rows."""
+    dtable = zeros((count, drows.shape[1]), drows)
+    add_at(dtable, index, drows)
+    return dtable
+
+
+@scalar
+def add_to(total: Array, x: Array) -> None:
+    """total += x, for contiguous arrays of one shape."""
+    _add_to(total.reshape(total.size), x.reshape(x.size))
+
+
+@in_place
+def _add_to(total: Array, x: Array) -> None:
+    for n in lanes(len(total)):
+        total[n] += x[n]

@@ -2,157 +2,130 @@
 
     (4)  m = v · tanh(M Wk + place + h Wq)      M       (rows, N, k)   the N items of each row
     (5)  α = exp(m) / Σ exp(m)                  h, z    (rows, k)      the query, and what is read
-    (6)  z = Σ α M                              m, α    (rows, heads, N)
+    (6)  z = Σ α M                              m, α    (rows, N)
 
 key = M Wk + place does not depend on the query, so a decoder makes the keys once for all its steps.
-Eq. 5 and 6 also serve other scores than eq. 4's: there may be several heads, each of which reads
-its own share of the k columns, and a row may have only its first `count` items.
 """
 
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from tmnlite.arrays import Array, indices, shaped
+from tmnlite.arrays import Array, own, shaped
+from tmnlite.fast.allocate import empty, zeros
 from tmnlite.fast.elementary import ZERO, exp, tanh
-from tmnlite.fast.jit import in_place
-from tmnlite.fast.lanes import dot, lanes, total
-from tmnlite.layers.parameters import Parameters
+from tmnlite.fast.jit import kernel
+from tmnlite.fast.lanes import lanes, total
+from tmnlite.fast.products import product
+from tmnlite.layers.parameters import Parameters, transposed
+from tmnlite.layers.parts import Checked
 
 
-@in_place
-def score(keys: Array, query: Array, v: Array, hidden: Array, m: Array) -> None:
-    """(4)  hidden = tanh(key + query),   m = v · hidden. keys and hidden are (rows, N, width)."""
-    rows, N, width = keys.shape
-    for n in lanes(width):
+class Score(NamedTuple):
+    """(4)  m = v · tanh(key + h Wq). A part: a user's class can take its place."""
+
+    Wq: Array  # (k, width), or transposed for a backward pass
+    v: Array  # (width,)
+    dWq: Array
+    dv: Array
+
+    @kernel
+    def forward(self, keys: Array, h: Array) -> tuple[Array, tuple[Array, Array]]:
+        (rows, N, width), v = keys.shape, self.v
+        query, hidden, m = empty((rows, width), h), empty(keys.shape, h), zeros((rows, N), h)
+        product(query, h, self.Wq, False)
+        for n in lanes(width):
+            for row in range(rows):
+                asked = query[row, n]
+                for item in range(N):
+                    squashed = hidden[row, item, n] = tanh(keys[row, item, n] + asked)
+                    m[row, item] += total(v[n] * squashed)
+        return m, (h, hidden)
+
+    @kernel
+    def backward(self, dm: Array, cache: tuple[Array, Array]) -> tuple[Array, Array]:
+        """Return dkeys and dh."""
+        (h, hidden), (WqT, v, dWq, dv) = cache, self
+        rows, N, width = hidden.shape
+        dkeys, dquery, dh = empty(hidden.shape, h), empty((rows, width), h), empty(h.shape, h)
         for row in range(rows):
-            asked = query[row, n]
+            for n in lanes(width):
+                to_query = to_v = ZERO
+                for item in range(N):
+                    squashed = hidden[row, item, n]
+                    ds = dkeys[row, item, n] = dm[row, item] * v[n] * (1 - squashed * squashed)
+                    to_query += ds  # the query was added to every key
+                    to_v += dm[row, item] * squashed
+                dquery[row, n] = to_query
+                dv[n] += to_v
+        # query = h Wq
+        product(dWq, h.T, dquery, True)
+        product(dh, dquery, WqT, False)
+        return dkeys, dh
+
+
+@kernel
+def softmax(m: Array) -> Array:
+    """(5)  α = exp(m) / Σ exp(m)"""
+    (rows, N), alpha = m.shape, empty(m.shape, m)
+    for row in range(rows if N else 0):
+        top = m[row, 0]
+        for item in range(N):
+            top = m[row, item] if m[row, item] > top else top
+        for items in lanes(N):
+            alpha[row, items] = exp(m[row, items] - top)  # top cancels below
+    for row in range(rows):
+        whole = ZERO
+        for items in lanes(N):
+            whole += total(alpha[row, items])
+        for items in lanes(N):
+            alpha[row, items] /= whole
+    return alpha
+
+
+@kernel
+def softmax_backward(dalpha: Array, alpha: Array) -> Array:
+    """(5)  dm = α (dα - Σ α dα)"""
+    (rows, N), dm = alpha.shape, empty(alpha.shape, alpha)
+    for row in range(rows):
+        mean = ZERO
+        for items in lanes(N):
+            mean += total(alpha[row, items] * dalpha[row, items])
+        for items in lanes(N):
+            dm[row, items] = alpha[row, items] * (dalpha[row, items] - mean)
+    return dm
+
+
+@kernel
+def mix(alpha: Array, M: Array) -> Array:
+    """(6)  z = Σ α M"""
+    rows, N, k = M.shape
+    z = empty((rows, k), M)
+    for row in range(rows):
+        for n in lanes(k):
+            sums = ZERO
             for item in range(N):
-                hidden[row, item, n] = tanh(keys[row, item, n] + asked)
+                sums += alpha[row, item] * M[row, item, n]
+            z[row, n] = sums
+    return z
+
+
+@kernel
+def mix_backward(dz: Array, alpha: Array, M: Array, dM: Array) -> Array:
+    """(6)  Return dα = M · dz. Like a weight, M serves many reads, so α dz is added to dM."""
+    (rows, N, k), dalpha = M.shape, empty(alpha.shape, M)
     for row in range(rows):
         for item in range(N):
-            m[row, 0, item] = dot(v, hidden[row, item])
-
-
-@in_place
-def score_backward(
-    dm: Array, hidden: Array, v: Array, dkeys: Array, dquery: Array, dv: Array
-) -> None:
-    """(4)  Adds to dkeys and dv, and fills dquery."""
-    rows, N, width = hidden.shape
-    for row in range(rows):
-        for n in lanes(width):
-            to_query = to_v = ZERO
-            for item in range(N):
-                squashed = hidden[row, item, n]
-                ds = dm[row, 0, item] * v[n] * (1 - squashed * squashed)  # before the tanh
-                dkeys[row, item, n] += ds
-                to_query += ds  # the query was added to every key
-                to_v += dm[row, 0, item] * squashed
-            dquery[row, n] = to_query
-            dv[n] += to_v
-
-
-@in_place
-def softmax(m: Array, count: Array, alpha: Array) -> None:
-    """(5)  α = exp(m) / Σ exp(m)"""
-    rows, heads, _ = m.shape
-    for row in range(rows):
-        for head in range(heads):
-            top = m[row, head, 0]
-            for item in range(count[row]):
-                top = max(top, m[row, head, item])
-            for items in lanes(count[row]):
-                alpha[row, head, items] = exp(m[row, head, items] - top)  # top cancels below
-    for row in range(rows):
-        for head in range(heads):
-            whole = ZERO
-            for items in lanes(count[row]):
-                whole += total(alpha[row, head, items])
-            for items in lanes(count[row]):
-                alpha[row, head, items] /= whole
-
-
-@in_place
-def softmax_backward(dalpha: Array, alpha: Array, count: Array, dm: Array) -> None:
-    """(5)  dm = α (dα - Σ α dα)"""
-    rows, heads, _ = alpha.shape
-    for row in range(rows):
-        for head in range(heads):
-            mean = ZERO
-            for items in lanes(count[row]):
-                mean += total(alpha[row, head, items] * dalpha[row, head, items])
-            for items in lanes(count[row]):
-                dm[row, head, items] = alpha[row, head, items] * (dalpha[row, head, items] - mean)
-
-
-@in_place
-def mix(alpha: Array, M: Array, count: Array, z: Array) -> None:
-    """(6)  z = Σ α M. M is (rows, N, heads, width), and z (rows, heads, width)."""
-    rows, heads, width = z.shape
-    for row in range(rows):
-        for head in range(heads):
-            for n in lanes(width):
-                sums = ZERO
-                for item in range(count[row]):
-                    sums += alpha[row, head, item] * M[row, item, head, n]
-                z[row, head, n] = sums
-
-
-@in_place
-def mix_backward(dz: Array, alpha: Array, M: Array, count: Array, dalpha: Array, dM: Array) -> None:
-    """(6)  dα = M · dz,   dM += α dz"""
-    rows, heads, width = dz.shape
-    for row in range(rows):
-        for head in range(heads):
-            for item in range(count[row]):
-                dalpha[row, head, item] = dot(M[row, item, head], dz[row, head])
-            for n in lanes(width):
-                upstream = dz[row, head, n]
-                for item in range(count[row]):
-                    dM[row, item, head, n] += alpha[row, head, item] * upstream
-
-
-class Attended(NamedTuple):
-    M: Array  # (rows, N, heads, k / heads)
-    count: Array  # type: ignore[assignment]
-    alpha: Array  # (rows, heads, N)
-
-
-class Attend:
-    """Eq. 5 and 6 alone, for scores from anywhere. Each head reads its own share of the columns.
-
-    scores  (rows, N, heads)      count  (rows,)   how many of a row's N items are there
-    values  (rows, N, k)          z      (rows, k)
-    """
-
-    def forward(
-        self, scores: Array, values: Array, count: Array | None = None
-    ) -> tuple[Array, Attended]:
-        (rows, N, heads), k, dtype = np.shape(scores), np.shape(values)[-1], values.dtype
-        if not (N and heads) or k % heads:
-            raise ValueError(f"{heads} heads cannot read {N} items of {k} columns")
-        M = shaped("values", values, (rows, N, k), dtype).reshape(rows, N, heads, k // heads)
-        m = shaped("scores", np.swapaxes(scores, 1, 2), (rows, heads, N), dtype)
-        count = np.full(rows, N) if count is None else indices("count", count, (rows,), N + 1)
-        alpha, z = np.zeros_like(m), np.empty((rows, heads, k // heads), dtype)
-        softmax(m, count, alpha)
-        mix(alpha, M, count, z)
-        return z.reshape(rows, k), Attended(M, count, alpha)
-
-    def backward(self, dz: Array, cache: Attended) -> tuple[Array, Array]:
-        """Return dscores and dvalues."""
-        M, count, alpha = cache
-        rows, N, heads, width = M.shape
-        dz = shaped("dz", dz, (rows, heads * width), M.dtype).reshape(rows, heads, width)
-        dalpha, dm, dM = np.empty_like(alpha), np.zeros_like(alpha), np.zeros_like(M)
-        mix_backward(dz, alpha, M, count, dalpha, dM)
-        softmax_backward(dalpha, alpha, count, dm)
-        return dm.swapaxes(1, 2), dM.reshape(rows, N, heads * width)
+            sums = ZERO
+            for n in lanes(k):
+                sums += M[row, item, n] * dz[row, n]
+                dM[row, item, n] += alpha[row, item] * dz[row, n]
+            dalpha[row, item] = total(sums)
+    return dalpha
 
 
 class Attention:
-    """Eq. 4 to 6, with one head. `nodes` is M as a memory gives it: (N, rows, k)."""
+    """Eq. 4 to 6. `nodes` is M as a memory gives it: (N, rows, k)."""
 
     def __init__(self, params: Parameters, hidden: int, nodes: int, width: int) -> None:
         self.hidden, self.nodes, self.width, self.dtype = hidden, nodes, width, params.dtype
@@ -166,36 +139,55 @@ class Attention:
         """Before training, raise the scores of nodes whose `liking`, (N,), is above the mean."""
         self.place.value += 0.5 * (liking - liking.mean())[:, None, None] * np.sign(self.v.value)
 
-    def keys(self, nodes: Array, rows: int) -> tuple[Array, Array]:
-        """M, and key = M Wk + place."""
-        shape = rows, self.nodes, self.hidden
-        M = shaped("nodes, with the rows first,", np.swapaxes(nodes, 0, 1), shape, self.dtype)
-        keys = (M.reshape(-1, self.hidden) @ self.Wk.value).reshape(rows, self.nodes, self.width)
-        keys += self.place.value[:, 0]
-        return M, keys
+    def score(self, backward: bool = False) -> Score:
+        Wq = transposed(self.Wq) if backward else self.Wq.value
+        return Score(Wq, self.v.value, self.Wq.grad, self.v.grad)
 
-    def keys_backward(self, dM: Array, dkeys: Array, M: Array) -> Array:
-        """Return dnodes. It has two terms, since M is both what is read and what is scored."""
-        self.place.grad[:, 0] += dkeys.sum(axis=0)
-        dkeys = dkeys.reshape(-1, self.width)
+    def keys(self, M: Array) -> Array:
+        """key = M Wk + place"""
+        keys = (M.reshape(-1, self.hidden) @ self.Wk.value).reshape(len(M), self.nodes, self.width)
+        keys += self.place.value.reshape(self.nodes, self.width)
+        return keys
+
+    def keys_backward(self, dkeys: Array, M: Array) -> Array:
+        """Return what the keys add to dM."""
+        self.place.grad += dkeys.sum(axis=0).reshape(self.place.grad.shape)
+        dkeys = dkeys.reshape(len(M) * self.nodes, self.width)
         self.Wk.grad += M.reshape(-1, self.hidden).T @ dkeys
-        return (dM + (dkeys @ self.Wk.value.T).reshape(M.shape)).swapaxes(0, 1)
+        return (dkeys @ transposed(self.Wk)).reshape(M.shape)
 
     def forward(self, nodes: Array, h: Array) -> tuple[Array, Any]:
-        """Return z, and a cache whose last item is α, (rows, N)."""
         h = shaped("h", h, (None, self.hidden), self.dtype)
-        M, keys = self.keys(nodes, len(h))
-        hidden, m = np.empty_like(keys), np.empty((len(h), 1, self.nodes), self.dtype)
-        score(keys, h @ self.Wq.value, self.v.value, hidden, m)
-        z, attended = Attend().forward(m.mT, M)
-        return z, (M, h, hidden, attended, attended.alpha[:, 0])
+        M = rows_first(nodes, (len(h), self.nodes, self.hidden), self.dtype)
+        m, score_cache = self.score().forward(self.keys(M), h)  # (4)
+        alpha = softmax(m)  # (5)
+        return mix(alpha, M), (self, (M, score_cache, alpha))  # (6)
 
     def backward(self, dz: Array, cache: Any) -> tuple[Array, Array]:
-        """Return dnodes and dh."""
-        M, h, hidden, attended, _ = cache
-        hidden = shaped("the cache", hidden, (len(h), self.nodes, self.width), self.dtype)
-        dm, dM = Attend().backward(dz, attended)
-        dkeys, dquery = np.zeros_like(hidden), np.empty((len(h), self.width), self.dtype)
-        score_backward(dm.mT, hidden, self.v.value, dkeys, dquery, self.v.grad)
-        self.Wq.grad += h.T @ dquery
-        return self.keys_backward(dM, dkeys, M), dquery @ self.Wq.value.T
+        """Return dnodes and dh. dnodes has two terms, since M is both read and scored."""
+        M, score_cache, alpha = own(self, cache)
+        dz, dM = shaped("dz", dz, (len(M), self.hidden), self.dtype), np.zeros_like(M)
+        dm = softmax_backward(mix_backward(dz, alpha, M, dM), alpha)
+        dkeys, dh = self.score(backward=True).backward(dm, score_cache)
+        return (dM + self.keys_backward(dkeys, M)).swapaxes(0, 1), dh
+
+
+class OwnScore:
+    """What a decoder asks of `Attention`, from a user's class for eq. 4. Its keys are M itself."""
+
+    def __init__(self, kind: type, params: Parameters, hidden: int, nodes: int, width: int) -> None:
+        self.part = Checked("score", kind(params, hidden, nodes, width), lambda M, _: M.shape[:2])
+
+    def score(self, backward: bool = False) -> Checked:
+        return self.part
+
+    def keys(self, M: Array) -> Array:
+        return M
+
+    def keys_backward(self, dkeys: Array, M: Array) -> Array:
+        return dkeys
+
+
+def rows_first(nodes: Array, shape: tuple[int, int, int], dtype: np.dtype) -> Array:
+    """M (rows, N, k), from nodes (N, rows, k). For those that a memory gave, nothing is copied."""
+    return shaped("nodes, with the rows first,", np.swapaxes(nodes, 0, 1), shape, dtype)

@@ -17,13 +17,17 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tmnlite.arrays import Array, indices, own, shaped
-from tmnlite.fast.elementary import sigmoid, tanh
-from tmnlite.fast.jit import in_place, kernel
+from tmnlite.fast.allocate import empty, zeros
+from tmnlite.fast.elementary import ZERO, sigmoid, tanh
+from tmnlite.fast.jit import kernel
 from tmnlite.fast.lanes import lanes
 from tmnlite.fast.products import product
-from tmnlite.fast.rows import add_at, gather
+from tmnlite.fast.rows import add_to, take, take_backward
 from tmnlite.layers.packing import Layout, Packing
 from tmnlite.layers.parameters import Parameters, View, gradients, transposed, values
+
+State = tuple[Array, Array]  # h, c
+Cache = tuple[Array, ...]
 
 
 class LSTMWeights(NamedTuple):
@@ -31,52 +35,37 @@ class LSTMWeights(NamedTuple):
     Wh: Array  # (4, k, k)
 
 
-class LSTMCache(NamedTuple):
-    x: Array
-    starts: Array
-    before: Array
-    first_h: Array
-    first_c: Array
-    gates: Array
-    h: Array
-    c: Array
-
-
-@in_place
-def lstm_cell(
-    w: LSTMWeights, x: Array, h0: Array, c0: Array, s: Array, gates: Array, h: Array, c: Array
-) -> None:
-    """One step. Fills s, the gates, h and c. An h0 that is zero may be given as no rows."""
-    Wx, Wh, (rows, k) = w.Wx, w.Wh, h.shape
-    b = x.shape[1]  # the bias's row
+@kernel
+def lstm_cell(w: LSTMWeights, x: Array, h0: Array, c0: Array) -> tuple[State, Cache]:
+    """One step. h0 and c0 may have fewer rows than x: the rest start from zero."""
+    (Wx, Wh), (rows, b), k = w, x.shape, h0.shape[1]  # b is the bias's row
+    s = gates = empty((4, rows, k), x)  # each gate takes the place of its sum
+    h, c = empty((rows, k), x), empty((rows, k), x)
     for gate in range(4):
         product(s[gate], x, Wx[gate, :b], False)
-        if len(h0):
-            product(s[gate], h0, Wh[gate], True)
+        product(s[gate, : len(h0)], h0, Wh[gate], True)
     for row in range(rows):
         for n in lanes(k):
             i = gates[0, row, n] = sigmoid(s[0, row, n] + Wx[0, b, n])
             f = gates[1, row, n] = sigmoid(s[1, row, n] + Wx[1, b, n])
             g = gates[2, row, n] = tanh(s[2, row, n] + Wx[2, b, n])
             gates[3, row, n] = sigmoid(s[3, row, n] + Wx[3, b, n])
-            c[row, n] = f * c0[row, n] + i * g
+            c[row, n] = f * c0[row, n] + i * g if row < len(c0) else i * g
     for row in range(rows):
         for n in lanes(k):
             h[row, n] = gates[3, row, n] * tanh(c[row, n])
+    return (h, c), (x, h0, c0, gates, c)
 
 
-@in_place
+@kernel
 def lstm_cell_backward(
-    wT: LSTMWeights, dw: LSTMWeights,
-    x: Array, h0: Array, c0: Array, gates: Array, c: Array,
-    dh: Array, dc: Array, ds: Array, dx: Array, dh0: Array, dc0: Array,
-) -> None:  # fmt: skip
-    """One step back. Adds to dw. Fills ds, dh0, dc0, and dx unless it has no rows.
-
-    wT holds the weights transposed.
-    """
-    dWx, dWh, (rows, k) = dw.Wx, dw.Wh, c.shape
-    b = x.shape[1]
+    dh: Array, dc: Array, cache: Cache, wT: LSTMWeights, dw: LSTMWeights, want_dx: bool
+) -> tuple[Array, Array, Array]:
+    """Return dx, which has no rows unless it is wanted, dh0 and dc0."""
+    (x, h0, c0, gates, c), (dWx, dWh) = cache, dw
+    (rows, k), b, begun = c.shape, x.shape[1], len(h0)
+    ds, dx = empty((4, rows, k), x), empty((rows * want_dx, b), x)
+    dh0, dc0 = empty((begun, k), x), empty((rows, k), x)
     for row in range(rows):
         for n in lanes(k):
             i, f, g, o = gates[0, row, n], gates[1, row, n], gates[2, row, n], gates[3, row, n]
@@ -85,8 +74,8 @@ def lstm_cell_backward(
             do = dh[row, n] * squashed
             dcell = dc[row, n] + dh[row, n] * o * (1 - squashed * squashed)
             # c = f c0 + i g
-            di, df, dg = dcell * g, dcell * c0[row, n], dcell * i
-            dc0[row, n] = dcell * f
+            di, dg = dcell * g, dcell * i
+            df, dc0[row, n] = dcell * c0[row, n] if row < begun else ZERO, dcell * f
             # σ' = σ (1 - σ),   tanh' = 1 - tanh²
             ds[0, row, n] = di * i * (1 - i)
             ds[1, row, n] = df * f * (1 - f)
@@ -97,62 +86,55 @@ def lstm_cell_backward(
     for gate in range(4):
         # s = x Wx + h0 Wh + b
         product(dWx[gate, :b], x.T, ds[gate], True)
-        if len(h0):
-            product(dWh[gate], h0.T, ds[gate], True)
-            product(dh0, ds[gate], wT.Wh[gate], gate > 0)
-        if len(dx):
+        product(dWh[gate], h0.T, ds[gate, :begun], True)
+        product(dh0, ds[gate, :begun], wT.Wh[gate], gate > 0)
+        if want_dx:
             product(dx, ds[gate], wT.Wx[gate, :, :b], gate > 0)
+    return dx, dh0, dc0[:begun]
 
 
 @kernel
 def lstm(
     w: LSTMWeights, x: Array, starts: Array, before: Array, first_h: Array, first_c: Array
-) -> tuple[tuple[Array, Array], LSTMCache]:
+) -> tuple[State, Cache]:
     """Each row's (h, c), from (first_h, first_c), or from zero if those have no rows."""
     rows, k = len(x), w.Wh.shape[2]
-    h, c = np.empty((rows, k), x.dtype), np.empty((rows, k), x.dtype)
-    gates = np.empty((4 * rows, k), x.dtype)  # a block for each step
+    h, c, gates = zeros((rows, k), x), zeros((rows, k), x), zeros((4 * rows, k), x)
     last_h, last_c = first_h, first_c
     for t in range(len(starts) - 1):
         a, b = starts[t], starts[t + 1]
-        work = np.empty((6, b - a, k), x.dtype)
-        h0, c0, s = work[0, : b - a if len(last_h) else 0], work[1], work[2:]
-        gather(last_h, before[a:b], h0)
-        gather(last_c, before[a:b], c0)
-        lstm_cell(w, x[a:b], h0, c0, s, gates[4 * a : 4 * b].reshape(s.shape), h[a:b], c[a:b])
-        last_h, last_c = h[a:b], c[a:b]
-    return (h, c), LSTMCache(x, starts, before, first_h, first_c, gates, h, c)
+        continued = before[a : b if len(last_h) else a]
+        h0, c0 = take(last_h, continued), take(last_c, continued)
+        (last_h, last_c), cache = lstm_cell(w, x[a:b], h0, c0)
+        add_to(h[a:b], last_h)
+        add_to(c[a:b], last_c)
+        add_to(gates[4 * a : 4 * b], cache[3])
+    return (h, c), (x, starts, before, first_h, first_c, gates, h, c)
 
 
 @kernel
 def lstm_backward(
-    dh: Array, dc: Array, cache: LSTMCache, wT: LSTMWeights, dw: LSTMWeights, want_dx: bool
+    dh: Array, dc: Array, cache: Cache, wT: LSTMWeights, dw: LSTMWeights, want_dx: bool
 ) -> tuple[Array, Array, Array]:
     """Return dx, dfirst_h and dfirst_c. Each step hands its dh0 and dc0 to the step before."""
     x, starts, before, first_h, first_c, gates, h, c = cache
     steps, k = len(starts) - 1, h.shape[1]
-    dx = np.empty((len(x) * want_dx, x.shape[1]), x.dtype)
-    handed = np.zeros((2, len(x) - starts[steps - 1] if steps else len(first_h), k), x.dtype)
+    dx, last_rows = zeros((len(x) * want_dx, x.shape[1]), x), len(x) - starts[max(steps - 1, 0)]
+    dlast_h = zeros((last_rows if steps else len(first_h), k), x)
+    dlast_c = zeros(dlast_h.shape, x)
     for t in range(steps - 1, -1, -1):
         a, b, last = starts[t], starts[t + 1], starts[max(t - 1, 0)]
+        add_to(dlast_h, dh[a:b])  # h and c are outputs, and also went on to the next step
+        add_to(dlast_c, dc[a:b])
         last_h, last_c = (h[last:a], c[last:a]) if t else (first_h, first_c)
-        work = np.empty((8, b - a, k), x.dtype)
-        h0, c0 = work[0, : b - a if len(last_h) else 0], work[1]
-        dh0, dc0, ds = work[2], work[3], work[4:]
-        gather(last_h, before[a:b], h0)
-        gather(last_c, before[a:b], c0)
-        for row in range(b - a):  # h and c are outputs, and also went on to the next step
-            for n in lanes(k):
-                handed[0, row, n] += dh[a + row, n]
-                handed[1, row, n] += dc[a + row, n]
-        lstm_cell_backward(
-            wT, dw, x[a:b], h0, c0, gates[4 * a : 4 * b].reshape(ds.shape), c[a:b],
-            handed[0], handed[1], ds, dx[a:b], dh0, dc0,
-        )  # fmt: skip
-        handed = np.zeros((2, len(last_h), k), x.dtype)
-        add_at(handed[0], before[a:b], dh0)
-        add_at(handed[1], before[a:b], dc0)
-    return dx, handed[0], handed[1]
+        continued = before[a : b if len(last_h) else a]
+        h0, c0 = take(last_h, continued), take(last_c, continued)
+        step = x[a:b], h0, c0, gates[4 * a : 4 * b].reshape(4, b - a, k), c[a:b]
+        dstep, dh0, dc0 = lstm_cell_backward(dlast_h, dlast_c, step, wT, dw, want_dx)
+        add_to(dx[a:b], dstep)
+        dlast_h = take_backward(dh0, continued, len(last_h))
+        dlast_c = take_backward(dc0, continued, len(last_h))
+    return dx, dlast_h, dlast_c
 
 
 def lstm_steps(w: LSTMWeights, starts: Array, before: Array, x: Array, *arrays: Array) -> None:
@@ -162,7 +144,7 @@ def lstm_steps(w: LSTMWeights, starts: Array, before: Array, x: Array, *arrays: 
 
 def lstm_steps_backward(wT: LSTMWeights, dw: LSTMWeights, *arrays: Array) -> None:
     starts, before, x, *kept, dh, dc, dx, dh0, dc0 = arrays
-    cache = LSTMCache(x, starts, before, *kept)
+    cache = x, starts, before, *kept
     dx[...], dh0[...], dc0[...] = lstm_backward(dh, dc, cache, wT, dw, True)
 
 
@@ -223,7 +205,7 @@ class LSTM:
     ) -> tuple[Array, Array]:
         """The same, but return dx and the gradient of `start`, (2, sequences, k)."""
         cache, rows = own(self, cache)
-        dh, dc = np.zeros((2, *cache.h.shape), self.dtype)
+        dh, dc = np.zeros((2, *cache[-1].shape), self.dtype)
         dh[rows], dc[rows] = dstate
         wT, dw = self.weights(transposed), self.weights(gradients)
         dx, *dstart = lstm_backward(dh, dc, cache, wT, dw, want_dx)

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tmnlite.arrays import Array, own, shaped
+from tmnlite.fast.allocate import empty
 from tmnlite.fast.jit import kernel, scalar
 from tmnlite.fast.lanes import lanes
 from tmnlite.fast.products import product
@@ -36,8 +37,8 @@ MLPWeights, MLPCache = tuple[DenseWeights, ...], tuple[DenseCache, ...]
 def dense_plus(w: DenseWeights, x: Array, extra: Array) -> tuple[Array, DenseCache]:
     """y = activation(x W + b + extra). For no `extra`, give one with no rows."""
     W, b, kind = w
-    y = np.empty((len(x), len(b)), x.dtype)
-    s = np.empty(y.shape, x.dtype) if kind == SILU else y  # no other slope needs s
+    y = empty((len(x), len(b)), x)
+    s = empty(y.shape, x) if kind == SILU else y  # no other slope needs s
     block = rows_at_once(W.size)
     for first in range(0, len(x), block):
         stop = min(first + block, len(x))
@@ -60,7 +61,7 @@ def dense_plus_backward(
 ) -> tuple[Array, Array]:
     """Return dx, which has no rows unless it is wanted, and dextra, which is ds."""
     (x, s, y), (dW, db, kind) = cache, dw
-    ds, dx = np.empty(y.shape, y.dtype), np.empty((len(x) * want_dx, len(dW)), y.dtype)
+    ds, dx = empty(y.shape, y), empty((len(x) * want_dx, len(dW)), y)
     block = rows_at_once(dW.size)
     for first in range(0, len(x), block):
         stop = min(first + block, len(x))
@@ -92,10 +93,10 @@ def dense(w: DenseWeights, x: Array) -> tuple[Array, DenseCache]:
 def dense_backward(
     dy: Array, cache: DenseCache, wT: DenseWeights, dw: DenseWeights, want_dx: bool = True
 ) -> Array:
-    return dense_plus_backward(dy, cache, wT, dw, bool(want_dx))[0]
+    return dense_plus_backward(dy, cache, wT, dw, want_dx)[0]
 
 
-@scalar
+@kernel
 def mlp(w: MLPWeights, x: Array) -> tuple[Array, MLPCache]:
     """The first layer, and then the rest."""
     y, first = dense(w[0], x)
@@ -105,7 +106,7 @@ def mlp(w: MLPWeights, x: Array) -> tuple[Array, MLPCache]:
     return y, (first,) + rest  # noqa: RUF005 (Numba cannot unpack it)
 
 
-@scalar
+@kernel
 def mlp_backward(
     dy: Array, cache: MLPCache, wT: MLPWeights, dw: MLPWeights, want_dx: bool = True
 ) -> Array:

@@ -6,8 +6,6 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from tmnlite.arrays import Array, shaped
-from tmnlite.fast.jit import in_place
-from tmnlite.fast.lanes import lanes
 
 
 class Packing:
@@ -46,36 +44,3 @@ class Layout(NamedTuple):
 
     starts: Array
     before: Array
-
-
-def ending_together(x: Array, length: Array) -> tuple[Array, Layout]:
-    """Pack the last length[i] steps of each x[i], and at least one. x is (n, steps, features).
-
-    Within a step the sequences keep their order, so the last n rows are their last steps.
-    """
-    x = np.ascontiguousarray(x)
-    n, steps, features = x.shape
-    if not steps:
-        raise ValueError("every sequence needs at least one step")
-    packed, before = np.empty((n * steps, features), x.dtype), np.empty(n * steps, np.int64)
-    starts, place = np.zeros(steps + 1, np.int64), np.empty(n, np.int64)
-    _pack(x, shaped("length", length, (n,), np.int64), place, starts, before, packed)
-    return packed[: starts[-1]], Layout(starts, before[: starts[-1]])
-
-
-@in_place
-def _pack(
-    x: Array, length: Array, place: Array, starts: Array, before: Array, packed: Array
-) -> None:
-    """place[i] is sequence i's row within the latest step."""
-    (n, steps, features), row = x.shape, 0
-    for t in range(steps):
-        for i in range(n):
-            first = max(steps - max(length[i], 1), 0)
-            if t >= first:
-                before[row] = place[i] if t > first else -1
-                place[i] = row - starts[t]
-                for column in lanes(features):
-                    packed[row, column] = x[i, t, column]
-                row += 1
-        starts[t + 1] = row

@@ -1,25 +1,28 @@
 """The S-LSTM cell (the TMN paper's eq. 8 to 14), which merges two children. Lesson 3 derives it.
 
-    (8-10)  i, fL, fR = σ(hL W + hR W + cL W + cR W)      children  (4, rows, k)   hL, hR, cL, cR
-    (11)    g = tanh(hL W + hR W)                         s, gates  (5, rows, k)   i, fL, fR, g, o
-    (12)    c = fL cL + fR cR + i g                       parent    (2, rows, k)   h, c
-    (13)    o = σ(hL W + hR W + c W)
-    (14)    h = o tanh(c)
+    (8)   i  = σ(hL Wh[L, i]  + hR Wh[R, i]  + cL Wc[L, i]  + cR Wc[R, i])
+    (9)   fL = σ(hL Wh[L, fL] + hR Wh[R, fL] + cL Wc[L, fL] + cR Wc[R, fL])
+    (10)  fR = σ(hL Wh[L, fR] + hR Wh[R, fR] + cL Wc[L, fR] + cR Wc[R, fR])
+    (11)  g  = tanh(hL Wh[L, g] + hR Wh[R, g])
+    (12)  c  = fL cL + fR cR + i g                        children  (4, rows, k)   hL, hR, cL, cR
+    (13)  o  = σ(hL Wh[L, o] + hR Wh[R, o] + c Wco)       s, gates  (5, rows, k)   i, fL, fR, g, o
+    (14)  h  = o tanh(c)                                  parent    (2, rows, k)   h, c
 
-Every W is a matrix of its own, and s is the sum inside each gate. There are no biases, as in the
-paper, so two empty children have an empty parent.
+s is the sum inside each gate. There are no biases, as in the paper, so two empty children have an
+empty parent.
 """
 
 from typing import Any, NamedTuple
 
-import numpy as np
-
-from tmnlite.arrays import Array, shaped
+from tmnlite.arrays import Array, own, shaped
+from tmnlite.fast.allocate import empty
 from tmnlite.fast.elementary import sigmoid, tanh
-from tmnlite.fast.jit import in_place
+from tmnlite.fast.jit import kernel
 from tmnlite.fast.lanes import lanes
 from tmnlite.fast.products import product
-from tmnlite.layers.parameters import Parameters
+from tmnlite.layers.parameters import Parameters, View, gradients, transposed, values
+
+Cache = tuple[Array, Array, Array]  # the children, the gates and c
 
 
 class SLSTMWeights(NamedTuple):
@@ -28,16 +31,18 @@ class SLSTMWeights(NamedTuple):
     Wco: Array  # (k, k) from the parent's c to o
 
 
-@in_place
-def merge(w: SLSTMWeights, children: Array, s: Array, gates: Array, parent: Array) -> None:
-    """Fills s, the gates and the parent."""
+@kernel
+def merge(w: SLSTMWeights, children: Array) -> tuple[Array, Cache]:
+    """The parent of each row's two children."""
+    (Wh, Wc, Wco), (_, rows, k) = w, children.shape
+    s = gates = empty((5, rows, k), children)  # each gate takes the place of its sum
+    parent = empty((2, rows, k), children)
     cL, cR, h, c = children[2], children[3], parent[0], parent[1]
-    rows, k = c.shape
     for side in range(2):
         for gate in range(5):
-            product(s[gate], children[side], w.Wh[side, gate], side > 0)
+            product(s[gate], children[side], Wh[side, gate], side > 0)
             if gate < 3:
-                product(s[gate], children[2 + side], w.Wc[side, gate], True)
+                product(s[gate], children[2 + side], Wc[side, gate], True)
     for row in range(rows):
         for n in lanes(k):
             i = gates[0, row, n] = sigmoid(s[0, row, n])  # (8)
@@ -45,27 +50,27 @@ def merge(w: SLSTMWeights, children: Array, s: Array, gates: Array, parent: Arra
             fR = gates[2, row, n] = sigmoid(s[2, row, n])  # (10)
             g = gates[3, row, n] = tanh(s[3, row, n])  # (11)
             c[row, n] = fL * cL[row, n] + fR * cR[row, n] + i * g  # (12)
-    product(s[4], c, w.Wco, True)
+    product(s[4], c, Wco, True)
     for row in range(rows):
         for n in lanes(k):
             o = gates[4, row, n] = sigmoid(s[4, row, n])  # (13)
             h[row, n] = o * tanh(c[row, n])  # (14)
+    return parent, (children, gates, c)
 
 
-@in_place
-def merge_backward(
-    wT: SLSTMWeights, dw: SLSTMWeights, children: Array, gates: Array, c: Array,
-    dh: Array, dc: Array, ds: Array, dchildren: Array,
-) -> None:  # fmt: skip
-    """Adds to dw, and to dc what h and o ask of c. Fills ds and dchildren."""
-    cL, cR, dcL, dcR = children[2], children[3], dchildren[2], dchildren[3]
+@kernel
+def merge_backward(dparent: Array, cache: Cache, wT: SLSTMWeights, dw: SLSTMWeights) -> Array:
+    """Return dchildren."""
+    children, gates, c = cache
     rows, k = c.shape
+    ds, dchildren, dc = empty(gates.shape, c), empty(children.shape, c), empty(c.shape, c)
+    cL, cR, dcL, dcR, dh = children[2], children[3], dchildren[2], dchildren[3], dparent[0]
     for row in range(rows):
         for n in lanes(k):
-            # (14)  h = o tanh(c)
+            # (14)  h = o tanh(c), and c is also an output
             o, squashed = gates[4, row, n], tanh(c[row, n])
             do = dh[row, n] * squashed
-            dc[row, n] += dh[row, n] * o * (1 - squashed * squashed)
+            dc[row, n] = dparent[1, row, n] + dh[row, n] * o * (1 - squashed * squashed)
             ds[4, row, n] = do * o * (1 - o)
     # (13)  o looks at c, so dc is complete only after this
     product(dw.Wco, c.T, ds[4], True)
@@ -90,6 +95,7 @@ def merge_backward(
             if gate < 3:
                 product(dw.Wc[side, gate], children[2 + side].T, ds[gate], True)
                 product(dchildren[2 + side], ds[gate], wT.Wc[side, gate], True)
+    return dchildren
 
 
 class SLSTM:
@@ -99,25 +105,17 @@ class SLSTM:
         self.Wc = params.uniform("Wc", (2, 3, k, k), 4 * k)
         self.Wco = params.uniform("Wco", (k, k), 2 * k)
 
-    def transposed(self) -> SLSTMWeights:
-        return SLSTMWeights(*(W.value.mT.copy() for W in (self.Wh, self.Wc, self.Wco)))
+    def weights(self, view: View = values) -> SLSTMWeights:
+        return SLSTMWeights(view(self.Wh), view(self.Wc), view(self.Wco))
 
     def forward(self, children: Array) -> tuple[Array, Any]:
         children = shaped("children", children, (4, None, self.hidden), self.dtype)
-        s, gates = np.empty((2, 5, *children.shape[1:]), self.dtype)
-        parent = np.empty((2, *children.shape[1:]), self.dtype)
-        merge(
-            SLSTMWeights(self.Wh.value, self.Wc.value, self.Wco.value), children, s, gates, parent
-        )
-        return parent, (self, children, gates, parent[1])
+        parent, cache = merge(self.weights(), children)
+        return parent, (self, cache)
 
     def backward(self, dparent: Array, cache: Any, wT: SLSTMWeights | None = None) -> Array:
-        """Return dchildren. A caller with many merges may make `wT = transposed()` once."""
-        owner, children, gates, c = cache
-        if owner is not self:
-            raise ValueError("this cache belongs to another layer")
-        dh, dc = shaped("dparent", dparent, (2, *c.shape), self.dtype)
-        ds, dchildren = np.empty(gates.shape, self.dtype), np.empty(children.shape, self.dtype)
-        wT, dw = wT or self.transposed(), SLSTMWeights(self.Wh.grad, self.Wc.grad, self.Wco.grad)
-        merge_backward(wT, dw, children, gates, c, dh, dc.copy(), ds, dchildren)
-        return dchildren
+        """Return dchildren. A caller with many merges may make `wT` once."""
+        cache = own(self, cache)
+        dparent = shaped("dparent", dparent, (2, *cache[-1].shape), self.dtype)
+        wT, dw = wT or self.weights(transposed), self.weights(gradients)
+        return merge_backward(dparent, cache, wT, dw)

@@ -17,10 +17,10 @@ from typing import Any
 
 import numpy as np
 
-from tmnlite.arrays import Array, indices, shaped
-from tmnlite.layers.attention import score, score_backward, softmax, softmax_backward
+from tmnlite.arrays import Array, indices, own, shaped
+from tmnlite.layers.attention import Score, softmax, softmax_backward
 from tmnlite.layers.lstm import LSTM, lstm_cell, lstm_cell_backward
-from tmnlite.layers.parameters import Parameters
+from tmnlite.layers.parameters import Parameters, gradients, transposed
 
 
 @dataclass
@@ -62,58 +62,49 @@ class Flat:
         already there, and are kept.
         """
         h = shaped("h", h, (None, self.hidden), self.dtype)
-        writes, p, k, dtype = len(h), self.slots, self.hidden, self.dtype
-        seen = indices("seen", seen, (None,), writes + 1)
+        seen, p = indices("seen", seen, (None,), len(h) + 1), self.slots
         queue = queue or self.queue()
-        M, C = np.zeros((2, writes + 1, p, k), dtype)  # before the first write, and after each
-        M[0], C[0] = shaped("the queue", queue.state, (2, p, k), dtype)
-        hidden = np.empty((writes, 1, *self.place.value.shape), dtype)
-        alpha, m = np.empty((writes, 1, 1, p), dtype), np.empty((1, 1, p), dtype)
-        gates, sums = np.empty((writes, 4, p, k), dtype), np.empty((4, p, k), dtype)
-        query, count = h[:, None] @ self.Wq.value, np.array([p])
-        for s in range(writes):
-            keys = M[s, None] @ self.Wk.value + self.place.value
-            score(keys, query[s], self.v.value, hidden[s], m)  # (4)
-            softmax(m, count, alpha[s])  # (5)
-            weight = alpha[s, 0].T  # (p, 1)
+        M, C = shaped("the queue", queue.state, (2, p, self.hidden), self.dtype)
+        score = Score(self.Wq.value, self.v.value, self.Wq.grad, self.v.grad)
+        states, caches, cell_cache = [M], [], None  # before the first write, and after each
+        for new in h[:, None]:
+            m, score_cache = score.forward(M[None] @ self.Wk.value + self.place.value, new)  # (4)
+            alpha = softmax(m)  # (5)
             if self.cell:
                 # (15)  each slot's input is h, with a weight whose mean over the slots is 1
-                x = p * weight * h[s]
-                lstm_cell(self.cell.weights(), x, M[s], C[s], sums, gates[s], M[s + 1], C[s + 1])
+                (M, C), cell_cache = lstm_cell(self.cell.weights(), p * alpha.T * new, M, C)
             else:
-                M[s + 1] = M[s] + weight * (h[s] - M[s])  # (16)
-        queue.state = np.array([M[-1], C[-1]])
-        return M[seen].swapaxes(0, 1), (self, h, M, C, seen, hidden, alpha, gates)
+                M = M + alpha.T * (new - M)  # (16)
+            states.append(M)
+            caches.append((score_cache, alpha, cell_cache))
+        queue.state, stacked = np.array([M, C]), np.array(states)
+        return stacked[seen].swapaxes(0, 1), (self, (h, stacked, seen, caches))
 
     def backward(self, dnodes: Array, cache: Any) -> tuple[Array, Array]:
         """Return dh and dc, which is zero."""
-        owner, h, M, C, seen, hidden, alpha, gates = cache
-        if owner is not self:
-            raise ValueError("this cache belongs to another memory")
-        p, k, dtype = self.slots, self.hidden, self.dtype
+        (h, M, seen, caches), p, k, dtype = own(self, cache), self.slots, self.hidden, self.dtype
         dnodes = shaped("dnodes", dnodes, (p, len(seen), k), dtype)
         read = np.tensordot(np.eye(len(M), dtype=dtype)[seen], dnodes, (0, 1))  # Σ over readers
-        (dM, dC, dx), dsums = np.zeros((3, p, k), dtype), np.empty((4, p, k), dtype)
-        dkeys, dquery = np.zeros_like(hidden), np.empty((len(h), 1, len(self.v.value)), dtype)
-        dh, dm, count = np.empty_like(h), np.empty((1, 1, p), dtype), np.array([p])
-        cell = self.cell and (self.cell.transposed(), self.cell.gradients())
+        (dM, dC), dh = np.zeros((2, p, k), dtype), np.empty_like(h)
+        dkeys = np.empty((len(h), *self.place.value.shape), dtype)
+        score = Score(transposed(self.Wq), self.v.value, self.Wq.grad, self.v.grad)
+        cell = self.cell and (self.cell.weights(transposed), self.cell.weights(gradients))
         for s in reversed(range(len(h))):
+            score_cache, alpha, cell_cache = caches[s]
             dM += read[s + 1]
-            weight = alpha[s, 0].T
             if cell:
                 # (15)  x = p α h
-                step = p * weight * h[s], M[s], C[s], gates[s], C[s + 1]
-                lstm_cell_backward(*cell, *step, dM, dC, dsums, dx, dM, dC)
-                dalpha, dh[s] = p * (dx @ h[s]), p * (weight.T @ dx)
+                dx, dM, dC = lstm_cell_backward(dM, dC, cell_cache, *cell, True)
+                dalpha, dnew = p * (dx @ h[s]), p * (alpha @ dx)
             else:
                 # (16)  M = M + α (h - M)
-                dalpha, dh[s] = (dM * (h[s] - M[s])).sum(axis=1), weight.T @ dM
-                dM *= 1 - weight
-            softmax_backward(dalpha[None, None], alpha[s], count, dm)  # (5)
-            score_backward(dm, hidden[s], self.v.value, dkeys[s], dquery[s], self.v.grad)  # (4)
-            dM += dkeys[s, 0] @ self.Wk.value.T
-        # key = M Wk + place and query = h Wq, for all the writes at once
-        self.place.grad += dkeys.sum(axis=(0, 1))
-        self.Wk.grad += np.tensordot(M[:-1], dkeys[:, 0], ((0, 1), (0, 1)))
-        self.Wq.grad += h.T @ dquery[:, 0]
-        return dh + dquery[:, 0] @ self.Wq.value.T, np.zeros_like(dh)
+                dalpha, dnew = (dM * (h[s] - M[s])).sum(axis=1), alpha @ dM
+                dM *= 1 - alpha.T
+            dm = softmax_backward(dalpha[None], alpha)  # (5)
+            dkeys[s], dscored = score.backward(dm, score_cache)  # (4)
+            dh[s] = dnew + dscored
+            dM += dkeys[s] @ self.Wk.value.T
+        # key = M Wk + place, for all the writes at once
+        self.place.grad += dkeys.sum(axis=0)
+        self.Wk.grad += np.tensordot(M[:-1], dkeys, ((0, 1), (0, 1)))
+        return dh, np.zeros_like(dh)

@@ -18,24 +18,57 @@ nodes    (2^l - 1, readers, k)         h of the top l levels: root first, each l
 from typing import Any
 
 import numpy as np
+from numpy.typing import DTypeLike
 
-from tmnlite.arrays import Array, indices, shaped
+from tmnlite.arrays import Array, indices, own, shaped
 from tmnlite.fast.jit import in_place
 from tmnlite.fast.lanes import lanes
-from tmnlite.layers.parameters import Parameters
+from tmnlite.layers.attention import rows_first
+from tmnlite.layers.parameters import Parameters, transposed
+from tmnlite.layers.parts import Checked
 from tmnlite.layers.slstm import SLSTM
-from tmnlite.memory.queue import Queue
+
+
+class Queue:
+    """What a tree keeps between writes: a ring of its latest nodes for each level.
+
+    Level d's ring holds N(d, s) for the latest writes s, at place s modulo the ring's length. A
+    level that is read needs the last p of them. Any other needs only the 2^d that are still waiting
+    for a parent. Places not yet written are zero, which is what an empty subtree is.
+    """
+
+    def __init__(self, lengths: list[int], hidden: int, dtype: DTypeLike) -> None:
+        self.rings = [np.zeros((2, length, hidden), dtype) for length in lengths]  # h and c
+        self.written = np.zeros((), np.int64)
+
+    def arrays(self) -> dict[str, Array]:
+        """All that it holds, by name. These are not copies."""
+        return {"written": self.written} | {f"ring{d}": ring for d, ring in enumerate(self.rings)}
+
+    def push(self, levels: list[Array]) -> None:
+        """Keep the nodes of a run of writes, (2, writes, k) for each level."""
+        writes = levels[0].shape[1]
+        for ring, level in zip(self.rings, levels, strict=True):
+            length = ring.shape[1]
+            first = max(writes - length, 0)  # earlier ones would be written over
+            ring[:, (self.written + np.arange(first, writes)) % length] = level[:, first:]
+        self.written += writes
 
 
 class Tree:
-    """The weights and the shape of a tree of `slots` leaves, whose top `levels` are read."""
+    """The weights and the shape of a tree of `slots` leaves, whose top `levels` are read.
 
-    def __init__(self, params: Parameters, hidden: int, slots: int, levels: int) -> None:
+    `cell` is a user's class, with the interface of `SLSTM`, to take its place.
+    """
+
+    def __init__(
+        self, params: Parameters, hidden: int, slots: int, levels: int, cell: type | None = None
+    ) -> None:
         self.height = slots.bit_length() - 1
         if slots < 1 or slots != 2**self.height or not 1 <= levels <= self.height + 1:
             raise ValueError("slots must be a power of two, with at least 2^(levels - 1) of them")
         self.hidden, self.slots, self.dtype = hidden, slots, params.dtype
-        self.cell = SLSTM(params, hidden)
+        self.cell: Any = OwnCell(cell(params, hidden)) if cell else SLSTM(params, hidden)
         # Node j of a read is N(level[j], s - age[j]), after write s.
         top = range(self.height, self.height - levels, -1)
         places = [(d, age) for d in top for age in range(slots - 2**d, -1, -(2**d))]
@@ -85,23 +118,20 @@ class Tree:
             _fetch(nodes[None, :, part], ends[:, part], levels[d], row[d], rings[d], written)
         if queue and len(h):
             queue.push(levels)
-        return nodes.swapaxes(0, 1), (self, levels, row, ends, merges)
+        return nodes.swapaxes(0, 1), (self, (levels, row, ends, merges))
 
     def backward(self, dnodes: Array, cache: Any) -> tuple[Array, Array]:
         """Return the leaves' dh and dc. A node's gradient sums over its readers and parents."""
-        owner, levels, row, ends, merges = cache
-        if owner is not self:
-            raise ValueError("this cache belongs to another memory")
-        shape = *ends.shape, self.hidden
-        dnodes = shaped("dnodes, readers first,", np.swapaxes(dnodes, 0, 1), shape, self.dtype)
+        levels, row, ends, merges = own(self, cache)
+        dnodes = rows_first(dnodes, (*ends.shape, self.hidden), self.dtype)
         dlevels = [np.zeros(level.shape, self.dtype) for level in levels]
-        wT = self.cell.transposed()
+        once = (self.cell.weights(transposed),) if type(self.cell) is SLSTM else ()
         for d, part in self._read:
             _fetch_backward(dnodes[None, :, part], ends[:, part], dlevels[d], row[d])
         for d in reversed(range(self.height)):
             # From the top down, so that both parents of a node have added to it before its turn.
             pairs, cell_cache = merges[d]
-            dchildren = self.cell.backward(dlevels[d + 1], cell_cache, wT)
+            dchildren = self.cell.backward(dlevels[d + 1], cell_cache, *once)
             _fetch_backward(
                 dchildren.reshape(2, *pairs.shape, self.hidden), pairs, dlevels[d], row[d]
             )
@@ -116,6 +146,21 @@ class Tree:
             needed[d] |= needed[d + 1]
             needed[d, : -(2**d)] |= needed[d + 1, 2**d :]
         return needed
+
+
+class OwnCell(Checked):
+    """A user's cell. Even if it has biases, two empty children have an empty parent."""
+
+    def __init__(self, cell: Any) -> None:
+        super().__init__("cell", cell, lambda children: (2, *children.shape[1:]))
+
+    def forward(self, *inputs: Array) -> tuple[Array, Any]:
+        (parent, cache), filled = super().forward(*inputs), inputs[0].any(axis=(0, 2))[:, None]
+        return filled * parent, (filled, cache)
+
+    def backward(self, dy: Array, cache: Any) -> Array:
+        filled, kept = cache
+        return super().backward(filled * dy, kept)
 
 
 @in_place

@@ -66,8 +66,8 @@ def read_memory(
     alphas = []
     for network, own in zip(networks, nodes if len(networks) > 1 else [nodes], strict=True):
         (h, c), _ = network.encode(inputs.past)
-        _, (*_, steps) = network.decoder.forward(h, c, inputs.velocity, own)
-        alphas.append(steps.alpha[:, 0, 0])
+        _, cache = network.decoder.forward(h, c, inputs.velocity, own)
+        alphas.append(network.decoder.attention_weights(cache)[:, 0])
     forecast = labelled(grid, row, model.observe, model.forecast(observed, nodes))
 
     # A node of level d holds the 2^d tracks that end `age` writes ago.

@@ -21,8 +21,7 @@ class LSTM(VelocityModel):
     presets = {"paper": PAPER}
 
     def _network(self, params: Parameters) -> TreeMemoryNetwork:
-        k = self.settings.hidden
-        return TreeMemoryNetwork(params, self.width, self.dimensions, self.horizon, k)
+        return TreeMemoryNetwork(*self._encoder_and_decoder(params))
 
 
 class TMN(MemoryModel):
@@ -34,15 +33,16 @@ class TMN(MemoryModel):
     name = "tmn"
     Settings = TMNSettings
     presets = {"paper": PAPER | PAPER_MEMORY}
+    part_names = ("cell", "score")
 
     def _network(self, params: Parameters) -> TreeMemoryNetwork:
         s = self.settings
-        sizes = self.width, self.dimensions, self.horizon, s.hidden, 2**s.levels - 1, s.attention
-        network = TreeMemoryNetwork(params, *sizes)
-        tree = network.tree = Tree(params.scope("tree"), s.hidden, s.slots, s.levels)
-        # Even attention would drown the latest tracks in old ones, and be slow to learn better.
-        network.decoder.attention.prefer(-np.log(tree.age + 2.0**tree.level / 2))
-        return network
+        encoder, decoder = self._encoder_and_decoder(params, 2**s.levels - 1, s.attention)
+        tree = Tree(params.scope("tree"), s.hidden, s.slots, s.levels, self.parts.get("cell"))
+        if "score" not in self.parts:
+            # Even attention would drown the latest tracks in old ones, and be slow to learn better.
+            decoder.attention.prefer(-np.log(tree.age + 2.0**tree.level / 2))
+        return TreeMemoryNetwork(encoder, decoder, tree)
 
     def _numbers_held(self) -> int:
         s = self.settings

@@ -8,38 +8,42 @@ The encoder is one LSTM (eq. 3), which serves both rows and gets a gradient from
 merges its leaves with the S-LSTM (eq. 8 to 14). The decoder runs freely, and at each step:
 
     (3)  h, c = LSTM([r, u], h, c)
-    (4)  m = v · tanh(M Wk + place + h Wq)
+    (4)  m = score(M, h)
     (5)  α = softmax(m)
     (6)  z = Σ α M
-    (7)  y = relu(γ z + (1 - γ) h)          γ = σ(gate) is the memory's share of each unit
-         u = u + y W,   r = r + pace u      a change of velocity, then of the way travelled
-
-velocities.py sums the u into positions, and takes the loss.
+    (7)  y = relu(γ z + (1 - γ) h)          the paper's W z + (1 - W) h, with W = diag(γ)
+         u = u + y W,   r = r + dt u        ours: a change of velocity, then of displacement
 
 n windows, D dimensions, k hidden units, N nodes, and A units in the network that scores them.
 """
 
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.special import expit
 
-from tmnlite.arrays import Array, shaped
-from tmnlite.fast.jit import in_place
-from tmnlite.fast.lanes import lanes, where
+from tmnlite.arrays import Array, own, shaped
+from tmnlite.fast.allocate import empty, zeros
+from tmnlite.fast.elementary import ZERO
+from tmnlite.fast.jit import in_place, kernel, step
+from tmnlite.fast.lanes import lanes, total, where
 from tmnlite.fast.products import product
+from tmnlite.fast.rows import add_to, take, take_backward
+from tmnlite.fast.sealed import Sealed, sealed
 from tmnlite.layers.attention import (
     Attention,
+    OwnScore,
+    Score,
     mix,
     mix_backward,
-    score,
-    score_backward,
+    rows_first,
     softmax,
     softmax_backward,
 )
-from tmnlite.layers.lstm import LSTM, LSTMWeights, lstm_cell, lstm_cell_backward
-from tmnlite.layers.packing import ending_together
-from tmnlite.layers.parameters import Parameters
+from tmnlite.layers.lstm import LSTM, LSTMWeights, State, lstm_cell, lstm_cell_backward
+from tmnlite.layers.parameters import Parameters, gradients, transposed
+from tmnlite.memory import Flat, Tree
 
 ROWS_AT_ONCE = 64  # of a forecast: few enough for their nodes to stay in the processor's cache
 
@@ -61,223 +65,228 @@ class Inputs(NamedTuple):
 
 
 class TreeMemoryNetwork:
-    """With N = 0 it is a plain encoder and decoder. Otherwise, give it a `tree`."""
+    """Without a `tree`, it is a plain encoder and decoder."""
 
-    def __init__(
-        self,
-        params: Parameters,
-        features: int,
-        D: int,
-        horizon: int,
-        k: int,
-        N: int = 0,
-        A: int = 0,
-    ) -> None:
-        self.encoder = LSTM(params.scope("encoder"), features, k)
-        self.decoder = Decoder(params.scope("decoder"), D, horizon, k, N, A)
-        self.tree: Any = None  # a `Tree`, or a `Flat` in its place
+    def __init__(self, encoder: LSTM, decoder: "Decoder", tree: Tree | Flat | None = None) -> None:
+        self.encoder, self.decoder, self.tree = encoder, decoder, tree
 
     def forward(self, inputs: Inputs, nodes: Array | None = None) -> tuple[Array, Any]:
         """Each step's velocity, (horizon, n, D). `nodes`, if given, stand in for the writes."""
-        written = None
-        if inputs.finished is not None:
-            (leaf_h, leaf_c), leaves_cache = self.encode(inputs.finished)
-            filled = (inputs.finished.length > 0)[:, None]  # an empty slot's leaf is zero
-            nodes, tree_cache = self.tree.forward(filled * leaf_h, filled * leaf_c, inputs.seen)
-            written = leaves_cache, filled, tree_cache
-        (h, c), past_cache = self.encode(inputs.past)
+        leaves_cache = tree_cache = None
+        if self.tree and inputs.finished and inputs.seen is not None:
+            (leaf_h, leaf_c), leaves_cache = self.encode(inputs.finished, keep=True)
+            nodes, tree_cache = self.tree.forward(leaf_h, leaf_c, inputs.seen)
+        (h, c), past_cache = self.encode(inputs.past, keep=True)
         u, decoder_cache = self.decoder.forward(h, c, inputs.velocity, nodes)
-        return u, (written, past_cache, decoder_cache)
+        return u, (leaves_cache, tree_cache, past_cache, decoder_cache)
 
     def backward(self, du: Array, cache: Any) -> None:
-        written, past_cache, decoder_cache = cache
+        leaves_cache, tree_cache, past_cache, decoder_cache = cache
+        wT, dw = self.encoder.weights(transposed), self.encoder.weights(gradients)
         dh, dc, _, dnodes = self.decoder.backward(du, decoder_cache)
-        self.encoder.backward((dh, dc), past_cache, want_dx=False)
-        if written:
-            leaves_cache, filled, tree_cache = written
+        encode_backward(dh, dc, past_cache, wT, dw)
+        if self.tree and tree_cache:
             dleaf_h, dleaf_c = self.tree.backward(dnodes, tree_cache)
-            self.encoder.backward((filled * dleaf_h, filled * dleaf_c), leaves_cache, want_dx=False)
+            encode_backward(dleaf_h, dleaf_c, leaves_cache, wT, dw)
 
-    def encode(self, sequences: Sequences) -> tuple[tuple[Array, Array], Any]:
-        """The encoder's last h and c, each (n, k)."""
-        x, length = sequences
-        packed, order = ending_together(np.asarray(x, self.encoder.dtype), length)
-        return self.encoder.forward(packed, order, slice(len(packed) - len(x), None))
+    def encode(self, sequences: Sequences, keep: bool = False) -> tuple[State, Sealed]:
+        """The encoder's last h and c, each (n, k). Without `keep`, no backward pass can follow."""
+        x = shaped("x", sequences.x, (None, None, self.encoder.inputs), self.encoder.dtype)
+        length = shaped("length", sequences.length, (len(x),), np.int64)
+        return encode(self.encoder.weights(), x, length, (-length).argsort(kind="stable"), keep)
 
     def forecast(self, inputs: Inputs, nodes: Array | None) -> Array:
         """`forward`'s velocities, from a memory already written, and with nothing kept."""
-        (x, length), parts = inputs.past, []
+        (x, length), pieces = inputs.past, []
         for first in range(0, max(len(x), 1), ROWS_AT_ONCE):
             rows = slice(first, first + ROWS_AT_ONCE)
             (h, c), _ = self.encode(Sequences(x[rows], length[rows]))
             read = None if nodes is None else nodes[:, rows]
-            parts.append(self.decoder.forward(h, c, inputs.velocity[rows], read, keep=False)[0])
-        return np.concatenate(parts, axis=1) if len(parts) > 1 else parts[0]
+            pieces.append(self.decoder.forward(h, c, inputs.velocity[rows], read, keep=False)[0])
+        return np.concatenate(pieces, axis=1) if len(pieces) > 1 else pieces[0]
 
 
-class Weights(NamedTuple):
-    """The decoder's weights outside its LSTM."""
-
-    Wq: Array  # (k, A)
-    v: Array  # (A,)
-    share: Array  # (k,) γ
-    W: Array  # (k, D)
+# The encoder
 
 
-class Steps(NamedTuple):
-    """What the decoder makes at each step. x, h and c have one more, the start."""
+@kernel
+def encode(
+    w: LSTMWeights, x: Array, length: Array, order: Array, keep: bool
+) -> tuple[State, Sealed]:
+    """The sequences end together. `order` has the longest first, so later ones join at the end."""
+    (n, steps, _), caches = x.shape, []
+    h = c = empty((0, w.Wh.shape[2]), x)
+    begun = 0
+    for t in range(steps):
+        while begun < n and length[order[begun]] >= steps - t:
+            begun += 1
+        (h, c), cache = lstm_cell(w, take(x[:, t], order[:begun]), h, c)  # (3)
+        if keep:
+            caches.append(cache)
+    order = order[:begun]  # a sequence of no steps is left at zero
+    return (take_backward(h, order, n), take_backward(c, order, n)), sealed((order, caches))
 
-    x: Array  # (steps + 1, n, 2 D) [r, u]
-    h: Array  # (steps + 1, n, k)
-    c: Array  # (steps + 1, n, k)
-    gates: Array  # (steps, 4, n, k)
-    hidden: Array  # (steps, n, N, A) the tanh of eq. 4
-    alpha: Array  # (steps, n, 1, N)
-    z: Array  # (steps, n, k)
-    y: Array  # (steps, n, k)
+
+@kernel
+def encode_backward(dh: Array, dc: Array, cache: Sealed, wT: LSTMWeights, dw: LSTMWeights) -> None:
+    order, caches = cache.value
+    dh, dc = take(dh, order), take(dc, order)
+    for t in range(len(caches) - 1, -1, -1):
+        _, dh, dc = lstm_cell_backward(dh, dc, caches[t], wT, dw, False)
 
 
-@in_place
+# The decoder
+
+
+class DecoderWeights(NamedTuple):
+    lstm: LSTMWeights
+    share: Array  # (k,) γ = σ(gate), the memory's share of each unit
+    WT: Array  # (D, k) W is so narrow that both passes are quicker with its transpose
+    dt: float
+
+
+@step
 def decode(
-    lstm: LSTMWeights, w: Weights, pace: float, M: Array, keys: Array, count: Array,
-    steps: Steps, s: Array, query: Array, m: Array, change: Array,
-) -> None:  # fmt: skip
-    """Fills the steps from their start. If they hold too few, each is written over the oldest."""
-    x, h, c, gates, hidden, alpha, z, y = steps
-    (rows, D), k, share = change.shape, len(w.share), w.share
+    w: DecoderWeights, score: Score, keys: Array, M: Array, h: Array, c: Array, x: Array, keep: bool
+) -> Sealed:
+    """x (horizon + 1, n, 2 D) holds [r, u] for the start, and gets them for each step ahead."""
+    caches = []
     for t in range(len(x) - 1):
-        now, before, after = t % len(y), t % len(h), (t + 1) % len(h)
-        lstm_cell(lstm, x[t], h[before], c[before], s, gates[now], h[after], c[after])  # (3)
-        if M.size:
-            product(query, h[after], w.Wq, False)
-            score(keys, query, w.v, hidden[now], m)  # (4)
-            softmax(m, count, alpha[now])  # (5)
-            mix(alpha[now], M, count, z[now].reshape(rows, 1, k))  # (6)
-        for row in range(rows):
-            for n in lanes(k):
-                blend = share[n] * z[now, row, n] + (1 - share[n]) * h[after, row, n]
-                y[now, row, n] = where(blend < 0, 0, blend)  # (7)
-        product(change, y[now], w.W, False)
-        for row in range(rows):
-            for d in range(D):
-                u = x[t + 1, row, D + d] = x[t, row, D + d] + change[row, d]
-                x[t + 1, row, d] = x[t, row, d] + pace * u
+        (h, c), lstm_cache = lstm_cell(w.lstm, x[t], h, c)  # (3)
+        m, score_cache = score.forward(keys, h)  # (4)
+        alpha = softmax(m)  # (5)
+        z = mix(alpha, M)  # (6)
+        y = blend(w.share, z, h)  # (7)
+        advance(w, y, x[t], out=x[t + 1])
+        if keep:
+            caches.append((lstm_cache, h, score_cache, alpha, z, y))
+    return sealed(caches)
 
 
-class Gradients(NamedTuple):
-    """Those of one step. dr, du, dh and dc begin as zeros, and carry what later steps ask."""
+@step
+def decode_backward(
+    du: Array, cache: Sealed, wT: DecoderWeights, dw: DecoderWeights, score: Score,
+    M: Array, dM: Array, dkeys: Array,
+) -> tuple[Array, Array, Array]:  # fmt: skip
+    """Return dh, dc and dx of the start. Every step read M and its keys, and adds to theirs."""
+    (_, n, D), k, caches = du.shape, M.shape[2], cache.value
+    dh, dc, dx = zeros((n, k), M), zeros((n, k), M), zeros((n, 2 * D), M)
+    for t in range(len(caches) - 1, -1, -1):
+        lstm_cache, h, score_cache, alpha, z, y = caches[t]
+        dy = advance_backward(du[t], dx, y, wT, dw)
+        dz, dh_blended = blend_backward(dy, z, h, y, wT.share, dw.share)  # (7)
+        dalpha = mix_backward(dz, alpha, M, dM)  # (6)
+        dm = softmax_backward(dalpha, alpha)  # (5)
+        dkeys_now, dh_scored = score.backward(dm, score_cache)  # (4)
+        add_to(dkeys, dkeys_now)
+        add_to(dh, dh_blended)  # h had three uses: these two, and the next step
+        add_to(dh, dh_scored)
+        dinput, dh, dc = lstm_cell_backward(dh, dc, lstm_cache, wT.lstm, dw.lstm, True)  # (3)
+        add_to(dx, dinput)  # x had two: the LSTM's input, and the next x
+    return dh, dc, dx
 
-    dr: Array  # (n, D)
-    du: Array  # (n, D)
-    dh: Array  # (n, k)
-    dc: Array  # (n, k)
-    dy: Array  # (n, k)
-    dz: Array  # (n, k)
-    dalpha: Array  # (n, 1, N)
-    dm: Array  # (n, 1, N)
-    dquery: Array  # (n, A)
-    ds: Array  # (4, n, k)
-    dx: Array  # (n, 2 D)
+
+@kernel
+def blend(share: Array, z: Array, h: Array) -> Array:
+    """(7)  y = relu(γ z + (1 - γ) h)"""
+    y = empty(h.shape, h)
+    for row in range(len(h)):
+        for n in lanes(len(share)):
+            s = share[n] * z[row, n] + (1 - share[n]) * h[row, n]
+            y[row, n] = where(s < 0, 0, s)
+    return y
+
+
+@kernel
+def blend_backward(
+    dy: Array, z: Array, h: Array, y: Array, share: Array, dshare: Array
+) -> tuple[Array, Array]:
+    """(7)  Return dz and dh."""
+    dz, dh = empty(h.shape, h), empty(h.shape, h)
+    for row in range(len(h)):
+        for n in lanes(len(share)):
+            ds = where(y[row, n] > 0, dy[row, n], 0)
+            dz[row, n], dh[row, n] = ds * share[n], ds * (1 - share[n])
+            dshare[n] += ds * (z[row, n] - h[row, n])
+    return dz, dh
 
 
 @in_place
-def decode_backward(
-    lstmT: LSTMWeights, dlstm: LSTMWeights, wT: Weights, dw: Weights, pace: float,
-    M: Array, count: Array, steps: Steps,
-    from_loss: Array, gradients: Gradients, dM: Array, dkeys: Array,
-) -> None:  # fmt: skip
-    """Adds to dlstm, dw, dM and dkeys. Leaves the start's gradient in du, dh and dc."""
-    x, h, c, gates, hidden, alpha, z, y = steps
-    dr, du, dh, dc, dy, dz, dalpha, dm, dquery, ds, dx = gradients
-    (rows, D), k, share, dshare = du.shape, len(wT.share), wT.share, dw.share
-    for t in range(len(y) - 1, -1, -1):
-        # r = r + pace u,   u = u + y W
-        for row in range(rows):
-            for d in range(D):
-                du[row, d] += from_loss[t, row, d] + pace * dr[row, d]
-        product(dw.W, y[t].T, du, True)
-        product(dy, du, wT.W, False)
-        # (7)  y = relu(blend),   blend = γ z + (1 - γ) h
-        for row in range(rows):
+def advance(w: DecoderWeights, y: Array, x: Array, out: Array) -> None:
+    """The next x = [r, u]:   u = u + y W,   r = r + dt u"""
+    WT, (D, k) = w.WT, w.WT.shape
+    for row in range(len(y)):
+        for d in range(D):
+            change = ZERO
             for n in lanes(k):
-                dblend = where(y[t, row, n] > 0, dy[row, n], 0)
-                dz[row, n] = dblend * share[n]
-                dh[row, n] += dblend * (1 - share[n])
-                dshare[n] += dblend * (z[t, row, n] - h[t + 1, row, n])
-        if M.size:
-            mix_backward(dz.reshape(rows, 1, k), alpha[t], M, count, dalpha, dM)  # (6)
-            softmax_backward(dalpha, alpha[t], count, dm)  # (5)
-            score_backward(dm, hidden[t], wT.v, dkeys, dquery, dw.v)  # (4)
-            product(dw.Wq, h[t + 1].T, dquery, True)
-            product(dh, dquery, wT.Wq, True)
-        # (3)  dh and dc move on to the step before, whose r and u were also the LSTM's input
-        lstm_cell_backward(
-            lstmT, dlstm, x[t], h[t], c[t], gates[t], c[t + 1], dh, dc, ds, dx, dh, dc
-        )
-        for row in range(rows):
-            for d in range(D):
-                dr[row, d] += dx[row, d]
-                du[row, d] += dx[row, D + d]
+                change += y[row, n] * WT[d, n]
+            u = out[row, D + d] = x[row, D + d] + total(change)
+            out[row, d] = x[row, d] + w.dt * u
+
+
+@kernel
+def advance_backward(
+    du: Array, dx: Array, y: Array, wT: DecoderWeights, dw: DecoderWeights
+) -> Array:
+    """Return dy. dx = [dr, du] carries what the later steps ask, and gains this step's `du`."""
+    (rows, D), dy = du.shape, empty(y.shape, y)
+    for row in range(rows):
+        for d in range(D):
+            dx[row, D + d] += du[row, d] + wT.dt * dx[row, d]
+    product(dw.WT, dx[:, D:].T, y, True)
+    product(dy, dx[:, D:], wT.WT, False)
+    return dy
 
 
 class Decoder:
-    """The weights of `decode`, and its buffers. With no nodes to read, z is zero."""
+    """The weights of `decode`. `score` is a user's class for eq. 4."""
 
     def __init__(
-        self, params: Parameters, dimensions: int, steps: int, hidden: int, nodes: int, width: int
-    ) -> None:
-        self.dimensions, self.steps, self.hidden = dimensions, steps, hidden
+        self, params: Parameters, D: int, horizon: int, k: int,
+        N: int = 0, A: int = 0, score: type | None = None,
+    ) -> None:  # fmt: skip
+        self.dimensions, self.horizon, self.hidden, self.nodes = D, horizon, k, N
         self.dtype = params.dtype
-        self.pace: Any = np.array(2 / steps, self.dtype)[()]  # keeps r near 1, whatever the horizon
-        self.lstm = LSTM(params.scope("lstm"), 2 * dimensions, hidden)
+        self.dt = self.dtype.type(2 / horizon)  # keeps r near 1, whatever the horizon
+        self.lstm = LSTM(params.scope("lstm"), 2 * D, k)
         # Training starts near constant velocity, with the memory nearly shut out.
-        self.W = params.uniform("W", (hidden, dimensions), hidden, gain=0.01)
-        self.gate = params.add("gate", np.full(hidden, -2.0))
-        owner = params.scope("attention") if nodes else Parameters(dtype=self.dtype)
-        self.attention = Attention(owner, hidden, nodes, width)
+        self.W = params.uniform("W", (k, D), k, gain=0.01)
+        self.gate = params.add("gate", np.full(k, -2.0))
+        # With no nodes to read, z is a sum of nothing.
+        self.attention = self.no_attention = Attention(Parameters(dtype=self.dtype), k, 0, 0)
+        if N:
+            kind: Any = partial(OwnScore, score) if score else Attention
+            self.attention = kind(params.scope("attention"), k, N, A)
 
     def forward(
         self, h: Array, c: Array, u: Array, nodes: Array | None = None, keep: bool = True
     ) -> tuple[Array, Any]:
-        """Return each step's u, (steps, n, D). Without `keep`, there can be no backward pass."""
-        n, k, D, A, dtype = len(h), self.hidden, self.dimensions, self.attention.width, self.dtype
-        M, keys = np.empty((n, 0, k), dtype), np.empty((n, 0, A), dtype)
+        """Return each step's u, (horizon, n, D). Without `keep`, no backward pass can follow."""
+        n, k, D, dtype = len(h), self.hidden, self.dimensions, self.dtype
+        h, c = shaped("h", h, (n, k), dtype), shaped("c", c, (n, k), dtype)
+        attention, M = self.no_attention, np.empty((n, 0, k), dtype)
         if nodes is not None:
-            M, keys = self.attention.keys(nodes, n)
-        N, kept = M.shape[1], self.steps if keep else 1
-        M, count = M.reshape(n, N, 1, k), np.full(n, N)  # one head, which reads every node
-        steps = Steps(
-            x=np.zeros((self.steps + 1, n, 2 * D), dtype),
-            h=np.empty((kept + 1, n, k), dtype),
-            c=np.empty((kept + 1, n, k), dtype),
-            gates=np.empty((kept, 4, n, k), dtype),
-            hidden=np.empty((kept, n, N, A), dtype),
-            alpha=np.empty((kept, n, 1, N), dtype),
-            z=(np.empty if N else np.zeros)((kept, n, k), dtype),
-            y=np.empty((kept, n, k), dtype),
-        )
-        steps.h[0], steps.c[0], steps.x[0, :, D:] = h, c, u
-        s, query = np.empty((4, n, k), dtype), np.empty((n, A), dtype)
-        m, change = np.empty((n, 1, N), dtype), np.empty((n, D), dtype)
-        Wq, v = self.attention.Wq.value, self.attention.v.value
-        w = Weights(Wq, v, expit(self.gate.value), self.W.value)
-        decode(self.lstm.weights(), w, self.pace, M, keys, count, steps, s, query, m, change)
-        return steps.x[1:, :, D:], (self if keep else None, w, M, count, steps)
+            attention, M = self.attention, rows_first(nodes, (n, self.nodes, k), dtype)
+        keys, x = attention.keys(M), np.zeros((self.horizon + 1, n, 2 * D), dtype)
+        x[0, :, D:] = u
+        w = DecoderWeights(self.lstm.weights(), expit(self.gate.value), transposed(self.W), self.dt)
+        steps = decode(w, attention.score(), keys, M, h, c, x, keep)
+        return x[1:, :, D:], (self if keep else None, (w, attention, keys, M, steps))
 
-    def backward(self, du: Array, cache: Any) -> tuple[Array, Array, Array, Array | None]:
+    def backward(self, du: Array, cache: Any) -> tuple[Array, Array, Array, Any]:
         """Return the start's dh, dc and du and, if any nodes were read, dnodes."""
-        owner, w, M, count, steps = cache
-        if owner is not self:
-            raise ValueError("this cache was not kept, or belongs to another layer")
-        (n, N, _, k), D, A, dtype = M.shape, self.dimensions, self.attention.width, self.dtype
-        du = shaped("du", du, (self.steps, n, D), dtype)
-        shapes = [(n, D)] * 2 + [(n, k)] * 4 + [(n, 1, N)] * 2 + [(n, A), (4, n, k), (n, 2 * D)]
-        d = Gradients(*(np.zeros(shape, dtype) for shape in shapes))
-        dM, dkeys = np.zeros(M.shape, dtype), np.zeros((n, N, A), dtype)
-        wT = w._replace(Wq=w.Wq.T.copy(), W=w.W.T.copy())
-        dw = Weights(self.attention.Wq.grad, self.attention.v.grad, np.zeros(k, dtype), self.W.grad)
-        lstmT, dlstm = self.lstm.transposed(), self.lstm.gradients()
-        decode_backward(lstmT, dlstm, wT, dw, self.pace, M, count, steps, du, d, dM, dkeys)
-        self.gate.grad += dw.share * w.share * (1 - w.share)  # γ = σ(gate)
-        dnodes = self.attention.keys_backward(dM[:, :, 0], dkeys, M[:, :, 0]) if N else None
-        return d.dh, d.dc, d.du, dnodes
+        w, attention, keys, M, steps = own(self, cache)
+        du = shaped("du", du, (self.horizon, len(M), self.dimensions), self.dtype)
+        dshare, dWT, dM, dkeys = (np.zeros(a.shape, self.dtype) for a in (w.share, w.WT, M, keys))
+        wT = w._replace(lstm=self.lstm.weights(transposed))
+        dw = DecoderWeights(self.lstm.weights(gradients), dshare, dWT, self.dt)
+        score = attention.score(backward=True)
+        dh, dc, dx = decode_backward(du, steps, wT, dw, score, M, dM, dkeys)
+        self.gate.grad += dshare * w.share * (1 - w.share)  # γ = σ(gate)
+        self.W.grad += dWT.T
+        dM += attention.keys_backward(dkeys, M)  # M is both what is read and what is scored
+        return dh, dc, dx[:, self.dimensions :], dM.swapaxes(0, 1) if M.shape[1] else None
+
+    def attention_weights(self, cache: Any) -> Array:
+        """α (horizon, n, N), from the cache of a forward pass."""
+        return np.array([alpha for *_, alpha, _, _ in own(self, cache)[-1].value])

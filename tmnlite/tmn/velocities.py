@@ -10,13 +10,14 @@ from tmnlite.data.grid import Grid
 from tmnlite.data.windows import Finished, Observed, Paths
 from tmnlite.errors import InputError
 from tmnlite.layers.losses import MeanDistance, MeanSquare
+from tmnlite.layers.lstm import LSTM
 from tmnlite.layers.parameters import Parameters
 from tmnlite.models.forecaster import Forecaster
 from tmnlite.models.track_memory import TrackMemory
 from tmnlite.tmn import features
 from tmnlite.tmn.ensemble import Ensemble, Memories, members, scopes, velocities
 from tmnlite.tmn.examples import Batch, Windows, both_ways
-from tmnlite.tmn.network import Sequences
+from tmnlite.tmn.network import Decoder, Sequences
 from tmnlite.training.loop import Shard
 
 LOSSES: dict[str, Any] = {"distance": MeanDistance(), "square": MeanSquare()}
@@ -63,6 +64,15 @@ class VelocityModel(Forecaster):
     def _network(self, params: Parameters) -> Any:
         """One network: `forward(inputs, recall)` gives velocities, (horizon, n, D), and a cache."""
         raise NotImplementedError
+
+    def _encoder_and_decoder(
+        self, params: Parameters, N: int = 0, A: int = 0
+    ) -> tuple[LSTM, Decoder]:
+        k, score = self.settings.hidden, self.parts.get("score")
+        encoder = LSTM(params.scope("encoder"), self.width, k)
+        return encoder, Decoder(
+            params.scope("decoder"), self.dimensions, self.horizon, k, N, A, score
+        )
 
     def _numbers_held(self) -> int:
         return 8 * self.settings.batch * (self.observe + self.horizon) * self.settings.hidden
