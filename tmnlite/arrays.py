@@ -29,7 +29,7 @@ def indices(name: str, array: ArrayLike, shape: tuple[int | None, ...], count: i
     return array
 
 
-def own(layer: object, cache: tuple[object, Any]) -> Any:
+def own(layer: object, cache: tuple[Any, ...]) -> Any:
     """What `layer.forward` kept. Another layer's cache could send a kernel out of bounds."""
     if cache[0] is not layer:
         raise ValueError("this cache belongs to another layer")

@@ -157,15 +157,16 @@ class Attention:
         return (dkeys @ transposed(self.Wk)).reshape(M.shape)
 
     def forward(self, nodes: Array, h: Array) -> tuple[Array, Any]:
+        """Return z, and a cache whose last item is α, (rows, N)."""
         h = shaped("h", h, (None, self.hidden), self.dtype)
         M = rows_first(nodes, (len(h), self.nodes, self.hidden), self.dtype)
         m, score_cache = self.score().forward(self.keys(M), h)  # (4)
         alpha = softmax(m)  # (5)
-        return mix(alpha, M), (self, (M, score_cache, alpha))  # (6)
+        return mix(alpha, M), (self, (M, score_cache), alpha)  # (6)
 
     def backward(self, dz: Array, cache: Any) -> tuple[Array, Array]:
         """Return dnodes and dh. dnodes has two terms, since M is both read and scored."""
-        M, score_cache, alpha = own(self, cache)
+        (M, score_cache), alpha = own(self, cache), cache[-1]
         dz, dM = shaped("dz", dz, (len(M), self.hidden), self.dtype), np.zeros_like(M)
         dm = softmax_backward(mix_backward(dz, alpha, M, dM), alpha)
         dkeys, dh = self.score(backward=True).backward(dm, score_cache)
