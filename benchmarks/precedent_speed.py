@@ -11,10 +11,10 @@ import tmnlite
 from benchmarks.timing import Result, assert_close, medians, race
 from tmnlite.data.simulators.sites import site
 from tmnlite.data.spec import describe
+from tmnlite.models.session import Session
+from tmnlite.precedent.index import Index
 from tmnlite.precedent.model import SHARPEST
-from tmnlite.precedent.recording import Recording
-from tmnlite.precedent.store import speeds
-from tmnlite.precedent.watching import Sites
+from tmnlite.precedent.store import Asking, speeds
 from tmnlite.training.loop import Shard
 
 OBSERVE, HORIZON, SEARCHES = 8, 12, 100_000
@@ -96,14 +96,18 @@ def search(table: pd.DataFrame, rows: int) -> float:
     """Seconds for the searches of later agents in a memory of so many rows, sorting included."""
     tracks = tmnlite.Tracks.from_frame(table[: int(1.1 * rows)])
     model = tmnlite.pretrained(OBSERVE, HORIZON).bind(describe(tracks))
-    memory = Sites(model, Recording.of(model.grid(tracks)))[""]
+    memory = Session(model, model.grid(tracks)).memory
+    memory.new_scene()
+    memory.catch_up()
+    site = memory.sites[""]
+    site.index = Index(site.index.width, site.forgotten)
     later = model.grid(tmnlite.Tracks.from_frame(table[-150_000:]))
     seen = later.observed(later.windows(OBSERVE, 1)[:SEARCHES], 3).position
     velocity, nothing = (seen[:, -1] - seen[:, 0]) / 2, np.zeros(SEARCHES, np.int64)
     company = np.column_stack([speeds(velocity), nothing + 1])
-    query = nothing, nothing + 1.0, nothing, seen[:, -1], velocity, company
+    query = Asking(nothing, nothing + 1.0, nothing, nothing), seen[:, -1], velocity, company
     began = time.perf_counter()
-    found = memory.fetch(*query, model.settings.precedents)
+    found = site.fetch(*query, model.settings.precedents)
     seconds = time.perf_counter() - began
     assert (found.entry >= 0).mean() > 0.9
     return seconds

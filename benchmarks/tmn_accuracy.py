@@ -31,7 +31,7 @@ PAPER = {
 
 
 def score(model: tmnlite.TMN, case: tables.Case) -> dict:
-    kept = {"kept": model.new_memory() is not None} if isinstance(model, tmnlite.TMN) else {}
+    kept = {"kept": model.remembers} if isinstance(model, tmnlite.TMN) else {}
     return tables.evaluated(model, case) | kept
 
 

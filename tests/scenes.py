@@ -13,6 +13,7 @@ from tmnlite.data.spec import DataSpec
 from tmnlite.data.windows import Paths
 from tmnlite.models import create
 from tmnlite.models.forecaster import Forecaster
+from tmnlite.models.memory import TrackMemory
 from tmnlite.training.loop import Shard
 
 OBSERVE, HORIZON = 5, 4
@@ -119,7 +120,7 @@ class Probe(Coasting):
         return Paths(super().forecast(observed).position + (own + company + recall)[:, None, None])
 
 
-class Ledger:
+class Ledger(TrackMemory):
     slots = 10**9
 
     def __init__(self):
@@ -132,6 +133,14 @@ class Ledger:
             totals.append(0.9 * totals[-1] + track @ np.cos(np.arange(len(track))))
         self.total = totals[-1]
         return np.array(totals)[seen]
+
+    def state(self):
+        self.catch_up()
+        return {"total": np.array(self.total)}
+
+    def restore(self, state):
+        self.catch_up()
+        self.total = float(state["total"])
 
 
 def forecasts_until(model, table, time):

@@ -25,6 +25,7 @@ from tmnlite.data.grid import Grid
 from tmnlite.data.sampling import ON_TIME
 from tmnlite.data.writing import write_table
 from tmnlite.models import MODELS
+from tmnlite.models.memory import Memory
 
 tracks_of = Tracks.from_frame
 FLOAT32 = 1e-4  # products round differently in batches of different sizes
@@ -61,7 +62,7 @@ def test_the_future_does_not_leak(model, timing):
 def test_the_memory_that_must_not_leak_is_in_use(model):
     tracks, history = tracks_of(walkers(agents=2)), tracks_of(walkers(seed=1))
     alone, after = (model.predict(tracks, history=past).position for past in (None, history))
-    remembers = model.new_memory() is not None or model.watcher(None) is not None
+    remembers = type(model.new_memory()) is not Memory
     assert (np.abs(alone - after).max() > 10 * FLOAT32) == remembers
 
 
@@ -171,7 +172,7 @@ def test_zero_does_not_mean_missing(model):
 def test_padding_changes_no_output(model):
     grid = model.grid(tracks_of(pd.concat([straight(range(3)), straight([1, 2], -1, "new")])))
     rows, memory = grid.last_rows(), model.new_memory()
-    recall = memory and memory.advance(grid.finished(np.array([0])), np.array([1, 1]))
+    recall = memory.advance(grid.finished([0]), np.array([1, 1])) if memory.steps else None
     tight, padded = (model.forecast(grid.observed(rows, steps), recall) for steps in (3, 9))
     assert_allclose(padded.position, tight.position, atol=1e-6)
 

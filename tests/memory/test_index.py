@@ -6,17 +6,18 @@ from hypothesis import strategies as st
 
 from tmnlite.precedent.index import FAR, NEAR, TIE, Index
 
-PATIENCE = 12
+PATIENCE, OTHER_CLASS = 12, 0.4
 
 
-def brute_force(entries, key, stretch, reach, readable, now, count):
-    keys, clock, piece = entries
+def brute_force(entries, key, stretch, scale, own, readable, now, count):
+    keys, clock, piece, classes = entries
     numbers = np.concatenate([np.arange(*readable[:2]), np.arange(*readable[2:])])
     square = (((keys[numbers] - key) * stretch) ** 2).sum(axis=1)
-    near = square < (FAR * reach) ** 2
-    square += TIE * reach**2 * np.sqrt(len(numbers) - np.arange(len(numbers)))
+    near = square < (FAR * scale) ** 2
+    square += TIE * scale**2 * np.sqrt(len(numbers) - np.arange(len(numbers)))
+    square += (OTHER_CLASS * scale) ** 2 * ((own * classes > 0) & (classes != own))[numbers]
     age = np.where(numbers < readable[1], now[0], now[1]) - clock[numbers]
-    recent = (square + (NEAR * reach) ** 2) * np.sqrt(np.maximum(age, 0) + PATIENCE)
+    recent = (square + (NEAR * scale) ** 2) * np.sqrt(np.maximum(age, 0) + PATIENCE)
     found = []
     for cost, stop in [(recent, count // 2), (square, count)]:
         for number in numbers[near][np.argsort(cost[near])]:
@@ -38,19 +39,22 @@ def test_it_finds_what_brute_force_does(size, width, count, on_pixels, seed):
     keys = rng.normal(size=(size, width)).cumsum(axis=0) % 9
     keys = keys.round() if on_pixels else keys  # so that many are equal, or equally far
     entries = keys, np.arange(size) / 3, np.arange(size) // rng.integers(1, 30)
+    entries += (rng.integers(rng.integers(2), 4, size),)  # classes; 0 is unknown
     index, cuts = Index(width), np.unique([0, *rng.integers(size, size=5), size])
     for first, stop in zip(cuts, cuts[1:], strict=False):
-        index.extend(*(part[first:stop] for part in entries), rng.uniform(0.5, 2, width))
+        index.extend(*(part[first:stop] for part in entries), rng.uniform(0.5, 2, 1 + width))
         key = keys[rng.integers(size, size=6)] + rng.integers(2, size=(6, width))
-        stretch, reach = rng.choice([0.5, 1, 2], (6, width)), rng.uniform(0.3, 4, 6)
+        stretch, scale = rng.choice([0.5, 1, 2], (6, width)), rng.uniform(0.3, 4, 6)
         readable = np.sort(rng.integers(stop + 1, size=(6, 4)))
         readable[0] = 0, 0, 0, stop
         now = readable[:, [1, 3]] / 3
-        queries = key, stretch, reach, readable, now
+        queries = key, stretch, scale, rng.integers(4, size=6), readable, now
         expected = [brute_force(entries, *one, count) for one in zip(*queries, strict=True)]
-        assert index.search(*queries, PATIENCE, count).tolist() == expected
+        found = index.search(*queries[:4], OTHER_CLASS, *queries[4:], PATIENCE, count)
+        assert found.tolist() == expected
 
 
 def test_an_empty_index_finds_nothing():
-    found = Index(4).search(*np.ones((2, 1, 4)), [1], [[0, 0, 0, 0]], [[0, 0]], PATIENCE, 3)
+    query = *np.ones((2, 1, 4)), *np.ones((2, 1)), OTHER_CLASS, [[0, 0, 0, 0]], [[0, 0]]
+    found = Index(4).search(*query, PATIENCE, 3)
     assert found.tolist() == [[-1, -1, -1]]

@@ -2,27 +2,44 @@
 
 import numpy as np
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
+from tmnlite.data.spec import DataSpec
+from tmnlite.models.recording import Rows
+from tmnlite.precedent.columns import Columns
+from tmnlite.precedent.settings import PrecedentSettings
 from tmnlite.precedent.spans import KNOTS, spans_of
-from tmnlite.precedent.store import Site, marks
+from tmnlite.precedent.store import Asking, Rules, Site
 
 
 def new_site(capacity=1000):
-    return Site(spans_of(4, 6), 1.0, 2, capacity, np.float64)
+    settings = PrecedentSettings(capacity=capacity, dtype="float64")
+    return Site(spans_of(4, 6), DataSpec(1.0, 2), settings, Rules())
 
 
 def walk(site, times, track=0):
     times = np.array(times, float)
-    site.watch(np.full(len(times), track), times, times, np.column_stack([2 * times, 0 * times]))
+    position = np.column_stack([2 * times, 0 * times])
+    site.watch(Rows(np.full(len(times), track), times, times, position, 0 * times, ""))
 
 
 def fetched(site, time, count=16, at=(0.0, 0.0)):
     """What an agent who goes the walker's way finds at `time`."""
-    one, position = np.ones(1), np.array([at])
-    query = one * 99, one * time, marks(one * time, position), position, np.array([[2.0, 0]])
-    entry = site.fetch(*query, np.array([[2.0, 0, 1]]), count).entry[0]
+    asking, velocity = Asking(*np.array([[99], [time], [0], [0]])), np.array([[2.0, 0]])
+    entry = site.fetch(asking, np.array([at]), velocity, np.array([[2.0, 0, 1]]), count).entry[0]
     return entry[entry >= 0]
+
+
+@given(st.lists(st.tuples(st.integers(0, 40), st.floats(0, 1)), max_size=40))
+def test_a_table_is_a_queue_whose_views_never_change(changes):
+    table, first, stop, views = Columns(n=np.empty(0, int)), 0, 0, []
+    for added, dropped in changes:
+        table.append(n=np.arange(stop, stop := stop + added))
+        table.forget(count := int(dropped**4 * len(table)))
+        views.append((table["n"], range(first := first + count, stop)))
+    assert all(view.tolist() == list(numbers) for view, numbers in views)
 
 
 def test_a_step_is_known_a_horizon_later_or_once_its_track_has_ended():
@@ -33,15 +50,15 @@ def test_a_step_is_known_a_horizon_later_or_once_its_track_has_ended():
     assert site.entries["known"].tolist() == [6, 7, 8, 9]
     assert len(fetched(site, 6)) == 0 and len(fetched(site, 7)) == 1
     site.wait_until(16)
-    assert site.entries["lasted"].tolist() == [6, 6, 6, 6, 5, 4, 3]  # no less than half a horizon
-    assert_allclose(site.entries["motion"][1:], np.broadcast_to([2, 0], (6, 11, 2)))
+    assert site.entries["lasted"].tolist() == [6, 6, 6, 6, 5, 4, 3, 2, 1]
+    assert_allclose(site.entries["motion"][1:], np.broadcast_to([2, 0], (8, 11, 2)))
 
 
 def test_rows_between_steps_are_interpolated():
     site = new_site()
     walk(site, [0, 0.7, 2.6, 3.1, 4.5, 7.2, 8.9, 9.3])
     site.end_scene()
-    assert_allclose(site.entries["position"][:, 0], 2 * np.arange(7))
+    assert_allclose(site.entries["position"][:, 0], 2 * np.arange(9))
     assert_allclose(site.entries["known"][:4], [7.2, 7.2, 8.9, 9.3])
 
 

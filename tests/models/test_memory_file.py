@@ -12,9 +12,9 @@ TRACKS = Tracks.from_frame(walkers())
 
 
 class Keeper(tmnlite.LSTM):
-    """Remembers every position that it was given, and a word."""
+    """Remembers every row that it was given, and a word."""
 
-    name, kept = "keeper", None
+    name, capacity = "keeper", 10**6
 
     def measure(self, grid):
         self.facts = {"classes": ["vélo"]}
@@ -23,15 +23,6 @@ class Keeper(tmnlite.LSTM):
     def build(self, params):
         assert self.facts == {"classes": ["vélo"]}
         return super().build(params)
-
-    def remember(self, tracks, validate):
-        self.kept = {"position": tracks.position}
-
-    def memory_arrays(self):
-        return self.kept
-
-    def restore_memory(self, arrays):
-        self.kept = arrays
 
 
 def keeper(path, seed=0):
@@ -43,7 +34,7 @@ def test_the_memory_is_kept_beside_the_model_and_not_in_it(tmp_path):
     assert sorted(path.name for path in tmp_path.iterdir()) == ["a.memory.npz", "a.npz"]
     assert TRACKS.position[:4].tobytes() not in (tmp_path / "a.npz").read_bytes()
     loaded = tmnlite.load(tmp_path / "a.npz", Keeper)
-    np.testing.assert_equal(loaded.kept, {"position": TRACKS.position})
+    np.testing.assert_equal(loaded.remembered[0].position, TRACKS.position)
     with pytest.raises(InputError, match="a model's memory"):
         tmnlite.load(tmp_path / "a.memory.npz")
 
@@ -57,7 +48,7 @@ def test_any_other_memory_is_left_unread(fault, tmp_path, caplog):
         memory.unlink()
     elif fault == "another model":
         shutil.copy(tmp_path / "b.memory.npz", memory)
-    assert tmnlite.load(tmp_path / "a.npz", Keeper).kept is None
+    assert tmnlite.load(tmp_path / "a.npz", Keeper).remembered == []
     assert "memory starts empty" in caplog.text and fault in caplog.text
 
 
@@ -71,7 +62,7 @@ def test_a_replaced_models_memory_goes_but_no_other_file(tmp_path):
 
 def test_a_memory_that_cannot_be_written_leaves_the_old_model(tmp_path):
     model, before = keeper(tmp_path / "a.npz"), (tmp_path / "a.npz").read_bytes()
-    model.kept = {"names": np.array([None])}
+    model.remembered[0] = model.remembered[0]._replace(classes=np.array([None]))
     with pytest.raises(TypeError, match="pickle"):
         model.save(tmp_path / "a.npz")
     assert (tmp_path / "a.npz").read_bytes() == before and len(list(tmp_path.iterdir())) == 2

@@ -14,7 +14,7 @@ import tmnlite
 from tmnlite import InputError, Precedent, Tracks
 from tmnlite.check.symmetry import random_rotation
 from tmnlite.models.inputs import as_history
-from tmnlite.precedent import recording
+from tmnlite.precedent import memory
 
 tracks_of = Tracks.from_frame
 
@@ -103,7 +103,7 @@ def test_a_stream_equals_predict(timing):
 def test_blocks_of_any_size_and_a_small_memory_change_nothing(monkeypatch):
     model, table = shaken(capacity=16), walkers("irregular", agents=14)
     whole = everything(model, table)
-    monkeypatch.setattr(recording, "ROWS_AT_ONCE", 7)
+    monkeypatch.setattr(memory, "ROWS_AT_ONCE", 7)
     assert_allclose(everything(model, table).modes, whole.modes, atol=1e-9)
     assert_stream_equals_batch(model, table, every=40)
 
@@ -164,7 +164,7 @@ def test_training_on_keeps_yesterdays_precedents_once():
     yesterday, today = walkers(seed=1), walkers(seed=2).assign(scene="today")
     for table in (today, pd.concat([yesterday.assign(scene="again"), today])):
         model = Precedent(OBSERVE, HORIZON).fit(table, epochs=1, start=shaken(), progress=False)
-        assert len(model.remembered.time) == len(yesterday) + len(today)
+        assert sum(len(rows.time) for rows in model.remembered) == len(yesterday) + len(today)
 
 
 def test_the_explanation_names_real_rows_and_their_weights():

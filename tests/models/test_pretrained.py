@@ -26,7 +26,7 @@ def corner(agents, seed=0):
 def test_the_file_is_small_and_holds_only_weights():
     assert WEIGHTS.stat().st_size < 3e6
     model = tmnlite.pretrained(8, 12)
-    assert model.remembered is None and not model.calibration
+    assert not model.remembered and not model.calibration
 
 
 def test_it_learns_a_site_by_watching():
@@ -79,4 +79,4 @@ def test_the_command_that_remakes_it_runs(tmp_path, monkeypatch):
     monkeypatch.setattr(pretraining, "WINDOWS", 200)
     pretraining.pretrain(tmp_path / "weights.npz", steps=2)
     made, shipped = tmnlite.load(tmp_path / "weights.npz"), tmnlite.load(WEIGHTS)
-    assert made.params.values.shape == shipped.params.values.shape and made.remembered is None
+    assert made.params.values.shape == shipped.params.values.shape and not made.remembered

@@ -6,10 +6,10 @@ flat memory in the tree's place, so that the two differ in nothing else.
 
 import sys
 from dataclasses import dataclass
-from typing import Any
 
 from tmnlite.layers.parameters import Parameters
 from tmnlite.memory import Flat
+from tmnlite.models.memory import Memory, TrackMemory
 from tmnlite.settings import setting
 from tmnlite.tmn.network import TreeMemoryNetwork
 from tmnlite.tmn.settings import PAPER, MemorySettings
@@ -52,8 +52,8 @@ class DMN(MemoryModel):
     def default_steps(self, examples: int) -> int:
         return min(super().default_steps(examples), MOST_STEPS)
 
-    def new_memory(self) -> Any:
+    def new_memory(self) -> Memory:
         memory = super().new_memory()
-        if memory:
+        if isinstance(memory, TrackMemory):
             memory.slots = sys.maxsize  # no write is ever pushed out, so none may be skipped
         return memory

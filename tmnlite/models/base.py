@@ -16,8 +16,10 @@ from tmnlite.data.velocities import say_converted
 from tmnlite.data.windows import Observed, Paths
 from tmnlite.errors import InputError
 from tmnlite.layers.parameters import Parameters
-from tmnlite.models import rollouts
+from tmnlite.models.memory import Memory
 from tmnlite.models.parts import Parts
+from tmnlite.models.recording import Rows
+from tmnlite.models.session import Session
 from tmnlite.settings import choice, number
 from tmnlite.training.settings import TrainingSettings
 
@@ -87,6 +89,7 @@ class Model:
         self.statistics: dict[str, Array] = {}
         self.facts: dict[str, Any] = {}  # the statistics that are not numbers; saved as JSON
         self.calibration: dict[str, Array] = {}  # see calibration.py
+        self.remembered: list[Rows] = []  # see `capacity`
         self.params = Parameters()
         self.network: Any = None
         self.curve: list[dict[str, float | None]] = []  # step, loss and validation at each check
@@ -166,27 +169,14 @@ class Model:
     def after_training(self) -> None:
         """Called with the best weights in place."""
 
-    def new_memory(self) -> Any:
-        """An empty memory of finished tracks, or None for a model without one."""
-        return None
+    def new_memory(self) -> Memory:
+        """An empty memory, whose reads `forecast` is given as `recall`."""
+        return Memory()
 
-    def recaller(self, grid: Grid, history: Tracks | None) -> Any:
-        """For a model that watches all rows: `recaller(rows, company)` gives the `recall` there."""
-        return None
-
-    def watcher(self, history: Tracks | None) -> Any:
-        """The same for a stream, which feeds it each frame."""
-        return None
-
-    def remember(self, tracks: Tracks, validate: Tracks | None) -> None:
-        """Called after training, with all its data, for a model that keeps some of it."""
-
-    def memory_arrays(self) -> dict[str, Array] | None:
-        """What `save` is to write to MODEL.memory.npz, if anything."""
-        return None
-
-    def restore_memory(self, arrays: dict[str, Array]) -> None:
-        """Called by `load` with those arrays."""
+    @property
+    def capacity(self) -> int:
+        """How many of its latest training rows it keeps of each site, as its default history."""
+        return 0
 
     def rebound(self, original: Self) -> None:
         """Called on a copy of `original` that `bind` has given another spec."""
@@ -244,11 +234,15 @@ class Model:
     def some_of(self, grid: Grid, rows: Array, forecasts: int = SAMPLED_FORECASTS) -> Array:
         """A random part of `rows`, in order, that costs about so many forecasts."""
         # Most social models forecast everyone present in order to forecast anyone.
-        together = self.social and type(self).recaller is Model.recaller
+        together = self.social and not self.new_memory().holds_neighbours
         lot = grid.moment[rows] if together else np.arange(len(rows))
         lots = np.random.default_rng(0).permutation(np.unique(lot))
         cost = np.bincount(grid.moment)[lots] if together else np.ones(len(lots))
         return rows[np.isin(lot, lots[np.cumsum(cost) - cost < forecasts])]
+
+    def session(self, grid: Grid, history: Tracks | None = None) -> Session:
+        """The model at work on `grid`, after `history` or else what it remembers."""
+        return Session(self, None if history is None else self.grid(history)).open(grid)
 
     def forecasts(
         self,
@@ -262,7 +256,7 @@ class Model:
         rows = indices("rows", rows, (None,), len(grid))
         if (np.diff(grid.moment[rows]) < 0).any():
             raise ValueError("rows must be in order of moment")
-        return rollouts.in_chunks(self, grid, rows, history, rng, threads)
+        return self.session(grid, history).forecasts(rows, rng, threads)
 
     def forecast_rows(
         self,

@@ -16,7 +16,7 @@ from tmnlite.errors import InputError
 from tmnlite.fast.machine import MOST_THREADS, one_core_each
 from tmnlite.files import PathLike
 from tmnlite.layers.parameters import Parameters
-from tmnlite.models import starting
+from tmnlite.models import recording, starting
 from tmnlite.models.base import Examples, Model
 from tmnlite.models.calibration import calibrate
 from tmnlite.models.outputs import Outputs
@@ -76,13 +76,13 @@ def fit(
             _judge(model, data, trial=run.record.step < usual_steps)
             model.calibration = calibrate(model, data.training, data.validation)
         except (KeyboardInterrupt, Diverged) as stop:
-            model.remember(tracks, validate)
+            _remember(model, parent, tracks, validate)
             if run.record.best_step or user_model.network is None:
                 vars(user_model).update(vars(model))
             if files:
                 files.save_unfinished(isinstance(stop, Diverged))
             raise
-        model.remember(tracks, validate)
+        _remember(model, parent, tracks, validate)
         vars(user_model).update(vars(model))
         if files:
             files.save_finished()
@@ -155,7 +155,17 @@ def _set_up(model: Model, parent: Model | None, tracks: Tracks) -> Prepared:
         model.smoothing = best_smoothing(grid, model.observe, model.horizon)
         model.statistics = model.measure(grid)
         model.assemble()
-    return Prepared(grid, model.examples(grid))
+    model.remembered = parent.remembered if parent else []
+    examples = model.examples(grid)
+    if model.capacity:  # the validation data comes after these rows
+        model.remembered = recording.extended(model.remembered, grid, model.capacity)
+    return Prepared(grid, examples)
+
+
+def _remember(model: Model, parent: Model | None, *data: Tracks | None) -> None:
+    model.remembered = parent.remembered if parent else []
+    for tracks in filter(None, data) if model.capacity else ():
+        model.remembered = recording.extended(model.remembered, model.grid(tracks), model.capacity)
 
 
 def _steps(model: Model, data: Prepared, epochs: int, seconds: float) -> float:

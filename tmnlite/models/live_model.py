@@ -13,12 +13,13 @@ from tmnlite.data.live import Arrival, LiveTracks
 from tmnlite.data.projection import on_own_planes
 from tmnlite.data.tracks import Tracks
 from tmnlite.data.velocities import Gauge
-from tmnlite.data.windows import REMEMBERED_STEPS, Paths
-from tmnlite.models import rollouts
+from tmnlite.data.windows import Paths
 from tmnlite.models.archive import prefixed, under
 from tmnlite.models.base import Model
 from tmnlite.models.live_regions import LiveRegions
+from tmnlite.models.memory import Block, Readers
 from tmnlite.models.scene_so_far import SceneSoFar
+from tmnlite.models.session import Session
 
 
 class LiveModel:
@@ -28,27 +29,21 @@ class LiveModel:
         self, model: Model, history: Tracks | None, modes: int | None, level: float | None
     ) -> None:
         self.model, self.scene, self.gauge = model, SceneSoFar(), Gauge()
-        self.memory = model.new_memory()  # of finished tracks
-        self.watcher: Any = None  # a memory of every row
         self.regions: Any = None
         if model.dimensions:  # the pretrained model has none until it meets data
-            self.watcher = model.watcher(history)
             self.regions = LiveRegions(model, modes, level, history)
-        keep = max(model.observe, 0 if self.memory is None else REMEMBERED_STEPS)
+        keep = max(model.observe, model.new_memory().steps)
         self.live = LiveTracks(model.step or 0.0, keep, model.dimensions or 0)
-        if history is not None and len(history):
-            self._take_up(history)
-
-    def _take_up(self, history: Tracks) -> None:
-        """Remember the history's finished tracks, and keep its live ones for the first frame."""
-        past = self.model.grid(history)
-        self.live.carry_on(past)
-        first = int(np.searchsorted(past.scene, past.scene[-1]))
-        self.scene = SceneSoFar(from_history=True, first_serial=first, clock=history.clock)
-        self.gauge = past.gauge
-        if self.memory is not None:
+        past, ended = None if history is None or not model.dimensions else model.grid(history), 0
+        if history is not None and past:  # its live tracks are kept for the first frame
+            self.live.carry_on(past)
+            self.scene, self.gauge = SceneSoFar(from_history=True, clock=history.clock), past.gauge
             ended = len(past.agent) - len(self.live.live_slots())
-            rollouts.catch_up(self.memory, past, 0, ended)
+        self.session = Session(model, past, ended)
+        self.memory = self.session.memory
+        if not past:
+            self.memory.new_scene()
+        self.memory.catch_up()
 
     # A frame
 
@@ -56,8 +51,6 @@ class LiveModel:
         """The frame's time as a number. The first frame settles whether the history leads to it."""
         if self.scene.from_history and self._history_leads_to(time):
             self.scene.from_history = False
-            if self.watcher is not None:
-                self.watcher.carry_on(self.scene.first_serial)
         elif not self.scene.frames:
             if self.scene.from_history:
                 self.end_scene()
@@ -70,19 +63,18 @@ class LiveModel:
             return False
         return live.now < clock.parse(time) <= live.agents["expires"][live.live_slots()].max()
 
-    def take(self, now: float, frame: Frame) -> tuple[Arrival, Any]:
-        """Add a frame to the tracks and the memories. Return what that of finished tracks holds."""
-        arrival, recall = self.live.add(now, frame, self.gauge), None
-        n = len(arrival.slots)
-        if self.memory is not None:
-            recall = self.memory.advance(arrival.finished, np.full(n, len(arrival.ended)))
-        if self.watcher is not None:
-            sites = self.live.extra.get("site")
-            site = sites[arrival.slots[0]] if n and sites is not None else None
-            self.watcher.see(now, arrival.serial, arrival.time, arrival.position, site)
-        return arrival, recall
+    def take(self, now: float, frame: Frame) -> Arrival:
+        """Add a frame to the tracks and the memory."""
+        live = self.live
+        new = live.add(now, frame, self.gauge)
+        order = np.argsort(live.serial)
+        slots = order[np.searchsorted(live.serial, new.serial, sorter=order)]
+        extra = {name: column[slots] for name, column in live.extra.items()}
+        rows = new.serial, new.time, np.full(len(slots), now), new.position
+        self.memory.write(Block.of_frame(*rows, extra, new.finished))
+        return new
 
-    def forecast(self, slots: Array, recall: Any) -> Forecast:
+    def forecast(self, slots: Array) -> Forecast:
         """The forecast for the agents in these slots, after the latest frame."""
         model, live, scene, n = self.model, self.live, self.scene, len(slots)
         pace = model.velocity_scale
@@ -94,9 +86,10 @@ class LiveModel:
 
         paths = Paths(np.empty((0, model.horizon, live.dimensions)))
         if n:
-            if self.watcher is not None:
-                recall = self.watcher.recall(live.now, live.serial[slots], observed)
-            paths = model.spec.levelled(observed, model.forecast(observed, recall))
+            last = slots, live.count[slots] - 1
+            latest = live.time[last], live.values[last][:, : live.dimensions]
+            readers = Readers.of_frame(observed, live.now, live.serial[slots], *latest)
+            paths = self.session.forecast(observed, self.memory.read(readers))
         if paths.velocity is not None:
             paths = paths._replace(velocity=paths.velocity * unit)
 
@@ -112,9 +105,8 @@ class LiveModel:
     def end_scene(self) -> None:
         live, scene = self.live, self.scene
         _, finished = live.end_all()
-        if self.memory is not None:
-            self.memory.advance(finished, np.empty(0, np.int64))
-        for part in (self.watcher, self.regions):
+        self.memory.write(Block.of_frame(*[np.empty(0)] * 4, {}, finished))
+        for part in (self.memory, self.regions):
             if part is not None:
                 part.new_scene()
         if scene.from_history:  # no frame has come, and those that do owe nothing to it
@@ -125,7 +117,7 @@ class LiveModel:
     # The state: a flat dict of arrays, to which each part adds under its own name
 
     def parts(self) -> dict[str, Any]:
-        names = ("scene", "live", "gauge", "memory", "watcher", "regions")
+        names = ("scene", "live", "gauge", "memory", "regions")
         return {name: part for name in names if hasattr(part := getattr(self, name), "state")}
 
     def state(self) -> dict[str, Array]:
@@ -135,5 +127,6 @@ class LiveModel:
         return state
 
     def restore(self, state: Mapping[str, Array]) -> None:
+        state = {**state, **prefixed("memory/", under("watcher/", state))}  # before format 5
         for name, part in self.parts().items():
             part.restore(under(f"{name}/", state))

@@ -4,7 +4,8 @@
     2   release 0.2: more settings
     3   release 0.3: `facts`, `units`, a calibration, and a memory file beside the model
     4   release 0.4: `precedent`'s spreads have a floor in height, and a velocity may have a stride
-    5   release 0.5: `spec` holds the step, dimensions, map and units; `precedent` has more weights
+    5   release 0.5: `spec` holds the step, dimensions, map and units; `precedent` has more weights,
+        its search knows classes and the last steps of tracks, and its memory file has classes
 
 A release that changes what a file holds or means takes a new number, and adds to `upgrade`.
 """
@@ -34,6 +35,9 @@ def upgrade(header: dict[str, Any], settings: Collection[str]) -> dict[str, Any]
         header = header | {"settings": absent | header["settings"]}
     if header["format"] < 3:
         header = header | {"facts": {}, "memory": None}
+    if header["format"] < 5 and header["model"] == "precedent":
+        search = {"least_followed": 0.5, "other_class": 0.0}
+        header = header | {"facts": header["facts"] | {"search": search}}
     if header["format"] < 5:
         spec = {name: header[name] for name in ("step", "dimensions", "projection")}
         units = dict(header.get("units", {}))
@@ -67,6 +71,22 @@ def with_new_weights(
     model.facts["digest"] = digest(x for _, x in sorted(under("weights/", arrays).items()))
     old = [arrays[key].ravel() for name in params.weights if (key := f"weights/{name}") in arrays]
     return arrays | prefixed("weights/", params.named(widened(np.concatenate(old))))
+
+
+def recording_of(arrays: dict[str, Array]) -> dict[str, Array]:
+    """A saved memory's arrays. Before format 5 it had no classes, and its names were arrays."""
+    if "ids" not in arrays:
+        return arrays
+    names = json.dumps([arrays[name].tolist() for name in ("ids", "scenes", "sites")])
+    return arrays | {"names": np.array(names), "classes": np.zeros(len(arrays["time"]), np.uint32)}
+
+
+def site_of(state: dict[str, Array]) -> dict[str, Array]:
+    """The precedents of one site in a saved stream, which before format 5 had no classes."""
+    if "entries.classes" in state:
+        return state
+    unknown = np.zeros(len(state["entries.clock"]), np.uint32)
+    return state | {"entries.classes": unknown, "waiting": np.insert(state["waiting"], 4, 0, 1)}
 
 
 def with_motion(model: Model, header: dict[str, Any]) -> DataSpec:

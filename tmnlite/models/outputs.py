@@ -31,7 +31,7 @@ class Outputs:
 
     def __init__(self, model: Model, out: PathLike, resume: bool) -> None:
         check_output(out)
-        if type(model).memory_arrays is not Model.memory_arrays:
+        if model.capacity:
             check_output(beside(out, "memory"))
         self.model = model
         self.out, self.checkpoint = Path(out), Path(f"{out}.checkpoint")

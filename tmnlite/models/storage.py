@@ -30,10 +30,10 @@ from tmnlite.data.projection import Projection
 from tmnlite.data.spec import DataSpec
 from tmnlite.errors import InputError
 from tmnlite.files import PathLike, beside
-from tmnlite.models import MODELS, create
+from tmnlite.models import MODELS, create, recording
 from tmnlite.models.archive import digest, opened, prefixed, under, write
 from tmnlite.models.base import Model
-from tmnlite.models.migrations import FORMAT, upgrade, with_motion, with_new_weights
+from tmnlite.models.migrations import FORMAT, recording_of, upgrade, with_motion, with_new_weights
 from tmnlite.models.parts import Parts
 from tmnlite.settings import number
 
@@ -48,7 +48,7 @@ def save(model: Model, path: PathLike, like: PathLike | None = None) -> None:
     """New files are as private as the model that they replace, or as the file `like`."""
     model.require_weights()
     values, memory_path = model.params.values, beside(path, "memory")
-    memory = model.memory_arrays()
+    memory = recording.to_arrays(model.remembered) if model.remembered else {}
     tie = digest([values, *memory.values()]) if memory else None
     files: dict[PathLike, Any] = {path: _contents(model, values, model.statistics, tie)}
     if memory:
@@ -107,7 +107,8 @@ def _restore_memory(model: Model, path: Path, tie: str) -> None:
         with _opened(path) as (header, arrays):
             if header.get("memory of") != tie:
                 raise InputError("it belongs to another model")
-            model.restore_memory(under("memory/", arrays))
+            saved = recording_of(under("memory/", arrays))
+            model.remembered = recording.from_arrays(saved, model.dimensions)
     except InputError as error:
         log.warning(f"the model's memory starts empty: {error}")
 

@@ -113,8 +113,6 @@ class Stream:
     def save(self, path: PathLike) -> None:
         """Write the whole state to one .npz file, for `model.stream(restore=path)`."""
         running = self._running
-        if running.memory is not None and "memory" not in running.parts():
-            raise InputError("to be saved, a model's memory needs the methods state and restore")
         undo = prefixed("undo/", self._undo) if running.scene.doubts else {}
         stream_file.save(path, self._model, self._state() | undo)
 
@@ -133,8 +131,7 @@ class Stream:
                 velocity = model.projection.along_map(position, velocity)
             frame = frame._replace(position=position, velocity=velocity)
         scene.admit(model, running.live, time, now, frame, pairs)
-        arrival, recall = running.take(now, frame)
-        return running.forecast(arrival.slots, recall)
+        return running.forecast(running.take(now, frame).slots)
 
     def _leaps(self, time: Any) -> bool:
         """Whether `time` is a scene's first, or far ahead. It may then prove wild: if one of the

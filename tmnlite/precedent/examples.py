@@ -8,12 +8,12 @@ import numpy as np
 from tmnlite.arrays import Array
 from tmnlite.data.grid import Grid
 from tmnlite.data.projection import to_own_plane
+from tmnlite.models.session import Session
 from tmnlite.precedent.covariates import Inputs
 from tmnlite.precedent.frames import View, frame_of, view_of
 from tmnlite.precedent.loss import Truth
 from tmnlite.precedent.situation import Situation
 from tmnlite.precedent.spans import LAGS, Spans
-from tmnlite.precedent.watching import Replay
 
 NEWCOMERS = 0.1  # the share of draws whose past is shorter than `observe`
 EVEN = 0.5  # a track with n windows is drawn n^(1 - EVEN) times as often as one with one
@@ -21,7 +21,6 @@ FORGETS_ALL, FORGETS, OVERLOOKS = 0.05, 0.2, 0.1  # the chances of losing preced
 UNREPORTED = 0.1  # and that of losing the reported velocities
 FASTER = 0.3  # the most that the logarithm of the site's speed is changed by
 NOISY, NOISE = 0.25, 0.15  # the share of windows given noise, and its largest size, in usual steps
-AGENTS_AT_ONCE = 2048
 FURTHEST = 30  # in the frame's unit: the largest change of velocity that is aimed at
 LEAST_HEIGHT = 0.15  # a usual climb counts at least this much of a usual step, so that it is learnt
 
@@ -86,14 +85,12 @@ def choose(
     return chosen, often, np.minimum(stands_for / (stands_for.sum() or 1) / often, 10)
 
 
-def windows_at(replay: Replay, rows: Array, stay_weight: Array, read: Any) -> Windows:
+def windows_at(
+    session: Session, spans: Spans, rows: Array, stay_weight: Array, read: Any
+) -> Windows:
     """`read(rows)` gives their covariates."""
-    grid, spans = replay.grid, replay.sites.spans
-    moments = grid.moment[grid.company(rows)]
-    cuts = np.unique(np.searchsorted(grid.moment[rows], moments[::AGENTS_AT_ONCE]))[1:]
-    situation = Situation.joined(
-        [replay(part, grid.company(part)) for part in np.split(rows, cuts)]
-    )
+    grid = session.grid
+    situation = Situation.joined([session.read(chunk)[1] for chunk in session.chunks(rows)])
 
     dtype = situation.past.dtype
     left = (grid.start[:-1] + grid.lengths)[grid.track[rows]] - rows - 1  # steps

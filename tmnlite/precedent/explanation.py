@@ -7,16 +7,17 @@ from tmnlite.arrays import Array
 from tmnlite.data.projection import from_own_plane, to_own_plane
 from tmnlite.data.sampling import tidy
 from tmnlite.data.windows import Observed, Paths
+from tmnlite.models.session import Session
+from tmnlite.precedent.memory import Precedents
 from tmnlite.precedent.store import PIECES
-from tmnlite.precedent.watching import Replay
 
 
-def table_of(replay: Replay, observed: Observed, paths: Paths, attention: Array) -> pd.DataFrame:
-    """The precedents that `replay` found last, for one agent, by falling weight."""
-    site, found, spans, grid = replay.site, replay.found, replay.sites.spans, replay.grid
-    name = replay.recording.sites[replay.scene]
-    watched = [(replay.sites.history, scene) for scene in replay.sites.earlier_scenes(name)]
-    watched += [(replay.recording, scene) for scene in replay.recording.scenes_by_site()[name]]
+def table_of(session: Session, observed: Observed, paths: Paths, attention: Array) -> pd.DataFrame:
+    """The precedents that the session found last, for one agent, by falling weight."""
+    memory, grid = session.memory, session.grid
+    assert isinstance(memory, Precedents)
+    name, found, spans = memory.scenes[0].site, memory.found, memory.spans
+    site, watched = memory.sites[name], [one for one in memory.sources if one[0].site == name]
 
     real, position = found.entry[0] >= 0, observed.position[:, -1]
     projection = grid.tracks.projection
@@ -24,18 +25,18 @@ def table_of(replay: Replay, observed: Observed, paths: Paths, attention: Array)
     for entry, age, weight in zip(found.entry[0, real], found.age[0, real], attention, strict=True):
         serial = site.entries["piece"][entry] // PIECES
         nth = int(np.searchsorted(site.scenes["track"], serial, "right")) - 1
-        recording, scene = watched[nth]
-        assert recording
-        track = recording.first_track[scene] + serial - site.scenes["track"][nth]
+        scene, source = watched[nth]
+        assert source.ids is not None
+        track = scene.first_track + serial - site.scenes["track"][nth]
         steps = site.entries["clock"][entry] - site.scenes["clock"][nth]
         time = site.scenes["time"][nth] + steps * grid.step
         there = to_own_plane(projection, position, site.entries["position"][[entry]])
         distance = np.linalg.norm(there - position)
-        rows.append((recording.scenes[scene], recording.ids[track], time, weight, distance, age))
+        rows.append((source.scene, str(source.ids[track]), time, weight, distance, age))
 
-        own = slice(*recording.start[track : track + 2])
+        own = slice(*source.track.searchsorted([track, track + 1]))
         times = time + np.arange(1 - spans.observe, spans.horizon + 1) * grid.step
-        lines.append([np.interp(times, recording.time[own], x) for x in recording.position[own].T])
+        lines.append([np.interp(times, source.time[own], x) for x in source.position[own].T])
 
     table = pd.DataFrame(rows, columns=["scene", "id", "time", "attention", "distance", "age"])
     order = np.argsort(-attention, kind="stable")

@@ -1,22 +1,22 @@
 """Finding the precedents nearest to an agent, among millions that keep arriving.
 
-Entries are numbered in order of arrival, and lie in runs whose lengths are the powers of two in
-their count: 1,100 make runs of 1,024, 64, 8 and 4. Each run is sorted as the leaves of a k-d tree,
+Entries are numbered in order of arrival, and lie in runs whose lengths are powers of two. Two runs
+of one length merge, as the bits of a counter carry. Each run is sorted as the leaves of a k-d tree,
 so that neighbours in the list are neighbours in space. An entry is sorted O(log n) times in its
 life, and the old entries lie together, where a search for recent ones never looks.
 
 Every 16 entries have a bounding box, every 16 boxes a larger one, and so on to the top. A search
 opens a box only if something in it could beat its best so far. It makes two passes. With d the
-distance between keys, they keep the least
+distance between keys, lengthened for an entry of another class, they keep the least
 
-    1.  (d² + NEAR² reach²) √(age + patience)      recent entries that are near enough
+    1.  (d² + NEAR² scale²) √(age + patience)      recent entries that are near enough
     2.  d²                                          the nearest of the rest
 
 Entries come in pieces of track, and a piece offers only its best, lest one track fill the list.
 SciPy's search knows neither ages nor pieces, so it only does the sorting.
 """
 
-from itertools import pairwise
+from typing import NamedTuple
 
 import numpy as np
 from scipy.spatial import cKDTree
@@ -27,105 +27,116 @@ from tmnlite.fast.jit import in_place, scalar
 from tmnlite.fast.lanes import lanes, where
 
 WIDE = 16  # entries, or boxes, in a block
-SHORTEST_RUN = 64  # the entries left over stay as they came
-NEAR = 0.14  # of the reach: among entries nearer than this, age decides
-FAR = 3.0  # of the reach: an entry further off is no precedent
-TIE = 1e-6  # of reach², times √(later entries): of two that are equally near, the later wins
+SHORTEST_RUN = 256  # but for the last, which has the entries left over
+# A run is merged only if it is this short, or at most so many times the entries being added. So no
+# live frame waits for a long sort.
+ALWAYS_MERGED, MERGED_PER_ENTRY = 8192, 64
+NEAR = 0.14  # of the scale: among entries nearer than this, age decides
+FAR = 3 - 1e-6  # of the scale: an entry further off is no precedent. Not round, lest a lattice tie.
+TIE = 1e-6  # of scale², times √(later entries): of two that are equally near, the later wins
 NEVER = 1e300  # the cost of what may not be read
 
-NUMBER, CLOCK, PIECE, KEY = range(4)  # the columns of an entry; its key takes the rest
-FIRST, STOP, FIRST_2, STOP_2, NOW, NOW_2, PATIENCE, REACH, WHERE = range(9)  # and of a query
+NUMBER, CLOCK, PIECE, CLASS, KEY = range(5)  # the columns of an entry; its key takes the rest
+FIRST, STOP, FIRST_2, STOP_2, NOW, NOW_2, PATIENCE, SCALE, OWN_CLASS, PENALTY, WHERE = range(11)
 COST = CLOCK  # the rows of `best` are its entries' NUMBER, COST and PIECE
 
 
-class Index:
-    def __init__(self, width: int) -> None:
-        self.width, self.count = width, 0  # the numbers in a key; the entries
-        # The boxes' least and greatest corners, each (blocks, columns, WIDE). Level l takes blocks
-        # levels[l] to levels[l + 1] - 1. Level 0 is the entries, of which only `least` is kept.
-        self.least = self.most = np.empty((0, KEY + width, WIDE))
-        self.levels = np.zeros(2, np.int64)
+class Run(NamedTuple):
+    """The boxes' corners, each (blocks, columns, WIDE). Level 0 is the entries, only in `least`."""
 
-    def __len__(self) -> int:
-        return self.count
+    least: Array
+    most: Array
+    levels: Array  # level l takes blocks levels[l] to levels[l + 1] - 1
+    first: int  # the numbers of its entries
+    stop: int
 
-    def extend(self, key: Array, clock: Array, piece: Array, stretch: Array) -> None:
-        """Add entries. `stretch` is as in a search, but only guides the sorting."""
-        before, count = self.count, self.count + len(key)
-        changed = before if count <= self.levels[1] * WIDE else self._make_room(count)
-        self.least[_at(before, count)] = np.column_stack(
-            [np.arange(before, count), clock, piece, key]
-        )
-        self.count, first = count, 0
-        for bit in reversed(range(count.bit_length())):
-            if (length := count & 1 << bit) >= SHORTEST_RUN and first + length > before:
-                _sort(self.least[first // WIDE : (first + length) // WIDE], stretch)
-                changed = min(changed, first)
-            first += length
-
-        for level, (start, stop) in enumerate(pairwise(self.levels.tolist())):
-            least, most = self.least[start:], (self.most if level else self.least)[start:]
-            changed, (last, lane) = changed // WIDE, divmod(count - 1, WIDE)
-            # The last block is filled up with copies, under numbers that nobody may read.
-            for corner in (least, most):
-                corner[last, :, lane + 1 :] = corner[last, :, lane, None]
-            if stop < self.levels[-1]:
-                above = _at(WIDE * stop + changed, WIDE * stop + last + 1)
-                self.least[above] = least[changed : last + 1].min(axis=2)
-                self.most[above] = most[changed : last + 1].max(axis=2)
-            least[last, NUMBER, lane + 1 :], count = NEVER, last + 1
-
-    def _make_room(self, count: int) -> int:
-        """Return the first entry whose box must be made again."""
-        entries, blocks = self.least[: self.levels[1]], [3 * count // (2 * WIDE) + 1]
+    @staticmethod
+    def of(entries: Array, stretch: Array) -> "Run":
+        """From (n, columns), in order of number."""
+        keys = (entries[:, CLASS:] - entries[0, CLASS:]) * stretch
+        keys += np.arange(len(keys))[:, None] * (1e-14 * np.abs(keys).max())  # ties unbalance it
+        blocks = [-(-len(entries) // WIDE)]
         while blocks[-1] > 1:
             blocks.append(-(-blocks[-1] // WIDE))
-        self.levels = np.cumsum([0, *blocks])
-        self.least, self.most = np.empty((2, self.levels[-1], *entries.shape[1:]))
-        self.least[: len(entries)] = entries
-        return 0
+        levels = np.cumsum([0, *blocks])
+        least, most = np.empty((2, levels[-1], entries.shape[1], WIDE))
+
+        low = high = entries.take(cKDTree(keys, WIDE, compact_nodes=False).indices, axis=0)
+        for level, size in enumerate(blocks):
+            # The last block is filled up with copies, under numbers that nobody may read.
+            count, here = len(low), slice(levels[level], levels[level + 1])
+            places = np.minimum(np.arange(size * WIDE), count - 1).reshape(size, WIDE).T
+            low, high = (x.take(places, axis=0) for x in (low, high))  # (WIDE, blocks, columns)
+            least[here] = low.transpose(1, 2, 0)
+            least[here.stop - 1, NUMBER, (count - 1) % WIDE + 1 :] = NEVER
+            if level:
+                most[here] = high.transpose(1, 2, 0)
+            low, high = low.min(axis=0), high.max(axis=0)
+        return Run(least, most, levels, int(entries[0, NUMBER]), int(entries[-1, NUMBER]) + 1)
+
+    def entries(self) -> Array:
+        entries = self.least[: self.levels[1]].mT.reshape(-1, self.least.shape[1])
+        return entries.take(entries[:, NUMBER].argsort()[: self.stop - self.first], axis=0)
+
+
+class Index:
+    def __init__(self, width: int, count: int = 0) -> None:
+        self.width, self.count = width, count  # the numbers in a key; the next entry's number
+        self.runs: list[Run] = []
+
+    def extend(
+        self, key: Array, clock: Array, piece: Array, classes: Array, stretch: Array
+    ) -> None:
+        """Add entries. `stretch`, for the class and then the key, only guides the sorting."""
+        first, self.count = self.count, self.count + len(key)
+        parts = [np.column_stack([np.arange(first, self.count), clock, piece, classes, key])]
+        longest = max(ALWAYS_MERGED, MERGED_PER_ENTRY * len(key))
+        while self.runs:
+            length = first - self.runs[-1].first
+            if length > min(max(self.count - first, SHORTEST_RUN - 1), longest):
+                break
+            parts.insert(0, self.runs.pop().entries())
+            first -= length
+        entries = np.concatenate(parts)
+        while n := len(entries):
+            length = n if n < SHORTEST_RUN else 1 << n.bit_length() - 1
+            self.runs.append(Run.of(entries[:length], stretch))
+            entries = entries[length:]
+
+    def forget(self, first: int) -> None:
+        """No entry before this number will be read again."""
+        self.runs = [run for run in self.runs if run.stop > first]
+        self.count = max(self.count, first)
 
     def search(
         self,
         key: Array,  # (n, width)
         stretch: Array,  # (n, width) d = |stretch (key - the entry's key)|
-        reach: Array,  # (n,) the length that counts as far
+        scale: Array,  # (n,) the length that counts as far
+        classes: Array,  # (n,) 0 where unknown, as for the entries
+        other_class: float,  # d² gains (this scale)² where both classes are known, and differ
         readable: Array,  # (n, 4) two ranges of entries' numbers, each a first and a stop
         clock: Array,  # (n, 2) the age of an entry in each range is this less its own clock
         patience: float,
         count: int,
     ) -> Array:
         """The numbers of the best `count` entries, (n, count), with -1 where there are too few."""
-        queries = np.column_stack(
-            [readable, clock, np.full(len(key), patience), reach, key, stretch]
-        )
-        queries = shaped("a query", queries, (None, WHERE + 2 * self.width), np.float64)
-        found = np.full((len(key), count), -1)
-        if self.count and count:
-            work = np.empty((3, count)), np.empty(WIDE), np.empty((3, WIDE * len(self.levels)))
-            _search(self.least, self.most, self.levels, queries, *work, found)
-        return found
-
-
-def _at(first: int, stop: int) -> tuple[Array, slice, Array]:
-    """Picks these boxes out of the blocks, as (boxes, columns)."""
-    block, lane = np.divmod(np.arange(first, stop), WIDE)
-    return block, slice(None), lane
-
-
-def _sort(blocks: Array, stretch: Array) -> None:
-    """Put a run in the order of a balanced k-d tree's leaves."""
-    entries = blocks.mT.reshape(-1, blocks.shape[1])
-    keys = (entries[:, KEY:] - entries[0, KEY:]) * stretch
-    keys += np.arange(len(keys))[:, None] * (1e-14 * np.abs(keys).max())  # ties would unbalance it
-    order = cKDTree(keys, WIDE, compact_nodes=False).indices
-    blocks[:] = entries.take(order, axis=0).reshape(len(blocks), WIDE, -1).mT
+        penalty = (classes > 0) * (other_class * scale) ** 2
+        queries = [readable, clock, 0 * scale + patience, scale, classes, penalty, key, stretch]
+        shape = None, WHERE + 2 * self.width
+        asked = shaped("a query", np.column_stack(queries), shape, np.float64)
+        best = np.full((len(key), 3, count), -1.0)
+        best[:, COST], work = NEVER, (np.empty(WIDE), np.empty((3, WIDE * WIDE)))
+        for first, stop in [(0, count // 2), (count // 2, count)]:
+            for run in reversed(self.runs if first < stop else []):
+                _search(run.least, run.most, run.levels, asked, best, first, stop, *work)
+        return best[:, NUMBER].astype(np.int64)
 
 
 @scalar
 def _costs(query: Array, least: Array, most: Array, block: int, recent: bool, costs: Array) -> None:
     """The least cost that an entry could have in each box of a block. An entry is a box too."""
-    width, reach = least.shape[1] - KEY, query[REACH] * query[REACH]
+    width, scale = least.shape[1] - KEY, query[SCALE] * query[SCALE]
     for n in lanes(WIDE):
         oldest, newest = least[block, NUMBER, n], most[block, NUMBER, n]
         square = 0 * newest
@@ -141,11 +152,15 @@ def _costs(query: Array, least: Array, most: Array, block: int, recent: bool, co
         )
         # The entries between the two ranges count as if they had never come.
         later = query[STOP_2] - newest - (1 - second) * (query[FIRST_2] - query[STOP])
-        cost = square + TIE * reach * sqrt(where(later > 0, later, 0.0))
+        cost = square + TIE * scale * sqrt(where(later > 0, later, 0.0))
+        # Whether all in the box are known to be of other classes
+        low, high, own = least[block, CLASS, n], most[block, CLASS, n], query[OWN_CLASS]
+        other = where(low > own, 1.0, where(high < own, 1.0, 0 * low))
+        cost += where(low > 0, other * query[PENALTY], 0.0)
         if recent:
             age = where(first > 0, query[NOW] + 0 * first, query[NOW_2]) - most[block, CLOCK, n]
-            cost = (cost + NEAR * NEAR * reach) * sqrt(where(age > 0, age, 0.0) + query[PATIENCE])
-        costs[n] = where(square < FAR * FAR * reach, where(first + second > 0, cost, NEVER), NEVER)
+            cost = (cost + NEAR * NEAR * scale) * sqrt(where(age > 0, age, 0.0) + query[PATIENCE])
+        costs[n] = where(square < FAR * FAR * scale, where(first + second > 0, cost, NEVER), NEVER)
 
 
 @scalar
@@ -168,37 +183,30 @@ def _offer(best: Array, first: int, stop: int, number: float, piece: float, cost
 @in_place
 def _search(
     least: Array, most: Array, levels: Array, queries: Array,
-    best: Array, costs: Array, stack: Array, found: Array,
+    everyones: Array, first: int, stop: int, costs: Array, stack: Array,
 ) -> None:  # fmt: skip
-    count = best.shape[1]
+    """Improve places `first` to `stop` - 1 of each query's best, from one run."""
+    recent = stop < everyones.shape[2]
     for q in range(len(queries)):
-        for n in range(count):
-            best[NUMBER, n], best[COST, n], best[PIECE, n] = -1, NEVER, -1
-        for turn in range(0 if count > 1 else 1, 2):
-            first, stop = turn * (count // 2), count if turn else count // 2
-            # The blocks to open, the cheapest on top: the level, the place in it, and the cost.
-            stack[0, 0], stack[1, 0], stack[2, 0], depth = len(levels) - 2, 0, 0, 1
-            while depth:
-                depth -= 1
-                if stack[2, depth] >= best[COST, stop - 1]:
+        best = everyones[q]
+        # The blocks to open, the cheapest on top: the level, the place in it, and the cost.
+        stack[0, 0], stack[1, 0], stack[2, 0], depth = len(levels) - 2, 0, 0, 1
+        while depth:
+            depth -= 1
+            if stack[2, depth] >= best[COST, stop - 1]:
+                continue
+            level, place, bottom = int(stack[0, depth]), int(stack[1, depth]), depth
+            block = levels[level] + place
+            _costs(queries[q], least, most if level else least, block, recent, costs)
+            for n in range(WIDE):
+                if not costs[n] < best[COST, stop - 1]:
                     continue
-                level, place, bottom = int(stack[0, depth]), int(stack[1, depth]), depth
-                block = levels[level] + place
-                _costs(queries[q], least, most if level else least, block, turn == 0, costs)
-                for n in range(WIDE):
-                    if not costs[n] < best[COST, stop - 1]:
-                        continue
-                    if level == 0:
-                        number, piece = least[block, NUMBER, n], least[block, PIECE, n]
-                        _offer(best, first, stop, number, piece, costs[n])
-                        continue
-                    at, depth = depth, depth + 1
-                    while at > bottom and stack[2, at - 1] < costs[n]:
-                        stack[1, at], stack[2, at], at = stack[1, at - 1], stack[2, at - 1], at - 1
-                    stack[0, depth - 1], stack[1, at], stack[2, at] = (
-                        level - 1,
-                        WIDE * place + n,
-                        costs[n],
-                    )
-        for n in range(count):
-            found[q, n] = best[NUMBER, n]
+                if level == 0:
+                    number, piece = least[block, NUMBER, n], least[block, PIECE, n]
+                    _offer(best, first, stop, number, piece, costs[n])
+                    continue
+                at, depth = depth, depth + 1
+                while at > bottom and stack[2, at - 1] < costs[n]:
+                    stack[1, at], stack[2, at], at = stack[1, at - 1], stack[2, at - 1], at - 1
+                stack[0, depth - 1] = level - 1
+                stack[1, at], stack[2, at] = WIDE * place + n, costs[n]

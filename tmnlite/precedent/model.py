@@ -31,6 +31,7 @@ from tmnlite.precedent.examples import (
 )
 from tmnlite.precedent.frames import Frame, frame_of, view_of
 from tmnlite.precedent.loss import belief_loss, path_loss, quantiles
+from tmnlite.precedent.memory import Precedents
 from tmnlite.precedent.network import (
     MODES,
     Cache,
@@ -38,11 +39,9 @@ from tmnlite.precedent.network import (
     PrecedentNetwork,
     copy_corners,
 )
-from tmnlite.precedent.recording import Recording
 from tmnlite.precedent.settings import PrecedentSettings
 from tmnlite.precedent.situation import Situation
 from tmnlite.precedent.spans import spans_of
-from tmnlite.precedent.watching import Replay, Sites, Watcher, alone
 from tmnlite.training.loop import Shard
 
 log = logging.getLogger("tmnlite")
@@ -62,8 +61,6 @@ class Precedent(Forecaster):
     validation_unit = "relative to constant velocity"
     default_start = "pretrained"
 
-    remembered: Recording | None = None  # the default history: the training data
-    inherited: Recording | None = None  # that of the model which training started from
     geographic = False  # whether the pretrained model is to stream degrees
     warm = False  # whether training started from trained weights
 
@@ -87,11 +84,11 @@ class Precedent(Forecaster):
         settings = self.settings
         inputs = covariates.describe(settings.covariates, settings.place, grid)
         self.facts = {"inputs": inputs, "reports": grid.tracks.velocity is not None}
-        self.inherited, self.warm = None, False
+        self.warm = False
         return {}
 
     def inherit(self, parent: "Precedent") -> None:
-        """Take its weights and its precedents. Weights for z or for other inputs may be new."""
+        """Take its weights. Those for z or for other inputs may be new."""
         if parent.settings.hidden != self.settings.hidden:
             raise InputError(f"its weights are for hidden={parent.settings.hidden}")
         theirs, ours = ([one["columns"] for one in m.facts["inputs"]] for m in (parent, self))
@@ -101,7 +98,7 @@ class Precedent(Forecaster):
             self.facts["inputs"] = parent.facts["inputs"]
         if parent.uses_velocities:  # the training data has been converted to its unit
             self.spec = replace(self.spec, velocity_scale=parent.spec.velocity_scale)
-        self.inherited, self.warm = parent.remembered, True
+        self.warm = True
         self._take_weights(parent)
 
     def _take_weights(self, other: "Precedent") -> None:
@@ -109,9 +106,11 @@ class Precedent(Forecaster):
         copy_corners(other.params, self.params)
 
     def rebound(self, original: Self) -> None:
-        if self.remembered and self.projection and original.projection:
-            position = self.projection.taken_from(original.projection, self.remembered.position)
-            self.remembered = self.remembered._replace(position=position)
+        if (new := self.projection) and (old := original.projection):
+            self.remembered = [
+                rows._replace(position=new.taken_from(old, rows.position))
+                for rows in self.remembered
+            ]
         if self.dimensions != original.dimensions:
             self._take_weights(original)
 
@@ -139,16 +138,14 @@ class Precedent(Forecaster):
         rows, chance, stay_weight = choose(grid, spans, most, rng)
         if not len(rows):
             return ()
-        self.remembered = self.inherited
-        windows = self.windows(grid, rows, stay_weight)
-        self._add_to_memory(grid)  # the validation data comes after these
-        return PrecedentExamples(windows, chance)
+        return PrecedentExamples(self.windows(grid, rows, stay_weight), chance)
 
     def windows(self, grid: Grid, rows: Array, stay_weight: Array) -> Windows:
         def inputs(rows: Array) -> covariates.Inputs:
             return covariates.read(self.facts["inputs"], grid.observed(rows, 1), self.params.dtype)
 
-        return windows_at(self.recaller(grid, None), rows, stay_weight, inputs)
+        spans = spans_of(self.observe, self.horizon)
+        return windows_at(self.session(grid), spans, rows, stay_weight, inputs)
 
     def gradient(self, network: PrecedentNetwork, batch: Batch, shard: Shard) -> float:
         output, cache = network.forward(batch.view, batch.inputs)
@@ -182,32 +179,12 @@ class Precedent(Forecaster):
 
     # The memory
 
-    def remember(self, tracks: Tracks, validate: Tracks | None) -> None:
-        self.remembered = self.inherited
-        for part in filter(None, (tracks, validate)):
-            self._add_to_memory(self.grid(part))
+    @property
+    def capacity(self) -> int:
+        return self.settings.capacity
 
-    def _add_to_memory(self, grid: Grid) -> None:
-        new = Recording.of(grid).latest(self.settings.capacity)
-        both = self.remembered.then(new) if self.remembered else new
-        self.remembered = both.latest(self.settings.capacity)
-
-    def memory_arrays(self) -> dict[str, Array] | None:
-        return self.remembered._asdict() if self.remembered else None
-
-    def restore_memory(self, arrays: dict[str, Array]) -> None:
-        self.remembered = Recording.checked(arrays, self.dimensions)
-
-    def recaller(self, grid: Grid, history: Tracks | None) -> Replay:
-        return Replay(self._sites(history), grid)
-
-    def watcher(self, history: Tracks | None) -> Watcher:
-        return Watcher(self._sites(history))
-
-    def _sites(self, history: Tracks | None) -> Sites:
-        if history is None:
-            return Sites(self, self.remembered)
-        return Sites(self, Recording.of(self.grid(history)) if len(history) else None)
+    def new_memory(self) -> Precedents:
+        return Precedents(self)
 
     def explain(
         self, tracks: Data, at: Any = None, agent: Any = None, history: Data | None = None
@@ -222,17 +199,18 @@ class Precedent(Forecaster):
         model = self.bind(describe(tracks.until(at)))
         grid, rows = prediction.present(model, tracks, at)
         row = prediction.chosen_row(grid, rows, agent, self.observe)
-        replay = model.recaller(grid, as_history(history, model))
-        observed = grid.observed(row, self.observe)
-        paths, cache = model._run(observed, replay(row, grid.company(row)))
-        return explanation.table_of(replay, observed, paths, cache.attention[1:])
+        session = model.session(grid, as_history(history, model))
+        observed, situation, _ = session.read(row)
+        paths, cache = model._run(observed, situation)
+        return explanation.table_of(session, observed, paths, cache.attention[1:])
 
     # Forecasting
 
     def forecast(
         self, observed: Observed, recall: Any = None, rng: np.random.Generator | None = None
     ) -> Paths:
-        return self._run(observed, alone(self, observed) if recall is None else recall)[0]
+        situation = Precedents(self).alone(observed) if recall is None else recall
+        return self._run(observed, situation)[0]
 
     def _run(self, observed: Observed, situation: Situation) -> tuple[Paths, Cache]:
         frame = frame_of(situation)

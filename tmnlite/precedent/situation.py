@@ -11,7 +11,7 @@ from tmnlite.data.projection import Projection, metres_per_unit
 from tmnlite.data.windows import Observed
 from tmnlite.precedent.settings import PrecedentSettings
 from tmnlite.precedent.spans import SHARED, Spans
-from tmnlite.precedent.store import Found, Site, speeds
+from tmnlite.precedent.store import Asking, Found, Site, speeds
 
 TIED = 1e-6  # distances this close count as equal, so that rounding never picks a neighbour
 
@@ -105,17 +105,16 @@ class Gathering:
             reported = spans.reported(stride * observed.velocity[wanted], self.lags)
             self.reported = reported.astype(past.dtype)
 
-    def ask(
-        self, site: Site, agents: slice, track: Array, time: Array, mark: Array
-    ) -> tuple[Situation, Found]:
+    def ask(self, site: Site, agents: slice, asking: Asking) -> tuple[Situation, Found]:
         """The whole situation of `agents`, who are all in the scene that `site` is watching."""
         position, past, spans = self.position[agents], self.past[agents], self.spans
         velocity = past[:, spans.velocity]
-        found = site.fetch(track, time, mark, position, velocity, self.company[agents], self.count)
+        found = site.fetch(asking, position, velocity, self.company[agents], self.count)
         entries = site.entries
         lasted = entries["lasted"][found.entry] if len(entries) else found.age
         timing = [1 - lasted / spans.horizon, np.log1p(found.age / spans.horizon) / 4]
-        facts = np.stack([*timing, found.here, found.own, 0 * lasted], axis=-1, dtype=np.float32)
+        kinship = found.here, found.own, found.other_class
+        facts = np.stack([*timing, *kinship], axis=-1, dtype=np.float32)
         which, unseen, *table = self.neighbours
         situation = Situation(
             position=position,

@@ -1,24 +1,25 @@
 """The memory of one site: what agents did from each place, going each way.
 
-A precedent is one step of a track, with at least half a horizon after it. It may be read once its
-next horizon of steps is in the past, or its track is known to have ended. So the walker just ahead
-counts, and so does the agent's own last lap.
+A precedent is one step of a track, with what followed it. It may be read once its next horizon of
+steps is in the past, or its track is known to have ended. So the walker just ahead counts, and so
+does the agent's own last lap.
 
 Files and streams feed their rows to the same `watch`, in blocks or a frame at a time. How the rows
 are cut up changes nothing, which is why a stream forecasts as `predict` does.
 """
 
-from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import DTypeLike
 
-from tmnlite.arrays import Array
-from tmnlite.data.projection import Projection, metres_per_unit, to_own_plane
+from tmnlite.arrays import Array, shaped
+from tmnlite.data.projection import metres_per_unit, to_own_plane
 from tmnlite.data.sampling import LONGEST_GAP, ON_TIME
+from tmnlite.data.spec import DataSpec
+from tmnlite.models.recording import UNKNOWN, Rows, row_hashes
 from tmnlite.precedent.columns import Columns
 from tmnlite.precedent.index import Index
+from tmnlite.precedent.settings import PrecedentSettings
 from tmnlite.precedent.spans import SHARED_KNOTS, Spans
 
 LEAD = 0.7  # the key is [position, LEAD horizon velocity]
@@ -28,9 +29,23 @@ OTHER_UNIT = 8  # earlier scenes whose speed is off by this factor are taken to 
 FEW, DISAGREEMENT = 50, 30  # or by this one, while the present scene has shown fewer velocities
 PIECES = 2**22  # that a track can have
 SPARE = 2 * LONGEST_GAP + 4  # steps of a live track, kept beyond what a precedent spans
-TRACK, BEGAN, TIME, SINCE, WHERE = range(5)  # the columns of a waiting row
-ROUNDING = 2 ** np.array([10, 22, 22])  # of a row's time, x and y, in units of the last place
-MIXING = np.array([0x5851F42D4C957F2D, 0x14057B7EF767814F, 0x2545F4914F6CDD1D])  # large and odd
+TRACK, BEGAN, TIME, SINCE, CLASS, WHERE = range(6)  # the columns of a waiting row
+
+
+class Rules(NamedTuple):
+    """What a network has learnt to expect of the search. A saved model may have its own."""
+
+    least_followed: float = 0.0  # the share of a horizon that a precedent needs after it
+    other_class: float = 0.3  # how far off another class counts as, in the search's scale
+
+
+class Asking(NamedTuple):
+    """n agents of the scene being watched."""
+
+    track: Array  # as in `watch`
+    time: Array  # of the forecast; never decreasing
+    row_hash: Array  # of the agent's latest row
+    classes: Array
 
 
 class Found(NamedTuple):
@@ -40,6 +55,7 @@ class Found(NamedTuple):
     age: Array  # (n, k) in steps
     here: Array  # (n, k) whether it is from the agent's own scene
     own: Array  # (n, k) whether it is from the agent's own track
+    other_class: Array  # (n, k) whether its class and the agent's are both known, and differ
     speed: Array  # (n, 2) the mean step at the site so far: along the ground, and up
 
 
@@ -47,21 +63,18 @@ class Site:
     """Remembers the latest `capacity` precedents. Scenes follow one another on its clock."""
 
     def __init__(
-        self,
-        spans: Spans,
-        step: float,
-        dimensions: int,
-        capacity: int,
-        dtype: DTypeLike,
-        projection: Projection | None = None,
+        self, spans: Spans, spec: DataSpec, settings: PrecedentSettings, rules: Rules
     ) -> None:
-        self.projection = projection  # positions are on this map, and motions in true metres
-        self.spans, self.step, self.capacity = spans, step, capacity
+        assert spec.step and spec.dimensions
+        self.projection = spec.projection  # positions are on this map, and motions in true metres
+        self.spans, self.step, self.capacity = spans, spec.step, settings.capacity
+        self.rules, dimensions, dtype = rules, spec.dimensions, settings.dtype
         self.entries = Columns(  # in the order in which they could be read
             position=np.empty((0, dimensions)),
             # mean velocities: now, over the shared lags, and to the shared knots
             motion=np.empty((0, len(spans.shared) + len(SHARED_KNOTS), dimensions), dtype),
             lasted=np.empty(0, np.int32),  # steps that followed, up to the horizon
+            classes=np.empty(0, np.uint32),
             piece=np.empty(0, np.int64),  # track * PIECES + which horizon of that track
             clock=np.empty(0),  # in steps since the site's first row
             known=np.empty(0),  # the clock after which it may be read
@@ -80,26 +93,26 @@ class Site:
         self.waiting = np.empty((0, WHERE + dimensions))  # rows to cut more precedents from
         self.now = self.latest = -np.inf  # the time watched up to, and that of the last row
         self.tracks = 0  # in all scenes
-        self.marks = Columns(mark=np.empty(0, np.int64))  # of this scene's rows
-        self.seen: dict[int, int] = {}  # the mark of each earlier row, and its first scene
-        self._seen_array: Array | None = None  # the same, once it has been asked for
+        self.marks = Columns(mark=np.empty(0, np.int64))  # the hashes of this scene's rows
+        self.earlier = Columns(pair=np.empty((0, 2), np.int64))  # earlier rows', and their scenes
+        self.seen: dict[int, int] = {}  # the same, to look up
         self.scenes.append(time=[0], clock=[0], **self._counts())
 
     # Watching
 
-    def watch(self, track: Array, time: Array, since: Array, position: Array) -> None:
+    def watch(self, new: Rows) -> None:
         """Take rows in order of `since`, the time from which each may be used.
 
         That is its own time, unless it was doubted for a while. `track` counts from 0 in a scene.
         """
-        if not len(time):
-            return
+        track, time, since, position, classes = new[:5]
         if self.latest == -np.inf:
             self.scenes["time"][-1] = since[0]
         self._forget()
-        self.marks.append(mark=marks(time, position))
+        self.marks.append(mark=row_hashes(time, position))
         self.tracks = max(self.tracks, int(self.scenes["track"][-1] + track.max() + 1))
-        rows = np.concatenate([self.waiting, np.column_stack([track, time, time, since, position])])
+        rows = np.column_stack([track, time, time, since, classes, position])
+        rows = np.concatenate([self.waiting, rows])
         rows = rows[np.argsort(rows[:, TRACK], kind="stable")]
         first, count = self._runs(rows)
         rows[:, BEGAN] = np.repeat(rows[first, BEGAN], count)
@@ -122,14 +135,13 @@ class Site:
         if self.latest > -np.inf:
             self.wait_until(end := self.latest + np.ceil(LONGEST_GAP) * self.step)
             self.scenes.append(time=[0], clock=[self._clock(end)], **self._counts())
-            fresh = set(self.marks["mark"][-self.capacity :].tolist()).difference(self.seen)
-            self.seen.update(dict.fromkeys(fresh, len(self.scenes) - 2))
-            if len(self.seen) > 3 * self.capacity:
-                self.seen = dict(
-                    islice(self.seen.items(), len(self.seen) - 2 * self.capacity, None)
-                )
-            self.marks.keep(0, 0)
-            self._seen_array = None
+            fresh = list(set(self.marks["mark"][-self.capacity :].tolist()).difference(self.seen))
+            self.seen.update(dict.fromkeys(fresh, scene := len(self.scenes) - 2))
+            self.earlier.append(pair=np.column_stack([fresh, np.full(len(fresh), scene)]))
+            if len(self.earlier) > 3 * self.capacity:
+                self.earlier.forget(len(self.earlier) - 2 * self.capacity)
+                self.seen = dict(self.earlier["pair"].tolist())
+            self.marks.forget(len(self.marks))
         self.now = self.latest = -np.inf
 
     def _counts(self) -> dict[str, Array]:
@@ -173,7 +185,8 @@ class Site:
             rows[row[np.arange(len(row)) + lasted], SINCE],
             rows[last, SINCE][track] + LONGEST_GAP * self.step,
         )
-        new = np.flatnonzero((2 * lasted >= horizon) & (self.now <= known) & (known < now))
+        followed = lasted >= max(self.rules.least_followed * horizon, 1)
+        new = np.flatnonzero(followed & (self.now <= known) & (known < now))
         if not len(new):
             return
         new = new[np.argsort(known[new], kind="stable")]
@@ -193,6 +206,7 @@ class Site:
             position=position[new],
             motion=motion,
             lasted=lasted[new],
+            classes=source[:, CLASS],
             piece=serial * PIECES + (number[new] // horizon).astype(np.int64) % PIECES,
             clock=self._clock(source[:, BEGAN]) + number[new],
             known=self._clock(known[new]),
@@ -200,13 +214,13 @@ class Site:
         )
 
     def _forget(self) -> None:
-        """Drop what no search will read again, once there is enough of it to be worth the copy."""
+        """Drop what no search will read again."""
         readable = np.searchsorted(self.entries["known"], self._clock(self.now) - 2)
-        if (old := int(readable) - self.capacity - 1) > self.capacity // 4:
-            self.entries.keep(old, len(self.entries))
-            self.index, self.forgotten = Index(self.index.width), self.forgotten + old
-        if len(self.marks) > 2 * self.capacity:
-            self.marks.keep(len(self.marks) - self.capacity, len(self.marks))
+        if (old := int(readable) - self.capacity - 1) > 0:
+            self.forgotten += old
+            self.entries.forget(old)
+            self.index.forget(self.forgotten)
+        self.marks.forget(max(len(self.marks) - self.capacity, 0))
 
     def _travelled_before(self, entry: Array) -> Array:
         if not len(self.entries):
@@ -217,20 +231,18 @@ class Site:
 
     def fetch(
         self,
-        track: Array,  # (n,) as in `watch`
-        time: Array,  # (n,) the time of the forecast
-        mark: Array,  # (n,) of the agent's latest row
+        asking: Asking,
         position: Array,  # (n, D)
         velocity: Array,  # (n, D)
         company: Array,  # (n, 3) the `speeds` of all those present, and their count
         count: int,
     ) -> Found:
         """The best `count` precedents that were known by each agent's time."""
-        entries, scenes, now = self.entries, self.scenes, self._clock(time)
+        entries, scenes, now = self.entries, self.scenes, self._clock(asking.time)
         # An agent whose row was seen in an earlier scene is being replayed, and that scene holds
         # its future. So it reads as if the site's past had stopped before that scene.
         this = len(scenes) - 1
-        cut = np.array([self.seen.get(one, this) for one in mark.tolist()], np.int64)
+        cut = np.array([self.seen.get(one, this) for one in asking.row_hash.tolist()], np.int64)
         stop = np.searchsorted(entries["known"], now - ON_TIME)
         opened = scenes["entry"][this]
         travelled = self._travelled_before(stop) - scenes["travelled"][this]
@@ -239,7 +251,7 @@ class Site:
         earlier = scenes["entry"][cut]
         if not (count and len(entries)):
             nothing = np.zeros((len(now), count), bool)
-            return Found(nothing - 1, nothing * 0.0, nothing, nothing, speed)
+            return Found(nothing - 1, nothing * 0.0, nothing, nothing, nothing, speed)
 
         first = stop - self.capacity  # and those known at one time are forgotten together
         if first.max() > 0:
@@ -247,26 +259,35 @@ class Site:
                 entries["known"], entries["known"][np.maximum(first, 1) - 1], "right"
             )
             first = np.where(first > 0, after, first)
-        earlier, opened = earlier - self.forgotten, opened - self.forgotten
+        first, stop = first + self.forgotten, stop + self.forgotten  # as the index counts them
         readable = np.column_stack([first, earlier, np.maximum(first, opened), stop])
         clock = np.column_stack([now - scenes["clock"][this] + scenes["clock"][cut], now])
-        stretch = self._stretch(position, speed)
-        if len(self.index) < stop.max():  # and no further: later entries only slow a search
-            new = {
-                name: column[len(self.index) : stop.max()]
-                for name, column in entries.arrays().items()
-            }
-            key = self._key(new["position"], new["motion"][:, 0])
-            self.index.extend(key, new["clock"], new["piece"], stretch[-1])
+        self.extend_index(stop.max())  # and no further: later entries only slow a search
         horizon = self.spans.horizon
-        entry = self.index.search(
-            self._key(position, velocity), stretch, speed[:, 0] * horizon,
-            readable, clock, horizon, count,
+        number = self.index.search(
+            self._key(position, velocity), self._stretch(position, speed), speed[:, 0] * horizon,
+            asking.classes, self.rules.other_class, readable, clock, horizon, count,
         )  # fmt: skip
-        same_scene = entry >= opened
+        entry, same_scene = np.where(number < 0, -1, number - self.forgotten), number >= opened
         age = np.where(same_scene, clock[:, 1:], clock[:, :1]) - entries["clock"][entry]
-        own = entries["piece"][entry] // PIECES == (track + scenes["track"][this])[:, None]
-        return Found(entry, np.where(entry < 0, 0, age), same_scene, own, speed)
+        own = entries["piece"][entry] // PIECES == (asking.track + scenes["track"][this])[:, None]
+        ours, theirs = asking.classes[:, None], entries["classes"][entry]
+        other_class = (ours != theirs) & (ours != UNKNOWN) & (theirs != UNKNOWN) & (entry >= 0)
+        return Found(entry, np.where(entry < 0, 0, age), same_scene, own, other_class, speed)
+
+    def extend_index(self, stop: int | None = None) -> None:
+        """Add the entries up to this number, or all of them."""
+        new = slice(
+            self.index.count - self.forgotten, None if stop is None else stop - self.forgotten
+        )
+        entries = {name: column[new] for name, column in self.entries.arrays().items()}
+        if len(entries["clock"]):
+            position, velocity = entries["position"], entries["motion"][:, 0]
+            speed = entries["travelled"][-1:] / (self.index.count + len(position))
+            per_code = self.rules.other_class * speed[0, 0] * self.spans.horizon / 2**31
+            stretch = np.append(per_code, self._stretch(position[-1:], speed))
+            labels = (entries[name] for name in ("clock", "piece", "classes"))
+            self.index.extend(self._key(position, velocity), *labels, stretch=stretch)
 
     def _scale(self, here: Array, cut: Array) -> tuple[Array, Array]:
         """The site's speed, from this scene's sums and those of the scenes before `cut`.
@@ -283,13 +304,6 @@ class Site:
         near = np.clip(speed, lately / DISAGREEMENT, lately * DISAGREEMENT)
         return cut * same_unit, np.where(lately > 0, near, speed)
 
-    def latest_marks(self, track: Array) -> Array:
-        """The mark of the last row watched of each of these live tracks."""
-        if not len(self.waiting):
-            return np.zeros(len(track), np.int64)
-        rows = self.waiting[np.searchsorted(self.waiting[:, TRACK], track, "right") - 1]
-        return marks(rows[:, TIME], rows[:, WHERE:])
-
     def _key(self, position: Array, velocity: Array) -> Array:
         return np.hstack([position, LEAD * self.spans.horizon * velocity.astype(np.float64)])
 
@@ -305,26 +319,25 @@ class Site:
 
     def state(self) -> dict[str, Array]:
         """Views, which later watching leaves alone. A stream takes them whenever time leaps."""
-        if self._seen_array is None:
-            both = [np.fromiter(part, np.int64) for part in (self.seen, self.seen.values())]
-            self._seen_array = np.column_stack(both)
         tables = {"entries": self.entries, "scenes": self.scenes, "marks": self.marks}
         return {
             "counts": np.array([self.forgotten, self.tracks]),
             "now": np.array([self.now, self.latest]),
             "waiting": self.waiting,
-            "seen": self._seen_array,
+            "seen": self.earlier["pair"],
             **{f"{t}.{n}": a for t, table in tables.items() for n, a in table.arrays().items()},
         }
 
     def restore(self, state: dict[str, Array]) -> None:
         """Make an empty site what another was."""
         self.forgotten, self.tracks = state["counts"].tolist()
-        (self.now, self.latest), self.waiting = state["now"].tolist(), state["waiting"]
-        self.seen = dict(state["seen"].tolist())
+        self.now, self.latest = state["now"].tolist()
+        self.waiting = shaped("waiting", state["waiting"], (None, self.waiting.shape[1]), float)
+        self.earlier.append(pair=state["seen"])
+        self.seen, self.index.count = dict(state["seen"].tolist()), self.forgotten
         for label in ("entries", "scenes", "marks"):
             table = getattr(self, label)
-            table.keep(0, 0)
+            table.forget(len(table))
             table.append(**{name: state[f"{label}.{name}"] for name in table.arrays()})
 
 
@@ -332,9 +345,3 @@ def speeds(velocity: Array) -> Array:
     """(n, 2) the speeds along the ground and upwards."""
     v = velocity.astype(np.float64)
     return np.column_stack([np.hypot(v[:, 0], v[:, 1]), np.abs(v[:, 2:]).sum(axis=1)])
-
-
-def marks(time: Array, position: Array) -> Array:
-    """A fingerprint of each row, blind to the last digits that a trip through a file may change."""
-    bits = (np.column_stack([time, position[:, :2]]) + 0.0).view(np.int64)
-    return (bits + ROUNDING // 2) // ROUNDING @ MIXING

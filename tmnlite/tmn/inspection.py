@@ -6,9 +6,7 @@ import numpy as np
 
 from tmnlite.arrays import Array
 from tmnlite.data.forecast import Forecast
-from tmnlite.data.grid import Grid
 from tmnlite.data.tracks import Tracks
-from tmnlite.data.windows import Finished
 from tmnlite.errors import InputError
 from tmnlite.models.prediction import chosen_row, labelled, present
 from tmnlite.tmn.ensemble import members
@@ -50,17 +48,11 @@ def read_memory(
 
     networks = members(model.network)
     tree = networks[0].tree
-    remembered = _latest(grid, int(grid.finished_before(row)[0]), tree.slots)
-    if history is not None:
-        past = model.grid(history)
-        remembered = _latest(past, len(past.agent), tree.slots - len(remembered)) + remembered
+    session = model.session(grid, history)
+    observed, nodes, _ = session.read(row)
+    remembered = list(session.memory.tracks)
     count = len(remembered)
-    position = np.concatenate([np.empty((0, model.dimensions)), *remembered])
-    finished = Finished(position, np.cumsum([0, *map(len, remembered)]))
-    memory: Any = model.new_memory()
-    nodes = memory.advance(finished, np.array([count]))
 
-    observed = grid.observed(row, model.observe)
     on_map = model.scales.familiar(observed.position[:, -1])
     inputs, _ = model.inputs(observed, on_map)
     alphas = []
@@ -75,9 +67,3 @@ def read_memory(
     firsts = stops - 2**tree.level
     held = [range(max(a, 0), max(b, 0)) for a, b in zip(firsts, stops, strict=True)]
     return Reading(forecast, np.mean(alphas, axis=0), remembered, held)
-
-
-def _latest(grid: Grid, ended: int, most: int) -> list[Array]:
-    """The positions of the last `most` of the first `ended` tracks to end."""
-    position, start = grid.finished(grid.finish_order[max(ended - most, 0) : ended])
-    return [position[a:b] for a, b in zip(start[:-1], start[1:], strict=True)]

@@ -13,9 +13,9 @@ from tmnlite.layers.losses import MeanDistance, MeanSquare
 from tmnlite.layers.lstm import LSTM
 from tmnlite.layers.parameters import Parameters
 from tmnlite.models.forecaster import Forecaster
-from tmnlite.models.track_memory import TrackMemory
+from tmnlite.models.memory import Memory, TrackMemory
 from tmnlite.tmn import features
-from tmnlite.tmn.ensemble import Ensemble, Memories, members, scopes, velocities
+from tmnlite.tmn.ensemble import Ensemble, members, scopes, velocities
 from tmnlite.tmn.examples import Batch, Windows, both_ways
 from tmnlite.tmn.network import Decoder, Sequences
 from tmnlite.training.loop import Shard
@@ -155,12 +155,8 @@ class MemoryModel(VelocityModel):
                 "without it; the setting memory=always keeps it"
             )
 
-    def new_memory(self) -> Any:
-        if not self.remembers:
-            return None
-        if isinstance(self.network, Ensemble):
-            return Memories([TrackMemory(one, self.summaries) for one in self.network])
-        return TrackMemory(self.network, self.summaries)
+    def new_memory(self) -> Memory:
+        return TrackMemory(self.network, self.summaries) if self.remembers else Memory()
 
     def summaries(self, finished: Finished) -> Sequences:
         """Finished tracks as the encoder's input."""

@@ -15,7 +15,7 @@ from tmnlite.locs.base import LatentEdgeForecaster
 from tmnlite.locs.examples import Batch
 from tmnlite.locs.places import Places
 from tmnlite.models.forecaster import Forecaster
-from tmnlite.models.track_memory import TrackMemory
+from tmnlite.models.memory import TrackMemory
 
 if TYPE_CHECKING:
     from tmnlite.training.loop import Shard
