@@ -19,14 +19,14 @@ from tmnlite.settings import choice
 
 SITES, ROWS = 20, 20_000
 KINDS = {  # name: (its share of the sites, the share that report velocities, its layout if any)
-    "walkers": (0.3, 0.15, land.walkers),
-    "roads": (0.11, 0.6, land.roads),
+    "walkers": (0.26, 0.15, land.walkers),
+    "roads": (0.13, 0.6, land.roads),
     "lines": (0.14, 0.55, land.lines),
     "ships": (0.05, 0.7, sea_and_air.ships),
     "airfield": (0.1, 0.4, sea_and_air.airfield),
     "cruise": (0.06, 0.75, sea_and_air.cruise),
-    "game": (0.08, 0.2, None),
-    "herd": (0.07, 0.2, None),
+    "game": (0.09, 0.2, None),
+    "herd": (0.08, 0.2, None),
     "foragers": (0.045, 0.2, None),
     "drifters": (0.045, 0.2, None),
 }
@@ -48,7 +48,7 @@ class Site(NamedTuple):
         axes = dict(zip("xyz", self.position.T, strict=False))
         axes |= dict(zip(["vx", "vy", "vz"], self.velocity.T, strict=False))
         if self.label is not None:
-            axes["class"] = np.append(np.arange(self.label.max() + 1).astype(str), None)[self.label]
+            axes["class"] = np.array([*map(str, range(self.label.max() + 1)), None])[self.label]
         return pd.DataFrame({"time": self.time, "id": self.track, **axes})
 
 
@@ -93,7 +93,8 @@ def _travel(place: Place, rows: int, dice: Dice) -> Array:
     """Rows of `motion.ROW`, in order of agent, of which about `rows` are in view."""
     numbers: list[Any] = [x if isinstance(x, complex) else float(x) for x in place.manner]
     clock = float(place.step), int(1.3 * rows), int(dice.integers(2**32))
-    moved = move(*_visitors(place, rows, dice), Manner(*numbers), *clock)
+    agents, waypoints = _visitors(place, rows, dice)
+    moved = move(agents, waypoints, Manner(*numbers), *clock)
     moved = moved[np.argsort(moved["who"], kind="stable")]
     moved["at"] += tracker.sway(moved["who"], place.sway[0], place.sway[1] / place.step, dice)
     # The map is bent by w = z + b z², which multiplies a velocity by 1 + 2 b z.

@@ -5,8 +5,8 @@ import math
 
 import numpy as np
 
-from tmnlite.data.simulators.sites.motion import Manner
-from tmnlite.data.simulators.sites.place import Dice, Place, Point, by_way_of
+from tmnlite.data.simulators.sites.motion import Manner, Point
+from tmnlite.data.simulators.sites.place import Dice, Place, by_way_of
 
 LANE = 3.5  # m
 
@@ -89,7 +89,7 @@ def roads(dice: Dice) -> Place:
     block, speed = dice.scale(70, 300), dice.scale(7, 17)
     lanes, side = dice.integers(1, 3), dice.pick([1j, -1j])
     ring, turning = dice.sometimes(0.25, 9, 22), dice.uniform(0.15, 0.6)  # a roundabout's radius
-    lit, phase = not ring and dice.chance(0.7), dice.random()
+    lit, phase = not ring and dice.chance(0.8), dice.random()
     mixed = dice.sometimes(0.6 * (not reach), 0.03, 0.3)  # the share who walk or cycle
 
     def route(spell: int) -> list[Point]:
@@ -196,4 +196,5 @@ def _driving(dice: Dice) -> Manner:
         whim=dice.scale(4, 20),
         headway=dice.uniform(1, 2),
         cycle=dice.scale(30, 130),
+        green=dice.uniform(0.2, 0.5),
     )

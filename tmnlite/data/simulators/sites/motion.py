@@ -13,26 +13,26 @@ import numpy as np
 from tmnlite.arrays import Array
 from tmnlite.fast.jit import kernel, scalar
 
-WAYPOINT = np.dtype(
-    [
-        ("at", complex),
-        ("z", float),
-        ("speed", float),  # on the way to it
-        ("spread", float),  # how far one agent's waypoint is from another's
-        ("wait", float),  # seconds spent there
-        ("signal", float),  # if not 0, the phase of a light there: green for half of each cycle
-    ]
-)
+
+class Point(NamedTuple):
+    """A waypoint."""
+
+    at: complex
+    z: float
+    speed: float  # on the way to it
+    spread: float  # how far one agent's waypoint is from another's
+    wait: float = 0.0  # seconds spent there
+    signal: float = 0.0  # if not 0, the phase of a light there
+
+
+WAYPOINT = np.dtype(list(Point.__annotations__.items()))
 AGENT = np.dtype(
-    [
-        *((name, int) for name in ("next", "last", "role")),  # its waypoints; its route or kind
-        ("leader", int),  # of its group; itself if it is alone
-        ("beside", complex),  # its place in the group
-        *((name, complex) for name in ("at", "velocity", "heading", "wish")),
-        *((name, float) for name in ("enters", "speed", "turn", "z", "climb", "waited")),
-        *((name, float) for name in ("veer", "hurry", "restless")),  # its whims, and their size
-        ("gone", bool),
-    ]
+    [(name, int) for name in ("next", "last", "role")]  # its waypoints; its route or kind
+    + [("leader", int), ("beside", complex)]  # of its group, or itself; its place in the group
+    + [(name, complex) for name in ("at", "velocity", "heading", "wish")]
+    + [(name, float) for name in ("enters", "speed", "turn", "z", "climb", "waited")]
+    + [(name, float) for name in ("veer", "hurry", "restless")]  # its whims, and their size
+    + [("gone", bool)]
 )
 ROW = np.dtype(  # an agent at one step. Its velocity is in metres a step.
     [(name, int) for name in ("when", "who", "role")]
@@ -55,6 +55,7 @@ class Manner(NamedTuple):
     room: float = 0.0  # m, kept from others by stepping aside
     headway: float = 0.0  # s, kept from the one ahead by braking
     cycle: float = 60.0  # s, of the signals
+    green: float = 0.45  # the share of that
     wind: complex = 0j  # m/s, above the ground
 
 
@@ -141,7 +142,7 @@ def _along_route(me: Any, waypoints: Array, manner: Manner, time: float, dt: flo
     left = ((goal.at - me.at) / way).real  # of this leg
     coasting = me.speed * manner.lag
 
-    red = goal.signal > 0 and (time / manner.cycle + goal.signal) % 1 > 0.45
+    red = goal.signal > 0 and (time / manner.cycle + goal.signal) % 1 > manner.green
     red = red and me.speed**2 < 5 * manner.push * max(left, 0) + 1  # or it is too late to stop
     stops = red or me.waited < goal.wait
     # v² = u² + 2 a s: slow down in time for the next leg

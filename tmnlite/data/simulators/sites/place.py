@@ -4,22 +4,11 @@ import cmath
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
-from tmnlite.data.simulators.sites.motion import Manner
-
-
-class Point(NamedTuple):
-    """A waypoint, with the fields of `motion.WAYPOINT`."""
-
-    at: complex
-    z: float
-    speed: float
-    spread: float
-    wait: float = 0.0
-    signal: float = 0.0
+from tmnlite.data.simulators.sites.motion import Manner, Point
 
 
 @dataclass

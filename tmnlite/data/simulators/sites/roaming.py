@@ -47,7 +47,7 @@ def roamers(kind: str, rows: int, dice: Dice) -> Array:
     """About `rows` of `motion.ROW`, in order of agent."""
     game, herd, drift = kind == "game", kind == "herd", kind == "drifters"
     count = int(dice.scale(5, 30) if game or herd else dice.scale(1, 20))
-    lag = dice.scale(0.6, 7) if game else dice.scale(0.1, 2 if herd else 0.9)
+    lag = dice.scale(0.7, 8) if game else dice.scale(0.1, 2 if herd else 0.9)
     reach = lag * dice.scale(3, 20) if game else dice.scale(2, 40) * (1 if herd else 4)
     moody = not drift and dice.chance(0.8)
     spots = reach * dice.normal(size=2 * int(dice.scale(4, 200))).view(complex)
@@ -79,7 +79,7 @@ def roamers(kind: str, rows: int, dice: Dice) -> Array:
     if game:  # every other player marks the one before, and the ball goes from one to another
         agents["role"], agents["pace"] = 1 + np.arange(count) % dice.pick([1, 2]), 1
         agents["mate"], agents["fickle"] = np.maximum(np.arange(count) - 1, 0), 0.1 / ways.patience
-        agents["marks"][2::2] = dice.uniform(0.2, 0.9)
+        agents["marks"][2::2] = dice.uniform(0.4, 0.95)
         ball = ["role", "pace", "lag", "marks", "fickle"]
         agents[ball][0] = 0, dice.scale(2, 4), lag / 3, 1, 1 / lag / dice.scale(3, 15)
 

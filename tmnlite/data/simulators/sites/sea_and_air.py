@@ -3,12 +3,12 @@
 import cmath
 import math
 
-from tmnlite.data.simulators.sites.motion import Manner
-from tmnlite.data.simulators.sites.place import Dice, Place, Point, by_way_of
+from tmnlite.data.simulators.sites.motion import Manner, Point
+from tmnlite.data.simulators.sites.place import Dice, Place, by_way_of
 
 
 def ships(dice: Dice) -> Place:
-    """Fairways between berths and the open sea, with ferries, fishing boats and ships at anchor."""
+    """Fairways between berths and the open sea, with fishing boats and ships at anchor."""
     view, speed = dice.scale(1500, 50_000), dice.scale(3.5, 8)
     seaward = [1.2 * view * dice.bearing() for _ in range(dice.integers(1, 4))]
     seaward.append(-seaward[0] * cmath.rect(1, 0.3 * dice.normal()))
@@ -28,19 +28,15 @@ def ships(dice: Dice) -> Place:
                 dice.spot(view), dice.integers(3, 9), view * dice.scale(0.03, 0.3), 1.5
             )
             return [Point(at, 0, speed * dice.scale(0.2, 0.9), spread) for at in tows]
-        start = dice.pick(seaward + berths)
+        start = dice.pick(seaward)
         end = dice.pick([at for at in seaward + berths if at != start])
         starboard = -1j * spread * (end - start) / abs(end - start)
-        points: list[Point] = []
-        for at in [start, *by_way_of(buoys, start, end, detour), end]:
-            if at in berths:  # slowly in or out, and a stay
-                outside = at + 0.06 * ((end if at == start else points[-1].at) - at)
-                calling = [Point(outside, 0, speed, 30), Point(at, 0, speed / 3, 15, passage / 3)]
-                leaving = [calling[1], calling[1], calling[0]._replace(speed=speed / 2)]
-                points += leaving if at == start else calling
-            else:
-                points.append(Point(at + 1.5 * starboard, 0, speed, spread))
-        return points + points[-2::-1] if start in berths and end in berths else points
+        way = [start, *by_way_of(buoys, start, end, detour), end]
+        points = [Point(at + 1.5 * starboard, 0, speed, spread) for at in way]
+        if end in berths:  # slowly in, and a stay
+            outside = end + 0.06 * (way[-2] - end)
+            points[-1:] = [Point(outside, 0, speed, 30), Point(end, 0, speed / 3, 15, passage / 3)]
+        return [points[-1], *points[::-1]] if end in berths and dice.chance(0.5) else points
 
     step = min(max(passage / dice.scale(15, 300), 2), 600)
     manner = Manner(
