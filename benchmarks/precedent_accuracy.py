@@ -98,7 +98,7 @@ def published(model: Any, case: Case, protocol: Protocol) -> dict[str, float]:
     total = np.zeros((len(protocol.modes), 2))
     for outcomes in backtest(model, grid, rows, history):
         for n, k in enumerate(protocol.modes):
-            futures = calibration.futures(model, outcomes.forecast, k).centre
+            futures = calibration.futures(outcomes.forecast, k).centre
             total[n] += best_of(futures, outcomes.truth.position).sum(axis=1)
     means = dict(zip(protocol.modes, total / len(rows) / protocol.metres, strict=True))
     return {"windows": len(rows), **{k: {"ade": a, "fde": f} for k, (a, f) in means.items()}}

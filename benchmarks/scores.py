@@ -13,7 +13,7 @@ import tmnlite
 from benchmarks.commands import command, timed, within
 from benchmarks.timing import Result, medians
 from tmnlite.data.simulators import simulate
-from tmnlite.evaluation.tally import Tally
+from tmnlite.evaluation.scoring import Tally
 from tmnlite.models import create
 from tmnlite.models.calibration import calibrate
 

@@ -1,12 +1,11 @@
 import numpy as np
 import pandas as pd
 import pytest
-from scenes import Coasting, Probe, straight, tiny, trained, walkers
+from scenes import Coasting, Probe, tiny, trained, walkers
 
 import tmnlite
 from tmnlite import InputError, Tracks
 from tmnlite.data.baselines import kalman_weights
-from tmnlite.data.windows import Paths
 from tmnlite.evaluation.intervals import difference, intervals
 from tmnlite.models.calibration import calibrate
 
@@ -52,18 +51,6 @@ def test_one_id_in_two_scenes_is_two_groups():
     assert list(tmnlite.evaluate(Coasting(), first, by="id")["groups"]) == ["w0", "w1"]
     both = tmnlite.evaluate(Coasting(), pd.concat([first, second]), by="id")
     assert list(both["groups"]) == ["a/w0", "a/w1", "b/w0"]
-
-
-def test_surprise_is_the_negative_log_density_and_finds_the_odd_track():
-    class Unsure(Coasting):
-        def forecast(self, observed, recall=None, rng=None):
-            line = super().forecast(observed).position
-            return Paths(line, spread=np.full((*line.shape[:2], 1), 0.5))
-
-    odd = straight(range(9), name="odd").assign(y=[0] * 5 + [1] * 4)
-    errors = tmnlite.evaluate(Unsure(), pd.concat([straight(range(9)), odd])).errors.set_index("id")
-    peak = -np.log(2 / (np.pi * 0.5**2))
-    assert errors["surprise"].to_dict() == pytest.approx({"a": peak, "odd": peak + 2 / 0.5})
 
 
 def test_the_kalman_weights_are_those_of_the_textbook_filter():

@@ -71,7 +71,8 @@ def test_it_moves_with_the_scene_and_its_memory(scene, dimensions, offset, unit,
     for name in ("position", "modes"):
         assert_allclose(getattr(there, name) / unit, moved(getattr(here, name)) / unit, **close)
     for name, scale in [
-        ("spread", unit),
+        ("quantiles", unit),
+        ("mode_quantiles", unit),
         ("mode_spread", unit),
         ("probability", 1),
         ("present", 1),

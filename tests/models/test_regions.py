@@ -4,17 +4,20 @@ from functools import cache
 import numpy as np
 import pandas as pd
 import pytest
-from hypothesis import given
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
-from scenes import Coasting, walkers
+from scenes import Coasting, straight, walkers
 
 import tmnlite
 from tmnlite import InputError, Tracks
-from tmnlite.data.windows import Paths
+from tmnlite.data.windows import QUANTILE_LEVELS, Observed, Paths
 from tmnlite.models import calibration, regions
-from tmnlite.models.modes import Chooser, Modes
+from tmnlite.models.calibration import Calibrator
+from tmnlite.models.modes import Chooser
+from tmnlite.models.regions import Discs
 
 OBSERVE, HORIZON, TURNS = 3, 4, np.array([-0.8, -0.7, 0, 0.05, 0.7, 0.8])
+RAYLEIGH = np.sqrt(-np.log1p(-np.array(QUANTILE_LEVELS)))  # quantiles over the RMS distance
 
 
 @cache
@@ -32,7 +35,7 @@ def forking(agents=600, seed=0, dimensions=2, noise=0.05):
 
 
 class Forking(Coasting):
-    """Knows the forks, but its spreads are a third of the true ones."""
+    """Knows the forks, but its errors are twice what it expects."""
 
     most_modes, unit_free = len(TURNS), True
 
@@ -45,9 +48,16 @@ class Forking(Coasting):
         modes = np.repeat(line[:, None], len(TURNS), axis=1)
         modes[..., 1] += TURNS[:, None] * gone[:, None, :, 0]
         gone = np.repeat(gone, self.dimensions - 1, axis=2)
-        spreads = np.repeat(0.02 * gone[:, None], len(TURNS), axis=1)
-        chance = np.full(modes.shape[:2], 1 / len(TURNS))
-        return Paths(line, None, 0.17 * gone, modes, chance, spreads, np.ones(line.shape[:2]))
+        return Paths(
+            line,
+            modes=modes,
+            probability=np.full(modes.shape[:2], 1 / len(TURNS)),
+            mode_spread=np.repeat(0.035 * gone[:, None], len(TURNS), axis=1),
+            present=np.ones(line.shape[:2]),
+            quantiles=0.3 * gone[..., None] * RAYLEIGH,
+            mode_quantiles=0.035 * gone[..., None] * RAYLEIGH,
+            site_speed=gone[:, 0],
+        )
 
 
 def calibrated(model, table):
@@ -59,14 +69,34 @@ def calibrated(model, table):
 def random_paths(rng, n, M, dimensions, horizon=3):
     modes = rng.normal(size=(n, M, horizon, dimensions)) + 1e6
     spreads = rng.uniform(0.05, 0.3, (n, M, horizon, dimensions - 1))
-    return Paths(modes.mean(axis=1), None, None, modes, rng.dirichlet(np.ones(M), n), spreads)
+    one, nearest = rng.exponential(0.2, (2, n, horizon, dimensions - 1, len(RAYLEIGH))).cumsum(-1)
+    chance, speed = rng.dirichlet(np.ones(M), n), rng.uniform(0.1, 1, (n, dimensions - 1))
+    return Paths(modes.mean(axis=1), None, modes, chance, spreads, None, one, nearest, speed)
+
+
+def random_discs(rng, n, K, dimensions, quantiles=True):
+    """And a truth with heavy tails, which the forecasts know nothing about."""
+    paths = random_paths(rng, n, 5, dimensions)
+    wander = rng.standard_cauchy((n, 1, dimensions)) * rng.normal(size=(n, 6, dimensions))
+    path = 1e6 + wander.cumsum(axis=1) * [1, 1, 0.1][:dimensions]
+    path -= path[:, 2:3] - 1e6
+    observed = Observed(path[:, :3], np.full(n, 3), np.zeros(n))
+    paths = paths if quantiles else Paths(paths.position)
+    return Discs.around(paths, observed, calibration.futures(paths, K), np.ones(1)), path[:, 3:]
+
+
+def inside(discs, radii, truth):
+    offset = discs.centre - truth[:, None]
+    held = np.linalg.norm(offset[..., :2], axis=-1) <= radii[..., 0]
+    return np.any(held & np.all(np.abs(offset[..., 2:]) <= radii[..., 1:], axis=-1), axis=1)
 
 
 def test_all_the_modes_come_back_unchanged_and_the_likeliest_first():
     paths = random_paths(np.random.default_rng(0), 5, 7, 3)
     order = np.arange(5)[:, None], np.argsort(-paths.probability)
-    for found, given_ in zip(Chooser(paths).choose(7), Modes.every(paths), strict=True):
-        np.testing.assert_allclose(found, given_[order], rtol=0, atol=1e-9)
+    given_ = paths.modes[order], paths.mode_spread[order], paths.probability[order]
+    for found, own in zip(Chooser(paths).choose(7), [*given_, paths.mode_quantiles], strict=True):
+        np.testing.assert_allclose(found, own, rtol=0, atol=1e-9)
 
 
 def test_the_choice_does_as_well_as_the_best_subset_of_the_modes():
@@ -83,17 +113,52 @@ def test_the_choice_does_as_well_as_the_best_subset_of_the_modes():
     assert expected(chosen.centre).mean() < 1.01 * np.min(subsets, axis=0).mean()
 
 
-@given(st.integers(0, 99), st.integers(1, 5), st.integers(2, 3))
-def test_a_truth_is_under_the_threshold_exactly_when_it_is_in_a_disc(seed, K, dimensions):
+@given(st.integers(0, 99), st.integers(0, 5), st.integers(2, 3), st.booleans())
+def test_a_truth_is_under_the_threshold_exactly_when_it_is_in_a_disc(seed, K, D, quantiles):
     rng = np.random.default_rng(seed)
-    paths = random_paths(rng, 40, 5, dimensions)
-    modes, truth = Chooser(paths).choose(K), paths.modes[:, 0] + rng.normal(0, 0.3, (40, 1, 1))
-    scores = regions.scores(modes, truth)
-    threshold = rng.uniform(0.5, 3, scores.shape)
-    reach, offset = regions.reach(modes, threshold), modes.centre - truth[:, None]
-    inside = np.linalg.norm(offset[..., :2], axis=-1) <= reach[..., 0]
-    inside &= np.all(np.abs(offset[..., 2:]) <= reach[..., 1:], axis=-1)
-    np.testing.assert_array_equal(inside.any(axis=1), (scores <= threshold).all(axis=-1))
+    discs, truth = random_discs(rng, 40, K, D, quantiles)
+    threshold = rng.uniform(0.1, 9, truth.shape[:2])
+    radii = discs.radii(threshold, np.inf)
+    assert (radii > 0).all()
+    np.testing.assert_array_equal(inside(discs, radii, truth), discs.scores(truth) <= threshold)
+
+
+@settings(max_examples=12)
+@given(st.integers(0, 999), st.integers(9, 30), st.integers(0, 5), st.integers(2, 3), st.booleans())
+@example(0, 9, 0, 3, True)
+@example(0, 9, 3, 3, True)
+@example(0, 9, 0, 3, False)
+def test_regions_hold_their_level_from_nine_outcomes_however_wrong_the_model(seed, n, K, D, own):
+    """Each of n + 1 outcomes is left out in turn, so the guarantee is a count, with no luck."""
+    discs, truth = random_discs(np.random.default_rng(seed), n + 1, K, D, own)
+    discs = discs._replace(speed=discs.top_speed(truth))  # nobody goes faster than is possible
+    held = 0
+    for new in np.eye(n + 1, dtype=bool):
+        calibrator = Calibrator(0.9, 3, D, guess=own)
+        calibrator.update(discs.of(~new), truth[~new])
+        held += inside(discs.of(new), calibrator.radii(discs.of(new), [0]), truth[new])
+    assert (held == np.ceil(0.9 * (n + 1) - 1e-9)).all()
+
+
+def test_no_disc_reaches_further_than_anyone_could_go():
+    discs, _ = random_discs(np.random.default_rng(0), 30, 3, 3)
+    discs = discs._replace(speed=0 * discs.speed, quantiles=1e6 * discs.quantiles)
+    steps, calibrator = np.arange(1, 4)[:, None], Calibrator(0.9, 3, 3)
+    calibrator.add(np.ones((9, 3)), np.tile([2, 0.5], (9, 1)))
+    furthest = discs.distances(discs.origin[:, None]) + steps * [2, 0.5]
+    np.testing.assert_allclose(calibrator.radii(discs, np.zeros(30)), furthest)
+
+
+def test_one_still_agent_that_sets_off_does_not_inflate_the_discs_of_those_under_way():
+    speed = np.array([1e-4] * 9 + [1])[:, None, None]
+    past = speed * [[-1, 0], [0, 0]]
+    paths = Paths(
+        -past[:, :1], quantiles=0.2 * speed[..., None] * RAYLEIGH, site_speed=np.ones((10, 1))
+    )
+    discs = Discs.around(paths, Observed(past, np.full(10, 2), np.zeros(10)), None, np.ones(1))
+    calibrator = Calibrator(0.9, 1, 2)
+    calibrator.update(discs.of(slice(9)), np.array([[[0, 0.5]]] + 8 * [[[0, 0]]]))
+    assert calibrator.radii(discs, np.zeros(10))[-1] < 1  # and not 2,500 times its median
 
 
 @given(st.integers(0, 999), st.integers(2, 6))
@@ -114,10 +179,10 @@ def test_the_area_of_a_union_is_that_of_its_pixels(seed, K):
 
 @pytest.mark.parametrize("dimensions", [2, 3])
 def test_saved_regions_hold_their_level_on_new_data_for_any_number_of_modes(dimensions):
-    model = calibrated(Forking(dimensions), forking(1500, 1, dimensions))
-    test, areas = Tracks.from_frame(forking(1500, 2, dimensions)), {}
+    model = calibrated(Forking(dimensions), forking(800, 1, dimensions))
+    test, areas = Tracks.from_frame(forking(800, 2, dimensions)), {}
     for modes, level in [(None, 0.9), (1, 0.5), (3, 0.9), (4, 0.73), (6, 0.97)]:
-        scores = tmnlite.evaluate(model, test, modes=modes, level=level)
+        scores = tmnlite.evaluate(model, test, max_windows=1, modes=modes, level=level)
         for one in scores.forecasters().values():
             assert one["region"]["coverage_by_step"] == pytest.approx([level] * 4, abs=0.04)
         areas[modes] = scores["region"]["area_by_step"][-1]
@@ -127,7 +192,8 @@ def test_saved_regions_hold_their_level_on_new_data_for_any_number_of_modes(dime
 def test_saved_regions_serve_another_unit():
     model, table = calibrated(Forking(), forking(seed=1)), forking()
     pixels = table.assign(x=40 * table["x"], y=40 * table["y"])
-    one, other = (tmnlite.evaluate(model, t, modes=3, level=0.8) for t in (table, pixels))
+    options = {"max_windows": 1, "modes": 3, "level": 0.8}
+    one, other = (tmnlite.evaluate(model, t, **options) for t in (table, pixels))
     expected = 1600 * np.array(one["region"]["area_by_step"])
     assert other["region"]["area_by_step"] == pytest.approx(expected, rel=0.01)
     held = other["baselines"]["kalman"]["region"]["coverage_by_step"]
@@ -136,7 +202,7 @@ def test_saved_regions_serve_another_unit():
 
 def test_the_table_of_predict_holds_what_evaluate_counts():
     model, table = calibrated(Forking(3), forking(seed=1, dimensions=3)), forking(200, 2, 3)
-    table = table.assign(scene=table["id"], time=table["time"] - table["id"])
+    table = table.assign(time=table["time"] - table["id"])
     forecast = model.predict(table, at=OBSERVE - 1, modes=3, level=0.8).to_frame()
     assert list(forecast)[6:] == [
         "mode",
@@ -150,25 +216,72 @@ def test_the_table_of_predict_holds_what_evaluate_counts():
     inside = np.hypot(both.x - both.x_true, both.y - both.y_true) <= both.radius
     inside &= abs(both.z - both.z_true) <= both.radius_z
     held = inside.groupby([both.time, both.id]).any().groupby("time").mean()
-    region = tmnlite.evaluate(model, table, modes=3, level=0.8)["region"]
+    region = tmnlite.evaluate(model, table, max_windows=1, modes=3, level=0.8)["region"]
     assert region["coverage_by_step"] == pytest.approx(held.tolist())
 
 
-@pytest.mark.parametrize("model", [Forking(), Coasting(OBSERVE, HORIZON)], ids=["spreads", "none"])
+def test_a_worked_example_of_coverage_by_speed_and_the_interval_score():
+    def swerving(speed, swerve, name):
+        return straight(range(3), speed, name).assign(y=[0, 0, swerve])
+
+    history = pd.concat(swerving(3, 2, name) for name in range(9))  # so every radius is 2
+    table = pd.concat(swerving(speed, swerve, speed) for speed, swerve in [(3, 1), (2, 5), (1, 0)])
+    scores = tmnlite.evaluate(Coasting(2, 1), table, history=history, level=0.9, by="id")
+    for region in (scores["region"], scores["baselines"]["constant_velocity"]["region"]):
+        assert region["coverage_by_speed"] == [1, 0, 1]
+        assert [region["area"], region["interval_score"]] == pytest.approx([4 * np.pi, 2 + 30 / 3])
+    assert [line.split()[-4] for line in str(scores).splitlines()[-3:]] == [
+        "100.0%",
+        "0.0%",
+        "100.0%",
+    ]
+    assert "smoothed" not in str(scores)
+
+
+def test_surprise_says_at_which_level_the_truth_would_have_been_held():
+    odd = straight(range(7), name="odd").assign(y=[0, 0, 0, *(0.3 * RAYLEIGH[3] * np.arange(1, 5))])
+    errors = tmnlite.evaluate(Forking(), pd.concat([straight(range(7)), odd])).errors.set_index(
+        "id"
+    )
+    assert dict(1 - np.exp(-errors["surprise"])) == pytest.approx({"a": 0, "odd": 0.9}, abs=1e-3)
+
+
+def test_where_nothing_is_known_a_radius_is_empty():
+    model = tmnlite.pretrained(8, 12)
+    assert np.isnan(model.stream(level=0.9).update(0, ["a"], [[3, 4]]).radius).all()
+    assert np.isnan(model.predict(straight([0, 1], 0), modes=3, level=0.9).radius).all()
+    assert tmnlite.evaluate(model, straight(range(20)))["model"] == "pretrained"
+
+
+def test_a_saved_calibration_takes_more_outcomes():
+    model = calibrated(Forking(), forking(300, seed=1))
+    first = calibration.calibrator_of(model, 3, 0.9, None).threshold
+    for night in range(2, 6):  # with six agents each
+        model = calibrated(model, forking(6, night))
+    assert model.calibration["outcomes"].tolist() == [324] * HORIZON
+    assert calibration.calibrator_of(model, 3, 0.9, None).threshold == pytest.approx(first, rel=0.1)
+
+
+@pytest.mark.parametrize(
+    "model", [Forking(), Coasting(OBSERVE, HORIZON)], ids=["quantiles", "none"]
+)
 def test_a_model_with_no_calibration_makes_one_from_earlier_outcomes(model):
-    modes, table = 3 if model.most_modes else None, forking(1500)
-    scores = tmnlite.evaluate(model, table, modes=modes, level=0.9)
+    modes, table = 3 if model.most_modes else None, forking(900)
+    scores = tmnlite.evaluate(model, table, max_windows=1, modes=modes, level=0.9)
     assert scores["region"]["coverage_by_step"] == pytest.approx([0.9] * 4, abs=0.03)
 
     later = table["time"] > 300
     garbled = table.assign(y=table["y"] * np.where(later, 1.5, 1))
     radii = [model.predict(t, at=300, modes=modes, level=0.9).radius for t in (table, garbled)]
     np.testing.assert_array_equal(*radii)
-    errors = [scores.errors, tmnlite.evaluate(model, garbled, modes=modes, level=0.9).errors]
+    errors = [
+        scores.errors,
+        tmnlite.evaluate(model, garbled, max_windows=1, modes=modes, level=0.9).errors,
+    ]
     pd.testing.assert_frame_equal(*(one[one["time"] <= 300 - HORIZON] for one in errors))
 
 
-def test_with_too_few_outcomes_a_model_uses_its_spreads_or_its_history_or_refuses(caplog):
+def test_with_too_few_outcomes_a_model_uses_its_quantiles_or_its_history_or_refuses(caplog):
     few, plain = forking(5), Coasting(OBSERVE, HORIZON)
     assert (Forking().predict(few, level=0.9).radius > 0).all()
     assert "too few earlier outcomes" in caplog.text
@@ -179,7 +292,7 @@ def test_with_too_few_outcomes_a_model_uses_its_spreads_or_its_history_or_refuse
     assert radius[0, -1] == pytest.approx(0.78 * 4 * 5, rel=0.1)
 
 
-def test_a_newcomer_gets_a_wider_disc_from_a_model_with_no_spreads():
+def test_a_newcomer_gets_a_wider_disc_from_a_model_with_no_quantiles():
     table = walkers(agents=60)
     forecast = calibrated(Coasting(), table).predict(table, at=200, level=0.9)
     length, radius = forecast.observed.length, forecast.radius[:, 0]
@@ -202,7 +315,7 @@ def test_too_much_is_refused_before_the_data_is_read(model, options, message):
 
 def test_a_damaged_calibration_is_refused():
     model = calibrated(Forking(), forking())
-    model.calibration["3/thresholds"] = model.calibration["3/thresholds"][:, :2]
+    model.calibration["scores"] = model.calibration["scores"][:, :2]
     with pytest.raises(InputError, match="damaged"):
         model.predict(forking(), modes=3, level=0.9)
 
@@ -262,8 +375,7 @@ def test_a_stream_scores_the_steps_between_its_frames():
 
 
 def test_only_the_latest_outcomes_are_kept():
-    thresholds = calibration.Thresholds(Coasting(), 0, 0.9)
+    calibrator = Calibrator(0.9, HORIZON, 2)
     for value in range(1, 9):
-        thresholds.add(np.full((1024, HORIZON, 1), 1 / value))
-        threshold = thresholds.at(np.zeros(1))
-    assert len(thresholds.scores) == calibration.KEPT and (threshold == 1 / 7).all()
+        calibrator.add(np.full((1024, HORIZON), 1 / value), np.ones((1024, 1)))
+    assert len(calibrator.scores) == 512 and (calibrator.threshold == 1 / 8).all()

@@ -40,16 +40,14 @@ class Paths(NamedTuple):
     position: Array  # (n, horizon, D) float64
     velocity: Array | None = None  # (n, horizon, D), in the unit of the given velocities
 
-    # From a model that knows how unsure it is. A spread is the mean distance to expect from the
-    # truth: seen from above and then, in 3D, in height. So its last axis has D - 1 numbers.
-    spread: Array | None = None  # (n, horizon, D - 1) around `position`
+    # From a model that knows how unsure it is. An error is measured from above and then, in 3D, in
+    # height, which makes an axis of D - 1.
     modes: Array | None = None  # (n, M, horizon, D) distinct futures
     probability: Array | None = None  # (n, M) that each mode is the nearest to the truth
-    mode_spread: Array | None = None  # (n, M, horizon, D - 1) around a mode, if it is the nearest
+    mode_spread: Array | None = None  # (n, M, horizon, D - 1) its mean error if it is the nearest
     present: Array | None = None  # (n, horizon) the probability of being still in view
     quantiles: Array | None = None  # (n, horizon, D - 1, levels) of the error of `position`
-    mode_quantiles: Array | None = None  # the same for the nearest mode, before its own scale
-    mode_scale: Array | None = None  # (n, M, D - 1)
+    mode_quantiles: Array | None = None  # the same for the nearest mode
     site_speed: Array | None = None  # (n, D - 1) the usual step at the site; 0 where unknown
 
     def of(self, agents: Any) -> "Paths":

@@ -68,8 +68,12 @@ class Comparison(Report, list[Scores]):
         if best := first.get("best_of_k"):
             columns[f"best of {best['k']}"] = lambda run: run.get("best_of_k", run)["ade"]
         if "region" in first:
-            for head, key in [("held", "coverage_by_step"), ("area", "area_by_step")]:
-                columns[head] = lambda run, key=key: np.mean((run["region"] or {}).get(key, np.nan))
+            for head, key in [
+                ("held", "coverage"),
+                ("area", "area"),
+                ("interval", "interval_score"),
+            ]:
+                columns[head] = lambda run, key=key: (run["region"] or {}).get(key) or np.nan
         rows = [["", *columns, "training", "ADE above the best", "beyond noise"]]
         lines = {name: [scores] for name, scores in self.baselines().items()}
         for name, runs in (self.runs() | lines).items():

@@ -1,6 +1,6 @@
-"""The error of forecasts, summed a batch at a time.
+"""The errors of forecasts and the coverage of their regions, summed a batch at a time.
 
-These are the TMN paper's six metrics (eq. 20-27) in their usual forms. As printed, its along-track
+The errors are the TMN paper's six metrics (eq. 20-27) in their usual forms. As printed, its along-
 and cross-track errors are signed, and so cancel, and its displacement errors are squared.
 """
 
@@ -12,7 +12,9 @@ import numpy as np
 from tmnlite.arrays import Array, indices, shaped
 from tmnlite.data.backtest import Outcomes
 from tmnlite.fast.jit import in_place
+from tmnlite.models.regions import Discs, area
 
+DISC_PAIRS = 3_000_000  # windows x K²; beyond that, areas are measured on a sample of the windows
 STRAIGHT = math.cos(math.radians(2))  # a path that turns by more than 2° in a step is bending
 # Places in the totals: those kept for each step, and those summed over the steps.
 DISTANCE, SQUARED, DISTANCE_IN_VIEW, IN_VIEW = range(4)
@@ -71,6 +73,53 @@ class Errors:
                 "windows": int(totals[WINDOWS]),
                 "error_by_step": in_view,
             },
+        }
+
+
+class Coverage:
+    """Running totals for the regions of one forecaster, for each group of windows."""
+
+    def __init__(self, level: float, horizon: int, group: Array) -> None:
+        self.level, self.group = level, group
+        self.by_step = np.zeros((group.max() + 1, 5, horizon))
+        self.held, self.counted = np.zeros((2, len(group)))  # of each window's steps
+
+    def add(self, part: slice, discs: Discs, radii: Array, truth: Array) -> None:
+        """Count these windows. `truth` is NaN where it was not measured, and `radii` if unknown."""
+        outside = discs.distances(truth) - radii  # (n, K, horizon, D - 1)
+        counted = ~np.isnan(outside[:, 0, :, 0])
+        held = (np.maximum(outside[..., 0], outside[..., -1]) <= 0).any(axis=1)
+        self.held[part], self.counted[part] = held.sum(axis=1), counted.sum(axis=1)
+
+        every = len(self.group) * (radii.shape[1] ** 2 - 1) // DISC_PAIRS + 1
+        some, covered = np.arange(part.start, part.stop) % every == 0, np.zeros(held.shape)
+        covered[some] = area(discs.centre[some], radii[some, ..., 0])
+        # interval score = radius + (distance outside) / (1 - level), seen from above. Several discs
+        # count as the one that has their area.
+        missed = np.maximum(outside[..., 0].min(axis=1), 0)
+        interval = np.sqrt(covered / np.pi) + missed / (1 - self.level)
+        sized = counted & some[:, None]
+        values = [counted, held, sized, np.where(sized, covered, 0), np.where(sized, interval, 0)]
+        met, which = np.unique(self.group[part], return_inverse=True)
+        members = (which == np.arange(len(met))[:, None]).astype(float)
+        self.by_step[met] += np.stack([members @ one for one in values], axis=1)
+
+    def means(self, windows: Array, groups: slice, speed: Array) -> dict[str, Any] | None:
+        """For these windows, which make up these groups. None if none of them had a region."""
+        counted, held, sized, covered, interval = self.by_step[groups].sum(axis=0)
+        if not len(windows := windows[self.counted[windows] > 0]):
+            return None
+        thirds = np.array_split(windows[np.argsort(speed[windows], kind="stable")], 3)
+        return {
+            "level": self.level,
+            "windows": len(windows),
+            "coverage": over_steps(mean(held, counted)),
+            "coverage_by_step": mean(held, counted),
+            "coverage_by_speed": [mean(self.held[w].sum(), self.counted[w].sum()) for w in thirds],
+            "area": over_steps(mean(covered, sized)),
+            "area_by_step": mean(covered, sized),
+            "interval_score": over_steps(mean(interval, sized)),
+            "interval_score_by_step": mean(interval, sized),
         }
 
 

@@ -104,9 +104,10 @@ class Scores(Report, dict[str, Any]):
             blocks += [[["", "ADE", "FDE"], *rows]]
         if "region" in self:
             rows = [[name, *_region(one["region"])] for name, one in forecasters.items()]
+            heads = ["held", "by step", "slow, middle, fast", "area", "interval score", "windows"]
             areas = f"; areas in square {self['unit']}"
             blocks += ["", f"regions for {100 * self['region']['level']:g}% of the truth{areas}"]
-            blocks += [[["", "held, by step", "mean area", "last area", "windows"], *rows]]
+            blocks += [[["", *heads], *rows]]
         if "groups" in self:
             blocks += ["", *self._groups()]
         if "edge_f1" in self:
@@ -114,24 +115,19 @@ class Scores(Report, dict[str, Any]):
         return blocks
 
     def _groups(self) -> list[Block]:
-        groups, keys = self["groups"], list(METRICS)[:4]
+        groups, shown = (
+            self["groups"],
+            {"in_view_ade": "ADE in view"} | dict([*METRICS.items()][:4]),
+        )
         largest = sorted(groups, key=lambda name: -groups[name]["windows"])[:SHOWN_GROUPS]
-        rows = [[self["by"], "windows", "tracks", *(METRICS[key] for key in keys), "best baseline"]]
+        held = ["held"] if "region" in self else []
+        rows = [[self["by"], "windows", "tracks", *shown.values(), *held, "best baseline in view"]]
         for name in filter(largest.__contains__, groups):
-            one = groups[name]
-            counts = f"{one['windows']:,}", f"{one['tracks']:,}"
-            ade, line = min(
-                (own["in_view"]["ade"], line) for line, own in baselines_of(one).items()
-            )
-            label = name if name.isprintable() else repr(name)
-            rows.append(
-                [
-                    label or "(empty)",
-                    *counts,
-                    *(cell(one[key]) for key in keys),
-                    f"{line} {cell(ade)}",
-                ]
-            )
+            one, label = flat(groups[name]), name if name.isprintable() else repr(name)
+            ade, line = min((x["in_view"]["ade"], line) for line, x in baselines_of(one).items())
+            cells = [f"{one['windows']:,}", f"{one['tracks']:,}", *(cell(one[k]) for k in shown)]
+            cells += _region(one["region"])[:1] if held else []
+            rows.append([label or "(empty)", *cells, f"{line} {cell(ade)}"])
         more = len(groups) - len(largest)
         return [rows, f"and {more:,} smaller groups"] if more else [rows]
 
@@ -148,15 +144,19 @@ def flat(scores: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def baselines_of(scores: Mapping[str, Any]) -> dict[str, dict[str, Any]]:
-    return {BASELINES[key].format(**one): one for key, one in scores["baselines"].items()}
+    """By the name to show. A velocity smoothed over one step would repeat constant velocity."""
+    lines = scores["baselines"].items()
+    return {BASELINES[key].format(**one): one for key, one in lines if one.get("span") != 1}
 
 
 def _region(region: dict[str, Any] | None) -> list[str]:
     if region is None:
-        return ["too few outcomes", "", "", "0"]
-    held, area = region["coverage_by_step"], region["area_by_step"]
-    areas = [cell(np.mean(area)), cell(area[-1])] if area else ["", ""]
-    return [f"{min(held):.1%} to {max(held):.1%}", *areas, f"{region['windows']:,}"]
+        return ["too few outcomes", "", "", "", "", "0"]
+    by_step = [held for held in region["coverage_by_step"] if held is not None]
+    by_speed = [f"{held:.0%}" for held in region["coverage_by_speed"] if held is not None]
+    held = f"{region['coverage']:.1%}", f"{min(by_step):.0%} to {max(by_step):.0%}"
+    sizes = cell(region["area"]), cell(region["interval_score"])
+    return [*held, ", ".join(by_speed), *sizes, f"{region['windows']:,}"]
 
 
 def summary(scores: dict[str, Any]) -> str:
@@ -167,7 +167,7 @@ def summary(scores: dict[str, Any]) -> str:
         f"{scores['step']:g}, from {scores['tracks']:,} unbroken tracks"
         + (f" ({lacking:,} more have no full window)" if lacking else "")
         + f"; errors in {scores['unit']}\n"
-        + f"'in view' counts {scores['in_view']['windows']:,} windows: those cut short too"
+        + f"{scores['in_view']['windows']:,} windows in view, which include those cut short"
     )
 
 

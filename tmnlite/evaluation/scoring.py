@@ -1,29 +1,38 @@
 """`evaluate`: forecast every window, and score the model beside the baselines."""
 
+from collections.abc import Iterable
 from typing import Any, cast
 
 import numpy as np
 import pandas as pd
 
 from tmnlite.arrays import Array
-from tmnlite.data.backtest import backtest
-from tmnlite.data.baselines import Tuning, best_smoothing
+from tmnlite.data.backtest import Outcomes, backtest
+from tmnlite.data.baselines import Tuning, best_smoothing, velocity_of_a_step
 from tmnlite.data.edges import read_edges
+from tmnlite.data.forecast import Forecast
 from tmnlite.data.grid import Grid
 from tmnlite.data.spec import describe
 from tmnlite.data.tracks import Tracks
+from tmnlite.data.windows import Paths
 from tmnlite.errors import InputError
 from tmnlite.evaluation.edges import check_infers_edges, edge_scores
+from tmnlite.evaluation.intervals import intervals
+from tmnlite.evaluation.metrics import Coverage, Errors, best_of, mean
 from tmnlite.evaluation.scores import Scores, Windows
-from tmnlite.evaluation.tally import Tally
 from tmnlite.files import PathLike
 from tmnlite.models import calibration
 from tmnlite.models.base import Model
+from tmnlite.models.calibration import Calibrator
 from tmnlite.models.inputs import Data, as_history, as_tracks
-from tmnlite.models.prediction import check_samples
+from tmnlite.models.prediction import check_samples, labelled, with_modes
+from tmnlite.models.regions import Discs
 from tmnlite.settings import choice, number
 
 MOST_GROUPS = 10_000
+EXAMPLES = 6
+RULE = "chosen for each agent, and for ADE and FDE apart"
+SETTLING = 2  # steps after a window's last, by which every row behind its truth has come
 
 
 def evaluate(
@@ -61,6 +70,7 @@ def evaluate(
         check_infers_edges(model)
         edges = edges if isinstance(edges, pd.DataFrame) else read_edges(edges)
     tracks = as_tracks(tracks)
+    name = model.name if model.spec.dimensions else "pretrained"  # which suits any axes
     model = model.bind(describe(tracks))
     history = as_history(history, model)
     grid = model.grid(tracks)
@@ -71,7 +81,7 @@ def evaluate(
     tuning, tuned_on = _tuning(model, grid, history)
     tally = Tally(model, tuning, grid, rows, complete, group, modes, samples)
     if level:
-        tally.with_regions(level, history)
+        tally.add_regions(level, history)
     for outcomes in backtest(model, grid, rows, history, None, threads):
         tally.add(outcomes)
     rng = np.random.default_rng(model.seed)
@@ -83,7 +93,7 @@ def evaluate(
         raise calibration.too_few_outcomes(model, level)
     overall["baselines"]["kalman"]["tuned_on"] = tuned_on
     scores = Scores(
-        model=model.name,
+        model=name,
         observe=model.observe,
         horizon=model.horizon,
         step=model.step,
@@ -96,7 +106,7 @@ def evaluate(
         members = np.split(np.argsort(group, kind="stable"), np.cumsum(np.bincount(group))[:-1])
         groups = [tally.scores(one, slice(g, g + 1)) for g, one in enumerate(members)]
         scores.update(by=by, groups=dict(zip(values, groups, strict=True)))
-    scores.examples, scores.tracks = tally.examples(), grid.tracks
+    scores.examples, scores.tracks = tally.examples(level), grid.tracks
     scores.each = Windows(grid, rows[complete], tally.columns())
     return scores
 
@@ -149,14 +159,154 @@ def _groups(grid: Grid, rows: Array, by: str) -> tuple[Array, list[str]]:
 
 
 @calibration.quietly()
+def _earlier(model: Model, grid: Grid, history: Tracks | None) -> Grid:
+    """What the baselines learn from: the history or, as a last resort, the scored data."""
+    usable = history and len((past := model.grid(history)).windows(model.observe, model.horizon))
+    return past if usable else grid
+
+
+@calibration.quietly()
 def _tuning(model: Model, grid: Grid, history: Tracks | None) -> tuple[Tuning, str]:
-    """The baselines' tuning, and what it was done on. The scored data is the last resort."""
-    shape = model.observe, model.horizon
+    """The baselines' tuning, and what it was done on."""
     if "kalman" in model.calibration:
         return calibration.saved_tuning(model), "training data"
-    source = "scored data"
-    if history and len((past := model.grid(history)).windows(*shape)):
-        grid, source = past, "history"
+    past, shape = _earlier(model, grid, history), (model.observe, model.horizon)
     # Weights that serve any data bring no span that suits this.
-    span = best_smoothing(grid, *shape) if model.unit_free else model.smoothing
-    return Tuning.on(grid, *shape, span), source
+    span = best_smoothing(past, *shape) if model.unit_free else model.smoothing
+    return Tuning.on(past, *shape, span), "scored data" if past is grid else "history"
+
+
+class Tally:
+    """Everything that `evaluate` counts. In each list the model comes first, then the baselines."""
+
+    def __init__(
+        self,
+        model: Model,
+        tuning: Tuning,
+        grid: Grid,
+        rows: Array,  # (windows,) in order of moment
+        complete: Array,  # (windows,) whether all its steps were measured
+        group: Array,  # (windows,) from 0
+        modes: int | None,
+        samples: int | None,
+    ) -> None:
+        self.model, self.tuning, self.grid, self.done = model, tuning, grid, 0
+        self.rows, self.complete, self.group = rows, complete, group
+        self.modes, self.k = modes, modes or samples
+        self.baselines = tuning.baselines(grid, model.observe, model.horizon)
+        shape = model.horizon, model.dimensions, velocity_of_a_step(grid), group.max() + 1
+        self.errors = [Errors(*shape) for _ in range(1 + len(self.baselines))]
+        self.coverage: list[Coverage] = []
+
+        # For each window
+        self.ade_fde = np.empty((2, len(self.errors), len(rows)))
+        self.best = np.full((2, 2, len(rows) if self.k else 0), np.inf)  # the model's; the fan's
+        self.speed, self.surprise = np.empty((2, len(rows)))
+
+        evenly = (np.arange(EXAMPLES) + 0.5) / EXAMPLES * complete.sum()
+        self.shown = np.isin(rows, rows[complete][evenly.astype(int)])
+        self.shown_paths: list[Paths] = []
+        self.shown_radii: list[Array] = []
+
+    def add_regions(self, level: float, history: Tracks | None) -> None:
+        """Score regions too. Their thresholds follow the outcomes that came before each window."""
+        model, past = self.model, _earlier(self.model, self.grid, history)
+        self.calibrators = [calibration.calibrator_of(model, self.modes, level, history)]
+        self.usual: list[Array] = []  # each baseline's mean error, which shapes its discs
+        rows = calibration.separate_windows(model, past)
+        for baseline in self.baselines.values():
+            pieces = list(backtest(baseline, past, rows[:: len(rows) // calibration.KEPT[0] + 1]))
+            self.usual.append(calibration.usual_error(pieces, model.observe)[-1])
+            self.calibrators.append(Calibrator(level, model.horizon, model.dimensions))
+            for one in pieces:
+                discs = Discs.around(one.forecast, one.observed, None, self.usual[-1])
+                self.calibrators[-1].update(discs, calibration.known_truth(one))
+        self.apart = calibration.apart(self.grid, self.rows, model.observe, model.horizon)
+        self.coverage = [Coverage(level, model.horizon, self.group) for _ in self.calibrators]
+
+    def add(self, outcomes: Outcomes) -> None:
+        """Take the model's outcomes for the next windows."""
+        rows, observed, paths, truth, _ = outcomes
+        model, part = self.model, slice(self.done, self.done + len(rows))
+        self.done = part.stop
+        lines = [baseline.instead(outcomes) for baseline in self.baselines.values()]
+        for place, own in enumerate([outcomes, *lines]):
+            self.ade_fde[:, place, part] = self.errors[place].add(own, self.group[part])
+
+        futures = calibration.futures(paths, self.modes)
+        if self.modes:
+            centre = paths.position[:, None] if futures is None else futures.centre
+            self.best[0, :, part] = best_of(centre, truth.position)
+        if self.k:
+            fan = self.tuning.fanned(self.baselines["kalman"], observed, self.k)
+            self.best[1, :, part] = best_of(fan, truth.position)
+        if model.most_modes:
+            scores = calibration.discs_of(model, paths, observed).scores(truth.position)
+            self.surprise[part] = scores.mean(axis=1)
+        if self.shown[part].any():
+            self.shown_paths.append(paths.of(self.shown[part]))
+        if self.coverage:
+            discs = [calibration.discs_of(model, paths, observed, futures)]
+            for line, usual in zip(lines, self.usual, strict=True):
+                discs.append(Discs.around(line.forecast, observed, None, usual))
+            self._add_discs(part, discs, calibration.known_truth(outcomes))
+            moved = observed.position[:, -1] - observed.position[:, 0]
+            self.speed[part] = np.linalg.norm(moved[:, :2], axis=1)
+
+    def _add_discs(self, part: slice, everyones: list[Discs], truth: Array) -> None:
+        moment, apart = self.grid.moment[self.rows[part]], self.apart[part]
+        due = moment[apart] + self.model.horizon + SETTLING
+        for place, (discs, calibrator) in enumerate(zip(everyones, self.calibrators, strict=True)):
+            calibrator.update(discs.of(apart), truth[apart], due)
+            radii = calibrator.radii(discs, moment)
+            self.coverage[place].add(part, discs, radii, truth)
+            if place == 0:
+                self.shown_radii.append(radii[self.shown[part]])
+
+    def add_sample(self, pieces: Iterable[Outcomes]) -> None:
+        """Take one sampled future of every complete window."""
+        errors = [best_of(one.forecast.position[:, None], one.truth.position) for one in pieces]
+        best = self.best[0]
+        best[:, self.complete] = np.minimum(best[:, self.complete], np.hstack(errors))
+
+    def scores(self, windows: Array, groups: slice) -> dict[str, Any]:
+        """The scores of these windows, which make up these groups."""
+        complete = windows[self.complete[windows]]
+        ade, track = self.ade_fde[0].take(complete, axis=1), self.grid.track[self.rows[complete]]
+        parts = [errors.means(groups) for errors in self.errors]
+        for one, own, interval in zip(parts, ade, intervals(ade, track), strict=True):
+            one.update(
+                median_ade=float(np.median(own)) if len(own) else None, ade_interval=interval
+            )
+        for one, coverage in zip(parts, self.coverage, strict=False):
+            one["region"] = coverage.means(windows, groups, self.speed)
+
+        baselines = dict(zip(self.baselines, parts[1:], strict=True))
+        baselines["smoothed_velocity"]["span"] = self.tuning.span
+        scores = {"windows": len(track), "tracks": len(pd.unique(track)), **parts[0]}
+        if self.k:
+            best = mean(self.best[..., complete].sum(axis=2), len(complete))
+            own, fan = ({"ade": ade, "fde": fde} for ade, fde in best)
+            fan = {"k": min(self.k, len(self.tuning.fan)), **fan}
+            scores["best_of_k"] = {"k": self.k, "rule": RULE, **own, "velocity_fan": fan}
+        return scores | {"baselines": baselines}
+
+    def columns(self) -> dict[str, Array]:
+        """Each complete window's own scores."""
+        columns = {"ade": self.ade_fde[0, 0], "fde": self.ade_fde[1, 0]}
+        if self.model.most_modes:
+            columns["surprise"] = self.surprise
+        for own in self.coverage[:1]:
+            columns["covered"] = own.held / np.where(own.counted, own.counted, np.nan)
+        if self.k:
+            columns |= {"best_ade": self.best[0, 0], "best_fde": self.best[0, 1]}
+        columns |= {f"{name}_ade": self.ade_fde[0, i] for i, name in enumerate(self.baselines, 1)}
+        return {name: column[self.complete] for name, column in columns.items()}
+
+    def examples(self, level: float | None) -> Forecast:
+        """A few of the forecasts scored, evenly spread."""
+        paths = Paths.joined(self.shown_paths)
+        forecast = labelled(self.grid, self.rows[self.shown], self.model.observe, paths)
+        radii = np.concatenate(self.shown_radii) if level else None
+        futures = calibration.futures(paths, self.modes)
+        return with_modes(forecast, futures, self.modes, level, radii)

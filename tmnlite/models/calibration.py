@@ -1,46 +1,131 @@
-"""Conformal thresholds: the score that a given share of earlier truths stayed under.
+"""Split conformal prediction: the score that a given share of earlier outcomes stayed under.
 
-`fit` keeps a table of them from its held-out data, in `model.calibration`:
+A `Calibrator` takes outcomes from the model's file, from a history, and from the data as it comes.
+The file holds no tracks, only these arrays of `model.calibration`:
 
-    NAME/thresholds   (LEVELS, horizon, columns); NAME is a baseline, or the number of modes
-    NAME/outcomes     how many outcomes they rest on
-    widening          (lengths, horizon, D - 1), for a model with no spreads: how much further off
-                      it is after only 1, 2, 4, ... observed steps
-    kalman, fan, pace   the baselines, as tuned on the training data
-
-Where there is no table, `Thresholds` learns from the outcomes so far.
+    scores       (1 + most_modes, RANKS, horizon) some sorted scores, for each number of modes
+    outcomes     (horizon,) how many scores there were
+    top_speed    (D - 1,) the longest step among those outcomes
+    usual_error  (lengths, horizon, D - 1) for a model without quantiles: its mean error after 1, 2,
+                 4, ... observed steps, and last after all of them
+    kalman, fan  the baselines' tuning
 """
 
+import copy
 import logging
 import math
 import threading
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
 
 from tmnlite.arrays import Array
-from tmnlite.data.backtest import backtest
+from tmnlite.data.backtest import Outcomes, backtest
 from tmnlite.data.baselines import Tuning
 from tmnlite.data.grid import Grid
 from tmnlite.data.tracks import Tracks
-from tmnlite.data.windows import Paths
+from tmnlite.data.windows import Observed, Paths
 from tmnlite.errors import InputError
-from tmnlite.models import regions
 from tmnlite.models.base import Model
 from tmnlite.models.inputs import as_history
 from tmnlite.models.modes import Chooser, Modes, squared_lengths
+from tmnlite.models.regions import Discs
 from tmnlite.settings import number
 
-LOGITS = np.arange(-7, 8.1, 0.5)  # of the table's levels, which run from 0.001 to 0.9997
-LEVELS = 1 / (1 + np.exp(-LOGITS))
-HEIGHT_SHARE = 0.2  # of a single disc's misses in 3D
-KEPT = 2048  # the latest outcomes, which alone set a threshold
-# A quantile is as good as the number of outcomes beyond it. So many outweigh each starting point:
-SPREADS_WORTH, HISTORY_WORTH, TABLE_WORTH = 5, 10, 30
-FORECASTS = 1024  # spent on gathering outcomes
-FORECAST_STEPS = 40_000  # or up to twice as many in `fit`, if they have no more steps than this
+KEPT = 512, 2048  # the latest outcomes alone set a threshold: at least and at most so many,
+MISSES = 50  # and within those, enough to have about so many beyond it
+REFRESH = 32  # sorting is dear, so a threshold waits for one new outcome in so many
+RANKS = 48  # scores that are saved for each step
+FLATTEST = 1e-3  # the least usual error in height, over that along the ground
+
+
+class Calibrator:
+    """One forecaster's thresholds at one level, as they move with the outcomes that arrive."""
+
+    def __init__(self, level: float, horizon: int, dimensions: int, guess: bool = False) -> None:
+        """With `guess`, the model's own quantiles serve until there are enough outcomes."""
+        self.level, self.guess = level, -math.log1p(-level) if guess else np.nan
+        self.kept = int(np.clip(MISSES / (1 - level), *KEPT))
+        self.scores = np.empty((0, horizon))  # NaN at the steps that were not measured
+        self.speed = np.empty((0, dimensions - 1))  # each outcome's longest step
+        self.due = np.empty(0)  # the moment from which each is known
+        self._use(0)
+
+    def update(self, discs: Discs, truth: Array, due: Array | None = None) -> None:
+        """Take outcomes: at once, or from the moments `due`, which never go back."""
+        self.add(discs.scores(truth), discs.top_speed(truth), due)
+
+    def add(self, scores: Array, speed: Array, due: Array | None = None) -> None:
+        """The same, for outcomes that are scored already."""
+        self.scores = np.concatenate([self.scores, scores])
+        self.speed = np.concatenate([self.speed, speed])
+        self.due = np.append(self.due, np.full(len(scores), -np.inf) if due is None else due)
+        if due is None:
+            self._use(len(self.due))
+
+    def quantile(self, level: float) -> Array:
+        """(horizon,) of each step's n scores, the ⌈level (n + 1)⌉th smallest. NaN if n is too few.
+
+        A new score that comes about as they did is as likely to fall at any of the n + 1 ranks. So
+        it is at most this one with a probability of at least `level`.
+        """
+        ranked = np.sort(np.vstack([self.scores[: self.used], self.scores.shape[1] * [np.nan]]).T)
+        rank = np.ceil(level * (np.sum(~np.isnan(ranked), axis=1) + 1) - 1e-9).astype(int)
+        return ranked[np.arange(len(ranked)), rank - 1]  # NaNs are sorted last
+
+    def radii(self, discs: Discs, moments: Array) -> Array:
+        """`discs.radii`, each from the outcomes known at its moment. Moments never go back."""
+        threshold, speed = np.empty(discs.tail.shape[:2]), np.empty_like(discs.speed)
+        first = 0
+        while True:
+            refresh = self.due[self.used + self.used // REFRESH :][:1]
+            stop = np.searchsorted(moments, refresh[0]) if len(refresh) else len(moments)
+            threshold[first:stop], speed[first:stop] = self.threshold, self.top_speed
+            if stop == len(moments):
+                return discs.radii(threshold, speed)
+            self._use(int(np.searchsorted(self.due, moments[stop], "right")))
+            first = stop
+
+    def _use(self, count: int) -> None:
+        """Set the thresholds from the latest of the first `count` outcomes, and drop the older."""
+        old = max(count - self.kept, 0)
+        self.scores, self.speed, self.due = self.scores[old:], self.speed[old:], self.due[old:]
+        self.used = count - old
+        found = self.quantile(self.level)
+        self.calibrated = not np.isnan(found).any()
+        self.threshold = np.where(np.isnan(found), self.guess, found)
+        self.top_speed = self.speed[: self.used].max(axis=0, initial=0)
+        if np.isnan(found).all():  # too few to say how fast anyone can go
+            self.top_speed += np.inf
+
+    def state(self) -> dict[str, Array]:
+        """For a stream, whose outcomes are all due already."""
+        return {"scores": self.scores, "speeds": self.speed, "used": np.array(self.used)}
+
+    def restore(self, state: Mapping[str, Array]) -> None:
+        self.scores = state["scores"].reshape(-1, self.scores.shape[1])
+        self.speed = state["speeds"].reshape(len(self.scores), self.speed.shape[1])
+        self.due = np.zeros(len(self.scores))
+        self._use(min(int(state["used"]), len(self.scores)))
+
+
+def fewest_outcomes(level: float) -> int:
+    """Below this, not even the highest score is high enough."""
+    return math.ceil(level / (1 - level) - 1e-9)
+
+
+def too_few_outcomes(model: Model, level: float) -> InputError:
+    return InputError(
+        f"this model has no calibration for a level of {level:g}, and the data has too few earlier "
+        f"outcomes to make one: it takes {fewest_outcomes(level)} separate windows of "
+        f"{model.observe + model.horizon} steps; give earlier tracks as history, lower the level, "
+        "or train again with more validation data"
+    )
+
+
+# A model's discs
 
 
 def check_request(model: Model, modes: Any, level: Any) -> tuple[int | None, float | None]:
@@ -53,167 +138,63 @@ def check_request(model: Model, modes: Any, level: Any) -> tuple[int | None, flo
     return modes, None if level is None else number("level", level, float, 0.001, 0.999)
 
 
-def futures(model: Model, paths: Paths, modes: int | None, length: Array | None = None) -> Modes:
-    """What the discs are drawn around. `length` is how many steps of each agent were seen."""
-    if modes and paths.modes is not None:
-        return Chooser(paths).choose(modes)
-    if paths.spread is None and length is not None and "widening" in model.calibration:
-        widening = _saved(model, "widening", (_lengths(model), model.horizon, model.dimensions - 1))
-        row = np.log2(length).astype(int)
-        short = (length < model.observe)[:, None, None]
-        paths = paths._replace(spread=np.where(short, widening.take(row, 0, mode="clip"), 1))
-    return Modes.single(paths)
+def futures(paths: Paths, modes: int | None) -> Modes | None:
+    """So many of the model's futures, or None for its one forecast."""
+    return Chooser(paths).choose(modes) if modes and paths.modes is not None else None
 
 
-# From scores to thresholds
+def discs_of(model: Model, paths: Paths, observed: Observed, modes: Modes | None = None) -> Discs:
+    """The discs around a model's forecasts."""
+    usual = np.ones(1)
+    if "usual_error" in model.calibration:
+        shape = (model.observe - 1).bit_length() + 1, model.horizon, model.dimensions - 1
+        usual = _saved(model, "usual_error", shape)[_doublings(observed.length, model.observe)]
+    return Discs.around(paths, observed, modes, usual)
 
 
-def fewest_outcomes(level: float) -> int:
-    """Below this, not even the highest score is high enough."""
-    return math.ceil(level / (1 - level) - 1e-9)
+def usual_error(pieces: Iterable[Outcomes], observe: int) -> Array:
+    """(lengths, horizon, D - 1) the mean error after 1, 2, 4, ... observed steps, and after all."""
+    total, count = np.zeros((2, 1))
+    for _, observed, forecast, truth, measured in pieces:
+        row = _doublings(observed.length, observe)
+        counted = (row[:, None] == np.arange((observe - 1).bit_length() + 1))[..., None]
+        counted = counted & measured[:, None]  # (n, lengths, horizon)
+        error = np.sqrt(squared_lengths(forecast.position - truth.position))
+        total = total + np.einsum("nlt,nta->lta", counted, error)
+        count = count + counted.sum(axis=0)[..., None]
+    usual = total / np.maximum(count, 1)
+    usual = np.maximum.accumulate(usual[::-1])[::-1]  # seeing less is never better
+    usual = np.maximum.accumulate(usual, axis=1)  # and nor is looking further
+    return np.maximum(usual, FLATTEST * usual[..., :1]) if usual[..., 0].all() else usual * 0 + 1
 
 
-def quantiles(scores: Array, levels: Sequence[float] | Array, n: int) -> Array:
-    """(levels, horizon, columns) thresholds, each of which a new outcome stays under that often.
-
-    The scores may overlap, and so be worth only `n` separate ones.
-    """
-
-    def ranked(values: Array, shares: Any) -> Array:  # of n, the ⌈share (n + 1)⌉th smallest
-        rank = np.ceil(np.asarray(shares) * (n + 1) * len(values) / n - 1e-9).astype(int)
-        return np.sort(values.T.copy())[..., rank.clip(1, len(values)) - 1].T
-
-    if scores.shape[2] == 1:
-        return ranked(scores[..., 0], levels)[..., None]
-    ground, height = scores[..., 0], scores[..., 1]
-    heights = ranked(height, 1 - HEIGHT_SHARE * (1 - np.asarray(levels)))
-    radii = [
-        ranked(np.where(height <= limit, ground, ground.max(axis=0)), level)
-        for level, limit in zip(levels, heights, strict=True)
-    ]
-    return np.stack([radii, heights], axis=-1)
-
-
-class Thresholds:
-    """One forecaster's threshold at one level, as it moves with the outcomes that arrive.
-
-    It starts from the model's table or, failing that, from its spreads; with neither it is NaN
-    until there are enough outcomes.
-    """
-
-    def __init__(self, model: Model, name: str | int, level: float, use_table: bool = True) -> None:
-        """`name` is a baseline's, or the model's number of modes: 0 for its one forecast."""
-        own, self.level = isinstance(name, int), level
-        self.shape = (model.horizon, 1 if own and name not in (0, 1) else model.dimensions - 1)
-        self.first, self.worth, self.saved = np.full(self.shape, np.nan), SPREADS_WORTH, False
-        outcomes = (
-            _saved(model, f"{name}/outcomes", ()) if f"{name}/outcomes" in model.calibration else 0
-        )
-        if use_table and outcomes >= fewest_outcomes(level):
-            table = _saved(model, f"{name}/thresholds", (len(LEVELS), *self.shape))
-            place = np.interp(math.log(level / (1 - level)), LOGITS, np.arange(len(LOGITS)))
-            below, above = table[int(place) : int(place) + 2]
-            self.first = below + place % 1 * (above - below)
-            self.worth, self.saved = TABLE_WORTH, True
-        elif own and model.most_modes:
-            self.first = regions.threshold_of_spreads(level, *self.shape)
-        self._clear()
-
-    def _clear(self) -> None:
-        self.scores = np.empty((0, *self.shape))
-        self.due = np.empty(0)  # the moment from which each outcome is known
-        self.forgotten = 0  # outcomes before the first of `scores`
-        self._latest = 0, self.first  # the number of outcomes last used, and their threshold
-
-    @property
-    def guessing(self) -> bool:
-        """Whether the latest threshold rests on no outcomes at all."""
-        return self.worth == SPREADS_WORTH and self._latest[0] == 0
-
-    def add(self, scores: Array, due: Any = -np.inf) -> None:
-        """Take outcomes, in the order in which they become known."""
-        self.scores = np.concatenate([self.scores, scores])
-        self.due = np.append(self.due, np.broadcast_to(due, len(scores)))
-
-    def settle(self) -> None:
-        """The outcomes so far were a history. If there are enough, they make a new start."""
-        self.due[:] = -np.inf
-        if self._beyond(len(self.due)) >= HISTORY_WORTH:
-            self.first, self.worth = self._after(len(self.due)), HISTORY_WORTH
-            self._clear()
-
-    def at(self, moments: Array) -> Array:
-        """(n, horizon, columns) from the outcomes known at each moment. Moments never go back."""
-        known = self.forgotten + np.searchsorted(self.due, moments, "right")
-        # Sorting is dear, so it waits until there are a tenth more outcomes, or 128 more.
-        known -= known % 2 ** (np.log2(known + 1).astype(int) - 3).clip(0, 7)
-        counts, which = np.unique(known, return_inverse=True)
-        thresholds = np.array([self._after(count) for count in counts]).reshape(-1, *self.shape)
-        if (old := self._latest[0] - KEPT - self.forgotten) > 0:
-            self.scores, self.due = self.scores[old:], self.due[old:]
-            self.forgotten += old
-        return thresholds[which]
-
-    def _after(self, count: int) -> Array:
-        if count != self._latest[0] and count >= fewest_outcomes(self.level):
-            stop = count - self.forgotten
-            scores = self.scores[max(stop - KEPT, 0) : stop]
-            found = quantiles(scores, [self.level], len(scores))[0]
-            trust = self._beyond(len(scores)) / self.worth
-            if trust < 1 and not np.isnan(self.first).any():
-                found = self.first + trust * (found - self.first)
-            self._latest = count, found
-        return self._latest[1]
-
-    def _beyond(self, outcomes: int) -> float:
-        return outcomes * min(self.level, 1 - self.level)
-
-    def state(self) -> dict[str, Array]:
-        """For a stream, whose outcomes are all known already."""
-        counts = np.array([self.worth, self.forgotten])
-        return {"first": self.first, "counts": counts, "scores": self.scores}
-
-    def restore(self, state: Mapping[str, Array]) -> None:
-        self.first = state["first"].reshape(self.shape)
-        self._clear()
-        self.worth, self.forgotten = map(int, state["counts"])
-        self.add(state["scores"])
-
-
-def too_few_outcomes(model: Model, level: float) -> InputError:
-    return InputError(
-        f"this model has no calibration for a level of {level:g}, and the data has too few earlier "
-        f"outcomes to make one: it takes {fewest_outcomes(level)} separate windows of "
-        f"{model.observe + model.horizon} steps; give earlier tracks as history, lower the level, "
-        "or train again with more validation data"
-    )
-
-
-def saved_tuning(model: Model) -> Tuning:
-    lines = max(np.size(model.calibration.get("fan", 0)) // 2, 1)
-    noise, fan = _saved(model, "kalman", (model.dimensions,)), _saved(model, "fan", (lines, 2))
-    return Tuning(model.smoothing, noise, fan @ [1, 1j])
-
-
-def _saved(model: Model, name: str, shape: tuple[int, ...]) -> Array:
-    array = model.calibration.get(name, np.empty(0))
-    if array.shape != shape or array.dtype.kind != "f" or not np.isfinite(array).all():
-        raise InputError(f"the model file is damaged: its calibration's {name} is wrong")
-    return array.astype(np.float64)
+def _doublings(length: Array, observe: int) -> Array:
+    """The row of `usual_error` for agents who were seen for so many steps."""
+    return np.where(length < observe, np.log2(length).astype(int), (observe - 1).bit_length())
 
 
 # Gathering outcomes
 
 
-def apart(grid: Grid, rows: Array, horizon: int) -> Array:
-    """Which of `rows`, a mask, are their track's first in each half horizon.
+def known_truth(outcomes: Outcomes) -> Array:
+    """(n, horizon, D) with NaN at the steps that were not measured."""
+    return np.where(outcomes.measured[..., None], outcomes.truth.position, np.nan)
 
-    Windows that overlap by more are nearly the same outcome, and would count as several.
+
+def apart(grid: Grid, rows: Array, observe: int, horizon: int) -> Array:
+    """Which of `rows`, a mask, are their track's first in each horizon.
+
+    Windows whose futures overlap are nearly the same outcome, and would count as several.
     """
-    period = grid.moment[rows] // max(horizon // 2, 1)
+    first = grid.start[grid.track[rows]] + observe - 1
     mask = np.zeros(len(rows), bool)
-    mask[np.unique(period * len(grid.agent) + grid.track[rows], return_index=True)[1]] = True
+    mask[np.unique(rows - (rows - first) % horizon, return_index=True)[1]] = True
     return mask
+
+
+def separate_windows(model: Model, grid: Grid) -> Array:
+    rows = grid.windows_in_view(model.observe, model.horizon)
+    return rows[apart(grid, rows, model.observe, model.horizon)]
 
 
 @contextmanager
@@ -231,107 +212,99 @@ def quietly() -> Iterator[None]:
         log.removeFilter(wanted)
 
 
-def _separate_windows(model: Model, grid: Grid) -> Array:
-    rows = grid.windows(model.observe, model.horizon)
-    return rows[apart(grid, rows, model.horizon)]
-
-
-def _outcomes(
-    model: Model, grid: Grid, rows: Array, history: Tracks | None
-) -> Iterator[tuple[Array, Paths, Array]]:
-    """Rows, their forecasts and their truth, a chunk at a time."""
-    for one in backtest(model, grid, rows, history):
-        yield one.rows, one.forecast, one.truth.position
-
-
 @quietly()
 def learn(
-    thresholds: Thresholds, model: Model, modes: int | None, grid: Grid, history: Tracks | None
+    calibrator: Calibrator, model: Model, modes: int | None, grid: Grid, history: Tracks | None
 ) -> None:
-    """Add a sample of the outcomes in `grid`, each known once its last step has come."""
-    rows = model.some_of(grid, _separate_windows(model, grid), FORECASTS)
-    for chunk, paths, truth in _outcomes(model, grid, rows, history):
-        due = grid.moment[chunk] + model.horizon
-        thresholds.add(regions.scores(futures(model, paths, modes), truth), due)
+    """Give it a sample of the outcomes in `grid`, each due once its last step has come."""
+    for one in backtest(model, grid, model.some_of(grid, separate_windows(model, grid)), history):
+        discs = discs_of(model, one.forecast, one.observed, futures(one.forecast, modes))
+        calibrator.update(discs, known_truth(one), grid.moment[one.rows] + model.horizon)
 
 
 @quietly()
-def model_thresholds(
+def calibrator_of(
     model: Model, modes: int | None, level: float, history: Tracks | None
-) -> Thresholds:
-    """The model's thresholds. If none were saved, they start from the outcomes in `history`."""
-    thresholds = Thresholds(model, modes if modes and model.most_modes else 0, level)
-    if history and not thresholds.saved:
-        learn(thresholds, model, modes, model.grid(history), as_history("none", model))
-        thresholds.settle()
-    return thresholds
+) -> Calibrator:
+    """One that has the model's saved outcomes and, if those are too few, the history's."""
+    calibrator = Calibrator(level, model.horizon, model.dimensions, guess=model.most_modes > 0)
+    if "scores" in model.calibration:
+        calibrator.add(*_saved_outcomes(model, modes if modes and model.most_modes else 0))
+    if history and not calibrator.calibrated:
+        past = Calibrator(level, model.horizon, model.dimensions)
+        learn(past, model, modes, model.grid(history), as_history("none", model))
+        calibrator.add(past.scores, past.speed)
+    return calibrator
 
 
-@quietly()
-def baseline_thresholds(
-    model: Model, tuning: Tuning, grid: Grid, level: float, history: Tracks | None
-) -> dict[str, Thresholds]:
-    """The same for each baseline, from the history or else from a sample of the scored data."""
-    past, thresholds = model.grid(history) if history else grid, {}
-    rows = _separate_windows(model, past)
-    for name, line in tuning.baselines(grid, model.observe, model.horizon).items():
-        thresholds[name] = Thresholds(model, name, level, False)
-        for one in backtest(line, past, rows[:: len(rows) // KEPT + 1]):
-            thresholds[name].add(regions.scores(Modes.single(one.forecast), one.truth.position))
-        thresholds[name].settle()
-    return thresholds
-
-
-# What `fit` saves
+# What the model's file holds
 
 
 @quietly()
 def calibrate(model: Model, training: Grid, held_out: Grid | None) -> dict[str, Array]:
-    """Baselines tuned on the training data, and thresholds from data that was not trained on."""
-    baselines = Tuning.on(training, model.observe, model.horizon, model.smoothing)
-    fan = np.column_stack([baselines.fan.real, baselines.fan.imag])
-    saved = {"kalman": baselines.noise, "fan": fan}
-    if held_out is None or not len(rows := held_out.windows(model.observe, model.horizon)):
+    """`model.calibration`, with the outcomes of data that was not trained on added to it.
+
+    Whatever else it lacks is tuned on the training data.
+    """
+    saved = dict(model.calibration)
+    if "kalman" not in saved:
+        _, noise, fan = Tuning.on(training, model.observe, model.horizon, model.smoothing)
+        saved |= {"kalman": noise, "fan": np.column_stack([fan.real, fan.imag])}
+    if not (model.most_modes or "usual_error" in saved or "scores" in saved):
+        rows = training.windows_in_view(1, model.horizon)
+        length = rows - training.start[training.track[rows]] + 1
+        whole, doubled = length >= model.observe, np.log2(length) % 1 == 0
+        some = [model.some_of(training, rows[kind]) for kind in (whole, doubled & ~whole)]
+        rows = rows[np.isin(rows, np.concatenate(some))]
+        saved["usual_error"] = usual_error(backtest(model, training, rows), model.observe)
+    if held_out is None or not len(rows := separate_windows(model, held_out)):
         return saved
 
-    forecasts = int(np.clip(FORECAST_STEPS // model.horizon, FORECASTS, 2 * FORECASTS))
-    rows = model.some_of(held_out, rows, forecasts)
-    parts: dict[int, list[Array]] = {K: [] for K in range(model.most_modes + 1)}
-    for _, paths, truth in _outcomes(model, held_out, rows, None):
-        parts[0].append(regions.scores(Modes.single(paths), truth))
-        if model.most_modes:
-            chooser = Chooser(paths)
-            for K in range(1, model.most_modes + 1):
-                parts[K].append(regions.scores(chooser.choose(K), truth))
-    scores = {str(K): np.concatenate(part) for K, part in parts.items()}
-
-    outcomes = np.array(apart(held_out, rows, model.horizon).sum(), float)
-    for name, one in scores.items():
-        if np.isfinite(table := quantiles(one, LEVELS, int(outcomes)).astype(np.float32)).all():
-            saved |= {f"{name}/thresholds": table, f"{name}/outcomes": outcomes}
-    if paths.spread is None and "0/thresholds" in saved and model.observe > 1:
-        saved["widening"] = _widening(model, held_out, scores["0"].mean(axis=0))
-    return saved
+    model = copy.copy(model)
+    model.calibration = saved
+    calibrators = [calibrator_of(model, K, 0.999, None) for K in range(model.most_modes + 1)]
+    for one in backtest(model, held_out, model.some_of(held_out, rows)):
+        chooser, truth = Chooser(one.forecast) if model.most_modes else None, known_truth(one)
+        for K, calibrator in enumerate(calibrators):
+            modes = chooser.choose(K) if chooser and K else None
+            discs = discs_of(model, one.forecast, one.observed, modes)
+            calibrator.update(discs, truth, np.zeros(len(truth)))
+    ranked = np.sort([calibrator.scores[-KEPT[1] :] for calibrator in calibrators], axis=1)
+    outcomes = np.sum(~np.isnan(ranked[0]), axis=0)
+    scores = np.take_along_axis(ranked, saved_ranks(outcomes)[None], axis=1)
+    top_speed = calibrators[0].speed[-KEPT[1] :].max(axis=0)
+    return saved | {"scores": scores, "outcomes": outcomes * 1.0, "top_speed": top_speed}
 
 
-def _lengths(model: Model) -> int:
-    """How many of 1, 2, 4, ... are less than `observe`."""
-    return (model.observe - 1).bit_length()
+def saved_ranks(outcomes: Array) -> Array:
+    """(RANKS, horizon) rising from 0: all the highest, and ever fewer of those below."""
+    place = np.arange(RANKS)[::-1, None]
+    from_top = np.maximum(place, np.round(outcomes ** (place / (RANKS - 1))) - 1)
+    return np.maximum(outcomes - 1 - from_top, 0).astype(int)
 
 
-def _widening(model: Model, grid: Grid, usual: Array) -> Array:
-    """The mean error after 1, 2, 4, ... observed steps, over the `usual` one after all of them."""
+def _saved_outcomes(model: Model, modes: int) -> tuple[Array, Array]:
+    """Scores and speeds like those that were saved. The ranks in between are interpolated."""
+    saved = _saved(model, "scores", (model.most_modes + 1, RANKS, model.horizon))[modes]
+    outcomes = (
+        np.nan_to_num(_saved(model, "outcomes", (model.horizon,))).clip(0, KEPT[1]).astype(int)
+    )
+    scores = np.full((outcomes.max(), model.horizon), np.nan)
+    for step, (count, ranks) in enumerate(zip(outcomes, saved_ranks(outcomes).T, strict=True)):
+        scores[:count, step] = np.interp(np.arange(count), ranks, saved[:, step])
+    # Shuffled, since the first are forgotten first.
+    speed = np.tile(_saved(model, "top_speed", (model.dimensions - 1,)), (len(scores), 1))
+    return np.random.default_rng(0).permutation(scores), speed
 
-    def length(rows: Array) -> Array:
-        return rows - grid.start[grid.track[rows]] + 1
 
-    rows = grid.windows(1, model.horizon)
-    rows = rows[np.isin(length(rows), 2 ** np.arange(_lengths(model)))]
-    total, count = np.zeros((_lengths(model), *usual.shape)), np.zeros(_lengths(model))
-    for chunk, paths, truth in _outcomes(model, grid, model.some_of(grid, rows, FORECASTS), None):
-        row = np.log2(length(chunk)).astype(int)
-        np.add.at(total, row, np.sqrt(squared_lengths(paths.position - truth)))
-        np.add.at(count, row, 1)
-    expected = count[:, None, None] * usual
-    ratio = np.divide(total, expected, out=np.ones_like(total), where=expected > 0)
-    return np.maximum.accumulate(np.fmax(ratio, 1)[::-1])[::-1]  # seeing less is never better
+def saved_tuning(model: Model) -> Tuning:
+    lines = max(np.size(model.calibration.get("fan", 0)) // 2, 1)
+    noise, fan = _saved(model, "kalman", (model.dimensions,)), _saved(model, "fan", (lines, 2))
+    return Tuning(model.smoothing, noise, fan @ [1, 1j])
+
+
+def _saved(model: Model, name: str, shape: tuple[int, ...]) -> Array:
+    array = model.calibration.get(name, np.empty(0))
+    if array.shape != shape or array.dtype.kind != "f":
+        raise InputError(f"the model file is damaged: its calibration's {name} is wrong")
+    return array

@@ -99,8 +99,8 @@ class LiveModel:
         )
         if self.regions is None:
             return forecast
-        seen = live.agents["time"][slots] == live.now
-        return self.regions.add_to(forecast, live.serial[slots], seen)
+        latest = live.agents["time"][slots], live.agents["position"][slots, : model.dimensions]
+        return self.regions.add_to(forecast, live.serial[slots], *latest)
 
     def end_scene(self) -> None:
         live, scene = self.live, self.scene

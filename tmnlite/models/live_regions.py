@@ -6,108 +6,98 @@ import numpy as np
 
 from tmnlite.arrays import Array
 from tmnlite.data.forecast import Forecast
+from tmnlite.data.projection import to_own_plane
 from tmnlite.data.sampling import LONGEST_MEASURED, ON_TIME
 from tmnlite.data.tracks import Tracks
 from tmnlite.errors import InputError
-from tmnlite.models import regions
+from tmnlite.models.archive import prefixed, under
 from tmnlite.models.base import Model
-from tmnlite.models.calibration import check_request, futures, model_thresholds
-from tmnlite.models.modes import Modes
+from tmnlite.models.calibration import calibrator_of, check_request, discs_of, futures
+from tmnlite.models.migrations import stream_outcomes
 from tmnlite.models.prediction import with_modes
+from tmnlite.models.regions import Discs
 
 WATCHED = 256  # forecasts that await their outcomes, at most
-FREE = -1
 
 
 class LiveRegions:
-    """Some forecasts are watched until all their steps have come, and are then scored."""
+    """Some forecasts are watched until all their steps have passed, and are then scored."""
 
     def __init__(
         self, model: Model, modes: int | None, level: float | None, history: Tracks | None = None
     ) -> None:
         self.model, (self.modes, self.level) = model, check_request(model, modes, level)
-        self.watched: dict[str, Array] = {}  # each array has a row for each forecast
+        # A row for each forecast: its `Discs`, its track, when it was issued, the truth so far, and
+        # the time and place of its agent's latest row.
+        self.watched: dict[str, Array] = {}
         if self.level:
-            self.thresholds = model_thresholds(model, self.modes, self.level, history)
-            K, horizon, D = self.modes or 1, model.horizon, model.dimensions
-            self.watched = {
-                "track": np.full(WATCHED, FREE),
-                "issued": np.zeros(WATCHED),
-                "centre": np.zeros((WATCHED, K, horizon, D)),
-                "spread": np.zeros((WATCHED, K, horizon, D - 1)),
-                "probability": np.zeros((WATCHED, K)),
-                "truth": np.zeros((WATCHED, horizon, D)),
-                "age": np.zeros(WATCHED),  # of the agent's latest row, in steps since `issued`
-                "place": np.zeros((WATCHED, D)),  # of that row
-            }
+            self.calibrator = calibrator_of(model, self.modes, self.level, history)
 
-    def add_to(self, forecast: Forecast, tracks: Array, seen: Array) -> Forecast:
-        """A frame's forecast, with its modes and regions.
-
-        `tracks` numbers each agent's track, and `seen` says whether it was measured in this frame.
-        """
-        if not (self.modes or self.level):
-            return forecast
-        length = forecast.observed.length
-        modes = futures(self.model, forecast.paths, self.modes, length)
+    def add_to(self, forecast: Forecast, track: Array, time: Array, place: Array) -> Forecast:
+        """`forecast` with its modes and regions. The arrays give each agent's latest row."""
+        modes = futures(forecast.paths, self.modes)
         if not self.level:
             return with_modes(forecast, modes, self.modes)
-        if seen.any():
-            now, place = forecast.issued[0], forecast.observed.position[:, -1]
-            self._check(now, tracks[seen], place[seen])
-            self._watch(now, tracks, place, modes, seen & (length == self.model.observe))
-        threshold = self.thresholds.at(np.zeros(1))
-        return with_modes(forecast, modes, self.modes, self.level, threshold)
+        discs = discs_of(self.model, forecast.paths, forecast.observed, modes)
+        if len(forecast):
+            now = forecast.issued[0]
+            if self.watched:
+                self._follow(track, time, place)
+                passed = (now - self.watched["issued"]) / self.model.step - self.model.horizon
+                complete = ~np.isnan(self.watched["truth"][:, -1, 0])
+                self._score(complete | (passed > LONGEST_MEASURED))
+            fresh = now - time < (1 - ON_TIME) * self.model.step
+            rows = {"track": track, "issued": forecast.issued, "time": time, "place": place}
+            rows |= {"truth": np.full(forecast.paths.position.shape, np.nan), **discs._asdict()}
+            self._watch(rows, fresh & (forecast.observed.length == self.model.observe))
+        radii = self.calibrator.radii(discs, np.zeros(len(forecast)))
+        return with_modes(forecast, modes, self.modes, self.level, radii)
 
     def new_scene(self) -> None:
-        if self.level:
-            self.watched["track"][:] = FREE
+        if self.watched:
+            self._score(np.ones(len(self.watched["track"]), bool))
 
-    def _check(self, now: float, tracks: Array, place: Array) -> None:
-        """Note the truth up to `now`, and score the forecasts that it completes."""
-        w, horizon = self.watched, self.model.horizon
-        age = (now - w["issued"]) / self.model.step
-        w["track"][age - w["age"] > LONGEST_MEASURED] = FREE  # a filled gap is never truth
-        order = np.argsort(tracks)
-        agent = order.take(np.searchsorted(tracks, w["track"], sorter=order), mode="clip")
-        found = np.flatnonzero(tracks[agent] == w["track"])
-        age, place = age[found], place[agent[found]]
-        age_before, place_before = w["age"][found], w["place"][found]
+    def _watch(self, rows: dict[str, Array], fit: Array) -> None:
+        """Watch those `fit` for it, if there is room, but each agent only once at a time."""
+        busy = self.watched.get("track", np.empty(0))
+        agents = np.flatnonzero(fit & ~np.isin(rows["track"], busy))
+        if len(agents) > WATCHED - len(busy):  # by lot, so that no agent is favoured
+            lot = np.random.default_rng(np.abs(rows["issued"][:1]).view(np.int64))
+            agents = lot.permutation(agents)[: WATCHED - len(busy)]
+        if len(agents):
+            old = self.watched
+            self.watched = {
+                name: np.concatenate([old.get(name, new[:0]), new[agents]])
+                for name, new in rows.items()
+            }
 
-        for ahead in (1, 2):  # no more steps than these can have passed
-            step = (age_before + ON_TIME).astype(int) + ahead
-            due = np.flatnonzero(step <= np.minimum(age + ON_TIME, horizon))
-            share = np.minimum((step - age_before)[due] / (age - age_before)[due], 1)[:, None]
-            truth = place_before[due] + share * (place - place_before)[due]
-            w["truth"][found[due], step[due] - 1] = truth
-        w["age"][found], w["place"][found] = age, place
+    def _follow(self, track: Array, time: Array, place: Array) -> None:
+        """Note the truth at the steps that lie between each agent's last two rows."""
+        w, steps = self.watched, np.arange(1, self.model.horizon + 1)
+        _, found, agent = np.intersect1d(w["track"], track, True, return_indices=True)
+        times = np.stack([w["time"][found], time[agent]])
+        before, after = (times - w["issued"][found])[..., None] / self.model.step  # in steps
+        close = (after - before <= LONGEST_MEASURED) | (steps >= after - ON_TIME)  # no filled gap
+        which, step = np.nonzero(close & (steps > before + ON_TIME) & (steps <= after + ON_TIME))
+        share = np.minimum((steps[step, None] - before[which]) / (after - before)[which], 1)
+        start, end = w["place"][found[which]], place[agent[which]]
+        w["truth"][found[which], step] = start + share * (end - start)
+        w["time"][found], w["place"][found] = time[agent], place[agent]
 
-        if len(done := found[age + ON_TIME >= horizon]):
-            modes = Modes(*(w[name][done] for name in Modes._fields))
-            self.thresholds.add(regions.scores(modes, w["truth"][done]))
-            w["track"][done] = FREE
-
-    def _watch(self, now: float, tracks: Array, place: Array, modes: Modes, fit: Array) -> None:
-        """Watch those `fit` for it, if there is room, but each only once in half a horizon."""
-        w = self.watched
-        recent = (now - w["issued"]) / self.model.step + ON_TIME < self.model.horizon // 2
-        agents = np.flatnonzero(fit & ~np.isin(tracks, w["track"][recent]))
-        free = np.flatnonzero(w["track"] == FREE)
-        if len(agents) > len(free):  # by lot, so that no agent is favoured
-            outcomes = self.thresholds.forgotten + len(self.thresholds.due)
-            agents = np.random.default_rng(outcomes).permutation(agents)[: len(free)]
-        rows = {"track": tracks[agents], "issued": now, "age": 0, "place": place[agents]}
-        for name, values in (rows | modes.of(agents)._asdict()).items():
-            w[name][free[: len(agents)]] = values
+    def _score(self, done: Array) -> None:
+        """Give these forecasts' outcomes to the calibrator, and stop watching them."""
+        if done.any():
+            seen = done & ~np.isnan(self.watched["truth"][..., 0]).all(axis=1)
+            discs = Discs._make(self.watched[name][seen] for name in Discs._fields)
+            truth = to_own_plane(self.model.projection, discs.origin, self.watched["truth"][seen])
+            self.calibrator.update(discs, truth, np.zeros(len(truth)))
+            self.watched = {name: array[~done] for name, array in self.watched.items()}
 
     def state(self) -> dict[str, Array]:
         """All that `restore` needs, as plain numbers."""
         state = {"request": np.array([self.modes or 0, self.level or 0])}
-        if self.level:
-            busy = np.flatnonzero(self.watched["track"] != FREE)
-            state |= {name: array[busy] for name, array in self.watched.items()}
-            state |= {"busy": busy, **self.thresholds.state()}
-        return state
+        watched = prefixed("watched/", {name: x.copy() for name, x in self.watched.items()})
+        return state | watched | self.calibrator.state() if self.level else state
 
     def restore(self, state: Mapping[str, Array]) -> None:
         """Carry on from `state`, with the modes and the level that it was saved with."""
@@ -116,7 +106,8 @@ class LiveRegions:
             if asked not in (None, saved):
                 raise InputError(f"it was saved with {name}={saved}; leave {name} out")
         vars(self).update(vars(LiveRegions(self.model, modes, level)))
-        if level:
-            for name, array in self.watched.items():
-                array[state["busy"]] = state[name]
-            self.thresholds.restore(state)
+        self.watched = {name: x.copy() for name, x in under("watched/", state).items()}
+        if level and "used" in state:
+            self.calibrator.restore(state)
+        elif level:
+            self.calibrator.add(*stream_outcomes(self.model, state["scores"]))

@@ -5,7 +5,8 @@
     3   release 0.3: `facts`, `units`, a calibration, and a memory file beside the model
     4   release 0.4: `precedent`'s spreads have a floor in height, and a velocity may have a stride
     5   release 0.5: `spec` holds the step, dimensions, map and units; `precedent` has more weights,
-        its search knows classes and the last steps of tracks, and its memory file has classes
+        its search knows classes and the last steps of tracks, and its memory file has classes;
+        a calibration holds scores
 
 A release that changes what a file holds or means takes a new number, and adds to `upgrade`.
 """
@@ -21,6 +22,8 @@ from tmnlite.arrays import Array
 from tmnlite.data.spec import DataSpec
 from tmnlite.models.archive import digest, prefixed, under
 from tmnlite.models.base import Model
+from tmnlite.models.calibration import saved_ranks
+from tmnlite.models.regions import HEADROOM
 
 FORMAT = 5
 
@@ -104,6 +107,34 @@ def with_motion(model: Model, header: dict[str, Any]) -> DataSpec:
         centre, extent = (float(np.linalg.norm(scales[name])) for name in ("centre", "extent"))
         units |= {"distance": max(centre, extent), "top_distance": centre + 3 * extent}
     return replace(model.spec, **units, top_speed=10 * units.get("speed", 0))
+
+
+def upgraded_calibration(model: Model, saved: dict[str, Array]) -> dict[str, Array]:
+    """Formats 3 and 4 kept thresholds at 31 levels. Those that are lengths become scores.
+
+    `precedent`'s were in spreads, which it no longer gives, so it calibrates on the data it meets.
+    """
+    if "pace" not in saved:
+        return saved
+    kept = {name: saved[name] for name in ("kalman", "fan")}
+    if model.most_modes or "0/thresholds" not in saved:
+        return kept
+    table, count = saved["0/thresholds"].astype(float), int(saved["0/outcomes"])
+    logits, outcomes = np.linspace(-7, 8, 31), np.full(model.horizon, float(count))
+    above = count - saved_ranks(outcomes)[:, 0]
+    wanted = np.log((count + 1 - above) / above)  # the logit of each rank's level
+    scores = np.column_stack([np.interp(wanted, logits, step) for step in table[..., 0].T])
+    usual = np.maximum(table[19], 1e-30)  # at a level of 0.92
+    usual = usual / usual[:, :1] / HEADROOM[: usual.shape[1]]
+    widening = np.concatenate([saved.get("widening", np.empty((0, *usual.shape))), [usual * 0 + 1]])
+    kept |= {"scores": scores[None], "outcomes": outcomes, "usual_error": widening * usual}
+    return kept | {"top_speed": np.full(usual.shape[1], np.inf)}
+
+
+def stream_outcomes(model: Model, scores: Array) -> tuple[Array, Array]:
+    """Likewise, the scores and speeds to keep of a stream that was saved before 0.5."""
+    scores = scores[: 0 if model.most_modes else None, :, 0]
+    return scores, np.full((len(scores), model.dimensions - 1), np.inf)
 
 
 def earlier_run(model: Model, header: dict[str, Any], plan: dict[str, str]) -> float | None:

@@ -1,6 +1,6 @@
-"""Of a model's M futures, the K that cover the most. docs/regions.md derives it.
+"""Of a model's M futures, the K that cover the most.
 
-x_m, p_m, s_m   mode m: its path, its probability and its spread
+x_m, p_m, s_m   mode m: its path, its probability, and its spread: the error to expect if nearest
 c_k             a chosen future, which is a weighted mean of modes
 cost(m, k)      sqrt(|x_m - c_k|² + s_m²), with each square a mean over the steps
 
@@ -24,40 +24,27 @@ class Modes(NamedTuple):
     centre: Array  # (n, K, horizon, D)
     spread: Array  # (n, K, horizon, D - 1) the distance to expect, from above and in height
     probability: Array  # (n, K)
-
-    def of(self, agents: Array | slice) -> "Modes":
-        return Modes(*(part[agents] for part in self))
-
-    @staticmethod
-    def single(paths: Paths) -> "Modes":
-        """The one forecast, with a spread of 1 if the model gives none."""
-        n, horizon, dimensions = paths.position.shape
-        spread = np.ones((n, horizon, dimensions - 1)) if paths.spread is None else paths.spread
-        return Modes(paths.position[:, None], np.maximum(spread, TINY)[:, None], np.ones((n, 1)))
-
-    @staticmethod
-    def every(paths: Paths) -> "Modes":
-        """All the model's modes, in its own order; or else the one forecast."""
-        if paths.modes is None or paths.mode_spread is None or paths.probability is None:
-            return Modes.single(paths)
-        spread, p = (np.maximum(x, TINY) for x in (paths.mode_spread, paths.probability))
-        return Modes(paths.modes, spread, p)
+    quantiles: Array  # (n, horizon, D - 1, levels) of the distance to the nearest of them
 
 
 class Chooser:
     """What is common to the choices of any K from one set of forecasts."""
 
     def __init__(self, paths: Paths) -> None:
-        modes = Modes.every(paths)
-        n, M, horizon, _ = modes.centre.shape
+        assert paths.modes is not None and paths.probability is not None
+        assert paths.quantiles is not None and paths.mode_quantiles is not None
+        assert paths.mode_spread is not None
+        n, M, horizon, _ = paths.modes.shape
         self.origin = _by_axis(paths.position).mT[:, None]
-        self.p = modes.probability.astype(np.float64)  # (n, M)
-        x = modes.centre - self.origin  # small numbers, wherever the scene lies
-        s2 = np.square(modes.spread, dtype=np.float64)
-        self.x = _by_axis(x).reshape(n, M, -1)  # (n, M, D horizon)
-        self.moment2 = _by_axis(s2 + squared_lengths(x)).reshape(
-            n, M, -1
-        )  # E |truth|², for each step
+        self.p = np.maximum(paths.probability, TINY, dtype=np.float64)  # (n, M)
+        x = paths.modes - self.origin  # small numbers, wherever the scene lies
+        s2 = np.square(paths.mode_spread)
+        moment2 = s2 + squared_lengths(x)  # E |truth|², for each step
+        self.x, self.moment2 = (_by_axis(part).reshape(n, M, -1) for part in (x, moment2))
+
+        # The error's quantiles and its mean square: with one future, and with all M.
+        self.quantiles = paths.quantiles, paths.mode_quantiles
+        self.squares = [np.einsum("nm,nmta->nta", self.p, part) for part in (moment2, s2)]
 
         # Every distance follows from the products x_i . x_j, so the choice never reads a path.
         self.gram = self.x @ self.x.transpose(0, 2, 1) / horizon  # (n, M, M)
@@ -90,8 +77,14 @@ class Chooser:
         # s_k² = E (s_m² + |x_m - c_k|²) = E (s_m² + |x_m|²) - |E x_m|² + |E x_m - c_k|²
         moment2 = (share @ self.moment2).reshape(shape).mT
         spread2 = moment2 - squared_lengths(mean) + squared_lengths(mean - centre)
-        spread = np.sqrt(np.maximum(spread2, TINY**2))
-        return Modes(self.origin + centre, spread, _normalised(probability[agent, order]))
+        spread2 = np.maximum(spread2, TINY**2)
+        probability = _normalised(probability[agent, order])
+
+        # Its quantiles lie between those of one future and of all M, as its mean square does.
+        (one, every), square = self.squares, np.einsum("nk,nkta->nta", probability, spread2)
+        left = np.clip((square - every) / np.maximum(one - every, TINY**2), 0, 1)[..., None]
+        quantiles = np.sqrt(left * self.quantiles[0] ** 2 + (1 - left) * self.quantiles[1] ** 2)
+        return Modes(self.origin + centre, np.sqrt(spread2), probability, quantiles)
 
     def _add_seed(self) -> None:
         """Add the mode that lowers the expected cost the most."""

@@ -13,7 +13,7 @@ from tmnlite.data.sampling import ON_TIME, tidy
 from tmnlite.data.tracks import Tracks
 from tmnlite.data.windows import Paths
 from tmnlite.errors import InputError
-from tmnlite.models import calibration, regions
+from tmnlite.models import calibration
 from tmnlite.models.base import Model
 from tmnlite.models.modes import Modes
 from tmnlite.settings import number
@@ -69,45 +69,44 @@ def predict(
         paths = Paths.joined(draws, np.stack)
     forecast = labelled(grid, rows, model.observe, paths)
     if modes or level:
-        threshold = _threshold(model, modes, level, grid, rows, history) if level else None
-        futures = calibration.futures(model, paths, modes, forecast.observed.length)
-        forecast = with_modes(forecast, futures, modes, level, threshold)
+        futures, radii = calibration.futures(paths, modes), None
+        if level:
+            calibrator = calibration.calibrator_of(model, modes, level, history)
+            calibration.learn(calibrator, model, modes, grid, history)
+            discs = calibration.discs_of(model, paths, forecast.observed, futures)
+            radii = calibrator.radii(discs, grid.moment[rows])
+            _say_what_is_unknown(model, calibrator, radii)
+        forecast = with_modes(forecast, futures, modes, level, radii)
     return forecast if horizon == model.horizon else forecast.shortened(horizon)
 
 
-def _threshold(
-    model: Model, modes: int | None, level: float, grid: Grid, rows: Array, history: Tracks | None
-) -> Array:
-    """Each row's threshold: the model's own, or else one from the outcomes before that row."""
-    thresholds = calibration.model_thresholds(model, modes, level, history)
-    if not thresholds.saved:
-        calibration.learn(thresholds, model, modes, grid, history)
-    threshold = thresholds.at(grid.moment[rows])
-    if (unknown := np.isnan(threshold[:, 0, 0])).all():
-        raise calibration.too_few_outcomes(model, level)
-    if unknown.any():
-        log.warning(f"{unknown.sum():,} agents have no radius: too few outcomes came before them")
-    elif thresholds.guessing:
+def _say_what_is_unknown(model: Model, calibrator: calibration.Calibrator, radii: Array) -> None:
+    if np.isnan(radii).all() and not model.most_modes:
+        raise calibration.too_few_outcomes(model, calibrator.level)
+    if unknown := np.isnan(radii).any(axis=(1, 2, 3)).sum():
+        log.warning(f"{unknown:,} agents lack a radius: too little was seen before them")
+    elif not calibrator.calibrated:
         log.warning("too few earlier outcomes to calibrate on: the regions are the model's guess")
-    return threshold
 
 
 def with_modes(
     forecast: Forecast,
-    futures: Modes,
+    futures: Modes | None,
     modes: int | None,
     level: float | None = None,
-    threshold: Array | None = None,
+    radii: Array | None = None,
 ) -> Forecast:
-    """`forecast` with `futures` as its modes, if any were asked for, and with their discs."""
-    if len(forecast) == 0:  # an empty frame of a stream
-        futures = Modes(*(np.repeat(part, modes or 1, axis=1) for part in futures))
-    if modes:
+    """`forecast` with its `futures`, if `modes` were asked for, and with their discs."""
+    if futures is not None:
         centre, probability = futures.centre.swapaxes(0, 1), futures.probability.T
         forecast = replace(forecast, modes=centre, probability=probability)
-    if threshold is None:
+    elif modes:  # a model with one future, or an empty frame of a stream
+        centre = np.repeat(forecast.paths.position[None], modes, axis=0)
+        forecast = replace(forecast, modes=centre, probability=np.ones(centre.shape[:2]))
+    if radii is None:
         return forecast
-    return replace(forecast, level=level, reach=regions.reach(futures, threshold).swapaxes(0, 1))
+    radii = radii.swapaxes(0, 1).reshape(modes or 1, len(forecast), *radii.shape[2:])
+    return replace(forecast, level=level, reach=radii)
 
 
 def present(model: Model, tracks: Tracks, at: Any) -> tuple[Grid, Array]:

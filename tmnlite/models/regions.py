@@ -1,73 +1,114 @@
-"""Discs around futures: how far out a truth lies, and how far the discs reach.
+"""Discs around futures: how far out a truth lies, and the radii that hold all up to a score.
 
-A truth is inside a region exactly when its score is at most a threshold, which calibration.py
-finds. docs/regions.md derives both.
+A score says at which level a truth would have been held, if the model's quantiles were right:
+
+    score = -log(1 - level)        0.69 at the median, 2.3 at 90%, 4.6 at 99%
+
+`scores` and `radii` are each other's inverse, so a truth is inside a region exactly when its score
+is at most the region's threshold. calibration.py finds that threshold.
 """
 
 import math
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from tmnlite.arrays import Array, shaped
+from tmnlite.data.windows import QUANTILE_LEVELS, Observed, Paths
 from tmnlite.fast.jit import kernel
 from tmnlite.models.modes import Modes, squared_lengths
 
-HEADROOM = np.array([1.0, 2.0])  # height gets twice the room, since the area is what costs
+KNOTS = -np.log1p(-np.array([0, *QUANTILE_LEVELS]))  # the scores at 0 and at each quantile
+HEADROOM = np.array([1.0, 1.6])  # height is given a higher score, since the area is what costs
+FAVOUR = 0.2  # a disc's radius grows as this power of its future's density
+ROUNDING = 1 + 1e-9  # keeps a truth inside that lies exactly on the edge
 
 
-def scores(modes: Modes, truth: Array) -> Array:
-    """How far out each truth lies, in spreads: (n, horizon, 1), or D - 1 for a single disc."""
-    away = _spreads_away(modes, truth)  # (n, K, horizon, D - 1)
-    if away.shape[1] == 1:
-        return away[:, 0]
-    # score = min_k (max(r / s, |dz| / 2 s_z) + handicap)
-    furthest = np.maximum(away[..., :1], away[..., -1:] / HEADROOM[1])
-    return (furthest + _handicap(modes)).min(axis=1)
+class Discs(NamedTuple):
+    """For n agents, the regions at every score. An axis of D - 1 is the ground and then height."""
+
+    centre: Array  # (n, K, horizon, D)
+    size: Array  # (n, K, horizon, D - 1) of each disc, against the agent's others
+    quantiles: Array  # (n, horizon, D - 1, levels) a radius at each knot after 0; there may be none
+    tail: Array  # (n, horizon, D - 1) its growth for each unit of score beyond the last of those
+    origin: Array  # (n, D) where the agent was last seen
+    speed: Array  # (n, D - 1) its longest observed step
+
+    @staticmethod
+    def around(paths: Paths, observed: Observed, modes: Modes | None, usual: Array) -> "Discs":
+        """Around `modes`, or else the one forecast. Without quantiles, a score of 1 is `usual`."""
+        n, horizon, D = paths.position.shape
+        centre, size = paths.position[:, None], np.ones((n, 1, horizon, D - 1))
+        quantiles, tail = np.empty((n, horizon, D - 1, 0)), usual * size[:, 0]
+        if paths.quantiles is not None and paths.site_speed is not None:
+            # The tail is the site's, not the agent's own. Else a moored ship that sets off scores
+            # thousands, and the threshold that holds it makes every moving ship's disc absurd.
+            quantiles = paths.quantiles
+            tail = paths.site_speed[:, None] * np.arange(1, horizon + 1)[:, None]
+        if modes is not None:
+            centre, size, quantiles = modes.centre, _sizes(modes), modes.quantiles
+        speed = _longest_step(observed.position)
+        return Discs(centre, size, quantiles, tail, observed.position[:, -1], speed)
+
+    def of(self, agents: Any) -> "Discs":
+        return Discs._make(part[agents] for part in self)
+
+    def distances(self, points: Array) -> Array:
+        """(n, K, horizon, D - 1) from each disc's centre to `points`, (n, horizon or 1, D)."""
+        offset = np.subtract(self.centre.mT, points.mT[:, None], order="C").mT  # quick along steps
+        return np.sqrt(squared_lengths(offset))
+
+    def scores(self, truth: Array) -> Array:
+        """(n, horizon) the lowest score at which a disc holds the truth. NaN if none can."""
+        distance = self.distances(truth) / self.size
+        if distance.shape[-1] == 1:  # a shortcut: the nearest disc has the lowest score
+            distance = distance.min(axis=1, keepdims=True)
+        score, below = np.zeros_like(distance), np.zeros(1)
+        with np.errstate(divide="ignore", invalid="ignore"):
+            # Each stretch between two quantiles adds the share of it that the distance covers.
+            for level in range(self.quantiles.shape[-1]):
+                above = self.quantiles[:, None, ..., level]
+                share = np.clip((distance - below) / (above - below), 0, 1)
+                score, below = score + share * (KNOTS[level + 1] - KNOTS[level]), above
+            score += np.maximum(distance - below, 0) / self.tail[:, None]
+        score /= HEADROOM[: score.shape[-1]]
+        return np.maximum(score[..., 0], score[..., -1]).min(axis=1)
+
+    def radii(self, threshold: Array, top_speed: Array) -> Array:
+        """(n, K, horizon, D - 1) at each agent's `threshold`, (n, horizon). NaN if unknown.
+
+        No disc reaches further than the agent could get at its own speed or `top_speed`.
+        """
+        score = threshold[..., None] * HEADROOM[: self.tail.shape[-1]]
+        levels = self.quantiles.shape[-1]
+        radius, below = np.maximum(score - KNOTS[levels], 0) * self.tail, np.zeros(1)
+        for level in range(levels):
+            above = self.quantiles[..., level]
+            share = np.clip((score - KNOTS[level]) / (KNOTS[level + 1] - KNOTS[level]), 0, 1)
+            radius, below = radius + share * (above - below), above
+        radius = np.where(self.tail > 0, radius, np.nan)[:, None] * self.size
+
+        speed = np.maximum(self.speed, top_speed)
+        speed = np.where(speed > 0, speed, np.inf)  # nobody has moved, so nothing is known
+        travel = speed[:, None, None] * np.arange(1, radius.shape[2] + 1)[:, None]
+        return ROUNDING * np.minimum(radius, self.distances(self.origin[:, None]) + travel)
+
+    def top_speed(self, truth: Array) -> Array:
+        """(n, D - 1) each agent's longest step, observed or true."""
+        path = np.concatenate([self.origin[:, None], truth], axis=1)
+        return np.maximum(self.speed, _longest_step(path))
 
 
-def reach(modes: Modes, threshold: Array) -> Array:
-    """Each disc's radius and then its half-height, (n, K, horizon, D - 1): where score = threshold.
-
-    `threshold` has the shape of `scores`.
-    """
-    if modes.centre.shape[1] == 1:
-        return modes.spread * threshold[:, None]
-    spreads_out = np.maximum(threshold[:, None] - _handicap(modes), 0)
-    return modes.spread * HEADROOM[: modes.spread.shape[-1]] * spreads_out
+def _sizes(modes: Modes) -> Array:
+    """A future's disc grows with its spread, and is larger where the truth lies more densely."""
+    p = modes.probability[..., None, None]  # (n, K, 1, 1)
+    size = modes.spread * (p / modes.spread[..., :1] ** 2) ** FAVOUR
+    return size / np.sum(p * size, axis=1, keepdims=True)
 
 
-def _spreads_away(modes: Modes, truth: Array) -> Array:
-    offset = np.subtract(modes.centre.mT, truth.mT[:, None], order="C").mT  # quick along the steps
-    return np.sqrt(squared_lengths(offset)) / modes.spread
-
-
-def _handicap(modes: Modes) -> Array:
-    """(n, K, horizon, 1) so that all of an agent's discs end at the same density.
-
-    Mode k's density is (2 p / π s²) exp(-2 r / s). Half of its negative log is r / s + log(s / √p),
-    but for a constant. Taking away the mean over the modes leaves a number with no unit.
-    """
-    p = modes.probability
-    handicap = np.log(modes.spread[..., 0]) - 0.5 * np.log(p)[..., None]  # (n, K, horizon)
-    return (handicap - p[:, None] @ handicap)[..., None]
-
-
-def threshold_of_spreads(level: float, horizon: int, columns: int) -> Array:
-    """(horizon, columns) the threshold that is right if the model's spreads are."""
-    x = np.linspace(0, 20, 2001)
-    outside = (1 + 2 * x) * np.exp(-2 * x)  # the chance that r > x s
-    return np.tile(np.interp(level - 1, -outside, x) * HEADROOM[:columns], (horizon, 1))
-
-
-def surprise(modes: Modes, truth: Array) -> Array:
-    """(n,) the negative log of the mixture's density at the truth, averaged over the steps."""
-    away, spread = _spreads_away(modes, truth), modes.spread
-    p = modes.probability[..., None]
-    log_density = np.log(2 * p / np.pi) - 2 * np.log(spread[..., 0]) - 2 * away[..., 0]
-    if spread.shape[-1] == 2:  # in height, exp(-|dz| / s_z) / 2 s_z
-        log_density -= np.log(2 * spread[..., 1]) + away[..., 1]
-    peak = log_density.max(axis=1)
-    return -(peak + np.log(np.exp(log_density - peak[:, None]).sum(axis=1))).mean(axis=1)
+def _longest_step(path: Array) -> Array:
+    """(n, D - 1) of paths (n, steps, D), in which a step that was not measured is NaN."""
+    return np.sqrt(np.fmax.reduce(squared_lengths(np.diff(path, axis=1)), axis=1, initial=0))
 
 
 def area(centre: Array, radius: Array) -> Array:

@@ -33,7 +33,14 @@ from tmnlite.files import PathLike, beside
 from tmnlite.models import MODELS, create, recording
 from tmnlite.models.archive import digest, opened, prefixed, under, write
 from tmnlite.models.base import Model
-from tmnlite.models.migrations import FORMAT, recording_of, upgrade, with_motion, with_new_weights
+from tmnlite.models.migrations import (
+    FORMAT,
+    recording_of,
+    upgrade,
+    upgraded_calibration,
+    with_motion,
+    with_new_weights,
+)
 from tmnlite.models.parts import Parts
 from tmnlite.settings import number
 
@@ -81,7 +88,7 @@ def load(
         model.spec = _checked_spec(header["spec"])
         model.smoothing = number("smoothing", header["smoothing"], int, 1, model.observe)
         model.curve, model.facts = list(header["curve"]), dict(header["facts"])
-        model.calibration = under("calibration/", arrays)
+        model.calibration = upgraded_calibration(model, under("calibration/", arrays))
         model.statistics = under("statistics/", arrays)
         model.assemble()
         arrays = with_new_weights(model, header, arrays)

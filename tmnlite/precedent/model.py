@@ -47,6 +47,7 @@ from tmnlite.training.loop import Shard
 log = logging.getLogger("tmnlite")
 
 MOST_ROWS, MOST_WINDOWS, VALIDATION_WINDOWS = 1_000_000, 300_000, 4096
+MEDIAN_OVER_MEAN = 0.84  # of an error whose density falls off exponentially in the plane
 LEAST_CLIMB = 1e-3  # the least unit of an error in height, as a share of that along the ground
 SOFTEST, SHARPEST = 2.0, 60.0  # winner takes all grows this sharp over the first half of training
 
@@ -234,17 +235,21 @@ class Precedent(Forecaster):
         errors = (errors.reshape(-1, len(to_steps)) @ to_steps).reshape(*errors.shape[:-1], -1)
         one, nearest = errors.transpose(2, 0, 4, 1, 3)  # each (n, horizon, D - 1, levels)
         mode_scale = np.exp(output.mode_scale.mT, dtype=np.float64)
+        spread = mode_scale[:, :, None] * nearest[:, None, ..., 0] / MEDIAN_OVER_MEAN
+        site_speed = np.maximum(speed, LEAST_CLIMB * speed[:, :1])[:, : D - 1]
+        if D == 3 and "least_spread" in self.facts:  # a model of 0.4, whose modes are chosen so
+            least = np.outer(self.facts["least_spread"][1] * site_speed[:, 1], to_steps.sum(axis=0))
+            spread[..., 1] = np.hypot(spread[..., 1], least[:, None])
+        probability = softmax(output.modes.astype(np.float64), axis=1)
         stay = softmax(output.stay.astype(np.float64), axis=1)
         present = np.cumsum(stay[:, :0:-1], axis=1)[:, ::-1] @ spans.between.T
         return Paths(
             position=paths[:, 0],
-            spread=one[..., 0] / 0.84,
             modes=paths[:, 1:],
-            probability=softmax(output.modes.astype(np.float64), axis=1),
-            mode_spread=mode_scale[:, :, None] * nearest[:, None, ..., 0] / 0.84,
+            probability=probability,
+            mode_spread=spread,
             present=present.clip(0, 1),
             quantiles=one,
-            mode_quantiles=nearest,
-            mode_scale=mode_scale,
-            site_speed=np.maximum(speed, LEAST_CLIMB * speed[:, :1])[:, : D - 1],
+            mode_quantiles=nearest * (probability[:, None] @ mode_scale)[..., None],
+            site_speed=site_speed,
         )
