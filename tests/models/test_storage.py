@@ -52,7 +52,7 @@ def test_a_released_precedent_gives_regions_of_about_the_size_that_it_did(releas
     forecast = model.predict(RELEASED / "format3/flights.csv", level=0.5)
     expected = json.loads((RELEASED / release / "heights.json").read_text())
     ratio = np.array([forecast.radius, forecast.radius_z]) / expected
-    assert 1 / 3 < ratio.min() and ratio.max() < 3
+    assert ratio.min() > 1 / 3 and ratio.max() < 3
 
 
 @pytest.mark.parametrize("name", ["precedent", "tmn"])
