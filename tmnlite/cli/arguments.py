@@ -123,7 +123,7 @@ def parser() -> Parser:
     _file(predict, "--attention-plot", "FILE.png", "draw what one forecast reads in the memory")
     _file(predict, "--precedents", "FILE.csv", "write the precedents behind that forecast")
     _add(predict, "--agent")
-    _plot(predict, "draw the forecast; a .gif is animated", f"--agents {PICTURE}")
+    _plot(predict, "draw the forecast; .html pans and zooms, .gif moves", f"--agents {PICTURE}")
 
     evaluate = command("evaluate", "score a model beside constant velocity", model=True)
     _add(

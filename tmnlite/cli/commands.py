@@ -47,7 +47,7 @@ def simulate(args: Namespace) -> None:
 
 
 def inspect(args: Namespace) -> None:
-    _check_outputs(args, figures=[args.plot])
+    _check_outputs(args, figures=[args.plot], plot_formats=(".html",))
     tracks = _read(args, args.data)
     summary = summarise(tracks)
     print(json.dumps(summary) if args.json else in_words(summary))
@@ -88,13 +88,12 @@ def train(args: Namespace) -> int:
 
 
 def predict(args: Namespace) -> None:
-    animated = args.plot is not None and args.plot.suffix.lower() == ".gif"
     _check_outputs(
         args,
         places=[args.out],
         tables=[args.edges, args.precedents],
-        figures=[args.edges_plot, args.attention_plot, None if animated else args.plot],
-        others=[args.plot if animated else None],
+        figures=[args.edges_plot, args.attention_plot, args.plot],
+        plot_formats=(".html", ".gif"),
     )
     model = _model(args)
     _check_explanations(model, args)
@@ -113,8 +112,7 @@ def predict(args: Namespace) -> None:
         options = _given(args, "at", "agent", "unit")
         tmnlite.plots.plot_attention(model, tracks, args.attention_plot, history=history, **options)
     if args.plot:
-        draw = tmnlite.plots.animate_forecast if animated else tmnlite.plots.plot_forecast
-        draw(forecast, args.plot, tracks, **_drawing(args, "agents"))
+        forecast.plot(args.plot, tracks, **_drawing(args, "agents"))
     if precedents is not None and args.attention_plot:
         tmnlite.plots.plot_precedents(precedents, args.attention_plot, **_drawing(args))
     for figure in filter(None, [args.plot, args.attention_plot]):
@@ -152,7 +150,7 @@ def _check_explanations(model: Any, args: Namespace) -> None:
 
 
 def evaluate(args: Namespace) -> None:
-    _check_outputs(args, places=[args.errors], figures=[args.plot])
+    _check_outputs(args, places=[args.errors], figures=[args.plot], plot_formats=(".html",))
     model = _model(args)
     if args.horizon not in (None, model.horizon):
         raise InputError(
@@ -236,6 +234,7 @@ def _check_outputs(
     places: Files = (),  # tables that may be of latitude and longitude
     tables: Files = (),
     figures: Files = (),
+    plot_formats: tuple[str, ...] = (),  # that --plot takes, beside those of any figure
     others: Files = (),
     inputs: Sequence[str] = (),  # beside those that the options name
 ) -> None:
@@ -253,9 +252,9 @@ def _check_outputs(
     for table in filter(None, [*places, *tables]):
         check_table(table, geographic=table in places)
     for figure in filter(None, figures):
-        from tmnlite.plots.style import check_format
+        from tmnlite.plots.style import FORMATS, check_format
 
-        check_format(figure)
+        check_format(figure, FORMATS + plot_formats * (figure == args.plot))
     if (options := _given(args, "agents", "background", "extent")) and not (
         args.plot or (_given(args, "attention_plot", "edges_plot") and "agents" not in options)
     ):

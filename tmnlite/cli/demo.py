@@ -15,7 +15,7 @@ from tmnlite.evaluation.scores import rounded, table
 from tmnlite.files import check_output
 from tmnlite.models.forecaster import Forecaster
 from tmnlite.plots import style
-from tmnlite.plots.maps import Map
+from tmnlite.plots.maps import Map, ground_of
 
 GROUPS = 60
 FLIGHTS, FLIGHT_EPOCHS = 2000, 3
@@ -95,7 +95,7 @@ def _draw_arrivals(models: dict[str, Forecaster], test: Tracks, path: Path) -> N
     titles = {"lstm": "without memory (lstm)", "tmn": "with the tree memory (tmn)"}
     for place, name in zip(figure.add_gridspec(1, 2), titles, strict=False):
         around = np.hstack([seen, truth]).reshape(-1, 3)
-        above = Map(axes := figure.add_subplot(place), around, None, "km")
+        above = Map(axes := figure.add_subplot(place), around, ground_of(None, "km"))
         forecast = models[name].forecast_rows(grid, rows).position
         for kind, paths in {"observed": seen, "true": truth, "forecast": forecast}.items():
             joined = paths if paths is seen else np.hstack([seen[:, -1:], paths])

@@ -1,5 +1,6 @@
 """`Forecast`: where some agents will be, with their ids and times."""
 
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -16,6 +17,7 @@ from tmnlite.data.writing import write_table
 from tmnlite.files import PathLike
 
 CLASS_COLUMNS = {"class", "type", "label", "category", "kind", "agent_type", "object_type"}
+EARLIER_ROWS, PIXELS = 100_000, 1000  # the most to draw; across a figure
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -34,6 +36,7 @@ class Forecast:
     probability: Array | None = None  # (K, n)
     level: float | None = None
     reach: Array | None = None  # (K, n, horizon, D - 1) radius and half-height around `futures`
+    earlier: Callable[[], Iterable[Any]] = list  # the `Rows` of each scene known, on the map
 
     def __len__(self) -> int:
         return len(self.ids)
@@ -65,15 +68,46 @@ class Forecast:
     @property
     def position(self) -> Array:
         """(n, horizon, D) in the input's coordinates: x, y, z or latitude, longitude, altitude."""
-        futures = self.as_input(self.futures.swapaxes(0, 1)).swapaxes(0, 1)
-        return futures if self._axis else futures[0]
+        return self.as_input(self.futures if self._axis else self.paths.position)
 
-    def as_input(self, points: Array) -> Array:
-        """Each agent's points (n, ..., D), like those of `paths`, in the input's coordinates."""
-        return self.projection.to_degrees(self._on_map(points)) if self.projection else points
+    def as_input(self, points: Array, agents: Array | slice = slice(None)) -> Array:
+        """Points (..., n, steps, D) of the n `agents`, given as in `paths`, as in `position`."""
+        if self.projection is None:
+            return points
+        return self.projection.to_degrees(self._on_map(points, agents))
 
-    def _on_map(self, points: Array) -> Array:
-        return from_own_plane(self.projection, self.observed.position[:, -1], points)
+    def _on_map(self, points: Array, agents: Array | slice = slice(None)) -> Array:
+        return from_own_plane(self.projection, self.observed.position[agents, -1], points)
+
+    def earlier_tracks(self, agents: Array, margin: float = 1) -> list[Array]:
+        """The site's latest tracks near `agents`, in `position`'s axes, to be drawn behind them.
+
+        `margin` is how far around to look, in widths of the agents' own paths.
+        """
+        scenes, own = list(self.earlier()), str(self.scenes[agents[-1]])
+        while scenes and scenes[-1].scene != own:
+            scenes.pop()
+        paths = self.observed.position[agents], *self.futures[:, agents]
+        drawn = self._on_map(np.hstack(paths), agents)[..., :2].reshape(-1, 2)
+        middle, width = (drawn.min(axis=0) + drawn.max(axis=0)) / 2, np.ptp(drawn, axis=0).max()
+        lines: list[Array] = []
+        for rows in reversed(scenes):
+            if rows.site != scenes[-1].site or sum(map(len, lines)) > EARLIER_ROWS or not width:
+                continue
+            shown = abs(rows.position[:, :2] - middle).max(axis=1) < (0.5 + margin) * width
+            if rows is scenes[-1]:
+                shown &= rows.time <= self.issued[agents[-1]]
+            kept = np.flatnonzero(shown)
+            line = np.cumsum(
+                (np.diff(kept, prepend=-2) > 1) | (np.diff(rows.track[kept], prepend=-1) != 0)
+            )
+            # A row in the same pixel as the one before adds nothing.
+            pixel = np.column_stack([line, rows.position[kept, :2] // (width / PIXELS)])
+            moved = np.diff(pixel, axis=0, prepend=np.nan).any(axis=1)
+            position, line = rows.position[kept[moved][-EARLIER_ROWS:]], line[moved][-EARLIER_ROWS:]
+            places = self.projection.to_degrees(position) if self.projection else position
+            lines += [x for x in np.split(places, np.flatnonzero(np.diff(line)) + 1) if len(x) > 1]
+        return lines
 
     @property
     def velocity(self) -> Array | None:
@@ -81,11 +115,9 @@ class Forecast:
         velocity = self.paths.velocity if self.modes is None else None
         if velocity is None or self.projection is None:
             return velocity
-        origin = self.observed.position[:, -1]
-        position, velocity = (x.swapaxes(0, -3) for x in (self.paths.position, velocity))
-        position = self._on_map(position)
+        origin, position = self.observed.position[:, -1], self._on_map(self.paths.position)
         velocity = velocity_on_own_plane(self.projection, origin, position, velocity, back=True)
-        return self.projection.along_map(position, velocity, back=True).swapaxes(0, -3).round(6)
+        return self.projection.along_map(position, velocity, back=True).round(6)
 
     @property
     def radius(self) -> Array | None:
@@ -126,7 +158,7 @@ class Forecast:
         """A track table in the input's ids, times and units: a row for each future and step."""
         K, n, horizon, dimensions = self.futures.shape
         scene, scene_names = pd.factorize(self.scenes)
-        position = self._on_map(self.futures.swapaxes(0, 1)).swapaxes(0, 1).reshape(-1, dimensions)
+        position = self._on_map(self.futures).reshape(-1, dimensions)
         time = np.tile(self.time.ravel(), K)
         start = np.arange(n + 1) * horizon
         tracks = Tracks(  # only to name the rows as the input did

@@ -118,14 +118,14 @@ def from_middle(places: Array) -> Array:
 
 
 # Own planes. `origin` is (n, D), on the map, and keeps its coordinates on its own plane. `points`
-# are (n, ..., D). Where there is no map, or a local one, that already is everyone's own plane.
+# are (n, D) or (..., n, steps, D). A local map, or none, already is everyone's own plane.
 
 
 def to_own_plane(projection: Projection | None, origin: Array, points: Array) -> Array:
     """Points of the map, each at its true distance and bearing from its origin."""
     if not (projection and projection.whole_world):
         return points
-    centre = _complex(origin).reshape(-1, *[1] * (points.ndim - 2))
+    centre = _origins(origin, points)
     a, z = centre / DIAMETER, _complex(points) / DIAMETER
     # Turn the globe until a is the centre. Then |u| = tan(c/2), with c the angle from a to z.
     u = (z - a) / (1 + a.conj() * z)
@@ -136,7 +136,7 @@ def from_own_plane(projection: Projection | None, origin: Array, points: Array) 
     """The inverse of `to_own_plane`."""
     if not (projection and projection.whole_world):
         return points
-    centre = _complex(origin).reshape(-1, *[1] * (points.ndim - 2))
+    centre = _origins(origin, points)
     a, offset = centre / DIAMETER, _complex(points) - centre
     u = np.tan(abs(offset) / _metres_per_radian(a) / 2) * np.sign(offset)
     return _with_xy(points, DIAMETER * (u + a) / (1 - a.conj() * u))
@@ -148,7 +148,7 @@ def velocity_on_own_plane(
     """Velocities at points of the map, as true ones along their origin's axes; or `back`."""
     if not (projection and projection.whole_world):
         return velocity
-    a = _complex(origin).reshape(-1, *[1] * (points.ndim - 2)) / DIAMETER
+    a = _origins(origin, points) / DIAMETER
     turn = np.sign(1 + a.conj() * _complex(points) / DIAMETER) ** -2  # the direction of du/dz
     factor = turn * metres_per_unit(projection, points)
     return _with_xy(velocity, _complex(velocity) * (1 / factor if back else factor))
@@ -178,6 +178,10 @@ def _metres_per_radian(a: Array) -> Array:
     """The world map draws the ellipsoid on a sphere first, whose radius so varies a little."""
     chord = 4 * abs(a - NORTH_POLE) ** 2 / ((1 + abs(a) ** 2) * (1 + abs(NORTH_POLE) ** 2))  # ²
     return EQUATOR * (1 - POLAR_LOSS * (1 - chord / 2) ** 2)  # 1 - chord² / 2 = sin(latitude)
+
+
+def _origins(origin: Array, points: Array) -> Array:
+    return _complex(origin if points.ndim == 2 else origin[:, None])
 
 
 def _complex(points: Array) -> Array:

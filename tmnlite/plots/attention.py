@@ -14,7 +14,7 @@ from tmnlite.errors import InputError
 from tmnlite.files import PathLike
 from tmnlite.plots import style
 from tmnlite.plots.forecasts import draw_forecast, moments_of
-from tmnlite.plots.maps import thinned
+from tmnlite.plots.maps import ground_of, thinned
 
 MOST_LEVELS, MOST_TRACKS = 4, 128  # drawn as maps; in one map
 SIDE = 0.86  # of a map, where the lowest maps stand 1 apart
@@ -47,8 +47,9 @@ def plot_attention(
     above, below = left.subfigures(2, 1, height_ratios=(1.4, 1))
     colours = ScalarMappable(Normalize(0, reading.alpha.max()), "YlOrBr")
     tree = page.panel(right.add_gridspec()[0])
-    _draw_tree(tree, reading, colours, style.unit_of(forecast.projection, unit))
-    draw_forecast(page, above, forecast, moments_of(forecast), tracks, unit)
+    ground = ground_of(forecast.projection, unit)
+    _draw_tree(tree, reading, colours, ground.unit)
+    draw_forecast(page, above, forecast, moments_of(forecast), tracks, ground)
     _draw_steps(page.panel(below.add_gridspec()[0]), reading.alpha, colours)
     handles = [
         Line2D([], [], color=style.GREY, marker=".", label="a remembered track, and its end"),

@@ -10,7 +10,7 @@ from matplotlib.lines import Line2D
 from tmnlite.errors import InputError
 from tmnlite.files import PathLike
 from tmnlite.plots import style
-from tmnlite.plots.maps import Map, read_background, require_tracks
+from tmnlite.plots.maps import Map, as_input, ground_of, require_tracks
 
 MOST_PAIRS, MOST_NAMES, TRAIL = 24, 20, 25
 TYPES = [(style.VERMILION, "s"), (style.GREEN, "o"), (style.PURPLE, "^"), (style.ORANGE, "D")]
@@ -31,7 +31,7 @@ def plot_edges(
     `edges` is an edge table, such as `model.infer_edges(tracks)`. Type 0 is no edge.
     """
     require_tracks(tracks)
-    picture = read_background(background, extent, tracks.projection)
+    ground = ground_of(tracks.projection, unit, background, extent)
     edges = _numbered(edges, tracks)
     if edges.empty:
         raise InputError("there is nothing to draw: no pair of these agents is in the edge table")
@@ -48,7 +48,7 @@ def plot_edges(
     left, right = page.sheet.add_gridspec(1, 2)
     active = edges[edges["type"] != 0]
     around = tracks.position[tracks.start[edges["sender"].unique()]]
-    above = Map(page.panel(left), around, tracks.projection, unit, picture)
+    above = Map(page.panel(left), as_input(tracks.projection, around), ground)
     _draw_arrows(above, active[active["time"] == now], tracks, scene, now)
     _draw_timeline(page.panel(right), edges, tracks, now)
     handles = [Line2D([], [], color=style.BLUE, label="recent path")] + [
@@ -69,7 +69,8 @@ def _draw_arrows(above: Map, edges: pd.DataFrame, tracks: Any, scene: int, now: 
         rows = slice(tracks.start[agent], tracks.start[agent + 1])
         age = (now - tracks.time[rows]) / tracks.step
         if (np.abs(age) < 0.9).any():
-            trails[agent] = tracks.position[rows][(age > -0.9) & (age < TRAIL)]
+            recent = tracks.position[rows][(age > -0.9) & (age < TRAIL)]
+            trails[agent] = as_input(tracks.projection, recent)
     ends = np.reshape([trail[-1] for trail in trails.values()], (-1, tracks.dimensions))
     above.lines(list(trails.values()), color=style.BLUE, linewidth=1)
     above.dots(ends, color=style.BLUE, markersize=4)

@@ -1,4 +1,7 @@
-"""Places seen from above, in x and y or in longitude and latitude, and their heights."""
+"""Places seen from above, and their heights.
+
+Places are (n, D) in the user's own coordinates: x, y, z or latitude, longitude, altitude.
+"""
 
 import os
 from collections.abc import Iterable, Sequence
@@ -15,22 +18,50 @@ from tmnlite.plots import style
 
 MOST_POINTS = 400  # drawn of one track
 MOST_PIXELS = 2048  # along a side of a background; a figure cannot show more
-RIM = np.column_stack([np.cos(turn := np.linspace(0, 2 * np.pi, 41)), np.sin(turn)])
 
 
-class Background(NamedTuple):
-    """A picture to draw on."""
-
-    image: Array
-    extent: Array  # left, right, bottom, top
+Line = tuple[Array, Array]  # the step of each place, where 0 is now, and the places
 
 
-def read_background(image: Any, extent: Any, projection: Any) -> Background | None:
+class Ground(NamedTuple):
+    """What places are drawn on."""
+
+    altitude_unit: str | None  # None for x and y
+    unit: str  # of length
+    image: Array | None = None
+    extent: Array = np.zeros(4)  # its left, right, bottom and top
+    close_up: bool = False  # whether to show only the part of it that is needed
+
+    @property
+    def geographic(self) -> bool:
+        return self.altitude_unit is not None
+
+    @property
+    def axis_names(self) -> list[str]:
+        if self.geographic:
+            return ["longitude", "latitude", f"altitude ({self.altitude_unit})"]
+        return [f"{axis} ({self.unit})" for axis in "xyz"]
+
+    def view(self, around: Array) -> tuple[float | None, float]:
+        """The middle longitude, and how much taller than wide a unit of the axes must be drawn."""
+        if not self.geographic:
+            return None, 1
+        latitude, longitude = np.radians(around.T[:2])
+        middle = np.angle(np.exp(1j * longitude).sum(), deg=True)
+        # A degree of longitude is cos(latitude) times as long as one of latitude.
+        aspect = 1 / max(np.cos((latitude.min() + latitude.max()) / 2), 0.02)
+        return float(middle if self.image is None else self.extent[:2].mean()), aspect
+
+
+def ground_of(
+    projection: Any, unit: str | None, image: Any = None, extent: Any = None, close_up: bool = False
+) -> Ground:
     """Check a user's picture, which is a file or an array, and the coordinates of its edges."""
+    units = projection and projection.altitude_unit, style.unit_of(projection, unit)
     if image is None:
         if extent is not None:
             raise InputError("an extent says where a background lies; give the background too")
-        return None
+        return Ground(*units)
     if isinstance(image, str | os.PathLike):
         try:
             with Image.open(image) as picture:
@@ -53,7 +84,7 @@ def read_background(image: Any, extent: Any, projection: Any) -> Background | No
         if projection:
             raise InputError("give the background's extent in degrees: west, east, south, north")
         extent = 0, width, height, 0  # x and y are its pixels, counted from the top left
-    return Background(image, _edges(extent, geographic=bool(projection)))
+    return Ground(*units, image, _edges(extent, geographic=bool(projection)), close_up)
 
 
 def _edges(extent: Any, geographic: bool) -> Array:
@@ -91,108 +122,83 @@ def chosen(ids: Array, agents: Any) -> Array:
     return np.isin(names, wanted)
 
 
+def as_input(projection: Any, position: Array) -> Array:
+    """Positions on a map, as places."""
+    return projection.to_degrees(position) if projection else position
+
+
 def thinned(line: Array, most: int = MOST_POINTS) -> Array:
     """At most so many points of a line, evenly spread, with both its ends."""
     return line[np.linspace(0, len(line) - 1, min(len(line), most)).astype(int)]
 
 
-class Map:
-    """A view from above, in which a circle on the ground is round.
+def traced(lines: Sequence[Array] | Array, middle: float | None) -> list[Array]:
+    """Each line as (places, 2), across and up. Longitudes run on through 180°, so none is torn."""
+    if middle is None or not len(lines):
+        return [line[:, :2] for line in lines]
+    places, lengths = np.concatenate(lines)[:, [1, 0]], np.array([len(line) for line in lines])
+    first = np.cumsum(lengths) - lengths
+    places[:, 0] = np.unwrap(places[:, 0], period=360)
+    places[:, 0] -= np.repeat(360 * np.round((places[first, 0] - middle) / 360), lengths)
+    return np.split(places, first[1:])
 
-    Its methods take points as the models hold them, (n, D), in metres if there is a projection.
+
+class Map:
+    """A view from above, in which a circle on the ground is round, and perhaps one from the `side`.
+
     The axes are in the user's own coordinates, so that more can be drawn on them.
     """
 
-    def __init__(
-        self,
-        axes: Any,
-        around: Array,  # (n, D) some of the points that will be drawn
-        projection: Any,
-        unit: str | None,
-        background: Background | None = None,
-        close_up: bool = False,  # whether to show only the part of the background that is needed
-    ) -> None:
-        self.axes, self.projection, self.unit = axes, projection, unit
-        if projection:
-            latitude, longitude = np.radians(projection.to_degrees(around).T[:2])
-            # Longitudes are counted on through 180°, so that no path is torn there.
-            self._middle = np.angle(np.exp(1j * longitude).sum(), deg=True)
-            if background or axes.has_data():
-                self._middle = np.mean(background.extent[:2] if background else axes.get_xlim())
-            # A degree of longitude is cos(latitude) times as long as one of latitude.
-            aspect = 1 / max(np.cos((latitude.min() + latitude.max()) / 2), 0.02)
-            axes.set(xlabel="longitude", ylabel="latitude")
-        else:
-            aspect, name = 1, style.unit_of(None, unit)
-            axes.set(xlabel=f"x ({name})", ylabel=f"y ({name})")
-        style.ticks(axes.xaxis, _longitude if projection else None)
-        style.ticks(axes.yaxis, _latitude if projection else None)
+    def __init__(self, axes: Any, around: Array, ground: Ground, side: Any = None) -> None:
+        """`around` has some of the places that will be drawn."""
+        self.axes, self.side, (self.middle, aspect) = axes, side, ground.view(around)
+        if ground.geographic and ground.image is None and axes.has_data():
+            self.middle = np.mean(axes.get_xlim())
+        across, up, height = ground.axis_names
+        axes.set(xlabel=across, ylabel=up)
+        style.ticks(axes.xaxis, _longitude if ground.geographic else None)
+        style.ticks(axes.yaxis, _latitude if ground.geographic else None)
+        if side:
+            side.set(xlabel="steps ahead", ylabel=height)
+            style.ticks(side.xaxis, whole=True)
+            style.ticks(side.yaxis)
 
-        whole = background is not None and not close_up
+        whole = ground.image is not None and not ground.close_up
         tied = axes.get_shared_x_axes().get_siblings(axes)[1:] or not axes.get_autoscale_on()
-        if background:
+        if ground.image is not None:
             needed = axes.dataLim.frozen()
-            axes.imshow(background.image, "gray", extent=background.extent, alpha=0.6, zorder=0)
-            if close_up:
+            axes.imshow(ground.image, "gray", extent=ground.extent, alpha=0.6, zorder=0)
+            if ground.close_up:
                 axes.dataLim.set(needed)
         axes.set_aspect(aspect, adjustable="box" if whole or tied else "datalim")
 
-    def place(self, points: Array) -> Array:
-        """(n, 2) where points lie on the axes."""
-        if not self.projection:
-            return points[:, :2]
-        latitude, longitude = self.projection.to_degrees(points).T[:2]
-        east = (longitude - self._middle + 180) % 360 - 180
-        return np.column_stack([self._middle + east, latitude])
-
-    def trace(self, lines: Sequence[Array] | Array) -> list[Array]:
-        """`place`, for each of some lines."""
-        if not self.projection or not len(lines):
-            return [line[:, :2] for line in lines]
-        placed = self.place(np.concatenate(lines))
-        traced = np.split(placed, np.cumsum([len(line) for line in lines])[:-1])
-        for line in traced:  # one that passes the far side of the globe carries on
-            line[:, 0] = np.unwrap(line[:, 0], period=360)
-        return traced
-
-    def height(self, points: Array) -> Array:
-        """(n,) the third coordinate, in the user's own unit."""
-        return (self.projection.to_degrees(points) if self.projection else points)[:, 2]
-
-    def label_height(self, axes: Any) -> None:
-        name = self.projection.altitude_unit if self.projection else style.unit_of(None, self.unit)
-        axes.set_ylabel(f"{'altitude' if self.projection else 'z'} ({name})")
-        style.ticks(axes.yaxis)
-
-    def profile(self, lines: Iterable[tuple[Array, Array]]) -> list[Array]:
-        """Lines given as (steps, points), as height against step."""
-        return [np.column_stack([steps, self.height(points)]) for steps, points in lines]
-
-    def label_profile(self, axes: Any) -> None:
-        self.label_height(axes)
-        axes.set_xlabel("steps ahead")
-        style.ticks(axes.xaxis, whole=True)
+    def place(self, places: Array) -> Array:
+        """(n, 2) where they lie on the axes."""
+        return np.reshape(traced(places[:, None], self.middle), (-1, 2))
 
     def lines(self, lines: Sequence[Array] | Array, **look: Any) -> Any:
-        return style.draw_lines(self.axes, self.trace(lines), **look)
+        return style.draw_lines(self.axes, traced(lines, self.middle), **look)
 
-    def dots(self, points: Array, marker: str = "o", **look: Any) -> Any:
+    def paths(self, lines: Sequence[Line], **look: Any) -> list[Any]:
+        """Draw lines from above and, as height against step, from the side. Return the artists."""
+        artists = [self.lines([places for _, places in lines], **look)]
+        if self.side and look.get("fit", True):
+            heights = [np.column_stack([steps, places[:, 2]]) for steps, places in lines]
+            artists.append(style.draw_lines(self.side, heights, **look))
+        return artists
+
+    def dots(self, places: Array, marker: str = "o", **look: Any) -> Any:
         """Mark where agents are. Draw the lines first, since this also settles the view."""
-        (drawn,) = self.axes.plot(*self.place(points).T, marker, **look)
+        (drawn,) = self.axes.plot(*self.place(places).T, marker, **look)
         # Agents who stand still, or keep to one line, still need a view with some width.
         held = self.axes.dataLim
-        if len(points) and np.isfinite(held.size).all():
-            margin = 0.05 * held.size.max() or (1e-4 if self.projection else 1)
+        if len(places) and np.isfinite(held.size).all():
+            margin = 0.05 * held.size.max() or (1 if self.middle is None else 1e-4)
             self.axes.update_datalim((held.min + held.max) / 2 + [[-margin], [margin]])
         return drawn
 
-    def discs(self, centres: Array, radii: Array, **look: Any) -> Any:
-        """Shade the union of discs evenly, however many overlap."""
-        rims = centres[:, None, :2] + radii[:, None, None] * RIM
-        return shade(self.axes, np.array(self.trace(list(rims))), **look)
-
-    def names(self, points: Array, texts: Iterable[str], colour: str = style.BLACK) -> None:
-        style.write(self.axes, self.place(points), texts, colour)
+    def names(self, places: Array, texts: Iterable[str], colour: str = style.BLACK) -> None:
+        style.write(self.axes, self.place(places), texts, colour)
 
 
 def shade(axes: Any, outlines: Array, **look: Any) -> Any:

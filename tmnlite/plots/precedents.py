@@ -10,7 +10,7 @@ from matplotlib.lines import Line2D
 from tmnlite.errors import InputError
 from tmnlite.files import PathLike
 from tmnlite.plots import style
-from tmnlite.plots.maps import Map, read_background
+from tmnlite.plots.maps import Map, as_input, ground_of
 
 MOST_BARS, MOST_NUMBERS = 16, 5
 PAST = {"color": style.GREEN, "linewidth": 1.6, "linestyle": ":"}
@@ -34,38 +34,32 @@ def plot_precedents(
     """
     if "paths" not in getattr(table, "attrs", {}):
         raise InputError("give the table that model.explain returns; a saved copy has no paths")
-    paths = {name: np.asarray(part, float) for name, part in table.attrs["paths"].items()}
-    projection = table.attrs["projection"]
-    picture = read_background(background, extent, projection)
+    projection, paths = table.attrs["projection"], table.attrs["paths"]
+    paths = {
+        name: as_input(projection, np.asarray(x, float)) for name, x in paths.items() if len(x)
+    }
+    ground = ground_of(projection, unit, background, extent, close_up=True)
     table = table.sort_values("attention", ascending=False, kind="stable")
     rows, attention = table.index.to_numpy(int), table["attention"].to_numpy(float)
     share = attention / max(attention.max(initial=0), 1e-12)
     observed = paths["observed"]
-    past = future = np.empty((0, *observed.shape))
-    if len(rows):
-        past = paths["precedent_past"][rows]
-        future = np.hstack([past[:, -1:], paths["precedent_future"][rows]])
-    own = {"observed": observed, "forecast": np.vstack([observed[-1], paths["forecast"]])}
+    before, after = np.arange(1 - len(observed), 1), np.arange(len(paths["forecast"]) + 1)
 
     solid = observed.shape[1] == 3
     page = style.Page(11.5 + 3 * solid, 6, ax)
     places = page.sheet.add_gridspec(1, 2 + solid, width_ratios=[3, *[1.5] * solid, 1.2])
-    above = Map(page.panel(places[0]), observed, projection, unit, picture, close_up=True)
-    side = page.panel(places[1]) if solid else None
-    # Each entry: lines (n, steps, D), whether they end now or begin now, and their look.
-    layers = [(past, True, style.fading(PAST, share)), (future, False, style.fading(FUTURE, share))]
-    layers = layers if len(rows) else []
-    layers += [(line[None], kind == "observed", OWN[kind]) for kind, line in own.items()]
-    for lines, ends_now, look in layers:
-        above.lines(lines, **look)
-        if side:
-            steps = np.arange(lines.shape[1]) - ends_now * (lines.shape[1] - 1)
-            style.draw_lines(side, above.profile([(steps, line) for line in lines]), **look)
-    above.dots(observed[-1:], color=style.BLUE, markersize=5)
-    numbered = future[:MOST_NUMBERS, -1]
-    above.names(numbered, map(str, range(1, len(numbered) + 1)), style.GREEN)
-    if side:
-        above.label_profile(side)
+    view = Map(page.panel(places[0]), observed, ground, page.panel(places[1]) if solid else None)
+    ends = observed[:0]
+    if len(rows):
+        past = paths["precedent_past"][rows]
+        future = np.hstack([past[:, -1:], paths["precedent_future"][rows]])
+        view.paths([(before, line) for line in past], **style.fading(PAST, share))
+        view.paths([(after, line) for line in future], **style.fading(FUTURE, share))
+        ends = future[:MOST_NUMBERS, -1]
+    view.paths([(before, observed)], **OWN["observed"])
+    view.paths([(after, np.vstack([observed[-1], paths["forecast"]]))], **OWN["forecast"])
+    view.dots(observed[-1:], color=style.BLUE, markersize=5)
+    view.names(ends, map(str, range(1, len(ends) + 1)), style.GREEN)
     _draw_list(page.panel(places[-1]), table)
 
     looks = OWN | {"a precedent, before": PAST, "and after; thicker with attention": FUTURE}

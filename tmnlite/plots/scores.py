@@ -10,8 +10,8 @@ from matplotlib.patches import Patch
 from tmnlite.errors import InputError
 from tmnlite.files import PathLike
 from tmnlite.plots import style
-from tmnlite.plots.forecasts import draw_forecast, moments_of, size_for
-from tmnlite.plots.maps import read_background
+from tmnlite.plots.forecasts import draw_forecast, moments_of, plot_forecast, size_for
+from tmnlite.plots.maps import ground_of
 from tmnlite.plots.style import Look
 
 MODEL: Look = {"color": style.VERMILION, "linestyle": "-"}
@@ -36,12 +36,16 @@ def plot_scores(
 ) -> Figure:
     """Six of the windows scored, evenly spread and not picked, beside `plot_errors`."""
     examples = scores.examples
+    if style.suffix(path) == ".html":
+        return plot_forecast(
+            examples, path, scores.tracks, unit, background=background, extent=extent
+        )
     moments = moments_of(examples)
-    picture = read_background(background, extent, examples.projection)
+    ground = ground_of(examples.projection, unit, background, extent, close_up=True)
     width, height = size_for(examples, moments)
     page = style.Page(0.9 * width + 4.5, max(0.9 * height, 7), ax)
     left, right = page.sheet.subfigures(1, 2, width_ratios=(0.9 * width, 4.5))
-    draw_forecast(page, left, examples, moments, scores.tracks, unit, picture, close_up=True)
+    draw_forecast(page, left, examples, moments, scores.tracks, ground)
     for axes in _draw_errors(page, right.add_gridspec(1 + _has_region(scores), 1), scores, unit):
         axes.set_box_aspect(None if page.given or _has_region(scores) else 1)
     return page.finish(path)

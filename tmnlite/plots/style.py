@@ -2,6 +2,7 @@
 
 import io
 from collections.abc import Iterable, Sequence
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -21,7 +22,8 @@ PURPLE, SKY, GREY, BLACK = "#CC79A7", "#56B4E9", "#808080", "#000000"
 
 Look = dict[str, Any]  # matplotlib's keywords for a line or a patch
 LINES: dict[str, Look] = {
-    "others": {"color": "#BBBBBB", "linewidth": 1.0},
+    "earlier tracks": {"color": "#5B7083", "linewidth": 0.5, "alpha": 0.18, "zorder": 0.2},
+    "others": {"color": SKY, "linewidth": 1.0},
     "observed": {"color": BLUE, "linewidth": 1.8},
     "true": {"color": BLACK, "linewidth": 1.2},
     "constant velocity": {"color": GREY, "linewidth": 1.2, "linestyle": ":"},
@@ -29,6 +31,8 @@ LINES: dict[str, Look] = {
     "sampled forecasts": {"color": VERMILION, "linewidth": 0.8, "alpha": 0.45},
     "futures, thicker if likelier": {"color": VERMILION, "linewidth": 2.2},
 }
+
+REGION: Look = {"facecolor": ORANGE, "alpha": 0.25, "zorder": 0.5}
 
 FORMATS = (".png", ".svg", ".pdf", ".jpg")
 LONGEST_LABEL = 28
@@ -48,8 +52,14 @@ def new_figure(width: float, height: float) -> Any:
 
 
 def check_format(path: PathLike, formats: tuple[str, ...] = FORMATS) -> None:
-    if Path(path).suffix.lower() not in formats:
+    if suffix(path) not in formats:
         raise InputError(f"cannot draw into {path}; end the name with {' or '.join(formats)}")
+    if suffix(path) == ".html" and not find_spec("bokeh"):
+        raise InputError("a map in a web page needs `pip install 'tmnlite[maps]'`")
+
+
+def suffix(path: PathLike | None) -> str:
+    return Path(path or "").suffix.lower()
 
 
 def finish(figure: Figure, path: PathLike | None) -> Figure:

@@ -3,7 +3,8 @@
 import numpy as np
 import pandas as pd
 
-from tmnlite.data.projection import Projection
+from tmnlite.arrays import Array
+from tmnlite.data.projection import Projection, from_middle
 from tmnlite.data.readers.columns import GEOGRAPHIC, PLANAR, REPORTS, VELOCITY, listed
 from tmnlite.data.readers.rows import Options, Rows, moves, owners
 from tmnlite.errors import InputError
@@ -42,7 +43,7 @@ def settle(rows: Rows, options: Options) -> None:
         rows.frame = rows.frame.assign(vz=np.nan)
 
 
-def _no_fix(frame: pd.DataFrame) -> np.ndarray:
+def _no_fix(frame: pd.DataFrame) -> Array:
     """AIS's 91 and 181, other places off the globe, and 0, 0 unless the data is really there."""
     latitude, longitude = frame["latitude"].to_numpy(), frame["longitude"].to_numpy()
     off = (abs(latitude) > 90) | (abs(longitude) > 360)
@@ -56,7 +57,7 @@ def _no_fix(frame: pd.DataFrame) -> np.ndarray:
     return off
 
 
-def _stale(frame: pd.DataFrame) -> np.ndarray:
+def _stale(frame: pd.DataFrame) -> Array:
     """Rows that repeat a position measured for an earlier row, or long before their time."""
     time, measured = frame["time"].to_numpy(), frame["position_time"].to_numpy()
     known = np.flatnonzero((measured > 0) & ~np.isnan(time) & frame["latitude"].notna().to_numpy())
@@ -70,7 +71,7 @@ def _stale(frame: pd.DataFrame) -> np.ndarray:
 
 
 def _hold_heights(rows: Rows, name: str, options: Options) -> None:
-    """An empty height is the agent's last known one, or 0 if it never has one."""
+    """An empty height is the agent's last known one. Before it has any, it may be the ground's."""
     frame = rows.frame
     if name not in frame or not frame[name].hasnans:
         return
@@ -82,11 +83,29 @@ def _hold_heights(rows: Rows, name: str, options: Options) -> None:
         rows.frame = frame.drop(columns=[name, "vz", "climb"], errors="ignore")
     elif empty.any():
         order = np.argsort(frame["time"].to_numpy(), kind="stable")
-        heights = pd.Series(frame[name].to_numpy()[order]).groupby(owners(frame)[order])
-        held = np.empty(len(frame))
-        held[order] = heights.ffill().where(heights.transform("count") > 0, 0)
+        heights = pd.Series(frame[name].to_numpy()[order], order).groupby(owners(frame)[order])
+        held, first = (
+            x.sort_index().to_numpy(copy=True) for x in (heights.ffill(), heights.bfill())
+        )
+        # An aircraft that says it is on the ground is as high as where it will take off.
+        flags = rows.extra.filter(regex="(?i)^on_?ground$").astype(str)
+        grounded = flags.isin(["True", "true", "1", "1.0"]).any(axis=1).to_numpy() & empty
+        held = np.where(grounded & np.isnan(held), first, held)
+        if (never := empty & np.isnan(held) & np.isnan(first)).any():
+            held[never] = _ground(frame, held, grounded & ~never, never)
         rows.frame = frame.assign(**{name: held})
         rows.flag("empty_heights", empty & ~np.isnan(held))
+
+
+def _ground(frame: pd.DataFrame, heights: Array, grounded: Array, wanted: Array) -> Array | float:
+    """A height for each agent in the `wanted` rows: of the nearest on the ground, or the lowest."""
+    from scipy.spatial import cKDTree
+
+    if not grounded.any():
+        return np.nan_to_num(pd.Series(heights).quantile(0.01, "lower"))
+    places = np.nan_to_num(frame.filter([*GEOGRAPHIC[:2], *PLANAR[:2]]).to_numpy())
+    _, first, agent = np.unique(owners(frame)[wanted], return_index=True, return_inverse=True)
+    return heights[grounded][cKDTree(places[grounded]).query(places[wanted][first])[1]][agent]
 
 
 def _project(rows: Rows) -> None:
@@ -99,18 +118,18 @@ def _project(rows: Rows) -> None:
 
 
 def _centre(frame: pd.DataFrame) -> tuple[float, float]:
-    """The earliest place that the next few agree with, so that later rows never move the map."""
+    """The earliest place that the first few agents' first places agree with."""
     names = ["time", "latitude", "longitude"]
-    known = frame.filter(["scene", *names]).dropna()
+    known = frame.filter(["scene", "id", *names]).dropna()
     if known.empty:
         return 0.0, 0.0
     if "scene" in known:
         known = known[known["scene"] == known["scene"].iloc[0]]
-    earliest = known.nsmallest(1000, "time", keep="all").sort_values(names)
-    places = earliest[names[1:]].drop_duplicates().head(15).to_numpy()
-    north, east = np.radians(places.T)
-    on_globe = np.cos(north) * np.cos(east), np.cos(north) * np.sin(east), np.sin(north)
-    away = np.linalg.norm(on_globe - np.median(on_globe, axis=1, keepdims=True), axis=0)
+    earliest = (
+        known.nsmallest(1000, "time", keep="all").sort_values(names).drop_duplicates(names[1:])
+    )
+    places = earliest.groupby(owners(earliest)).head(3)[names[1:]].head(15).to_numpy()
+    away = from_middle(places)
     latitude, longitude = places[np.argmax(away <= 3 * np.median(away) + 0.01)].tolist()  # 64 km
     return latitude, longitude
 
@@ -125,10 +144,9 @@ def _reported_velocity(rows: Rows, options: Options) -> None:
     if "vx" in frame and not asked:
         east_north, up = frame[["vx", "vy"]].to_numpy(), frame.get("vz")
     elif "speed" in frame:
-        speed, course = frame["speed"].to_numpy(), frame["course"].to_numpy()
+        speed, course = frame["speed"].to_numpy(), _courses(rows)
         # AIS has 102.3 and 360 for "not available".
         unknown = (speed == 102.3) | (speed < 0) | (course >= 360) | (course < -180)
-        unknown |= (course < 0) & (course[~unknown] > 180).any()
         angle = np.radians(np.where(speed == 0, 0, np.where(unknown, np.nan, course)))
         east_north = speed[:, None] * np.column_stack([np.sin(angle), np.cos(angle)])
         up = frame.get("climb")
@@ -151,7 +169,27 @@ def _reported_velocity(rows: Rows, options: Options) -> None:
     rows.notes.append(f"{problem}, so they are not used")
 
 
-def _unit(frame: pd.DataFrame, axes: list[str], velocity: np.ndarray, units: np.ndarray) -> float:
+def _courses(rows: Rows) -> Array:
+    """Courses from -180 to 180 or, if that fits the motion worse, with NOAA's overflow undone."""
+    frame = rows.frame
+    course = frame["course"].to_numpy()
+    if not (course < 0).any():
+        return course
+    # Tenths of a degree, read as a signed number of 12 bits. A -1 for "unknown" lands above 360.
+    undone = np.where(course < 0, course + 409.6, course).round(6)
+    if ((abs(course) > 180) & (abs(course) < 360)).any():
+        return undone
+    assert rows.projection
+    _, later, moved = moves(frame, ["x", "y"])
+    east, north = rows.projection.along_map(frame[["x", "y"]].to_numpy()[later], moved, back=True).T
+
+    def fit(degrees: Array) -> float:
+        return np.nansum(east * np.sin(a := np.radians(degrees[later])) + north * np.cos(a))
+
+    return max(course, undone, key=fit)
+
+
+def _unit(frame: pd.DataFrame, axes: list[str], velocity: Array, units: Array) -> float:
     """Which of the units makes the faster half of these velocities fit the motion; or else 0."""
     earlier, later, moved = moves(frame, axes)
     said = (velocity[earlier] + velocity[later]) / 2
