@@ -146,7 +146,7 @@ def test_no_disc_reaches_further_than_anyone_could_go():
     steps, calibrator = np.arange(1, 4)[:, None], Calibrator(0.9, 3, 3)
     calibrator.add(np.ones((9, 3)), np.tile([2, 0.5], (9, 1)))
     furthest = discs.distances(discs.origin[:, None]) + steps * [2, 0.5]
-    np.testing.assert_allclose(calibrator.radii(discs, np.zeros(30)), furthest)
+    np.testing.assert_allclose(calibrator.radii(discs, np.zeros(30)), furthest, rtol=1e-5)
 
 
 def test_one_still_agent_that_sets_off_does_not_inflate_the_discs_of_those_under_way():
@@ -229,7 +229,9 @@ def test_a_worked_example_of_coverage_by_speed_and_the_interval_score():
     scores = tmnlite.evaluate(Coasting(2, 1), table, history=history, level=0.9, by="id")
     for region in (scores["region"], scores["baselines"]["constant_velocity"]["region"]):
         assert region["coverage_by_speed"] == [1, 0, 1]
-        assert [region["area"], region["interval_score"]] == pytest.approx([4 * np.pi, 2 + 30 / 3])
+        assert [region["area"], region["interval_score"]] == pytest.approx(
+            [4 * np.pi, 2 + 30 / 3], 1e-5
+        )
     assert [line.split()[-4] for line in str(scores).splitlines()[-3:]] == [
         "100.0%",
         "0.0%",
@@ -258,7 +260,7 @@ def test_a_saved_calibration_takes_more_outcomes():
     first = calibration.calibrator_of(model, 3, 0.9, None).threshold
     for night in range(2, 6):  # with six agents each
         model = calibrated(model, forking(6, night))
-    assert model.calibration["outcomes"].tolist() == [324] * HORIZON
+    assert model.calibration["scores"].shape == (7, 324, HORIZON)
     assert calibration.calibrator_of(model, 3, 0.9, None).threshold == pytest.approx(first, rel=0.1)
 
 

@@ -134,7 +134,7 @@ class Tuning(NamedTuple):
             "kalman": partial(_filtered, kalman_weights(self.noise, observe)),
         }
         if grid.velocity is not None:
-            estimates["dead_reckoning"] = partial(_reported, _duration_of_a_step(grid))
+            estimates["dead_reckoning"] = partial(_reported, velocity_units(grid)[1])
         return {name: Baseline(observe, horizon, one) for name, one in estimates.items()}
 
     def fanned(self, kalman: Baseline, observed: Observed, lines: int) -> Array:
@@ -190,30 +190,17 @@ def _best_fan(position: Array, velocity: Array, trial: Outcomes) -> Array:
     return offers[chosen]
 
 
-# The unit of the given velocities
+def velocity_units(grid: Grid) -> tuple[float, float]:
+    """The given velocity that goes with a move of 1 a step, and the move with a velocity of 1.
 
-
-def _moves(grid: Grid) -> tuple[Array, Array]:
-    """Measured rows that follow one of their own track, and their displacements from it."""
-    rows = 1 + np.flatnonzero((np.diff(grid.track[:UNIT_ROWS]) == 0) & grid.measured[1:UNIT_ROWS])
-    return rows, grid.position.take(rows, axis=0) - grid.position.take(rows - 1, axis=0)
-
-
-def velocity_of_a_step(grid: Grid) -> float:
-    """The given velocity that goes with a displacement of 1 a step, by least squares."""
-    if grid.velocity is None:
-        return 1.0
-    rows, move = _moves(grid)
-    return float(np.vdot(grid.velocity[rows], move) / (np.vdot(move, move) or 1))
-
-
-def _duration_of_a_step(grid: Grid) -> float:
-    """In the unit of time of the given velocities: the data's own, unless the moves deny it.
-
-    This is not 1 / `velocity_of_a_step`, which noise in the positions would make too long.
+    Each is a least-squares fit. They are not each other's inverse, where positions are noisy.
     """
-    assert grid.velocity is not None
-    rows, move = _moves(grid)
+    if grid.velocity is None:
+        return 1.0, 1.0
+    rows = 1 + np.flatnonzero((np.diff(grid.track[:UNIT_ROWS]) == 0) & grid.measured[1:UNIT_ROWS])
+    move = grid.position.take(rows, axis=0) - grid.position.take(rows - 1, axis=0)
     velocity = grid.velocity[rows]
-    duration = float(np.vdot(velocity, move) / (np.vdot(velocity, velocity) or 1))
-    return grid.step if abs(duration / grid.step - 1) < 0.1 else duration
+    speed, duration = (
+        float(np.vdot(velocity, move) / (np.vdot(x, x) or 1)) for x in (move, velocity)
+    )
+    return speed, grid.step if abs(duration / grid.step - 1) < 0.1 else duration

@@ -8,7 +8,7 @@ import pandas as pd
 
 from tmnlite.arrays import Array
 from tmnlite.data.backtest import Outcomes, backtest
-from tmnlite.data.baselines import Tuning, best_smoothing, velocity_of_a_step
+from tmnlite.data.baselines import Tuning, best_smoothing, velocity_units
 from tmnlite.data.edges import read_edges
 from tmnlite.data.forecast import Forecast
 from tmnlite.data.grid import Grid
@@ -194,7 +194,7 @@ class Tally:
         self.rows, self.complete, self.group = rows, complete, group
         self.modes, self.k = modes, modes or samples
         self.baselines = tuning.baselines(grid, model.observe, model.horizon)
-        shape = model.horizon, model.dimensions, velocity_of_a_step(grid), group.max() + 1
+        shape = model.horizon, model.dimensions, velocity_units(grid)[0], group.max() + 1
         self.errors = [Errors(*shape) for _ in range(1 + len(self.baselines))]
         self.coverage: list[Coverage] = []
 

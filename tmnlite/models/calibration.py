@@ -3,9 +3,8 @@
 A `Calibrator` takes outcomes from the model's file, from a history, and from the data as it comes.
 The file holds no tracks, only these arrays of `model.calibration`:
 
-    scores       (1 + most_modes, RANKS, horizon) some sorted scores, for each number of modes
-    outcomes     (horizon,) how many scores there were
-    top_speed    (D - 1,) the longest step among those outcomes
+    scores       (1 + most_modes, outcomes, horizon) for the one forecast, and each number of modes
+    speeds       (outcomes, D - 1) each outcome's longest step
     usual_error  (lengths, horizon, D - 1) for a model without quantiles: its mean error after 1, 2,
                  4, ... observed steps, and last after all of them
     kalman, fan  the baselines' tuning
@@ -21,7 +20,7 @@ from typing import Any
 
 import numpy as np
 
-from tmnlite.arrays import Array
+from tmnlite.arrays import Array, shaped
 from tmnlite.data.backtest import Outcomes, backtest
 from tmnlite.data.baselines import Tuning
 from tmnlite.data.grid import Grid
@@ -37,7 +36,7 @@ from tmnlite.settings import number
 KEPT = 512, 2048  # the latest outcomes alone set a threshold: at least and at most so many,
 MISSES = 50  # and within those, enough to have about so many beyond it
 REFRESH = 32  # sorting is dear, so a threshold waits for one new outcome in so many
-RANKS = 48  # scores that are saved for each step
+SAVED = 1024  # the latest outcomes, in a model's file
 FLATTEST = 1e-3  # the least usual error in height, over that along the ground
 
 
@@ -111,15 +110,11 @@ class Calibrator:
         self._use(min(int(state["used"]), len(self.scores)))
 
 
-def fewest_outcomes(level: float) -> int:
-    """Below this, not even the highest score is high enough."""
-    return math.ceil(level / (1 - level) - 1e-9)
-
-
 def too_few_outcomes(model: Model, level: float) -> InputError:
+    fewest = math.ceil(level / (1 - level) - 1e-9)
     return InputError(
         f"this model has no calibration for a level of {level:g}, and the data has too few earlier "
-        f"outcomes to make one: it takes {fewest_outcomes(level)} separate windows of "
+        f"outcomes to make one: it takes {fewest} separate windows of "
         f"{model.observe + model.horizon} steps; give earlier tracks as history, lower the level, "
         "or train again with more validation data"
     )
@@ -229,7 +224,8 @@ def calibrator_of(
     """One that has the model's saved outcomes and, if those are too few, the history's."""
     calibrator = Calibrator(level, model.horizon, model.dimensions, guess=model.most_modes > 0)
     if "scores" in model.calibration:
-        calibrator.add(*_saved_outcomes(model, modes if modes and model.most_modes else 0))
+        scores, speeds = _saved_outcomes(model)
+        calibrator.add(scores[modes if modes and model.most_modes else 0], speeds)
     if history and not calibrator.calibrated:
         past = Calibrator(level, model.horizon, model.dimensions)
         learn(past, model, modes, model.grid(history), as_history("none", model))
@@ -262,49 +258,30 @@ def calibrate(model: Model, training: Grid, held_out: Grid | None) -> dict[str, 
 
     model = copy.copy(model)
     model.calibration = saved
-    calibrators = [calibrator_of(model, K, 0.999, None) for K in range(model.most_modes + 1)]
+    parts = [_saved_outcomes(model)] if "scores" in saved else []
     for one in backtest(model, held_out, model.some_of(held_out, rows)):
         chooser, truth = Chooser(one.forecast) if model.most_modes else None, known_truth(one)
-        for K, calibrator in enumerate(calibrators):
-            modes = chooser.choose(K) if chooser and K else None
-            discs = discs_of(model, one.forecast, one.observed, modes)
-            calibrator.update(discs, truth, np.zeros(len(truth)))
-    ranked = np.sort([calibrator.scores[-KEPT[1] :] for calibrator in calibrators], axis=1)
-    outcomes = np.sum(~np.isnan(ranked[0]), axis=0)
-    scores = np.take_along_axis(ranked, saved_ranks(outcomes)[None], axis=1)
-    top_speed = calibrators[0].speed[-KEPT[1] :].max(axis=0)
-    return saved | {"scores": scores, "outcomes": outcomes * 1.0, "top_speed": top_speed}
-
-
-def saved_ranks(outcomes: Array) -> Array:
-    """(RANKS, horizon) rising from 0: all the highest, and ever fewer of those below."""
-    place = np.arange(RANKS)[::-1, None]
-    from_top = np.maximum(place, np.round(outcomes ** (place / (RANKS - 1))) - 1)
-    return np.maximum(outcomes - 1 - from_top, 0).astype(int)
-
-
-def _saved_outcomes(model: Model, modes: int) -> tuple[Array, Array]:
-    """Scores and speeds like those that were saved. The ranks in between are interpolated."""
-    saved = _saved(model, "scores", (model.most_modes + 1, RANKS, model.horizon))[modes]
-    outcomes = (
-        np.nan_to_num(_saved(model, "outcomes", (model.horizon,))).clip(0, KEPT[1]).astype(int)
+        choices = [None, *(map(chooser.choose, range(1, model.most_modes + 1)) if chooser else ())]
+        discs = [discs_of(model, one.forecast, one.observed, modes) for modes in choices]
+        parts.append((np.array([own.scores(truth) for own in discs]), discs[0].top_speed(truth)))
+    scores, speeds = (
+        np.concatenate(x, axis=-2, dtype=np.float32) for x in zip(*parts, strict=True)
     )
-    scores = np.full((outcomes.max(), model.horizon), np.nan)
-    for step, (count, ranks) in enumerate(zip(outcomes, saved_ranks(outcomes).T, strict=True)):
-        scores[:count, step] = np.interp(np.arange(count), ranks, saved[:, step])
-    # Shuffled, since the first are forgotten first.
-    speed = np.tile(_saved(model, "top_speed", (model.dimensions - 1,)), (len(scores), 1))
-    return np.random.default_rng(0).permutation(scores), speed
+    return saved | {"scores": scores[:, -SAVED:], "speeds": speeds[-SAVED:]}
+
+
+def _saved_outcomes(model: Model) -> tuple[Array, Array]:
+    speeds = _saved(model, "speeds", (None, model.dimensions - 1))
+    return _saved(model, "scores", (model.most_modes + 1, len(speeds), model.horizon)), speeds
 
 
 def saved_tuning(model: Model) -> Tuning:
-    lines = max(np.size(model.calibration.get("fan", 0)) // 2, 1)
-    noise, fan = _saved(model, "kalman", (model.dimensions,)), _saved(model, "fan", (lines, 2))
+    noise, fan = _saved(model, "kalman", (model.dimensions,)), _saved(model, "fan", (None, 2))
     return Tuning(model.smoothing, noise, fan @ [1, 1j])
 
 
-def _saved(model: Model, name: str, shape: tuple[int, ...]) -> Array:
-    array = model.calibration.get(name, np.empty(0))
-    if array.shape != shape or array.dtype.kind != "f":
-        raise InputError(f"the model file is damaged: its calibration's {name} is wrong")
-    return array
+def _saved(model: Model, name: str, shape: tuple[int | None, ...]) -> Array:
+    try:
+        return shaped(name, model.calibration[name], shape, np.float64)
+    except (KeyError, ValueError):
+        raise InputError(f"the model file is damaged: its calibration's {name} is wrong") from None

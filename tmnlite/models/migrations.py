@@ -22,7 +22,6 @@ from tmnlite.arrays import Array
 from tmnlite.data.spec import DataSpec
 from tmnlite.models.archive import digest, prefixed, under
 from tmnlite.models.base import Model
-from tmnlite.models.calibration import saved_ranks
 from tmnlite.models.regions import HEADROOM
 
 FORMAT = 5
@@ -120,15 +119,14 @@ def upgraded_calibration(model: Model, saved: dict[str, Array]) -> dict[str, Arr
     if model.most_modes or "0/thresholds" not in saved:
         return kept
     table, count = saved["0/thresholds"].astype(float), int(saved["0/outcomes"])
-    logits, outcomes = np.linspace(-7, 8, 31), np.full(model.horizon, float(count))
-    above = count - saved_ranks(outcomes)[:, 0]
-    wanted = np.log((count + 1 - above) / above)  # the logit of each rank's level
+    rank = np.random.default_rng(0).permutation(count) + 1
+    wanted, logits = np.log(rank / (count + 1 - rank)), np.linspace(-7, 8, 31)  # of their levels
     scores = np.column_stack([np.interp(wanted, logits, step) for step in table[..., 0].T])
     usual = np.maximum(table[19], 1e-30)  # at a level of 0.92
     usual = usual / usual[:, :1] / HEADROOM[: usual.shape[1]]
     widening = np.concatenate([saved.get("widening", np.empty((0, *usual.shape))), [usual * 0 + 1]])
-    kept |= {"scores": scores[None], "outcomes": outcomes, "usual_error": widening * usual}
-    return kept | {"top_speed": np.full(usual.shape[1], np.inf)}
+    kept |= {"scores": scores[None], "usual_error": widening * usual}
+    return kept | {"speeds": np.full((count, usual.shape[1]), np.inf)}
 
 
 def stream_outcomes(model: Model, scores: Array) -> tuple[Array, Array]:

@@ -21,7 +21,7 @@ from tmnlite.models.modes import Modes, squared_lengths
 KNOTS = -np.log1p(-np.array([0, *QUANTILE_LEVELS]))  # the scores at 0 and at each quantile
 HEADROOM = np.array([1.0, 1.6])  # height is given a higher score, since the area is what costs
 FAVOUR = 0.2  # a disc's radius grows as this power of its future's density
-ROUNDING = 1 + 1e-9  # keeps a truth inside that lies exactly on the edge
+ROUNDING = 1 + 1e-6  # keeps a truth on the very edge inside, though scores are saved as float32
 
 
 class Discs(NamedTuple):
