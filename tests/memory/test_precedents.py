@@ -11,12 +11,12 @@ from tmnlite.models.recording import Rows
 from tmnlite.precedent.columns import Columns
 from tmnlite.precedent.settings import PrecedentSettings
 from tmnlite.precedent.spans import KNOTS, spans_of
-from tmnlite.precedent.store import Asking, Rules, Site
+from tmnlite.precedent.store import Asking, Site
 
 
 def new_site(capacity=1000):
     settings = PrecedentSettings(capacity=capacity, dtype="float64")
-    return Site(spans_of(4, 6), DataSpec(1.0, 2), settings, Rules())
+    return Site(spans_of(4, 6), DataSpec(1.0, 2), settings, other_class=0.2)
 
 
 def walk(site, times, track=0):
@@ -50,15 +50,15 @@ def test_a_step_is_known_a_horizon_later_or_once_its_track_has_ended():
     assert site.entries["known"].tolist() == [6, 7, 8, 9]
     assert len(fetched(site, 6)) == 0 and len(fetched(site, 7)) == 1
     site.wait_until(16)
-    assert site.entries["lasted"].tolist() == [6, 6, 6, 6, 5, 4, 3, 2, 1]
-    assert_allclose(site.entries["motion"][1:], np.broadcast_to([2, 0], (8, 11, 2)))
+    assert site.entries["lasted"].tolist() == [6, 6, 6, 6, 5, 4, 3]  # no less than half a horizon
+    assert_allclose(site.entries["motion"][1:], np.broadcast_to([2, 0], (6, 11, 2)))
 
 
 def test_rows_between_steps_are_interpolated():
     site = new_site()
     walk(site, [0, 0.7, 2.6, 3.1, 4.5, 7.2, 8.9, 9.3])
     site.end_scene()
-    assert_allclose(site.entries["position"][:, 0], 2 * np.arange(9))
+    assert_allclose(site.entries["position"][:, 0], 2 * np.arange(7))
     assert_allclose(site.entries["known"][:4], [7.2, 7.2, 8.9, 9.3])
 
 

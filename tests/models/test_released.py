@@ -57,7 +57,6 @@ def test_a_stream_goes_on_as_it_did(name):
 @pytest.mark.parametrize("name", ["pretrained", "pretrained-map"])
 def test_a_pretrained_stream_keeps_its_tracks_and_memory_under_todays_weights(name):
     case, model = STREAMS[name], tmnlite.pretrained(4, 3, geographic="map" in name)
-    model.facts["search"] = {"least_followed": 0.5}  # the saved one has no other precedents
     restored = model.stream(restore=FORMAT_4 / f"{name}.stream.npz", **case["options"])
     ours = fed(restored, case, after=case["saved"]).to_frame()
     unbroken = fed(model.stream(), case, after=-1).to_frame()

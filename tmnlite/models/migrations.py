@@ -5,7 +5,7 @@
     3   release 0.3: `facts`, `units`, a calibration, and a memory file beside the model
     4   release 0.4: `precedent`'s spreads have a floor in height, and a velocity may have a stride
     5   release 0.5: `spec` holds the step, dimensions, map and units; `precedent` has more weights,
-        its search knows classes and the last steps of tracks, and its memory file has classes;
+        and classes in its search and its memory file;
         a calibration holds scores
 
 A release that changes what a file holds or means takes a new number, and adds to `upgrade`.
@@ -38,8 +38,7 @@ def upgrade(header: dict[str, Any], settings: Collection[str]) -> dict[str, Any]
     if header["format"] < 3:
         header = header | {"facts": {}, "memory": None}
     if header["format"] < 5 and header["model"] == "precedent":
-        search = {"least_followed": 0.5, "other_class": 0.0}
-        header = header | {"facts": header["facts"] | {"search": search}}
+        header = header | {"facts": header["facts"] | {"other_class": 0.0}}
     if header["format"] < 5:
         spec = {name: header[name] for name in ("step", "dimensions", "projection")}
         units = dict(header.get("units", {}))

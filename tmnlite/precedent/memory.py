@@ -16,7 +16,7 @@ from tmnlite.models.recording import Rows, class_codes, row_hashes
 from tmnlite.precedent.covariates import reckoned
 from tmnlite.precedent.situation import Gathering, Situation
 from tmnlite.precedent.spans import spans_of
-from tmnlite.precedent.store import Asking, Found, Rules, Site
+from tmnlite.precedent.store import OTHER_CLASS, Asking, Found, Site
 
 ROWS_AT_ONCE = 32_768
 
@@ -74,8 +74,8 @@ class Precedents(Memory):
         return Scene(self.begun, name, int(rows.track.min()))
 
     def _add_site(self, name: str) -> Site:
-        rules = Rules(**self.model.facts.get("search", {}))
-        site = Site(self.spans, self.model.spec, self.model.settings, rules)
+        other_class = self.model.facts.get("other_class", OTHER_CLASS)  # 0 for older models
+        site = Site(self.spans, self.model.spec, self.model.settings, other_class)
         self.sites[name], self.unwatched[name] = site, deque()
         return site
 

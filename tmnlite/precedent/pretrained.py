@@ -28,7 +28,7 @@ def pretrained(
     model.observe, model.horizon = _within("observe", observe, OBSERVES), horizon
     step = None if step is None else number("step", step, float, 1e-300, 1e300)
     model.spec, model.geographic = DataSpec(step, velocity_scale=1.0), bool(geographic)
-    model.facts.pop("search", None)
+    model.facts.pop("other_class", None)
     return model
 
 

@@ -1,8 +1,8 @@
 """The memory of one site: what agents did from each place, going each way.
 
-A precedent is one step of a track, with what followed it. It may be read once its next horizon of
-steps is in the past, or its track is known to have ended. So the walker just ahead counts, and so
-does the agent's own last lap.
+A precedent is one step of a track, with at least half a horizon after it. It may be read once its
+next horizon of steps is in the past, or its track is known to have ended. So the walker just ahead
+counts, and so does the agent's own last lap.
 
 Files and streams feed their rows to the same `watch`, in blocks or a frame at a time. How the rows
 are cut up changes nothing, which is why a stream forecasts as `predict` does.
@@ -23,6 +23,7 @@ from tmnlite.precedent.settings import PrecedentSettings
 from tmnlite.precedent.spans import SHARED_KNOTS, Spans
 
 LEAD = 0.7  # the key is [position, LEAD horizon velocity]
+OTHER_CLASS = 0.2  # in the key, another class counts as this much of a usual horizon's travel
 HEIGHT = 0.5  # in the key, a usual step's climb counts as this much of a usual step
 FLATTEST = 30  # and a unit of height as at most this many of length
 OTHER_UNIT = 8  # earlier scenes whose speed is off by this factor are taken to be in another unit
@@ -30,13 +31,6 @@ FEW, DISAGREEMENT = 50, 30  # or by this one, while the present scene has shown 
 PIECES = 2**22  # that a track can have
 SPARE = 2 * LONGEST_GAP + 4  # steps of a live track, kept beyond what a precedent spans
 TRACK, BEGAN, TIME, SINCE, CLASS, WHERE = range(6)  # the columns of a waiting row
-
-
-class Rules(NamedTuple):
-    """What a network has learnt to expect of the search. A saved model may have its own."""
-
-    least_followed: float = 0.0  # the share of a horizon that a precedent needs after it
-    other_class: float = 0.3  # how far off another class counts as, in the search's scale
 
 
 class Asking(NamedTuple):
@@ -63,12 +57,12 @@ class Site:
     """Remembers the latest `capacity` precedents. Scenes follow one another on its clock."""
 
     def __init__(
-        self, spans: Spans, spec: DataSpec, settings: PrecedentSettings, rules: Rules
+        self, spans: Spans, spec: DataSpec, settings: PrecedentSettings, other_class: float
     ) -> None:
         assert spec.step and spec.dimensions
         self.projection = spec.projection  # positions are on this map, and motions in true metres
         self.spans, self.step, self.capacity = spans, spec.step, settings.capacity
-        self.rules, dimensions, dtype = rules, spec.dimensions, settings.dtype
+        self.other_class, dimensions, dtype = other_class, spec.dimensions, settings.dtype
         self.entries = Columns(  # in the order in which they could be read
             position=np.empty((0, dimensions)),
             # mean velocities: now, over the shared lags, and to the shared knots
@@ -185,8 +179,7 @@ class Site:
             rows[row[np.arange(len(row)) + lasted], SINCE],
             rows[last, SINCE][track] + LONGEST_GAP * self.step,
         )
-        followed = lasted >= max(self.rules.least_followed * horizon, 1)
-        new = np.flatnonzero(followed & (self.now <= known) & (known < now))
+        new = np.flatnonzero((2 * lasted >= horizon) & (self.now <= known) & (known < now))
         if not len(new):
             return
         new = new[np.argsort(known[new], kind="stable")]
@@ -266,7 +259,7 @@ class Site:
         horizon = self.spans.horizon
         number = self.index.search(
             self._key(position, velocity), self._stretch(position, speed), speed[:, 0] * horizon,
-            asking.classes, self.rules.other_class, readable, clock, horizon, count,
+            asking.classes, self.other_class, readable, clock, horizon, count,
         )  # fmt: skip
         entry, same_scene = np.where(number < 0, -1, number - self.forgotten), number >= opened
         age = np.where(same_scene, clock[:, 1:], clock[:, :1]) - entries["clock"][entry]
@@ -284,7 +277,7 @@ class Site:
         if len(entries["clock"]):
             position, velocity = entries["position"], entries["motion"][:, 0]
             speed = entries["travelled"][-1:] / (self.index.count + len(position))
-            per_code = self.rules.other_class * speed[0, 0] * self.spans.horizon / 2**31
+            per_code = self.other_class * speed[0, 0] * self.spans.horizon / 2**31
             stretch = np.append(per_code, self._stretch(position[-1:], speed))
             labels = (entries[name] for name in ("clock", "piece", "classes"))
             self.index.extend(self._key(position, velocity), *labels, stretch=stretch)
