@@ -1,8 +1,8 @@
-"""Run the lessons as a reader would: `python examples/run_all.py`, or `... 03 04` for some.
+"""Run the lessons as a reader would: `python examples/run_all.py`, or `... 03 tmn` for some.
 
-Each runs in an empty folder with no screen, and so does the solution to its exercise. It must
-succeed, save a figure, and take no more than 30 s of processor time. A slow first run may have
-been compiling, so the second decides.
+Each runs in an empty folder with no screen, and so does the solution to its exercise. Those that
+train for long are given `--quick`. Each must succeed, save a figure, and take no more than 30 s of
+processor time. A slow first run may have been compiling, so the second decides.
 """
 
 import os
@@ -16,20 +16,20 @@ MOST_SECONDS = 30
 
 def scripts(lesson):
     """A lesson and its solution. A solution that runs its lesson first does for both."""
+    if lesson.parent.name == "plain":
+        return [lesson]
     solution = lesson.parent / "solutions" / lesson.name
     return [solution] if b"runpy.run_path" in solution.read_bytes() else [lesson, solution]
 
 
 def run(lesson):
     """Return the processor time that a lesson took, and its fault if it has one."""
-    if not (lesson.parent / "solutions" / lesson.name).exists():
-        return 0, "has no solution"
     screenless = {k: v for k, v in os.environ.items() if "DISPLAY" not in k and k != "MPLBACKEND"}
     with tempfile.TemporaryDirectory() as folder:
         before = os.times()
         for script in scripts(lesson):
             done = subprocess.run(
-                [sys.executable, script],
+                [sys.executable, script, "--quick"],
                 cwd=folder,
                 env=screenless,
                 stdout=subprocess.PIPE,
@@ -50,7 +50,8 @@ def run(lesson):
 
 
 def main(wanted):
-    lessons = sorted(Path(__file__).resolve().parent.glob("[0-9][0-9]_*.py"))
+    here = Path(__file__).resolve().parent
+    lessons = sorted([*here.glob("[0-9][0-9]_*.py"), *here.glob("plain/*.py")])
     lessons = [one for one in lessons if not wanted or one.name.startswith(tuple(wanted))]
     if not lessons:
         sys.exit("there is no such lesson; give its two digits, as in 03")
