@@ -11,6 +11,7 @@ from pathlib import Path
 from unittest import mock
 
 import numpy as np
+import pandas as pd
 
 import tmnlite
 from benchmarks import live
@@ -157,6 +158,27 @@ def tables(folder: Path) -> Iterator[Result]:
     yield timed("drawing them", partial(tracks.plot, folder / "flights.png"))
 
 
+def maps(folder: Path) -> Iterator[Result]:
+    """A forecast in latitude and longitude, with modes and regions, as each kind of output."""
+    for agents in (10, 1000):
+        time, agent = np.indices((100, agents)).reshape(2, -1)
+        steps = np.random.default_rng(0).normal(0, 1e-5, (2, 100, agents)).cumsum(axis=1)
+        north, east = (steps + 1e-4).cumsum(axis=1).reshape(2, -1) + np.divmod(
+            agent, 32
+        ) / np.array(50)
+        table = pd.DataFrame({"time": time, "id": agent, "lat": 40 + north, "lon": east})
+        table.to_csv(file := folder / "ships.csv", index=False)
+        forecast = tmnlite.pretrained(8, 12).predict(table, modes=3, level=0.9)
+        asked = "predict", "pretrained", file, "--horizon", 12, "--modes", 3, "--level", 0.9
+        for kind in ("png", "html", "geojson"):
+            out, case = folder / f"next.{kind}", f"{agents:,} ships as .{kind}"
+            yield timed(case, partial(forecast.save if kind == "geojson" else forecast.plot, out))
+            words = (
+                ("--out", out) if kind == "geojson" else ("--out", folder / "a.csv", "--plot", out)
+            )
+            yield Result(f"`predict`, {case}", command(*asked, *words), "", None)
+
+
 def cases(compiled: bool) -> Iterator[Result]:
     with tempfile.TemporaryDirectory() as folder:
         yield from start_up(Path(folder))
@@ -164,3 +186,4 @@ def cases(compiled: bool) -> Iterator[Result]:
         for name in DATA:
             yield from using(name, simulated(name))
         yield from tables(Path(folder))
+        yield from maps(Path(folder))

@@ -55,6 +55,10 @@ def test_a_zone_counts_those_inside_and_still_present(recipes):
 def test_pairs_are_close_only_at_the_same_time_and_by_their_discs(recipes):
     table = futures(("a", 1, [0, 3, 6]), ("b", 1, [9, 4.9, 6]), ("c", 1, [6, 9, 12]))
     assert recipes["close_pairs"](table, limit=1).to_dict() == {("a", "b"): 2}
+    # The same at 60° north, across the antimeridian, where a degree of longitude is 55,800 m.
+    table = table.assign(latitude=60.0, longitude=((table.pop("x") - 4) / 55_800) % 360 - 180)
+    assert recipes["close_pairs"](table, limit=1).to_dict() == {("a", "b"): 2}
+    assert recipes["close_pairs"](table, limit=0.8).to_dict() == {("a", "b"): 3}
 
 
 def hall(count, north, seed):

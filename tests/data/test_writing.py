@@ -7,6 +7,7 @@ import openpyxl
 import pandas as pd
 import pytest
 from pandas.testing import assert_frame_equal
+from pyproj import Geod
 
 from tmnlite import InputError
 from tmnlite.data.writing import write_table
@@ -73,6 +74,25 @@ def test_geojson_has_a_line_for_each_mode(tmp_path):
     assert second["properties"] == named | {"mode": 1, "probability": 0.25, "radius": [6, None]}
     west, east = second["geometry"]["coordinates"]
     assert (west[-1], east[0]) == ([180, 11, 304.8], [-180, 11, 304.8])
+
+
+@pytest.mark.parametrize(
+    "latitude, longitude, parts", [(50, 8, 1), (-20, 179.99, 2), (89.99, 30, 1), (-89.99, 30, 1)]
+)
+def test_a_region_in_geojson_is_a_polygon_of_its_true_area(tmp_path, latitude, longitude, parts):
+    row = {"scene": 0, "id": "a", "latitude": latitude, "longitude": longitude, "observed": 5}
+    write_table(
+        pd.DataFrame(row | {"time": [1, 2], "radius": [5e3, np.nan]}), tmp_path / "a.geojson"
+    )
+    _, disc = json.loads((tmp_path / "a.geojson").read_text())["features"]
+    assert disc["properties"] == {"scene": 0, "id": "a", "observed": 5, "time": 1, "radius": 5e3}
+    assert disc["geometry"]["type"] == "Multi" * (parts > 1) + "Polygon"
+    shape = disc["geometry"]["coordinates"]
+    rings = [np.array(ring) for (ring,) in (shape if parts > 1 else [shape])]
+    assert all((ring[0] == ring[-1]).all() and abs(ring[:, 0]).max() <= 180 for ring in rings)
+    assert all(np.sum(x[:-1] * y[1:] - x[1:] * y[:-1]) > 0 for x, y in map(np.transpose, rings))
+    areas = [Geod(ellps="WGS84").polygon_area_perimeter(*ring.T)[0] for ring in rings]
+    assert len(areas) == parts and sum(areas) == pytest.approx(np.pi * 5e3**2, 0.01)
 
 
 @pytest.mark.parametrize("name", ["a.json", "a.xls", "a.parquet.gz", "a.geojson"])

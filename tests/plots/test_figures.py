@@ -74,6 +74,17 @@ def test_futures_are_as_thick_as_they_are_likely_and_regions_are_their_discs(tmp
     assert inside.tolist() == [True, False]
 
 
+def test_earlier_tracks_of_the_same_site_lie_behind_and_no_later_row():
+    lanes = [
+        straight(range(9), 1, site).assign(y=y, site=site, scene=y)
+        for y, site in enumerate("ab", 1)
+    ]
+    today = Tracks.from_frame(straight(range(20)).assign(y=0, site="a"))
+    figure = Coasting().predict(today, at=6, history=pd.concat(lanes)).plot(truth=today)
+    ends = [line[-1].tolist() for line in drawn(figure, "earlier tracks")]
+    assert ends == [[6, 0], [8, 1]] and "earlier tracks" in texts(figure)
+
+
 def test_a_crowd_loses_its_names_until_some_agents_are_chosen():
     crowd = pd.concat(straight(range(9), 1, f"p{i}").assign(y=i) for i in range(150))
     forecast = Coasting().predict(tracks := Tracks.from_frame(crowd))

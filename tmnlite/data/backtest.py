@@ -4,12 +4,14 @@ Validation, calibration and scoring all read them from `backtest`, for models an
 """
 
 from collections.abc import Iterable, Iterator
+from functools import partial
 from typing import NamedTuple, Protocol
 
 import numpy as np
 
 from tmnlite.arrays import Array
 from tmnlite.data.grid import Grid
+from tmnlite.data.projection import in_true_metres
 from tmnlite.data.tracks import Tracks
 from tmnlite.data.windows import Observed, Paths
 
@@ -67,7 +69,8 @@ def backtest(
                 some = rows[first:stop][piece]
                 observed = grid.observed(some, forecaster.observe)
                 truth, measured = grid.partial_future(some, forecaster.horizon)
-                yield Outcomes(some, observed, paths.of(piece), truth, measured)
+                true = partial(in_true_metres, grid.tracks.projection, observed.position[:, -1])
+                yield Outcomes(some, true(observed), true(paths.of(piece)), true(truth), measured)
             parts, first = [], stop
 
 

@@ -9,7 +9,13 @@ import pandas as pd
 
 from tmnlite.arrays import Array
 from tmnlite.data.clock import Clock
-from tmnlite.data.projection import METRES_PER, Projection, from_own_plane, velocity_on_own_plane
+from tmnlite.data.projection import (
+    METRES_PER,
+    Projection,
+    from_own_plane,
+    metres_per_unit,
+    velocity_on_own_plane,
+)
 from tmnlite.data.sampling import tidy
 from tmnlite.data.tracks import Tracks, read
 from tmnlite.data.windows import Observed, Paths
@@ -90,6 +96,9 @@ class Forecast:
         paths = self.observed.position[agents], *self.futures[:, agents]
         drawn = self._on_map(np.hstack(paths), agents)[..., :2].reshape(-1, 2)
         middle, width = (drawn.min(axis=0) + drawn.max(axis=0)) / 2, np.ptp(drawn, axis=0).max()
+        if self.reach is not None:
+            metres = np.nan_to_num(self.reach[:, agents, :, 0], posinf=0).max()
+            width += 2 * metres / metres_per_unit(self.projection, middle)
         lines: list[Array] = []
         for rows in reversed(scenes):
             if rows.site != scenes[-1].site or sum(map(len, lines)) > EARLIER_ROWS or not width:

@@ -27,6 +27,7 @@ Steps = TypeVar("Steps", Observed, Paths)
 
 METRES_PER = {"m": 1.0, "ft": 0.3048, "km": 1000.0}
 EARTH_RADIUS = 6_371_000.0  # metres
+NEAR_CENTRE = 500e3  # metres from the centre of a local map, where lengths are 0.1% false
 
 # The world map is stereographic: it shows all but the point opposite its centre, here on the
 # plateau of East Antarctica. A point at an angle c from the centre lies DIAMETER tan(c/2) from it.
@@ -161,9 +162,40 @@ def on_own_planes(projection: Projection | None, steps: Steps, origin: Array) ->
     position, velocity = to_own_plane(projection, origin, steps.position), steps.velocity
     if velocity is not None:
         velocity = velocity_on_own_plane(projection, origin, steps.position, velocity)
-    if isinstance(steps, Paths):
-        return steps._replace(position=position, velocity=velocity)
-    return replace(steps, position=position, velocity=velocity)
+    return _changed(steps, position=position, velocity=velocity)
+
+
+def in_true_metres(projection: Projection | None, origin: Array, steps: Steps) -> Steps:
+    """Steps on a local map, with those of agents far from its centre put on their own planes."""
+    if projection is None or projection.whole_world:
+        return steps
+    if not (far := abs(_complex(origin)) > NEAR_CENTRE).any():
+        return steps
+    world, here = Projection.world(), origin[far]
+    there, north = world.taken_from(projection, here), np.tile([0.0, 1.0], (len(here), 1))
+    turn = _complex(projection.along_map(here, north)) / _complex(world.along_map(there, north))
+    turn = np.sign(turn)[:, None]  # from the world map's axes to this one's
+
+    def moved(points: Array) -> Array:  # (n, ..., D)
+        some, points = points[far].reshape(len(here), -1, here.shape[1]), points.copy()
+        offset = _complex(
+            to_own_plane(world, there, world.taken_from(projection, some)) - there[:, None]
+        )
+        points[far] = _with_xy(some, _complex(here)[:, None] + turn * offset).reshape(
+            points[far].shape
+        )
+        return points
+
+    new = {"position": moved(steps.position)}
+    if steps.velocity is not None:  # as the move in a tenth of a second
+        new["velocity"] = (moved(steps.position + 0.1 * steps.velocity) - new["position"]) / 0.1
+    if isinstance(steps, Paths) and steps.modes is not None:
+        new["modes"] = moved(steps.modes)
+    return _changed(steps, **new)
+
+
+def _changed(steps: Steps, **new: Any) -> Steps:
+    return steps._replace(**new) if isinstance(steps, Paths) else replace(steps, **new)
 
 
 def metres_per_unit(projection: Projection | None, position: Array) -> Array:

@@ -12,7 +12,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from tmnlite.arrays import Array
-from tmnlite.data.projection import Projection, from_middle, metres_per_unit
+from tmnlite.data.projection import NEAR_CENTRE, Projection, from_middle, metres_per_unit
 from tmnlite.data.tracks import Tracks
 from tmnlite.data.velocities import Gauge
 from tmnlite.data.windows import Observed, Paths
@@ -21,8 +21,7 @@ from tmnlite.errors import InputError
 SAMPLE = 4096  # rows or stretches
 OTHER_UNIT = 8  # speeds that differ by this factor are taken to be in different units
 FINEST = 500  # rows in one step of the model
-NEAR_CENTRE = 500e3  # metres from the centre of a local map, whose lengths are 0.1% false there
-OFF_MAP = 1500e3  # and 1% false here
+OFF_MAP = 1500e3  # metres from the centre of a local map, where lengths are 1% false
 STRAYS = 0.05  # the share of the training rows that may lie further off
 
 

@@ -2,6 +2,7 @@
 
 import logging
 from dataclasses import replace
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,6 +17,7 @@ from tmnlite.errors import InputError
 from tmnlite.models import calibration
 from tmnlite.models.base import Model
 from tmnlite.models.modes import Modes
+from tmnlite.models.recording import Rows, scenes_of
 from tmnlite.settings import number
 
 log = logging.getLogger("tmnlite")
@@ -68,6 +70,7 @@ def predict(
         draws = [model.forecast_rows(grid, rows, history, rng) for _ in range(samples)]
         paths = Paths.joined(draws, np.stack)
     forecast = labelled(grid, rows, model.observe, paths)
+    forecast = replace(forecast, earlier=partial(_known_scenes, model, history, grid))
     if modes or level:
         futures, radii = calibration.futures(paths, modes), None
         if level:
@@ -154,7 +157,15 @@ def labelled(grid: Grid, rows: Array, observe: int, paths: Paths) -> Forecast:
         paths=paths,
         clock=tracks.clock,
         projection=tracks.projection,
+        earlier=partial(_known_scenes, None, None, grid),
     )
+
+
+def _known_scenes(model: Model | None, history: Tracks | None, grid: Grid) -> list[Rows]:
+    """The history's scenes, or else those that the model remembers, and then the grid's."""
+    if model and history is not None:
+        return [*scenes_of(model.grid(history)), *scenes_of(grid)]
+    return [*(model.remembered if model else ()), *scenes_of(grid)]
 
 
 def check_samples(model: Model, samples: int | None) -> int | None:

@@ -110,7 +110,8 @@ def _web_map(forecast: Any, moments: list[Moment], truth: Any, ground: Ground) -
     agents, others = map(np.concatenate, zip(*moments, strict=True))
     now, last = _now(forecast, agents), np.full(len(agents), forecast.horizon)
     page = WebMap(now, ground)
-    page.lines(EARLIER, forecast.earlier_tracks(agents, PAGE_MARGIN), style.LINES[EARLIER], False)
+    earlier = forecast.earlier_tracks(agents, PAGE_MARGIN)
+    page.lines(EARLIER, earlier, _faint(earlier), fit=False)
     if forecast.reach is not None:
         count = np.clip(PAGE_DISCS // (len(forecast.futures) * len(agents)), 1, MOST_DISCS)
         rims = _rims(forecast, agents, _some_steps(forecast, count), last)
@@ -191,7 +192,7 @@ class View:
         lines_by_kind = _lines(forecast, moment, self.last, truth, self.crowded)
         self.kinds, self.drawn = set(lines_by_kind), []  # each artist, and its lines
         if earlier := forecast.earlier_tracks(agents):
-            self.map.lines(earlier, fit=False, gid=EARLIER, rasterized=True, **style.LINES[EARLIER])
+            self.map.lines(earlier, fit=False, gid=EARLIER, rasterized=True, **_faint(earlier))
             self.kinds.add(EARLIER)
         for kind, lines in lines_by_kind.items():
             look = _look(forecast, agents, kind) | {"gid": kind, "fit": kind != "others"}
@@ -265,6 +266,11 @@ def _rims(forecast: Any, agents: Array, steps: Array, last: Array) -> Array:
     there = np.isfinite(radii) & (radii > 0) & (steps <= last[:, None])
     owner = np.broadcast_to(agents[:, None], radii.shape)[there]
     return forecast.as_input(centres[there] + radii[there][:, None, None] * RIM, owner)
+
+
+def _faint(lines: list[Array]) -> Look:
+    """The more earlier tracks there are, the fainter is each."""
+    return style.LINES[EARLIER] | {"alpha": np.clip(4 / np.sqrt(len(lines) + 1), 0.05, 0.4)}
 
 
 def _look(forecast: Any, agents: Array, kind: str) -> Look:

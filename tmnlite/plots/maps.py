@@ -46,8 +46,9 @@ class Ground(NamedTuple):
         """The middle longitude, and how much taller than wide a unit of the axes must be drawn."""
         if not self.geographic:
             return None, 1
-        latitude, longitude = np.radians(around.T[:2])
-        middle = np.angle(np.exp(1j * longitude).sum(), deg=True)
+        latitude, east = np.radians(around[:, 0]), np.sort(around[:, 1])
+        gaps = np.diff(east, append=east[0] + 360)  # the globe is cut open in the widest
+        middle = (east[gaps.argmax()] + gaps.max() / 2) % 360 - 180
         # A degree of longitude is cos(latitude) times as long as one of latitude.
         aspect = 1 / max(np.cos((latitude.min() + latitude.max()) / 2), 0.02)
         return float(middle if self.image is None else self.extent[:2].mean()), aspect

@@ -22,7 +22,7 @@ PURPLE, SKY, GREY, BLACK = "#CC79A7", "#56B4E9", "#808080", "#000000"
 
 Look = dict[str, Any]  # matplotlib's keywords for a line or a patch
 LINES: dict[str, Look] = {
-    "earlier tracks": {"color": "#5B7083", "linewidth": 0.5, "alpha": 0.18, "zorder": 0.2},
+    "earlier tracks": {"color": "#5B7083", "linewidth": 0.5, "zorder": 0.2},
     "others": {"color": SKY, "linewidth": 1.0},
     "observed": {"color": BLUE, "linewidth": 1.8},
     "true": {"color": BLACK, "linewidth": 1.2},

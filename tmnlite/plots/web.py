@@ -50,9 +50,11 @@ class WebMap:
                 bool(bottom > top),
             )
             pixels = ScalarMappable(cmap="gray").to_rgba(ground.image, bytes=True)
-            image = np.ascontiguousarray(pixels[::-1]).view(np.uint32)[..., 0]
-            size = {"dw": abs(right - left), "dh": abs(top - bottom)}
-            drawn = self.plot.image_rgba([image], x=left, y=bottom, global_alpha=0.6, **size)
+            # Bokeh's first row and column lie at the least x and y.
+            pixels = pixels[:: 1 if bottom > top else -1, :: -1 if left > right else 1]
+            image = np.ascontiguousarray(pixels).view(np.uint32)[..., 0]
+            box = min(left, right), min(bottom, top), abs(right - left), abs(top - bottom)
+            drawn = self.plot.image_rgba([image], *box, global_alpha=0.6)
             self.in_view += [] if ground.close_up else [drawn]
 
     def lines(self, name: str, lines: Sequence[Array], look: style.Look, fit: bool = True) -> None:

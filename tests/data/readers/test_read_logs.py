@@ -165,6 +165,22 @@ def test_speed_and_course_become_velocities_on_any_map(tmp_path, reported):
     assert read(tmp_path / "again.csv").velocity[5] == pytest.approx([0, 11.14], abs=0.01)
 
 
+@pytest.mark.parametrize("west", [270, -90, 270 - 409.6])
+def test_a_negative_course_is_read_as_the_motion_says(west):
+    table = voyage(lat=60.0, lon=5 - STEPS / 500, SOG=21.69, COG=west)
+    assert Tracks.from_frame(table).velocity[-1] == pytest.approx([-11.16, 0], abs=0.02)
+
+
+def test_those_on_the_ground_are_at_its_height():
+    climb = np.where(STEPS < 4, np.nan, 232 + 50 * STEPS)
+    aircraft = voyage(baroaltitude=climb, onground=STEPS < 4)
+    van = voyage(mmsi=8, lon=5.001, baroaltitude=np.nan, onground=True)
+    above = voyage(mmsi=9, baroaltitude=np.where(STEPS, 9000, np.nan), onground=False)
+    tracks = Tracks.from_frame(pd.concat([aircraft, van, above]))
+    heights = tracks.to_frame().groupby("id")["altitude"].agg(["size", "min"])
+    assert heights.to_numpy().tolist() == [[12, 432], [12, 432], [11, 9000]]
+
+
 def test_a_rate_of_climb_in_feet_a_minute():
     table = voyage(altitude_ft=100.0 * STEPS, groundspeed=21.66, track=0, vertical_rate=600)
     assert Tracks.from_frame(table).velocity[0] == pytest.approx([0, 11.14, 3.048], abs=0.01)
