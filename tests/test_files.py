@@ -36,3 +36,13 @@ print("carried on")
     run = subprocess.run([sys.executable, "-c", program], capture_output=True, timeout=60)
     assert (run.returncode, run.stdout, run.stderr) == (-signal.SIGTERM, b"", b"")
     assert [path.read_text() for path in tmp_path.iterdir()] == [left]
+
+
+def test_stale_drafts_are_cleared_but_not_those_of_another_file_being_written(tmp_path):
+    (old := tmp_path / ".tmnlite-x1y2z3ab").mkdir()
+    os.utime(old, (0, 0))
+    with atomic_write(tmp_path / "a.csv") as draft:
+        draft.write_text("a")
+        with atomic_write(tmp_path / "b.csv") as other:
+            other.write_text("b")
+    assert sorted(os.listdir(tmp_path)) == ["a.csv", "b.csv"]

@@ -4,14 +4,17 @@ import itertools
 import os
 import shutil
 import tempfile
+import time
+import zlib
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from tmnlite.errors import InputError
 from tmnlite.stopping import tidy_exit
 
 PathLike = str | os.PathLike[str]
+DRAFT = ".tmnlite-"  # begins the name of the folder in which a file is written
 
 
 def check_output(path: PathLike, inputs: Iterable[PathLike] = ()) -> None:
@@ -37,21 +40,43 @@ def atomic_write(path: PathLike, like: PathLike | None = None) -> Iterator[Path]
     """
     check_output(path)
     target = Path(path).resolve()
+    folder = target.with_name(_draft_prefix(target) + os.urandom(4).hex())
+    with tidy_exit(), blamed_on_writing(path), ExitStack() as tidying:
+        clear_drafts(target)
+        tidying.callback(shutil.rmtree, folder, ignore_errors=True)
+        # Python makes a folder of mode 0o700 private on Windows too, where its files inherit that.
+        folder.mkdir(0o777 if os.name == "nt" else 0o700)
+        yield (draft := folder / Path(path).name)
+        with open(draft, "rb+") as file:
+            os.fsync(file.fileno())
+        copy_permissions(target if target.exists() else Path(like or target), draft)
+        os.replace(draft, target)
+
+
+@contextmanager
+def blamed_on_writing(path: PathLike) -> Iterator[None]:
     try:
-        with tidy_exit(), tempfile.TemporaryDirectory("", ".tmnlite-", target.parent) as folder:
-            draft = Path(folder, Path(path).name)
-            yield draft
-            with open(draft, "rb+") as file:
-                os.fsync(file.fileno())
-            if (old := target if target.exists() else Path(like or target)).exists():
-                _copy_permissions(old, draft)
-            os.replace(draft, target)
+        yield
     except OSError as error:
         raise InputError(f"cannot write {path}: {error.strerror or error}") from error
 
 
-def _copy_permissions(old: Path, new: Path) -> None:
-    """Whoever could read the old file, and nobody else, can read the new one."""
+def clear_drafts(path: PathLike) -> None:
+    """Remove what killed runs left: drafts of this file, and any beside it that are a day old."""
+    target = Path(path).resolve()
+    for folder in target.parent.glob(f"{DRAFT}*/"):
+        with suppress(OSError):
+            stale = time.time() - folder.stat().st_mtime > 86_400
+            if stale or folder.name.startswith(_draft_prefix(target)):
+                shutil.rmtree(folder)
+
+
+def _draft_prefix(target: Path) -> str:
+    return f"{DRAFT}{zlib.crc32(os.fsencode(target.name)):08x}-"
+
+
+def copy_permissions(old: Path, new: Path) -> None:
+    """Whoever could read the old file, if there is one, and nobody else, can read the new one."""
     with suppress(AttributeError, OSError):  # not every system, or user, can give a file away
         os.chown(new, -1, old.stat().st_gid)
         os.chown(new, old.stat().st_uid, -1)

@@ -73,3 +73,55 @@ def test_the_tracks_beside_a_private_model_are_private(tmp_path):
     (tmp_path / "a.npz").touch(0o600)
     keeper(tmp_path / "a.npz")
     assert [path.stat().st_mode & 0o777 for path in tmp_path.iterdir()] == [0o600] * 2
+
+
+def rows_of(path):
+    return sum(len(rows.time) for rows in tmnlite.load(path, Keeper).remembered)
+
+
+class Killed(BaseException):
+    """Stands for `kill -9`, after which nothing more reaches the disk."""
+
+
+@pytest.mark.parametrize("renames", range(3))
+def test_kills_at_any_rename_leave_a_pair_that_works(renames, tmp_path, monkeypatch):
+    model, replace = keeper(path := tmp_path / "a.npz"), os.replace
+    day, stages = model.remembered, []
+
+    def dying(*paths):
+        if stages.append(paths) or len(stages) > renames:
+            raise Killed
+        replace(*paths)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(os, "replace", dying)
+        patch.setattr(shutil, "rmtree", lambda *_, **__: None)
+        for days in (2, 3):  # the second run meets what the first left
+            before, model.remembered, stages[:] = rows_of(path), day * days, []
+            with pytest.raises(Killed):
+                model.save(path)
+            assert rows_of(path) in (before, days * len(TRACKS.time))
+    model.save(path)
+    assert rows_of(path) == 3 * len(TRACKS.time)
+    assert sorted(os.listdir(tmp_path)) == ["a.memory.npz", "a.npz"]
+
+
+@pytest.mark.parametrize("fault", ["away for a while", "another model", "damaged"])
+def test_no_run_destroys_a_memory_that_it_could_not_read(fault, tmp_path, caplog):
+    keeper(path := tmp_path / "a.npz"), keeper(tmp_path / "b.npz", seed=1)
+    memory = tmp_path / "a.memory.npz"
+    content = bytearray((tmp_path / "b.memory.npz" if "another" in fault else memory).read_bytes())
+    content[len(content) // 2] ^= fault == "damaged"
+    memory.unlink() if "away" in fault else memory.write_bytes(content)
+    old = tmnlite.load(path, Keeper)
+    memory.write_bytes(content)
+    Keeper(OBSERVE, HORIZON).fit(TRACKS, epochs=1, start=old, out=path, progress=False)
+    assert (tmp_path / "a.memory.unread.npz").read_bytes() == content
+    assert "is kept as" in caplog.text and rows_of(path) == len(TRACKS.time)
+
+
+def test_one_long_id_takes_only_its_own_room(tmp_path):
+    model, table = keeper(tmp_path / "a.npz"), walkers().replace({"w0": "w" * 20_000})
+    model.fit(table, epochs=1, out=tmp_path / "b.npz", progress=False)
+    short, long = (os.path.getsize(tmp_path / f"{name}.memory.npz") for name in "ab")
+    assert 19_000 < long - short < 21_000

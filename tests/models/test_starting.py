@@ -1,4 +1,5 @@
 import logging
+from functools import cache
 from pathlib import Path
 
 import numpy as np
@@ -78,3 +79,25 @@ def test_data_in_another_unit_than_the_weights_is_refused():
     table[["x", "y"]] *= 1000
     with pytest.raises(InputError, match="cannot start from .* another unit"):
         tiny("lstm").fit(Tracks.from_frame(table), start=trained("lstm"))
+
+
+@cache
+def good_model():
+    return tiny("lstm").fit(walkers(agents=60), epochs=4, progress=False)
+
+
+def test_an_update_on_thin_evidence_keeps_the_weights_and_adds_to_the_calibration():
+    old = good_model()
+    new = tiny("lstm").fit(walkers(agents=6, seed=2), start=old, epochs=20, progress=False)
+    np.testing.assert_array_equal(new.params.values, old.params.values)
+    before, after = old.calibration["scores"], new.calibration["scores"]
+    np.testing.assert_array_equal(after[:, : before.shape[1]], before)
+    assert after.size > before.size and new.spec == old.spec
+
+
+def test_an_update_follows_a_site_that_has_clearly_changed():
+    turns = np.exp(0.3j * np.arange(20)).cumsum() * np.exp(1j * np.arange(100))[:, None] / 2
+    circles = Tracks.from_arrays(np.stack([turns.real, turns.imag], axis=-1)[:, :, None])
+    new = tiny("lstm").fit(circles, start=good_model(), epochs=4, progress=False)
+    ours, theirs = (tmnlite.evaluate(model, circles)["ade"] for model in (new, good_model()))
+    assert ours < 0.7 * theirs

@@ -23,7 +23,7 @@ DAMAGE = (
 
 
 def write(files: Mapping[PathLike, Mapping[str, Any]], like: PathLike | None = None) -> None:
-    """Every file is written in full before any takes its place."""
+    """Every file is written in full before any takes its place, which the last does first."""
     with tidy_exit(), stop_put_off(), ExitStack() as drafts:
         for path, contents in files.items():
             if any(np.asarray(array).dtype.hasobject for array in contents.values()):

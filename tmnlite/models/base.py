@@ -90,6 +90,7 @@ class Model:
         self.facts: dict[str, Any] = {}  # the statistics that are not numbers; saved as JSON
         self.calibration: dict[str, Array] = {}  # see calibration.py
         self.remembered: list[Rows] = []  # see `capacity`
+        self.unread_memory: str | None = None  # the digest of one that `load` could not read
         self.params = Parameters()
         self.network: Any = None
         self.curve: list[dict[str, float | None]] = []  # step, loss and validation at each check

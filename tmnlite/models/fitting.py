@@ -64,16 +64,21 @@ def fit(
         usual_steps = model.default_steps(len(data.examples))
         steps = (files and files.earlier_steps) or _steps(model, data, epochs, seconds)
         run = Run(_problem(model, data, threads), model.settings, model.seed, steps, seconds)
+        first = copy.deepcopy(starting.learnt(model))
         if files:
             files.begin(parent, run, [tracks] if validate is None else [tracks, validate])
 
         model.curve = run.record.curve
         try:
             run.train(files.save_checkpoint if files else None, model.name if progress else None)
-            if parent and data.validator and not run.record.best_step:
-                log.info("training did not lower the validation error; the first weights are kept")
+            changed = bool(run.record.best_step)
+            if validate is None and model.settings.holdout and starting.is_update(model, parent):
+                changed = starting.keep_if_better(model, first, data.validation)
+            if parent and not changed:
+                log.info("held-out data shows no clear gain, so the first weights are kept")
             model.after_training()
-            _judge(model, data, trial=run.record.step < usual_steps)
+            if changed or not starting.is_update(model, parent):
+                _judge(model, data, trial=run.record.step < usual_steps)
             model.calibration = calibrate(model, data.training, data.validation)
         except (KeyboardInterrupt, Diverged) as stop:
             _remember(model, parent, tracks, validate)
@@ -163,6 +168,7 @@ def _set_up(model: Model, parent: Model | None, tracks: Tracks) -> Prepared:
 
 
 def _remember(model: Model, parent: Model | None, *data: Tracks | None) -> None:
+    model.unread_memory = parent.unread_memory if parent else None
     model.remembered = parent.remembered if parent else []
     for tracks in filter(None, data) if model.capacity else ():
         model.remembered = recording.extended(model.remembered, model.grid(tracks), model.capacity)

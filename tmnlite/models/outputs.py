@@ -17,7 +17,7 @@ import pandas as pd
 from tmnlite.arrays import Array
 from tmnlite.data.tracks import Tracks
 from tmnlite.errors import InputError
-from tmnlite.files import PathLike, beside, check_output, unused_beside
+from tmnlite.files import PathLike, beside, check_output, clear_drafts, unused_beside
 from tmnlite.models import migrations, storage
 from tmnlite.models.archive import digest
 from tmnlite.models.base import Model
@@ -31,6 +31,7 @@ class Outputs:
 
     def __init__(self, model: Model, out: PathLike, resume: bool) -> None:
         check_output(out)
+        clear_drafts(f"{out}.checkpoint")
         if model.capacity:
             check_output(beside(out, "memory"))
         self.model = model

@@ -1,4 +1,8 @@
-"""Training that carries on from another model's weights."""
+"""Training that carries on from another model's weights.
+
+It is an update if that model was fitted to the same task. An update builds on the model's
+calibration, and changes its weights only on clear evidence.
+"""
 
 import copy
 from collections.abc import Iterator
@@ -6,7 +10,11 @@ from contextlib import contextmanager
 from dataclasses import asdict, fields, replace
 from typing import Any
 
+import numpy as np
+
 import tmnlite
+from tmnlite.arrays import Array
+from tmnlite.data.backtest import backtest
 from tmnlite.data.baselines import best_smoothing
 from tmnlite.data.grid import Grid
 from tmnlite.data.spec import describe
@@ -14,7 +22,12 @@ from tmnlite.data.tracks import Tracks
 from tmnlite.errors import InputError
 from tmnlite.models import storage
 from tmnlite.models.base import Model
+from tmnlite.models.calibration import separate_windows
 from tmnlite.training.settings import TrainingSettings
+
+FEWEST_OUTCOMES = 30  # separate windows, held out, on which an update may change the weights
+CLEAR = 2.5  # standard errors of the gain. It is the best of many checks, so it is flattered.
+RENEWED = 0.8  # with less than this share of its error, it is another model and is calibrated anew
 
 
 class Misfit(InputError):
@@ -51,7 +64,53 @@ def take_over(model: Model, parent: Model, tracks: Tracks) -> Grid:
         model.statistics = model.measure(grid)
     with _misfits():
         inherit(parent) if inherit else copy_weights(model, parent)
+    if is_update(model, parent):  # one quiet night says less of the site than all that came before
+        scale, level = model.spec.velocity_scale, model.spec.level and parent.spec.level
+        model.spec = replace(parent.spec, velocity_scale=scale, level=level)
+        model.smoothing, model.calibration = parent.smoothing, dict(parent.calibration)
     return grid
+
+
+def is_update(model: Model, parent: Model | None) -> bool:
+    if parent is None or not parent.calibration:
+        return False
+    return (parent.observe, parent.horizon) == (model.observe, model.horizon)
+
+
+def keep_if_better(model: Model, first: list[Array], held_out: Grid | None) -> bool:
+    """Go back to the `first` values of `learnt(model)`, unless today's are clearly better."""
+
+    def errors() -> Array:
+        assert held_out is not None
+        parts = []
+        for one in backtest(model, held_out, rows):
+            distance = np.linalg.norm(one.forecast.position - one.truth.position, axis=-1)
+            parts.append(np.mean(distance * one.measured, axis=1))
+        return np.concatenate(parts)
+
+    def adopt(values: list[Array]) -> None:
+        for array, value in zip(learnt(model), values, strict=True):
+            array[...] = value
+
+    trained = copy.deepcopy(learnt(model))
+    rows = model.some_of(held_out, separate_windows(model, held_out)) if held_out else np.empty(0)
+    after = errors() if len(rows) >= FEWEST_OUTCOMES else None
+    adopt(first)
+    if after is None:
+        return False
+    before = errors()
+    gain = before - after  # a paired test
+    if not gain.mean() > CLEAR * gain.std() / np.sqrt(len(gain)):
+        return False
+    adopt(trained)
+    if after.mean() < RENEWED * before.mean():
+        model.calibration = {}
+    return True
+
+
+def learnt(model: Model) -> list[Array]:
+    """The arrays that training changes, in place."""
+    return [model.params.values, *model.statistics.values()]
 
 
 @contextmanager

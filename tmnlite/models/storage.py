@@ -9,7 +9,8 @@ A checkpoint is a model file of the best weights so far, with `run` (JSON) and `
 
 What a model remembers of its training tracks goes beside it, in MODEL.memory.npz, so that the model
 can be shared without them. That file has a `header` too, and `memory/NAME`. The two headers hold
-one digest, of the weights and the memory together, which is how a model knows its own.
+one digest, of the weights and the memory together, which is how a model knows its own. A new
+memory waits as MODEL.memory.npz.new until its model is in place, so a kill leaves a working pair.
 """
 
 import json
@@ -29,7 +30,7 @@ from tmnlite.arrays import Array
 from tmnlite.data.projection import Projection
 from tmnlite.data.spec import DataSpec
 from tmnlite.errors import InputError
-from tmnlite.files import PathLike, beside
+from tmnlite.files import PathLike, beside, blamed_on_writing, copy_permissions, unused_beside
 from tmnlite.models import MODELS, create, recording
 from tmnlite.models.archive import digest, opened, prefixed, under, write
 from tmnlite.models.base import Model
@@ -43,6 +44,7 @@ from tmnlite.models.migrations import (
 )
 from tmnlite.models.parts import Parts
 from tmnlite.settings import number
+from tmnlite.stopping import stop_put_off, tidy_exit
 
 if TYPE_CHECKING:
     from tmnlite.models.forecaster import Forecaster
@@ -54,16 +56,44 @@ log = logging.getLogger("tmnlite")
 def save(model: Model, path: PathLike, like: PathLike | None = None) -> None:
     """New files are as private as the model that they replace, or as the file `like`."""
     model.require_weights()
-    values, memory_path = model.params.values, beside(path, "memory")
+    values, (memory_path, waiting) = model.params.values, _memory_paths(path)
     memory = recording.to_arrays(model.remembered) if model.remembered else {}
     tie = digest([values, *memory.values()]) if memory else None
     files: dict[PathLike, Any] = {path: _contents(model, values, model.statistics, tie)}
     if memory:
         header = _text({"format": FORMAT, "tmnlite": __version__, "memory of": tie})
-        files[memory_path] = {"header": header} | prefixed("memory/", memory)
-    write(files, like or path)
-    if not memory and _is_memory(memory_path):  # of the model that this one has replaced
-        memory_path.unlink()
+        files[waiting] = {"header": header} | prefixed("memory/", memory)
+
+    with tidy_exit(), stop_put_off(), blamed_on_writing(memory_path):
+        replaced = _tie(path, "memory")
+        if replaced and _tie(waiting, "memory of") == replaced:
+            waiting.replace(memory_path)  # the last step of a save that was killed
+        waiting.unlink(missing_ok=True)
+        replaceable = {replaced, tie} - {None, model.unread_memory}
+        spared = memory_path.exists() and _tie(memory_path, "memory of") not in replaceable
+        if spared and memory:
+            memory_path.rename(other := unused_beside(memory_path, "unread"))
+            log.warning(f"{memory_path.name} could not be used, so it is kept as {other}")
+        write(files, like or path)  # the new model takes its place after its memory is `waiting`
+        if memory:
+            copy_permissions(memory_path, waiting)
+            waiting.replace(memory_path)
+        elif not spared:
+            memory_path.unlink(missing_ok=True)
+
+
+def _memory_paths(path: PathLike) -> tuple[Path, Path]:
+    """Where a model's memory is, and where it waits while the model's own file is replaced."""
+    memory_path = beside(path, "memory").resolve()
+    return memory_path, Path(f"{memory_path}.new")
+
+
+def _tie(path: PathLike, key: str) -> str | None:
+    """The digest that ties a model to its memory, if the file has one and can be read whole."""
+    with suppress(InputError), _opened(path) as (header, arrays):
+        dict(arrays)
+        return str(header[key]) if header[key] else None
+    return None
 
 
 def load(
@@ -98,7 +128,7 @@ def load(
         model.spec = with_motion(model, header)
         tie = header["memory"]
     if tie:
-        _restore_memory(model, beside(path, "memory"), tie)
+        _restore_memory(model, path, tie)
     return model
 
 
@@ -109,21 +139,18 @@ def _checked_spec(saved: dict[str, Any]) -> DataSpec:
     return DataSpec(**saved | {"step": step, "dimensions": dimensions, "projection": projection})
 
 
-def _restore_memory(model: Model, path: Path, tie: str) -> None:
+def _restore_memory(model: Model, path: PathLike, tie: str) -> None:
+    memory_path, waiting = _memory_paths(path)
     try:
-        with _opened(path) as (header, arrays):
+        found = waiting if _tie(waiting, "memory of") == tie else memory_path
+        with _opened(found) as (header, arrays):
             if header.get("memory of") != tie:
                 raise InputError("it belongs to another model")
             saved = recording_of(under("memory/", arrays))
             model.remembered = recording.from_arrays(saved, model.dimensions)
     except InputError as error:
+        model.unread_memory = tie
         log.warning(f"the model's memory starts empty: {error}")
-
-
-def _is_memory(path: Path) -> bool:
-    with suppress(InputError), _opened(path) as (header, _):
-        return "memory of" in header
-    return False
 
 
 def _maker(name: str, kind: type[Any] | None) -> "Callable[..., Forecaster]":
