@@ -105,6 +105,14 @@ def test_a_distant_aircraft_changes_no_map_and_no_memory(tmp_path):
     assert apart(joined, alone).max() < apart(forgetful, alone).max() / 10
 
 
+def test_nor_does_its_speed_make_the_memory_seem_in_another_unit():
+    history, today = (laid_at(PLACES[0], walkers(agents=40, seed=seed)) for seed in (0, 1))
+    line = pd.DataFrame({"time": range(9), "id": "far", "x": 300 * np.arange(9), "y": 0})
+    both = pd.concat([today.query("time < 9"), laid_at(PLACES[1], line)])
+    why = tmnlite.pretrained(5, 4).explain(both, agent=today["id"][0], history=history)
+    assert why["age"].max() > 9
+
+
 def test_a_model_that_needs_one_map_refuses_wide_data_but_not_a_stray():
     with pytest.raises(InputError, match="needs one flat map"):
         tiny("lstm").fit(great_circles(), progress=False)

@@ -288,6 +288,8 @@ class Site:
         If those were far faster or slower they are in another unit, and the cut moves before them.
         """
         before = np.column_stack([self.scenes["travelled"][cut], self.scenes["entry"][cut]])
+        if self.projection and self.projection.whole_world:  # metres are never another unit
+            return cut, (here + before)[:, :2] / (here + before)[:, 2:]
         lately, then = here[:, :2] / here[:, 2:], before[:, 0] / np.maximum(before[:, 2], 1)
         limit = np.where(here[:, 2] < FEW, DISAGREEMENT, OTHER_UNIT)
         slower, faster = np.minimum(lately[:, 0], then), np.maximum(lately[:, 0], then)
