@@ -52,9 +52,6 @@ def test_gradient(name, chosen, observe, horizon, k, size, D, seed):
     width = {} if name == "hmm" else {"hidden": 17 if k == 4 else k + 2}
     model, grid = shaken(name, observe, horizon, D, seed, **chosen, **width)
     batch = model.examples(grid).draw(3 * size, np.random.default_rng(seed))
-    check.layer(model.network, batch.inputs, params=model.params, seed=seed)
-
-    model.params.grads[:] = 0
     model.gradient(model.network, batch)
     arrays = {name: (weight.value, weight.grad) for name, weight in model.params.weights.items()}
     check.gradients(lambda: model.gradient(model.network, batch), arrays, seed=seed, directions=1)

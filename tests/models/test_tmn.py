@@ -1,4 +1,5 @@
 import numpy as np
+import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -16,7 +17,8 @@ from tmnlite import InputError, Tracks, check
 from tmnlite.data.grid import Grid
 from tmnlite.data.simulators import simulate
 from tmnlite.data.spec import DataSpec
-from tmnlite.tmn.examples import Batch
+from tmnlite.models import create
+from tmnlite.tmn.examples import Batch, Batches
 from tmnlite.tmn.network import Inputs, Sequences
 
 sizes = st.integers(1, 4)
@@ -45,7 +47,8 @@ def test_gradient_of_the_whole_model_through_the_tree(data, D, loss, seed):
     inputs = Inputs(past, rng.normal(size=(n, D)), finished, rng.integers(2, writes + 1, n))
     check.layer(model.network, inputs, params=model.params, seed=seed, directions=1)
 
-    batch = Batch(inputs, rng.normal(size=(horizon, n, D)))
+    batch = Batch(inputs, rng.normal(size=(horizon, n, D)), rng.random((horizon, n)) < 0.7)
+    batch.measured[-1, 0] = True
     model.params.grads[:] = 0
     model.gradient(model.network, batch)
     arrays = {name: (weight.value, weight.grad) for name, weight in model.params.weights.items()}
@@ -85,12 +88,12 @@ def test_a_training_batch_reads_what_forecasts_would(monkeypatch):
     model = tiny("tmn", thinning=0, off_map=0, holdout=0).fit(tracks, epochs=1, progress=False)
     grid, chosen, gaps = model.grid(tracks), [], 0
     examples = model.examples(grid)
-    make = examples._batch
-    examples._batch = lambda windows, rng: chosen.append(windows) or make(windows, rng)
+    at = examples.at
+    examples.at = lambda rows: chosen.append(rows) or at(rows)
     for seed in range(10):
-        inputs, _ = examples.draw(8, np.random.default_rng(seed))
+        inputs = examples.draw(8, np.random.default_rng(seed)).inputs
         gaps += np.count_nonzero(inputs.finished.length == 0)
-        seen = grid.finished_before(examples.rows[chosen[-1]])
+        seen = grid.finished_before(chosen[-1])
         nodes = model.new_memory().advance(grid.finished(grid.finish_order), seen)
         expected, _ = model.network.forward(Inputs(inputs.past, inputs.velocity), nodes)
         np.testing.assert_allclose(model.network.forward(inputs)[0], expected, atol=1e-6)
@@ -105,10 +108,11 @@ def airport():
 def test_memory_is_kept_where_the_past_tells_what_the_track_cannot(airport):
     train, test = airport
     small = {"hidden": 24, "batch": 32}
-    plain = tmnlite.LSTM(25, 25, **small).fit(train, epochs=1, progress=False)
-    model = tmnlite.TMN(25, 25, **small).fit(train, epochs=3, progress=False)
+    model = tmnlite.TMN(25, 25, **small).fit(train, epochs=2, progress=False)
     assert model.remembers
-    assert tmnlite.evaluate(model, test)["ade"] < 0.5 * tmnlite.evaluate(plain, test)["ade"]
+    with_memory = tmnlite.evaluate(model, test)["ade"]
+    plain = tmnlite.LSTM(25, 25, **small).fit(train, epochs=1, progress=False)
+    assert with_memory < 0.5 * tmnlite.evaluate(plain, test)["ade"]
 
 
 def test_a_memory_that_does_not_help_leaves_exactly_the_memoryless_model(monkeypatch):
@@ -167,10 +171,10 @@ def test_a_backwards_batch_is_that_of_the_reversed_recording_but_for_its_flag():
     table = walkers(agents=20)
     model, _ = shaken_on_walkers("lstm", 2, 0, backwards=0.5, off_map=0)
     examples = model.examples(model.grid(Tracks.from_frame(table)))
-    rewound = model.windows(model.grid(Tracks.from_frame(table.assign(time=-table.time))))
+    rewound = Batches(model, model.grid(Tracks.from_frame(table.assign(time=-table.time))), True)
     flags = set()
     for seed in range(12):
-        inputs, truth = examples.draw(8, np.random.default_rng(seed))
+        inputs, truth, _ = examples.draw(8, np.random.default_rng(seed))
         flags |= set(flag := inputs.past.x[..., 6].ravel())
         if flag[0] == -1:
             rng = np.random.default_rng(seed)
@@ -180,6 +184,19 @@ def test_a_backwards_batch_is_that_of_the_reversed_recording_but_for_its_flag():
             np.testing.assert_allclose(inputs.past.x, expected.inputs.past.x)
             np.testing.assert_allclose(truth, expected.truth)
     assert flags == {-1, 0}
+
+
+@pytest.mark.parametrize("name", ["lstm", "social-lstm"])
+def test_agents_near_an_exit_are_not_slowed_to_the_pace_of_those_who_stay(name):
+    """All walk at 1 until x = 0, where a fifth of them slow down. The view ends at x = 4."""
+    tables = []
+    for agent in range(60):
+        x = np.r_[np.arange(-9, 0), np.arange(0, 4.1, 1 if agent % 5 else 0.25)]
+        tables.append(pd.DataFrame({"time": 40 * agent + np.arange(len(x)), "id": agent, "x": x}))
+    tracks = Tracks.from_frame(pd.concat(tables).assign(y=0.0))
+    model = create(name, observe=3, horizon=6, hidden=16, off_map=0, backwards=0, holdout=0)
+    ahead = model.fit(tracks, epochs=12, progress=False).predict(tracks, at=49).position[0, :4, 0]
+    np.testing.assert_allclose(ahead, [1, 2, 3, 4], rtol=0.1)
 
 
 def test_motion_that_cannot_be_reversed_is_still_learnt():

@@ -4,6 +4,7 @@ They are those nearest to an agent at the time of the forecast, for the whole wi
 """
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
@@ -14,9 +15,9 @@ from tmnlite.data.graphs import Graph
 from tmnlite.data.grid import Grid
 from tmnlite.data.windows import Observed
 from tmnlite.settings import Settings, setting
-from tmnlite.tmn.examples import Batch, Windows
+from tmnlite.tmn.examples import Batch, Batches
+from tmnlite.tmn.model import VelocityModel
 from tmnlite.tmn.network import Sequences
-from tmnlite.tmn.velocities import VelocityModel
 
 
 @dataclass(frozen=True)
@@ -68,65 +69,32 @@ class Social(VelocityModel):
         graph = self.graph(observed)
         return Crowd(alone.past, alone.velocity, graph, place / self.radius, facing), axes
 
-    def windows(self, grid: Grid) -> "Scenes":
+    def examples(self, grid: Grid) -> "Scenes":
         return Scenes(self, grid)
 
     def default_steps(self, examples: int) -> int:
         most = self.work // (self.observe + self.horizon + 10) + 100
         return min(2 * super().default_steps(examples), most)  # few of a batch are scored
 
-    def _gradient(self, network: Any, batch: Any) -> float:
-        return super()._gradient(Only(network, batch.scored), Batch(batch.inputs, batch.truth))
 
-
-class SceneBatch(NamedTuple):
-    inputs: Any
-    truth: Array  # (horizon, scored agents, D)
-    scored: Array  # (n,) whether an agent counts, or is only company
-
-
-class Scenes(Windows):
+class Scenes(Batches):
     """The windows of `lstm`, each with the agents around it."""
 
-    def __init__(self, model: Social, grid: Grid) -> None:
-        super().__init__(model, grid)
-        self.row_weight = np.bincount(self.rows, self.weight, len(grid))
+    @cached_property
+    def row_weight(self) -> Array:
+        return np.bincount(self.rows, self.weight, len(self.grid))
 
-    def draw(self, size: int, rng: np.random.Generator) -> Any:
-        model, grid = self.model, self.grid
-        centres = self.rows[self._pick(0, len(self.rows), size, rng)]
+    def _memoryless(self, size: int, rng: np.random.Generator) -> Batch:
+        centres = self.rows[self.pick(size, rng)]
         scenes: list[Array] = []
         scene: list[int] = []  # of each agent
         while len(scene) < size:
-            around = grid.around(centres[len(scenes)], 2 * model.settings.neighbours)
+            around = self.grid.around(centres[len(scenes)], 2 * self.model.settings.neighbours)
             scene += [len(scenes)] * len(around)
             scenes.append(around)
         rows = np.concatenate(scenes)
-        # Companions with a whole future count too, as often as their weight deserves.
+        # Neighbours teach too, as often as their weight deserves.
         scored = self.row_weight[rows] > rng.random(len(rows)) * self.row_weight[centres][scene]
-
-        observed = replace(grid.observed(rows, model.observe), moment=np.array(scene), edges=None)
-        past, ahead = observed.position, grid.future(rows[scored], model.horizon).position
-        off_map, mirror = (each[scene] for each in self._augment(size, rng))
-        past[..., 1] *= mirror
-        ahead[..., 1] *= mirror[scored]
-        inputs, axes = model.inputs(observed, ~off_map)
-        truth = (ahead - past[scored, -1:]) @ axes[scored].mT
-        return SceneBatch(inputs, truth.swapaxes(0, 1), scored)
-
-
-class Only(NamedTuple):
-    """A network that gives the velocities of only some of its agents."""
-
-    network: Any
-    agents: Array  # (n,) bool
-
-    def forward(self, inputs: Any) -> tuple[Array, Any]:
-        velocity, cache = self.network.forward(inputs)
-        return velocity[:, self.agents], (velocity, cache)
-
-    def backward(self, dkept: Array, saved: Any) -> None:
-        velocity, cache = saved
-        dvelocity = np.zeros_like(velocity)
-        dvelocity[:, self.agents] = dkept
-        self.network.backward(dvelocity, cache)
+        observed, ahead, measured = self.at(rows)
+        observed = replace(observed, moment=np.array(scene), edges=None)
+        return self._batch(observed, ahead, measured & scored[:, None], observed.moment, rng)

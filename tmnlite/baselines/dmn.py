@@ -11,9 +11,9 @@ from tmnlite.layers.parameters import Parameters
 from tmnlite.memory import Flat
 from tmnlite.models.memory import Memory, TrackMemory
 from tmnlite.settings import setting
+from tmnlite.tmn.model import MemoryModel
 from tmnlite.tmn.network import TreeMemoryNetwork
 from tmnlite.tmn.settings import PAPER, MemorySettings
-from tmnlite.tmn.velocities import MemoryModel
 
 MOST_STEPS = 7500  # by default: writes come one after another, so a step is slow
 
@@ -39,7 +39,7 @@ class DMN(MemoryModel):
 
     def _network(self, params: Parameters) -> TreeMemoryNetwork:
         s = self.settings
-        encoder, decoder = self._encoder_and_decoder(params, s.slots, s.attention)
+        encoder, decoder = self._layers(params, s.slots, s.attention)
         flat = Flat(params.scope("memory"), s.hidden, s.slots, s.update, s.attention)
         return TreeMemoryNetwork(encoder, decoder, flat)
 

@@ -10,8 +10,8 @@ from tmnlite.arrays import Array
 from tmnlite.baselines.unrolled import Unrolled
 from tmnlite.layers import gru
 from tmnlite.layers.parameters import Parameters
+from tmnlite.tmn.model import VelocityModel
 from tmnlite.tmn.settings import RecurrentSettings
-from tmnlite.tmn.velocities import VelocityModel
 
 
 class Cell:

@@ -13,7 +13,7 @@ forecast is the mean path and not the likeliest. Covariates choose among cluster
 """
 
 from dataclasses import dataclass
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.cluster.vq import kmeans, vq
@@ -22,14 +22,18 @@ from scipy.special import softmax
 from tmnlite.arrays import Array, shaped
 from tmnlite.data.baselines import constant_velocity
 from tmnlite.data.grid import Grid
-from tmnlite.data.windows import Observed
+from tmnlite.data.windows import Observed, Paths
 from tmnlite.errors import InputError
 from tmnlite.layers import markov
+from tmnlite.layers.losses import path_loss
 from tmnlite.layers.markov import Chain
 from tmnlite.layers.parameters import Parameters
+from tmnlite.models.forecaster import Forecaster
 from tmnlite.settings import setting
+from tmnlite.tmn.examples import Windows
 from tmnlite.tmn.features import Scales
-from tmnlite.tmn.velocities import VelocityModel
+from tmnlite.tmn.model import require_room
+from tmnlite.training.loop import Shard
 from tmnlite.training.settings import TrainingSettings
 
 SAMPLE = 400_000  # steps, at most, from which the chains are learnt
@@ -46,9 +50,6 @@ class HMMSettings(TrainingSettings):
     covariates: str = setting("", "other columns that help to choose it, as wind_x,wind_y")
     loss: str = setting("distance", "mean distance, or its square", "distance", "square")
     learning_rate: float = setting(0.03, "the learning rate at its highest", 0, 1e30)
-    off_map: ClassVar[float] = 0.0  # its states are places
-    backwards: ClassVar[float] = 0.0
-    networks: ClassVar[int] = 1
 
 
 class Cues(NamedTuple):
@@ -62,7 +63,7 @@ class Blend:
     def __init__(self, params: Parameters, horizon: int) -> None:
         self.a, self.b = (params.add(name, np.full((horizon, 1, 1), 0.5)) for name in "ab")
 
-    def forward(self, cues: Cues, recall: None = None) -> tuple[Array, Any]:
+    def forward(self, cues: Cues) -> tuple[Array, Any]:
         course, expected = cues
         now, later = expected[:1] - course, expected[1:] - expected[0]
         return course + self.a.value * now + self.b.value * later, (now, later)
@@ -72,7 +73,7 @@ class Blend:
             weight.grad += (dvelocity * cue).sum(axis=(1, 2), keepdims=True)
 
 
-class HMM(VelocityModel):
+class HMM(Forecaster):
     """Each agent is expected to go on as the training tracks that it resembles did."""
 
     name = "hmm"
@@ -103,20 +104,39 @@ class HMM(VelocityModel):
             "covariate_variance": spread.T**2 * variance,
         }
 
-    def _network(self, params: Parameters) -> Blend:
+    @property
+    def scales(self) -> Scales:
+        return Scales(*(self.statistics[name] for name in Scales._fields))
+
+    def build(self, params: Parameters) -> Blend:
         K, S, F = len(self.statistics["prior"]), self.settings.states, 2 * self.dimensions
         for name, shape in zip(Chain._fields, [(S,), (S, S), (S, F), (S, F)], strict=True):
             shaped(name, self.statistics[name], (K, *shape), np.float64)
+        shaped("the scales", self.scales, (4, self.dimensions), np.float64)
+        require_room(8 * max(self.settings.batch, 128) * self.observe * K * S)
         return Blend(params, self.horizon)
 
-    def _numbers_held(self) -> int:
-        s = self.settings
-        return 8 * max(s.batch, 128) * self.observe * len(self.statistics["prior"]) * s.states
+    def examples(self, grid: Grid) -> Windows:
+        return Windows(grid, self.observe, self.horizon)
 
     def default_steps(self, examples: int) -> int:
         return 200
 
-    def inputs(self, observed: Observed, on_map: Array) -> tuple[Cues, Array]:
+    def gradient(self, network: Blend, batch: Any, shard: Shard | None = None) -> float:
+        observed, ahead, measured = batch
+        u, cache = network.forward(self._cues(observed))
+        truth = ahead.swapaxes(0, 1), measured.T
+        loss, du = path_loss(u, self.scales.speed, *truth, self.settings.loss)
+        network.backward(du, cache)
+        return loss
+
+    def forecast(
+        self, observed: Observed, recall: Any = None, rng: np.random.Generator | None = None
+    ) -> Paths:
+        u, _ = self.network.forward(self._cues(observed))
+        return Paths(observed.position[:, -1:] + u.swapaxes(0, 1).cumsum(1) * self.scales.speed)
+
+    def _cues(self, observed: Observed) -> Cues:
         learnt, scales, now = self.statistics, self.scales, observed.position[:, -1]
         n, D = now.shape
         chains = Chain(*(learnt[name] for name in Chain._fields))
@@ -134,8 +154,7 @@ class HMM(VelocityModel):
         expected = chance.T @ np.reshape(ahead, (self.horizon + 1, -1, D))
         course = (constant_velocity(observed, 1, self.smoothing)[:, 0] - now) / scales.speed
         # Far from the training tracks, the chains know nothing.
-        expected = np.where(on_map[:, None], expected, course)
-        return Cues(course, expected), np.tile(np.eye(D), (n, 1, 1))
+        return Cues(course, np.where(scales.familiar(now)[:, None], expected, course))
 
     def _covariates(self, observed: Observed) -> Array:
         """(covariates, n) as last known at the time of the forecast. NaN is unknown."""

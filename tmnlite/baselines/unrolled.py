@@ -16,7 +16,7 @@ import numpy as np
 from tmnlite.arrays import Array
 from tmnlite.layers.affine import Affine
 from tmnlite.layers.parameters import Parameters
-from tmnlite.tmn.velocities import VelocityModel
+from tmnlite.tmn.model import VelocityModel
 
 
 class Unrolled:

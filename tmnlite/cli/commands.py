@@ -144,7 +144,7 @@ def _check_explanations(model: Any, args: Namespace) -> None:
     if args.precedents:
         raise InputError(f"{model.name} reads no precedents; leave --precedents out")
     if args.attention_plot:
-        from tmnlite.tmn.inspection import require_tree
+        from tmnlite.tmn.model import require_tree
 
         require_tree(model)
 

@@ -1,5 +1,7 @@
 """Losses on an error, forecast minus truth, whose last axis is the coordinates."""
 
+from typing import Any
+
 import numpy as np
 
 from tmnlite.arrays import Array
@@ -29,3 +31,22 @@ class MeanSquare:
 
     def backward(self, dloss: float, error: Array) -> Array:
         return error * (2 * float(dloss) * error.shape[-1] / error.size)
+
+
+def path_loss(
+    u: Array, speed: Array, truth: Array, measured: Array, kind: str
+) -> tuple[float, Array]:
+    """The mean "distance" from the truth, or its "square", and the gradient du.
+
+    u         (horizon, n, D)   each step's velocity, in units of `speed` (D,)
+    truth     (horizon, n, D)   the displacement from the start
+    measured  (horizon, n)      at any other step the error counts as zero
+    """
+    measure: Any = MeanDistance() if kind == "distance" else MeanSquare()
+    unit = speed[0] * len(u) / 4  # a usual error, so that the loss is near 1 in any unit
+    scale = measured[..., None] / unit
+    # the displacement by step t = speed Σ u up to t
+    loss, cache = measure.forward(scale * (speed * u.cumsum(axis=0) - truth))
+    ddisplacement = scale * measure.backward(1.0, cache)
+    # so a step's velocity gets the gradient of that step and of every later one
+    return loss, speed * ddisplacement[::-1].cumsum(axis=0)[::-1]

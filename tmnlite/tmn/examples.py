@@ -1,18 +1,16 @@
 """Training batches for the TMN: windows, and the memory writes that lead up to them."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
 from tmnlite.arrays import Array
 from tmnlite.data.grid import Grid
+from tmnlite.data.windows import Finished, Observed
 from tmnlite.tmn import features
-from tmnlite.tmn.network import Inputs, Sequences
-
-if TYPE_CHECKING:
-    from tmnlite.tmn.velocities import VelocityModel
+from tmnlite.tmn.network import Sequences
 
 SHORT_SHARE = 0.3  # of windows, drawn from agents seen for fewer than `observe` steps
 FRESH_SHARE = 0.1  # of runs, which start from an empty memory
@@ -22,21 +20,31 @@ PLENTY = 1_000_000  # windows: more than training sees, so none need be played b
 
 
 class Batch(NamedTuple):
-    inputs: Inputs
-    truth: Array  # (horizon, n, D) the way from the last observed position, in the agent's axes
+    inputs: Any  # the network's
+    truth: Array  # (horizon, n, D) the displacement from the present, in the agent's axes
+    measured: Array  # (horizon, n) the steps at which the agent was in view; only they teach
 
 
 class Windows:
-    """Every window with a whole future, in order of time."""
+    """Every window with a measured step ahead, in order of time.
 
-    def __init__(self, model: "VelocityModel", grid: Grid) -> None:
-        self.model, self.grid, self.backwards = model, grid, isinstance(grid, BackwardsGrid)
-        self.rows = grid.windows(1, model.horizon)
+    Those of agents who soon leave count too. Near an exit, the agents who stay for the whole
+    horizon are those who slow down, and a model that saw only them would slow everyone.
+    """
+
+    def __init__(self, grid: Grid, observe: int, horizon: int) -> None:
+        self.grid, self.observe, self.horizon = grid, observe, horizon
+        self.rows = grid.windows_in_view(1, horizon)
         track = grid.track[self.rows]
-        whole = self.rows - grid.start[track] + 1 >= model.observe
-        self.count = len(self.rows) if whole.any() else 0
+        age = self.rows - grid.start[track]
+        whole, complete = age + 1 >= observe, np.isin(self.rows, grid.windows(observe, horizon))
+        self.count = len(self.rows) if complete.any() else 0  # or nothing teaches the last steps
         # A long track's windows are much alike, so it weighs as the root of their number.
         weight = whole / np.sqrt(np.maximum(np.bincount(track, whole), 1))[track]
+        # In short tracks, windows with little future left would drown the few with a whole one.
+        # So half the weight goes to the ages that have those. An age, unlike a future, is known.
+        lasting = weight * (np.bincount(age, complete) / np.maximum(np.bincount(age), 1))[age]
+        weight += lasting * (weight.sum() / (lasting.sum() or 1))
         short = np.count_nonzero(~whole)
         weight[~whole] = weight.sum() * SHORT_SHARE / (1 - SHORT_SHARE) / max(short, 1)
         self.weight, self.cumulative = weight, np.concatenate([[0], np.cumsum(weight)])
@@ -44,25 +52,85 @@ class Windows:
     def __len__(self) -> int:
         return self.count
 
-    def draw(self, size: int, rng: np.random.Generator) -> Batch:
-        model = self.model
-        if not model.remembers:
-            return self._batch(self._pick(0, len(self.rows), size, rng), rng)
+    def pick(self, size: int, rng: np.random.Generator, first: int = 0, stop: int = 0) -> Array:
+        """Windows first to stop - 1, or else any, each as likely as its weight."""
+        stop = stop or len(self.rows)
+        drawn = rng.uniform(self.cumulative[first], self.cumulative[stop], size)
+        return np.minimum(np.searchsorted(self.cumulative, drawn, "right"), stop) - 1
 
-        # Runs from several times, end to end. Within one, the memory says much the same to every
-        # window, so only their contrast shows what it is worth.
-        count = min(-(-size * model.settings.runs // model.settings.batch), size)
+    def at(self, rows: Array) -> tuple[Observed, Array, Array]:
+        """What was observed, the displacements (n, horizon, D) after it, and which are measured."""
+        observed = self.grid.observed(rows, self.observe)
+        future, measured = self.grid.partial_future(rows, self.horizon)
+        return observed, future.position - observed.position[:, -1:], measured
+
+    def draw(self, size: int, rng: np.random.Generator) -> Any:
+        return self.at(self.rows[self.pick(size, rng)])
+
+
+class Learner(Protocol):
+    """What batches are made for: a `VelocityModel`."""
+
+    observe: int
+    horizon: int
+    settings: Any
+
+    @property
+    def remembers(self) -> bool: ...
+    @property
+    def lookback(self) -> int: ...
+    def inputs(self, observed: Observed, on_map: Array) -> tuple[Any, Array]: ...
+    def summaries(self, finished: Finished) -> Sequences: ...
+
+
+class Batches(Windows):
+    """Those windows as a network's inputs and, now and then, the same tracks played backwards.
+
+    Paths are used in both directions, so a small data set nearly doubles. Where they are not, as
+    in a one-way street, a flag lets the network keep the two apart. Backwards batches teach
+    the map, so they always have their place. They stop once there is a memory to learn, since they
+    slow that down.
+    """
+
+    def __init__(self, model: Learner, grid: Grid, backwards: bool = False) -> None:
+        super().__init__(grid, model.observe, model.horizon)
+        self.model, self.backwards, settings = model, backwards, model.settings
+        wanted = settings.backwards and settings.off_map < 1 and not (backwards or model.remembers)
+        wanted = wanted and 0 < len(self) < PLENTY
+        self.reversed = type(self)(model, _reversed(grid), backwards=True) if wanted else None
+
+    def draw(self, size: int, rng: np.random.Generator) -> Batch:
+        if self.model.remembers:
+            return self._with_writes(size, rng)
+        if self.reversed and rng.random() < self.model.settings.backwards:
+            batch = self.reversed.draw(size, rng)
+            batch.inputs.past.x[..., 3 * batch.truth.shape[2]] = features.BACKWARDS
+            return batch
+        return self._memoryless(size, rng)
+
+    def _memoryless(self, size: int, rng: np.random.Generator) -> Batch:
+        return self._batch(*self.at(self.rows[self.pick(size, rng)]), np.arange(size), rng)
+
+    def _with_writes(self, size: int, rng: np.random.Generator) -> Batch:
+        """Runs from several times, end to end.
+
+        Within one, the memory says much the same to every window, so only their contrast shows
+        what it is worth.
+        """
+        settings, lookback = self.model.settings, self.model.lookback
+        count = min(-(-size * settings.runs // settings.batch), size)
         chosen, seen, writes = [], [], np.empty(0, np.int64)
         for run in range(count):
             windows, tracks, known = self._run((size + run) // count, rng)
-            gap = np.full(model.lookback - known.min() if run else 0, EMPTY)  # hides the run before
+            gap = np.full(lookback - known.min() if run else 0, EMPTY)  # hides the run before
             chosen.append(windows)
             seen.append(len(writes) + len(gap) + known)
             writes = np.concatenate([writes, gap, tracks])
 
-        inputs, truth = self._batch(np.concatenate(chosen), rng)
-        finished = Sequences(self._summaries[writes], (writes != EMPTY) * model.settings.points)
-        return Batch(inputs._replace(finished=finished, seen=np.concatenate(seen)), truth)
+        batch = self._batch(*self.at(self.rows[np.concatenate(chosen)]), np.arange(size), rng)
+        finished = Sequences(self._summaries[writes], (writes != EMPTY) * settings.points)
+        inputs = batch.inputs._replace(finished=finished, seen=np.concatenate(seen))
+        return batch._replace(inputs=inputs)
 
     def _run(self, size: int, rng: np.random.Generator) -> tuple[Array, Array, Array]:
         """Windows close in time, the tracks to write for them, and how many of those each knows.
@@ -71,38 +139,28 @@ class Windows:
         weights. So no node is stale, and the gradient is exact.
         """
         thinning, lookback = self.model.settings.thinning, self.model.lookback
-        since = self._seen[self._pick(0, len(self.rows), 1, rng)[0]] - rng.integers(size)
-        first, stop = np.searchsorted(self._seen, [since, since + size])
-        chosen = self._pick(first, stop, size, rng)
+        since = self._seen[self.pick(1, rng)[0]] - rng.integers(size)
+        chosen = self.pick(size, rng, *np.searchsorted(self._seen, [since, since + size]))
         seen = self._seen[chosen]
 
         # The same tree at every visit would name the moment, and let its tracks be learnt by heart.
-        reach = 0 if rng.random() < FRESH_SHARE else int(2 * lookback / (1 - thinning))
-        writes = np.arange(max(seen.min() - reach, 0), seen.max())
+        earlier = 0 if rng.random() < FRESH_SHARE else int(2 * lookback / (1 - thinning))
+        writes = np.arange(max(seen.min() - earlier, 0), seen.max())
         writes = writes[rng.random(len(writes)) >= thinning]
         writes = writes[max(np.searchsorted(writes, seen.min()) - lookback, 0) :]
         return chosen, writes, np.searchsorted(writes, seen)
 
-    def _pick(self, first: int, stop: int, size: int, rng: np.random.Generator) -> Array:
-        """Windows first to stop - 1, each as likely as its weight."""
-        drawn = rng.uniform(self.cumulative[first], self.cumulative[stop], size)
-        return np.minimum(np.searchsorted(self.cumulative, drawn, "right"), stop) - 1
-
-    def _batch(self, chosen: Array, rng: np.random.Generator) -> Batch:
-        model, rows = self.model, self.rows[chosen]
-        observed = self.grid.observed(rows, model.observe)
-        past, ahead = observed.position, self.grid.future(rows, model.horizon).position
-        off_map, mirror = self._augment(len(rows), rng)
-        past[..., 1] *= mirror
+    def _batch(
+        self, observed: Observed, ahead: Array, measured: Array, scene: Array,
+        rng: np.random.Generator,
+    ) -> Batch:  # fmt: skip
+        """Withhold the place from some scenes. Left and right are then alike, so mirror half."""
+        off_map = rng.random(len(scene)) < (0 if self.backwards else self.model.settings.off_map)
+        mirror = np.where(off_map & (rng.random(len(scene)) < 0.5), -1, 1)[scene, None]
+        observed.position[..., 1] *= mirror
         ahead[..., 1] *= mirror
-        inputs, axes = model.inputs(observed, ~off_map)
-        return Batch(inputs, ((ahead - past[:, -1:]) @ axes.mT).swapaxes(0, 1))
-
-    def _augment(self, size: int, rng: np.random.Generator) -> tuple[Array, Array]:
-        """Which examples have their place withheld, (size,), and the sign of y, (size, 1)."""
-        off_map = rng.random(size) < (0 if self.backwards else self.model.settings.off_map)
-        # Off the map, left and right are alike: mirror half of those examples.
-        return off_map, np.where(off_map & (rng.random(size) < 0.5), -1, 1)[:, None]
+        inputs, axes = self.model.inputs(observed, ~off_map[scene])
+        return Batch(inputs, (ahead @ axes.mT).swapaxes(0, 1), measured.T)
 
     @cached_property
     def _seen(self) -> Array:
@@ -112,58 +170,17 @@ class Windows:
     @cached_property
     def _summaries(self) -> Array:
         """(tracks, points, features), in the order in which the tracks ended."""
-        model: Any = self.model
         order = self.grid.finish_order
-        parts = np.array_split(order, len(order) // TRACKS_AT_ONCE + 1)
-        return np.concatenate([model.summaries(self.grid.finished(part)).x for part in parts])
+        pieces = np.array_split(order, len(order) // TRACKS_AT_ONCE + 1)
+        return np.concatenate([self.model.summaries(self.grid.finished(one)).x for one in pieces])
 
 
-class BackwardsGrid(Grid):
+def _reversed(grid: Grid) -> Grid:
     """The same tracks, with time running the other way."""
-
-    def __init__(self, grid: Grid) -> None:
-        tracks = grid.tracks
-        rows = (tracks.start[:-1] + tracks.start[1:] - 1)[tracks.agent] - np.arange(
-            len(tracks.time)
-        )
-        tracks = replace(tracks, time=-tracks.time[rows], position=tracks.position[rows])
-        tracks = replace(tracks, velocity=None, heading=None, graph=None, extra={}, outliers=None)
-        super().__init__(tracks.select(np.ones(len(rows), bool)), grid.step)  # sorts the agents
-        self._counted = True  # the user has been told of the gaps once
-
-
-@dataclass
-class BothWays:
-    """Batches of the tracks as they are and, now and then, played backwards.
-
-    Paths are used in both directions, so a small data set nearly doubles. Where they are not, as
-    in a one-way street, a flag lets the network keep the two apart. Backwards batches teach
-    the map, so they always have their place. They stop once there is a memory to learn, since they
-    slow that down.
-    """
-
-    forwards: Windows
-    backwards: Windows
-
-    def __len__(self) -> int:
-        return len(self.forwards)
-
-    def draw(self, size: int, rng: np.random.Generator) -> Any:
-        model = self.forwards.model
-        if model.remembers or rng.random() >= model.settings.backwards:
-            return self.forwards.draw(size, rng)
-        batch = self.backwards.draw(size, rng)
-        batch.inputs.past.x[..., 3 * model.dimensions] = features.BACKWARDS
-        return batch
-
-
-def both_ways(model: "VelocityModel", grid: Grid) -> Windows | BothWays:
-    """The examples of `grid`, with those played backwards where they can teach the map."""
-    settings = model.settings
-    forwards = model.windows(grid)
-    wanted = settings.backwards and settings.off_map < 1 and not model.remembers
-    if wanted and 0 < len(forwards) < PLENTY:
-        backwards = model.windows(BackwardsGrid(grid))
-        if len(backwards):
-            return BothWays(forwards, backwards)
-    return forwards
+    tracks = grid.tracks
+    rows = (tracks.start[:-1] + tracks.start[1:] - 1)[tracks.agent] - np.arange(len(tracks.time))
+    tracks = replace(tracks, time=-tracks.time[rows], position=tracks.position[rows])
+    tracks = replace(tracks, velocity=None, heading=None, graph=None, extra={}, outliers=None)
+    backwards = Grid(tracks.select(np.ones(len(rows), bool)), grid.step)  # sorts the agents
+    backwards._counted = True  # the user has been told of the gaps once
+    return backwards

@@ -16,7 +16,6 @@ import numpy as np
 
 from tmnlite.arrays import Array, shaped
 from tmnlite.data.grid import Grid
-from tmnlite.data.windows import Finished
 from tmnlite.fast.jit import in_place
 from tmnlite.tmn.network import Inputs, Sequences
 
@@ -95,13 +94,16 @@ def windows(
 
 
 def summaries(
-    finished: Finished, points: int, scales: Scales, features: str, dtype: np.dtype
+    position: Array, start: Array, points: int, scales: Scales, features: str, dtype: np.dtype
 ) -> Sequences:
-    """Finished tracks as the encoder's input: `points` steps each, evenly spread to its end."""
-    first, last = finished.start[:-1, None], finished.start[1:, None] - 1
+    """Finished tracks as the encoder's input: `points` steps each, evenly spread to its end.
+
+    Track i is position[start[i] : start[i + 1]].
+    """
+    first, last = start[:-1, None], start[1:, None] - 1
     rows = first + np.rint((last - first) * np.linspace(0, 1, points + 1)).astype(np.int64)
     n, D = len(rows), len(scales.centre)
-    position = shaped("position", finished.position[rows], (n, points + 1, D), np.float64)
+    position = shaped("position", position[rows], (n, points + 1, D), np.float64)
     moved = np.diff(position, axis=1) / np.maximum(np.diff(rows), 1)[..., None]  # in one step
     position = position[:, 1:].copy()
     x = np.empty((n, points, width(D, features)), dtype)

@@ -1,16 +1,142 @@
-"""The Tree Memory Network as a forecaster, and the same network without its memory."""
+"""The Tree Memory Network as a forecaster, and what it shares with its baselines.
 
-from typing import Any
+This joins network.py and features.py to the toolkit: the scales, the examples and the memory.
+"""
+
+import logging
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from tmnlite.arrays import Array
+from tmnlite.data.forecast import Forecast
+from tmnlite.data.grid import Grid
 from tmnlite.data.tracks import Tracks
+from tmnlite.data.windows import Finished, Observed, Paths
+from tmnlite.errors import InputError
+from tmnlite.layers import lstm
+from tmnlite.layers.losses import path_loss
 from tmnlite.layers.parameters import Parameters
 from tmnlite.memory import Tree
-from tmnlite.tmn import inspection
-from tmnlite.tmn.network import TreeMemoryNetwork
+from tmnlite.models.forecaster import Forecaster
+from tmnlite.models.memory import Memory, TrackMemory
+from tmnlite.models.prediction import chosen_row, labelled, present
+from tmnlite.tmn import features
+from tmnlite.tmn.examples import Batch, Batches
+from tmnlite.tmn.network import Decoder, Sequences, TreeMemoryNetwork
 from tmnlite.tmn.settings import PAPER, PAPER_MEMORY, RecurrentSettings, TMNSettings
-from tmnlite.tmn.velocities import MemoryModel, VelocityModel
+from tmnlite.training.loop import Shard
+
+MOST_NUMBERS = 2**30  # that one gradient step may hold: 4 GiB of float32
+
+
+class VelocityModel(Forecaster):
+    """The base of a forecaster whose network gives a velocity for every step ahead.
+
+    With the setting `networks`, its network is a list. Each has its own loss and its own memory,
+    and learns the noise of a small data set in its own way, so their errors partly cancel.
+    """
+
+    @property
+    def scales(self) -> features.Scales:
+        return features.Scales(*(self.statistics[name] for name in features.Scales._fields))
+
+    @property
+    def remembers(self) -> bool:
+        """Whether forecasts read a memory."""
+        return bool(self.statistics.get("remembers", False))
+
+    @property
+    def lookback(self) -> int:
+        """How many earlier writes lead up to a training batch that has a memory."""
+        return self.settings.slots
+
+    @property
+    def width(self) -> int:
+        """The columns of the encoder's input."""
+        return features.width(self.dimensions, self.settings.features)
+
+    def measure(self, grid: Grid) -> dict[str, Array]:
+        return features.Scales.of(grid)._asdict()
+
+    def build(self, params: Parameters) -> Any:
+        if any(scale.shape != (self.dimensions,) for scale in self.scales):
+            raise InputError("the scales do not match the number of dimensions")
+        require_room(self._numbers_held())
+        if self.settings.networks == 1:
+            return self._network(params)
+        scopes = [params.scope(f"network{number}") for number in range(self.settings.networks)]
+        for scope, rng in zip(scopes, params.rng.spawn(len(scopes)), strict=True):
+            scope.rng = rng  # so that its first weights do not depend on the others' sizes
+        return [self._network(scope) for scope in scopes]
+
+    def _network(self, params: Parameters) -> Any:
+        """One network: `forward(inputs, recall)` gives velocities, (horizon, n, D), and a cache."""
+        raise NotImplementedError
+
+    def _layers(self, params: Parameters, N: int = 0, A: int = 0) -> tuple[lstm.LSTM, Decoder]:
+        """The TMN's encoder, and its decoder for N nodes."""
+        k, score = self.settings.hidden, self.parts.get("score")
+        encoder = lstm.LSTM(params.scope("encoder"), self.width, k)
+        shape = self.dimensions, self.horizon, k, N, A
+        return encoder, Decoder(params.scope("decoder"), *shape, score)
+
+    def _numbers_held(self) -> int:
+        return 8 * self.settings.batch * (self.observe + self.horizon) * self.settings.hidden
+
+    def examples(self, grid: Grid) -> Batches:
+        return Batches(self, grid)
+
+    def default_steps(self, examples: int) -> int:
+        # About eight epochs. Longer windows get fewer steps, so that the time stays the same.
+        most = max(600_000 // (self.observe + self.horizon), 500)
+        steps = np.clip(8 * examples // self.settings.batch, 500, min(most, 15_000))
+        return int(steps.round(-2))
+
+    def inputs(self, observed: Observed, on_map: Array) -> tuple[Any, Array]:
+        """The network's inputs, and the axes (n, D, D) in which it gives velocities."""
+        position, length = observed.position, observed.length
+        on_map = on_map & (self.settings.off_map < 1)
+        how = self.scales, self.smoothing, self.observe, self.settings.features, self.params.dtype
+        return features.windows(position, length, on_map, *how)
+
+    def summaries(self, finished: Finished) -> Sequences:
+        """Finished tracks as the encoder's input."""
+        s = self.settings
+        return features.summaries(*finished, s.points, self.scales, s.features, self.params.dtype)
+
+    def gradient(self, network: Any, batch: Batch, shard: Shard | None = None) -> float:
+        total, (inputs, truth, measured) = 0.0, batch
+        for one in self._each(network):  # one loss on their mean would make them one network
+            u, cache = one.forward(inputs)
+            loss, du = path_loss(u, self.scales.speed, truth, measured, self.settings.loss)
+            one.backward(du, cache)
+            total += loss
+        return total
+
+    def forecast(
+        self, observed: Observed, recall: Any = None, rng: np.random.Generator | None = None
+    ) -> Paths:
+        scales, now = self.scales, observed.position[:, -1]
+        inputs, axes = self.inputs(observed, scales.familiar(now))
+        each = [
+            one.forecast(inputs, nodes) if hasattr(one, "forecast") else one.forward(inputs)[0]
+            for one, nodes in zip(self._each(self.network), self._each(recall), strict=True)
+        ]
+        displacement = sum(each).cumsum(axis=0, dtype=np.float64) * (scales.speed / len(each))
+        return Paths(now[:, None] + displacement.swapaxes(0, 1) @ axes)
+
+    def _each(self, things: Any) -> list[Any]:
+        """The networks, or what each of them reads, as a list."""
+        return things if isinstance(things, list) else [things] * self.settings.networks
+
+
+def require_room(numbers: int) -> None:
+    if numbers > MOST_NUMBERS:
+        raise InputError(
+            "a training step of this size would need over 4 GiB; "
+            "lower batch, hidden, observe, horizon or the memory's size"
+        )
 
 
 class LSTM(VelocityModel):
@@ -21,7 +147,49 @@ class LSTM(VelocityModel):
     presets = {"paper": PAPER}
 
     def _network(self, params: Parameters) -> TreeMemoryNetwork:
-        return TreeMemoryNetwork(*self._encoder_and_decoder(params))
+        return TreeMemoryNetwork(*self._layers(params))
+
+
+class MemoryModel(VelocityModel):
+    """The base of one whose forecasts read a memory of the tracks that have ended so far.
+
+    On little data a memory is more easily learnt by heart than used. So training has two stages:
+    first exactly that of `LSTM`, and then with the memory. The second is kept only if it forecasts
+    the validation data clearly better. `remembers` says which it was.
+    """
+
+    @property
+    def stages(self) -> tuple[float, ...]:
+        return (2, 1) if self.settings.memory == "auto" else (1,)
+
+    def build(self, params: Parameters) -> Any:
+        self.statistics.setdefault("remembers", np.array(self.settings.memory == "always"))
+        return super().build(params)
+
+    def default_steps(self, examples: int) -> int:
+        return int(super().default_steps(examples) * sum(self.stages) / self.stages[0])
+
+    def next_stage(self) -> None:
+        self.statistics["remembers"][...] = True
+
+    def after_training(self) -> None:
+        if not self.remembers:
+            logging.getLogger("tmnlite").info(
+                "the memory did not clearly help on the validation data, so this model forecasts "
+                "without it; the setting memory=always keeps it"
+            )
+
+    def new_memory(self) -> Memory:
+        return TrackMemory(self.network, self.summaries) if self.remembers else Memory()
+
+
+class Reading(NamedTuple):
+    """One agent's reads of the N nodes: the root first, and then each level from its oldest."""
+
+    forecast: Forecast  # of that agent alone
+    alpha: Array  # (horizon, N) the attention at each step
+    tracks: list[Array]  # those in the memory, oldest first, each (steps, D)
+    held: list[range]  # for each node, which of `tracks` lie below it
 
 
 class TMN(MemoryModel):
@@ -37,7 +205,7 @@ class TMN(MemoryModel):
 
     def _network(self, params: Parameters) -> TreeMemoryNetwork:
         s = self.settings
-        encoder, decoder = self._encoder_and_decoder(params, 2**s.levels - 1, s.attention)
+        encoder, decoder = self._layers(params, 2**s.levels - 1, s.attention)
         tree = Tree(params.scope("tree"), s.hidden, s.slots, s.levels, self.parts.get("cell"))
         if "score" not in self.parts:
             # Even attention would drown the latest tracks in old ones, and be slow to learn better.
@@ -52,6 +220,34 @@ class TMN(MemoryModel):
 
     def read_memory(
         self, tracks: Tracks, at: Any = None, history: Tracks | None = None, agent: Any = None
-    ) -> inspection.Reading:
+    ) -> Reading:
         """Which tracks the tree held for one agent's forecast, and which nodes were read."""
-        return inspection.read_memory(self, tracks, at, history, agent)
+        require_tree(self)
+        grid, rows = present(self, tracks, at)
+        row, session = chosen_row(grid, rows, agent, self.observe), self.session(grid, history)
+        observed, recall, _ = session.read(row)
+        inputs, _ = self.inputs(observed, self.scales.familiar(observed.position[:, -1]))
+        alphas = []
+        for network, nodes in zip(self._each(self.network), self._each(recall), strict=True):
+            _, (*_, cache) = network.forward(inputs, nodes)
+            alphas.append(network.decoder.attention_weights(cache)[:, 0])
+        forecast = labelled(grid, row, self.observe, self.forecast(observed, recall))
+
+        # A node of level d holds the 2^d tracks that end `age` writes ago.
+        tree, remembered = network.tree, list(session.memory.tracks)
+        stops = len(remembered) - tree.age
+        firsts = stops - 2**tree.level
+        held = [range(max(a, 0), max(b, 0)) for a, b in zip(firsts, stops, strict=True)]
+        return Reading(forecast, np.mean(alphas, axis=0), remembered, held)
+
+
+def require_tree(model: Forecaster) -> None:
+    """Refuse a model whose forecasts are not a TMN's that read the tree."""
+    model.require_weights()
+    if not isinstance(model, TMN):
+        raise InputError(f"attention can be drawn only for a tmn model, and this is {model.name}")
+    if not model.remembers:
+        raise InputError(
+            "this model forecasts without its memory, which did not help on the validation data, "
+            "so it has no attention to draw; train with the setting memory=always to keep it"
+        )

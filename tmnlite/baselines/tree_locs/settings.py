@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from tmnlite.errors import InputError
 from tmnlite.locs.settings import LoCSSettings
 from tmnlite.settings import setting
+from tmnlite.tmn.model import MOST_NUMBERS
 from tmnlite.tmn.settings import TMNSettings
-from tmnlite.tmn.velocities import MOST_NUMBERS
 
 
 @dataclass(frozen=True)
