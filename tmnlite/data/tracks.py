@@ -186,7 +186,7 @@ class Tracks:
         if self.outliers is None:
             return self
         rows, place = self.outliers
-        theirs, beside = rows._columns(), self._beside_outliers()
+        theirs, beside = rows.columns(), self._beside_outliers()
 
         def whole(name: str, column: np.ndarray) -> np.ndarray:
             # A column that was added since reading gets the values beside them.
@@ -199,13 +199,13 @@ class Tracks:
         assert self.outliers
         return np.maximum(self.outliers.place - 1, self.start[self.outliers.rows.agent])
 
-    def _columns(self) -> dict[str, np.ndarray]:
+    def columns(self) -> dict[str, np.ndarray]:
         """Every array that has a value for each row."""
         own = {name: column for name in PER_ROW if (column := getattr(self, name)) is not None}
         return own | {f"extra/{name}": column for name, column in self.extra.items()}
 
     def _mapped(self, function: Callable[[str, np.ndarray], np.ndarray], **changes: Any) -> Tracks:
-        columns: Any = {name: function(name, column) for name, column in self._columns().items()}
+        columns: Any = {name: function(name, column) for name, column in self.columns().items()}
         extra = {name: columns.pop(f"extra/{name}") for name in self.extra}
         return replace(self, **columns, extra=extra, **changes)
 

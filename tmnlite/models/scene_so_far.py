@@ -1,72 +1,110 @@
-"""What a stream knows of its scene beside the tracks, and the checks of a frame against that."""
+"""What a stream knows of its scene: the live tracks, and what the frames have shown of the feed."""
 
-from collections.abc import Hashable, Mapping
-from dataclasses import dataclass, field, fields
-from typing import Any
+from collections.abc import Hashable
+from dataclasses import dataclass, field
 
 import numpy as np
 import pandas as pd
 
 from tmnlite.arrays import Array
-from tmnlite.data.clock import Clock
-from tmnlite.data.frame import Frame
+from tmnlite.data.clock import Clock, infer_step
+from tmnlite.data.frame import Frame, count, joined, taken, verify
 from tmnlite.data.live import LiveTracks
 from tmnlite.data.sampling import LONGEST_GAP
-from tmnlite.data.velocities import say_converted
+from tmnlite.data.tracker import AGREEING
 from tmnlite.errors import InputError
 from tmnlite.models.base import Model
-from tmnlite.models.stream_file import as_objects
 
 CHECK_EVERY = 16  # frames, after the first so many, until agents have moved enough to show a unit
+
+# The step is inferred again after each frame of the first rows, and then as they grow by an eighth.
+# It is settled by so many rows over so many steps, or by the most rows.
+FIRST_ROWS, ENOUGH_ROWS, ENOUGH_STEPS, MOST_ROWS = 1024, 4096, 50, 2**16
 
 
 @dataclass
 class SceneSoFar:
+    """Its fields are replaced and never changed in place, so a shallow copy is a snapshot."""
+
+    tracks: LiveTracks
     number: int = 0
-    frames: int = 0  # with an agent in them
-    from_history: bool = False  # whether the live tracks were taken from the stream's history
-    first_serial: int = 0  # of that history's last scene
-    own_map: bool = False  # whether the map was centred on the scene's first frames
-    step_unknown: bool = False  # for a model that takes its step from the data
-    doubts: int = 0  # frames for which the latest leap in time may yet be undone
+    clock: Clock = field(default_factory=Clock)
+    frames: int = 0  # with a row in them
+    rows: int = 0
+    from_history: bool = False  # whether the tracks are the history's, and no frame has come yet
+    pairs: tuple[tuple[Hashable, Hashable], ...] | None = None  # the edges, by id
+
+    # Units
     steady: bool = False  # whether an agent has come back in time
-    broken: bool = False  # whether one has come back at all
+    long_gaps: int = 0  # between frames, before then
     units_fit: bool = False
     velocity_unit: float = 1.0
-    pairs: list[tuple[Hashable, Hashable]] | None = None  # the edges, by id
-    clock: Clock = field(default_factory=Clock)
 
-    def admit(
-        self, model: Model, live: LiveTracks, time: Any, now: float, frame: Frame, pairs: Any
-    ) -> None:
-        """Count the frame, or refuse it and change nothing."""
-        if now < live.now:
-            raise InputError(f"time {time} is before the last frame's; to start again, new_scene()")
-        steady, broken = self.steady, self.broken
-        if now == live.now:
-            again = [name for name in frame.ids if name in live.slot_of]
-            if twice := [name for name in again if live.agents["heard"][live.slot_of[name]] == now]:
-                raise InputError(f"agent {twice[0]!r} already has a position at time {time}")
-        elif not steady and any(name in live.slot_of for name in frame.ids):
-            # One long gap is an absence. If every gap is long, the unit of time is wrong.
-            steady, broken = now - live.now <= LONGEST_GAP * live.step, True
-            if self.broken and not steady:
-                raise InputError(
-                    f"frames are {now - live.now:g} apart, too coarse for the model's step of "
-                    f"{live.step:g}; check the unit of time, then call new_scene()"
-                )
+    # Wild times
+    held: Frame = field(default_factory=dict)  # rows that leapt ahead of the rest
+    waited: int = 0  # frames in a row that had only such rows
+    behind: int = 0  # rows in a row from long before the present
+
+    # For a model that takes its step from the data
+    first_rows: Frame = field(default_factory=dict)  # all so far, until they have settled it
+    next_look: float = np.inf  # the count of them at which it is inferred again
+
+    def held_back(self, frame: Frame) -> tuple[Frame, int]:
+        """The rows to take now, and how many have proved to have wild times.
+
+        A few rows that leap ahead of a busy scene wait. If the scene goes on without them they were
+        wild, and if more rows follow them it had paused.
+        """
+        earlier, rows = count(self.held), joined(self.held, frame)
+        ahead = self.tracks.ahead(rows)
+        goes_on = not ahead[earlier:].all()
+        self.held, self.waited = {}, 0 if goes_on else self.waited + bool(count(frame))
+        if self.waited >= AGREEING or not ahead.any():
+            self.waited = 0
+            return rows, 0
+        wild = ahead & (np.arange(len(ahead)) < earlier) & goes_on
+        self.held = taken(rows, ahead & ~wild)
+        return taken(rows, ~ahead), int(wild.sum())
+
+    def inferred_step(self, given: float | None) -> float:
+        """The step that a file of `first_rows` would have, unless one is given."""
+        time, agent = self.first_rows["time"], pd.factorize(self.first_rows["id"])[0]
+        order, n = np.lexsort((time, agent)), len(time)
+        step = given or infer_step(time[order], np.append(0, np.bincount(agent).cumsum()))
+        self.next_look = n + 1 if n < FIRST_ROWS else n * 9 / 8
+        steps = np.subtract(*np.quantile(time, [0.99, 0.01])) / step
+        if given or n >= MOST_ROWS or (n >= ENOUGH_ROWS and steps >= ENOUGH_STEPS):
+            self.first_rows, self.next_look = {}, np.inf
+        return step
+
+    def admit(self, model: Model, frame: Frame, tracks: LiveTracks) -> None:
+        """Take the tracks that follow from a frame, unless they show it to be in other units."""
+        if not self.steady:
+            self._check_gaps(frame)
         if not self.units_fit and (self.frames < CHECK_EVERY or self.frames % CHECK_EVERY == 0):
-            self.units_fit = model.spec.check_motion(*live.with_frame(now, frame), model.unit_free)
-        self.steady, self.broken = steady, broken
-        self.pairs = self.pairs if pairs is None else pairs
-        self.frames += bool(frame.ids)
+            time, position, start = tracks.motion()
+            if not model.unit_free:
+                model.spec.check_place(position)
+            self.units_fit = model.spec.check_motion(time, position, start, model.unit_free)
+        self.tracks, self.rows = tracks, self.rows + count(frame)
+        self.frames += bool(count(frame))
 
-    def note_unit(self, unit: float) -> float:
-        """Tell the user once that velocities are converted."""
-        if unit != self.velocity_unit:
-            self.velocity_unit = unit
-            say_converted(unit)
-        return unit
+    def _check_gaps(self, frame: Frame) -> None:
+        """One long gap is an absence. If every gap is long, the unit of time is wrong."""
+        before, ids = self.tracks, frame["id"].tolist()
+        if len({*ids, *before.ids}) == len(ids) + len(before.ids):
+            return  # nobody has come back
+        gaps = np.diff(np.unique(np.append(frame["time"], before.now)))
+        gaps = gaps[gaps < np.inf]
+        self.steady, self.long_gaps = (
+            bool((gaps <= LONGEST_GAP * before.step).any()),
+            self.long_gaps + len(gaps),
+        )
+        if self.long_gaps > 1 and not self.steady:
+            raise InputError(
+                f"frames are {gaps.min(initial=np.inf):g} apart, too coarse for the model's step of "
+                f"{before.step:g}; check the unit of time, then call new_scene()"
+            )
 
     def edges_among(self, ids: Array) -> Array:
         """(2, E) senders and receivers, as places in `ids`."""
@@ -74,25 +112,11 @@ class SceneSoFar:
         ends = {(place[a], place[b]) for a, b in self.pairs or () if a in place and b in place}
         return np.array(sorted(ends), np.int64).reshape(-1, 2).T
 
-    def state(self) -> dict[str, Array]:
-        state = {name: np.array(getattr(self, name)) for name in _NUMBERS}
-        if self.pairs is not None:
-            state["pairs"] = as_objects(self.pairs)
-        return state | {"clock": as_objects([self.clock.kind, _zone_name(self.clock.zone)])}
-
-    def restore(self, state: Mapping[str, Array]) -> None:
-        vars(self).update({name: state[name].item() for name in _NUMBERS})
-        self.pairs = state["pairs"].tolist() if "pairs" in state else None
-        kind, zone = state["clock"]
-        self.clock = Clock(kind, zone and pd.Timestamp(0, tz=zone).tzinfo)
-
-
-_NUMBERS = [one.name for one in fields(SceneSoFar) if one.name not in ("pairs", "clock")]
-
-
-def _zone_name(zone: Any) -> str | None:
-    """Such as Europe/Paris or, for a zone that has no name, +0100."""
-    if zone is None:
-        return None
-    named = getattr(zone, "key", None) or getattr(zone, "zone", None)
-    return named or pd.Timestamp.now(zone).strftime("%z")
+    def verify(self, like: LiveTracks) -> None:
+        """Raise ValueError unless the tracks are of this kind, as a damaged file's may not be."""
+        tracks, dimensions = self.tracks, like.rows["position"].shape[1]
+        if (tracks.step, tracks.observe, tracks.keep) != (like.step, like.observe, like.keep):
+            raise ValueError("the tracks are for another model")
+        tracks.verify(dimensions)
+        for frame in filter(None, (self.held, self.first_rows)):
+            verify(frame, frame["position"].shape[1] if self.next_look == 0 else dimensions, "id")

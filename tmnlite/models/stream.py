@@ -1,12 +1,14 @@
-"""Live use: a frame goes in, and a forecast comes out.
+"""Live use: rows go in, and a forecast comes out.
 
-data/frame.py     checks a frame by itself
-scene_so_far.py   checks it against the frames before
-data/live.py      screens its rows, and keeps the tracks
-live_model.py     feeds the memories, and forecasts
+data/frame.py     checks the rows by themselves
+scene_so_far.py   checks them against the frames before
+data/live.py      gates them, and keeps the tracks
 stream_file.py    saves all that
 """
 
+import copy
+import logging
+from collections import Counter, deque
 from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import astuple, replace
 from typing import Any
@@ -15,27 +17,35 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from tmnlite.arrays import Array
+from tmnlite.data import frame as frames
 from tmnlite.data.forecast import Forecast
-from tmnlite.data.frame import Frame, pairs_of
-from tmnlite.data.projection import Projection
-from tmnlite.data.screening import AGREEING, FORGOTTEN
+from tmnlite.data.frame import Frame, clock_of, count, extra_of, joined, taken
+from tmnlite.data.live import Arrival, LiveTracks
+from tmnlite.data.projection import Projection, on_own_planes
+from tmnlite.data.sampling import LONGEST_GAP, ON_TIME
 from tmnlite.data.spec import DataSpec, describe
+from tmnlite.data.tracker import AGREEING, Tracker
 from tmnlite.data.tracks import Tracks
+from tmnlite.data.velocities import say_converted
+from tmnlite.data.windows import Paths
 from tmnlite.errors import InputError
 from tmnlite.files import PathLike
 from tmnlite.models import stream_file
 from tmnlite.models.archive import prefixed, under
 from tmnlite.models.base import Model
-from tmnlite.models.live_model import LiveModel
+from tmnlite.models.live_regions import LiveRegions
+from tmnlite.models.memory import Block, Readers
+from tmnlite.models.scene_so_far import SceneSoFar
+from tmnlite.models.session import Session
 
-ENDLESS = 1e30  # stands for a step that is not known yet, so that no track ends meanwhile
+log = logging.getLogger("tmnlite")
 
 
 class Stream:
-    """Each `update` gives the forecast that `model.predict` would give from all frames so far.
+    """Each `update` gives the forecast that `model.predict` would give from all rows so far.
 
     Only the rows that a forecast or the memory may still need are kept. A frame that is refused
-    changes nothing, so the stream can go on.
+    changes nothing, so the stream can go on. `repairs` counts the rows that were left out.
     """
 
     def __init__(
@@ -49,21 +59,27 @@ class Stream:
     ) -> None:
         if history is not None and restore is not None:
             raise InputError("give history or restore, not both: a saved stream has its own")
-        some_history = history is not None and len(history) > 0
-        self._model, self._request = model, (modes, level)
-        self._no_history = None if some_history else history  # which is not the saved precedents
-        bound = model.bind(describe(history)) if history is not None and some_history else model
-        self._running = LiveModel(bound, history, modes, level)
-        self._undo: dict[str, Array] = {}  # the state before the latest leap in time
+        self._given, self._request = model, (modes, level)
+        self._no_history = None if history else history  # which is not the saved precedents
+        self.repairs: Counter[str] = Counter()
+        # The state before each of the latest times, if that time was a leap, and otherwise empty.
+        self._before: deque[dict[str, Array]] = deque(maxlen=AGREEING - 1)
+
+        self._start(model.bind(describe(history)) if history else model, history)
+        if history:
+            return
+        self._scene.next_look = 0  # the first rows may choose a step, the axes or a map
         if restore is not None:
-            with stream_file.opened(restore, model) as state:
+            with stream_file.opened(restore, model, self._scene.tracks.keep) as state:
                 self._restore(state)
-                self._undo = under("undo/", state)
+                self._before.extend(under(f"undo{n}/", state) for n in range(AGREEING - 1))
+                self.repairs.update({k: int(n) for k, n in under("repairs/", state).items()})
+                self._forecast([], np.inf)  # which would meet any fault in the memory
 
     @property
     def scene(self) -> int:
         """How many scenes came before this one."""
-        return self._running.scene.number
+        return self._scene.number
 
     def update(
         self,
@@ -76,138 +92,256 @@ class Stream:
         edges: Iterable[tuple[Hashable, Hashable]] | None = None,
         extra: Mapping[str, ArrayLike] | None = None,
     ) -> Forecast:
-        """Take the agents seen at `time`, and forecast all who are present, these first.
+        """Take some rows, and forecast all who are present at the newest time, these first.
 
+        `time` is one for all the rows, or one for each, in any order.
         `positions` is (n, D): x, y, z or, for a geographic model, latitude, longitude, altitude.
         Its `velocities` are then east, north and up.
         `edges` are pairs of sender and receiver ids, for a model that uses a given graph. They
         hold until others are given. `extra` has a number or a text for each id in any other
-        columns that the model asks for, such as wind.
+        columns that the model reads, such as class.
         """
-        model = self._running.model
-        frame = Frame.checked(model.dimensions or 0, ids, positions, velocities, headings, extra)
+        model, kept = self.model, self._scene
+        frame = frames.checked(model.dimensions, ids, positions, velocities, headings, extra)
         if velocities is not None and not model.uses_velocities:
             raise InputError(f"this {model.name} model takes no velocities; leave them out")
-        if _is_geographic(model):
-            frame = frame.on_earth()
-        pairs = None if edges is None else pairs_of(edges)
+        pairs = kept.pairs if edges is None else frames.pairs_of(edges)
 
-        before = self._state() if self._leaps(time) else None
+        clock, n = kept.clock, len(frame["id"])
+        if not kept.frames:
+            own = clock_of(time)
+            as_history = kept.from_history and own.kind in ("number", clock.kind) and not own.zone
+            clock = clock if as_history else own
+        tick = -np.inf if np.ndim(time) else clock.parse(time)
+        frame["time"] = frames.times_of(time, clock, n) if np.ndim(time) else np.full(n, tick)
+        faults = frames.faults(frame, self._geographic)
+        if (unusable := sum(faults.values())).any():
+            frame = taken(frame, unusable == 0)
+        left_out = Counter({fault: int(rows.sum()) for fault, rows in faults.items()})
+
+        self._scene = copy.copy(kept)
         try:
-            forecast = self._update(time, frame, pairs)
+            left_out["wild_times"] = self._undo_leap(frame["time"] if n else np.array([tick]))
+            kept, self._scene = self._scene, replace(self._scene, clock=clock, pairs=pairs)
+            earlier, (frame, wild) = self._scene.tracks.now, self._scene.held_back(frame)
+            left_out.update(self._take_in_parts(frame, -np.inf if n else tick), wild_times=wild)
         except InputError:
-            if before:  # a scene's first frame changes much before the model has seen it
-                self._restore(before)
+            self._scene = kept
             raise
-        scene = self._running.scene
-        if before and not (scene.doubts and self._undo["scene/frames"]):
-            self._undo, scene.doubts = before, AGREEING
-        scene.doubts = max(scene.doubts - 1, 0)
-        return forecast
+        self._count(left_out)
+        return self._forecast(frame["id"].tolist(), earlier)
 
     def new_scene(self) -> None:
         """End every track, and let time start again. The memory carries on."""
-        self._running.end_scene()
-        self._running.scene.number += 1
+        self._end_scene()
+        self._scene.number += 1
+        self._before.clear()
 
     def save(self, path: PathLike) -> None:
         """Write the whole state to one .npz file, for `model.stream(restore=path)`."""
-        running = self._running
-        undo = prefixed("undo/", self._undo) if running.scene.doubts else {}
-        stream_file.save(path, self._model, self._state() | undo)
+        state = self._state() | {f"repairs/{k}": np.array(n) for k, n in self.repairs.items()}
+        for n, before in enumerate(reversed(self._before)):
+            state |= prefixed(f"undo{AGREEING - 2 - n}/", before)
+        stream_file.save(path, self._given, state)
 
-    def _update(self, time: Any, frame: Frame, pairs: list[Any] | None) -> Forecast:
-        now = self._running.time_of(time)
-        if frame.ids and self._model.unit_free:
-            self._suit_map(frame)
-            self._suit_step(now, frame)
-        running = self._running
-        model, scene = running.model, running.scene
-        if model.projection is not None:
-            position, velocity = model.projection.to_metres(frame.position), frame.velocity
-            if not (scene.frames or model.unit_free):
-                model.spec.check_place(position)
-            if velocity is not None:
-                velocity = model.projection.along_map(position, velocity)
-            frame = frame._replace(position=position, velocity=velocity)
-        scene.admit(model, running.live, time, now, frame, pairs)
-        return running.forecast(running.take(now, frame).slots)
+    # Beginning
 
-    def _leaps(self, time: Any) -> bool:
-        """Whether `time` is a scene's first, or far ahead. It may then prove wild: if one of the
-        next two frames goes back to where the stream was, the leap is undone here."""
-        scene, live = self._running.scene, self._running.live
-        if not scene.frames:
-            return True
-        now, far = scene.clock.parse(time), FORGOTTEN * live.step
-        if scene.doubts and self._undo["live/now"] < now < live.now - far:
-            self._restore(self._undo)
-            return self._leaps(time)
-        return now > live.now + far
+    @property
+    def _geographic(self) -> bool:
+        return self.model.projection is not None or getattr(self.model, "geographic", False)
 
-    # A model that suits any data takes its map, and the pretrained one its step, from the frames.
+    def _start(self, model: Model, history: Tracks | None) -> None:
+        """Begin with no frames. The tracker has been fed the history's last scene, if any."""
+        self.model, self._regions, past = model, None, None
+        if model.dimensions:  # the pretrained model has none until it meets data
+            self._regions = LiveRegions(model, *self._request, history)
+            past = None if history is None else model.grid(history)
+        keep = max(model.observe, model.new_memory().steps)
+        tracks = LiveTracks.empty(
+            Tracker(model.step or 1.0), model.observe, keep, model.dimensions or 2
+        )
+        self._scene, ended = SceneSoFar(tracks), 0
+        if history and past:
+            rows = past.tracks.with_outliers()
+            first = rows.start[rows.scene.searchsorted(rows.scene[-1])]
+            frame = {name: x[first:] for name, x in rows.columns().items() if name != "source"}
+            frame["id"] = rows.ids[rows.agent[first:]]
+            tracks.tracker.begun = int(past.scene.searchsorted(past.scene[-1]))
+            tracks = replace(tracks.add(frame, frame["time"].max())[0], gauge=past.gauge)
+            self._scene = SceneSoFar(tracks, clock=history.clock, from_history=True)
+            ended = len(past.agent) - len(np.unique(tracks.rows["agent"]))
+        self._session = Session(model, past, ended)
+        if not history:
+            self._session.memory.new_scene()
+        self._session.memory.catch_up()
 
-    def _suit_map(self, frame: Frame) -> None:
-        model, scene = self._running.model, self._running.scene
-        may_be_wild = scene.own_map and scene.frames < AGREEING
-        if self._running.live.begun and not may_be_wild:
-            return
-        projection = None
-        if _is_geographic(model):
-            centre = np.quantile(frame.position[:, :2], 0.5, axis=0, method="lower")
-            projection = Projection(*centre.tolist())
-            data = DataSpec(None, frame.position.shape[1], projection)
-            projection = model.spec.adopting(data, any_map=True).projection
-        if projection != model.projection or not model.dimensions:
-            scene.own_map, scene.step_unknown = True, not self._model.step
-            self._begin_again(1.0, frame.position.shape[1], projection)
+    def _suit(self, frame: Frame, now: float) -> Frame:
+        """Suit the model to the first rows. If that changes it, return all the rows, to take again."""
+        scene, given = self._scene, self._given
+        rows = scene.first_rows = joined(scene.first_rows, frame)
+        if count(rows) < scene.next_look:
+            return frame
+        place = np.quantile(rows["position"][:, :2], 0.5, axis=0, method="lower").tolist()
+        projection = Projection(*place) if self._geographic else None
+        data = DataSpec(scene.inferred_step(given.step), rows["position"].shape[1], projection)
+        if (spec := given.spec.adopting(data, given.unit_free)) == self.model.spec:
+            return frame
+        self._start(given.with_spec(spec), self._no_history)
+        self._scene = replace(scene, tracks=self._scene.tracks, rows=0, steady=not given.step)
+        wild = rows["time"] > now + LONGEST_GAP * self.model.step  # the old step hid their leap
+        return taken(rows, ~wild) if wild.sum() < AGREEING else rows
 
-    def _suit_step(self, now: float, frame: Frame) -> None:
-        """The step is the time after which an id first comes again."""
-        model, scene, live = self._running.model, self._running.scene, self._running.live
-        if not scene.step_unknown:
-            return
-        heard = live.agents["heard"][[live.slot_of[i] for i in frame.ids if i in live.slot_of]]
-        if len(heard) and heard.max() < now:
-            scene.step_unknown = False
-            self._begin_again(float(f"{now - heard.max():.4g}"), model.dimensions, model.projection)
-            for time, earlier in live.first_frames():
-                self._running.take(time, earlier)
+    # Wild times. A leap that ends every track may be undone until two more times have come.
 
-    def _begin_again(self, step: float, dimensions: int, projection: Projection | None) -> None:
-        """Drop all tracks, and suit the model to such data."""
-        scene, data = self._running.scene, DataSpec(step, dimensions, projection)
-        model = self._model.bind(data) if dimensions else self._model
-        if model.unit_free:  # a stream saved before the world map keeps its own
-            model = model.with_spec(replace(model.spec, projection=projection))
-        self._running = LiveModel(model, self._no_history, *self._request)
-        self._running.scene = scene
-        if scene.step_unknown:
-            self._running.live.step = ENDLESS
+    def _take_in_parts(self, frame: Frame, tick: float) -> Counter[str]:
+        """Take the rows, and the state before any leap among their last two times."""
+        tracks, time = self._scene.tracks, frame["time"]
+        now, far = time.max(initial=tick), LONGEST_GAP * tracks.step
+        before, left_out = {}, Counter[str]()
+        since = tracks.now if self._scene.frames else -np.inf
+        if now > since + far:
+            times = np.unique(np.append(time[time > since], [since, now]))[-AGREEING:]
+            if len(leaps := np.flatnonzero(np.diff(times) > far)):
+                if (edge := times[leaps[0]]) > since:
+                    left_out, since = self._take(taken(frame, time <= edge), edge), edge
+                    frame = taken(frame, time > edge)
+                before = self._state() | {"since": np.array(since)}
+        try:
+            left_out.update(self._take(frame, now))
+        except InputError:
+            if before:  # a scene's first frame changes much before its units are checked
+                self._restore(before)
+            raise
+        if now > since:
+            self._before.append(before)
+        return left_out
 
-    # The state
+    def _undo_leap(self, time: Array) -> int:
+        """Go back, if the rows have, to where the stream was. Return how many rows that drops."""
+        scene, tracks = self._scene, self._scene.tracks
+        back = time[time < tracks.now - LONGEST_GAP * tracks.step]
+        scene.behind = scene.behind + len(back) if 2 * len(back) > len(time) else 0
+        if scene.behind and 2 * scene.behind >= len(tracks.present()):
+            for before in filter(None, reversed(self._before)):
+                if before["since"] - LONGEST_GAP * tracks.step <= back.max():
+                    self._restore(before)
+                    self._before.clear()
+                    return scene.rows - self._scene.rows
+        return 0
 
-    def _suited_to(self) -> list[Any]:
-        model = self._running.model
-        return [
-            model.step or 0.0,
-            model.dimensions or 0,
-            model.projection and astuple(model.projection),
-        ]
+    # A frame
+
+    def _take(self, frame: Frame, now: float) -> Counter[str]:
+        """Add the rows to the tracks and the memory. Return the counts of those left out."""
+        if self._scene.from_history and now > -np.inf:
+            self._meet_history(frame["time"], now)
+        if self._scene.next_look < np.inf and count(frame):
+            frame = self._suit(frame, now)
+            now = frame["time"].max()
+        if count(frame) and (projection := self.model.projection):
+            frame = frame | {"position": projection.to_metres(frame["position"])}
+            if "velocity" in frame:
+                frame["velocity"] = projection.along_map(frame["position"], frame["velocity"])
+        tracks, arrival = self._scene.tracks.add(frame, now)
+        self._scene.admit(self.model, frame, tracks)
+        self._remember(arrival)
+        return Counter(arrival.left_out)
+
+    def _meet_history(self, time: Array, now: float) -> None:
+        """The history's live tracks carry on if it leads up to the first frame."""
+        tracks = self._scene.tracks
+        first = time[time > tracks.now - (1 - ON_TIME) * tracks.step].min(initial=now)
+        if (
+            tracks.now - (1 - ON_TIME) * tracks.step
+            < first
+            < tracks.tracker.agents["expires"].max()
+        ):
+            self._scene.from_history = False
+        else:
+            clock, pairs = self._scene.clock, self._scene.pairs
+            self._end_scene()
+            self._scene.clock, self._scene.pairs = clock, pairs
+
+    def _remember(self, arrival: Arrival) -> None:
+        rows = (arrival.rows[name] for name in ("serial", "time", "since", "position"))
+        self._session.memory.write(Block.of_frame(*rows, extra_of(arrival.rows), arrival.finished))
+
+    def _end_scene(self) -> None:
+        scene, tracks = self._scene, self._scene.tracks
+        self._remember(tracks.add({}, np.inf)[1])
+        self._session.memory.new_scene()
+        if self._regions:
+            self._regions.new_scene()
+        tracker, dimensions = Tracker(tracks.step, tracks.tracker.begun), self.model.dimensions or 2
+        fresh = LiveTracks.empty(tracker, tracks.observe, tracks.keep, dimensions)
+        if not scene.from_history:  # or else the frames owe nothing to its unit of velocity
+            fresh.gauge = tracks.gauge
+        no_step = scene.next_look < np.inf and scene.rows == len(
+            set(scene.first_rows.get("id", ()))
+        )
+        self._scene = SceneSoFar(fresh, scene.number, next_look=0 if no_step else np.inf)
+
+    def _count(self, left_out: Counter[str]) -> None:
+        for fault, rows in (+left_out).items():
+            if fault not in self.repairs:
+                remedy = "; if time has begun again, call new_scene()" * (fault == "late_rows")
+                log.warning(f"leaving out {fault.replace('_', ' ')}, and counting them{remedy}")
+            self.repairs[fault] += rows
+
+    def _forecast(self, first: list[Hashable], earlier: float) -> Forecast:
+        """Of all who are present, with these ids first. The last forecast was issued `earlier`."""
+        model, scene, tracks = self.model, self._scene, self._scene.tracks
+        present = tracks.present(first)
+        agents, n = tracks.tracker.agents[present], len(present)
+        unit = tracks.gauge.unit(model.velocity_scale)
+        if unit != scene.velocity_unit:
+            scene.velocity_unit = unit
+            say_converted(unit)
+        observed = tracks.observed(present, unit, model.velocity_scale or tracks.gauge.pace or 1.0)
+        observed = on_own_planes(model.projection, observed, observed.position[:, -1])
+        if scene.pairs is not None:
+            observed = replace(observed, edges=scene.edges_among(tracks.ids[present]))
+
+        dimensions = observed.position.shape[2]
+        paths = Paths(np.empty((0, model.horizon, dimensions)))
+        if n:
+            latest = agents["time"], agents["position"][:, :dimensions]
+            readers = Readers.of_frame(observed, tracks.now, agents["serial"], *latest)
+            paths = self._session.forecast(observed, self._session.memory.read(readers))
+        if paths.velocity is not None:
+            paths = paths._replace(velocity=paths.velocity * unit)
+
+        labels = tracks.ids[present], np.full(n, scene.number), np.full(n, tracks.now)
+        forecast = Forecast(*labels, tracks.step, observed, paths, scene.clock, model.projection)
+        if self._regions is None:
+            return forecast
+        seen = agents["time"] > max(earlier, tracks.now - (1 - ON_TIME) * tracks.step)
+        return self._regions.add_to(forecast, agents["serial"], seen)
+
+    # The state: a flat dict of arrays, which later frames leave alone
 
     def _state(self) -> dict[str, Array]:
-        return self._running.state() | {"suited_to": stream_file.as_objects(self._suited_to())}
+        step, dimensions, projection = self.model.step, self.model.dimensions, self.model.projection
+        parts = {
+            "spec": (step, dimensions, projection and astuple(projection)),
+            "scene": self._scene,
+        }
+        parts |= {"memory": self._session.memory, "regions": self._regions or {}}
+        return stream_file.flattened(parts)
 
     def _restore(self, state: Mapping[str, Array]) -> None:
-        step, dimensions, centre = state["suited_to"]
-        centre = centre and astuple(Projection(*centre))
-        if [step, dimensions, centre] != self._suited_to() or self._running.scene.step_unknown:
-            self._running.scene.restore(under("scene/", state))
-            self._begin_again(step, dimensions, centre and Projection(*centre))
-        if [step, dimensions, centre] != self._suited_to():
+        (step, dimensions, centre), given = state["spec"][0], self._given
+        projection = centre and Projection(*centre)
+        spec = replace(given.spec, step=step, dimensions=dimensions, projection=projection)
+        adopted = given.spec.adopting(spec, given.unit_free) if dimensions else given.spec
+        # A stream that was saved before there was a world map keeps its own.
+        if spec != (replace(adopted, projection=projection) if given.unit_free else adopted):
             raise InputError("it was saved at another step or on another map than the model's")
-        self._running.restore(state)
-
-
-def _is_geographic(model: Model) -> bool:
-    return model.projection is not None or getattr(model, "geographic", False)
+        if spec != self.model.spec:
+            self._start(given.with_spec(spec), self._no_history)
+        scene = stream_file.restored(SceneSoFar(self._scene.tracks), under("scene/", state))
+        scene.verify(like=self._scene.tracks)
+        self._scene = scene
+        self._session.memory.restore(under("memory/", state))
+        if self._regions:
+            self._regions.restore(under("regions/", state))

@@ -1,24 +1,38 @@
 """A saved stream: one .npz of plain arrays. Nothing in it is ever unpickled.
 
-header       JSON: the format, the model that it belongs to, and every array of ids or text
+header       JSON: the format, the model that it belongs to, and all that is not numbers
 PART/NAME    the arrays of numbers in each part of the stream's state
 """
 
+import copy
 import json
 import zipfile
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from typing import Any
+from dataclasses import fields, is_dataclass, replace
+from typing import Any, TypeVar
 
 import numpy as np
+import pandas as pd
 
 from tmnlite.arrays import Array
+from tmnlite.data.clock import Clock
+from tmnlite.data.frame import taken
+from tmnlite.data.live import LiveTracks
+from tmnlite.data.projection import Projection
+from tmnlite.data.tracker import AGENT, Tracker
+from tmnlite.data.windows import as_angles, ranges
 from tmnlite.errors import InputError
 from tmnlite.files import PathLike
 from tmnlite.models import archive
+from tmnlite.models.archive import prefixed, under
 from tmnlite.models.base import Model
+from tmnlite.models.scene_so_far import SceneSoFar
 
-FORMAT = 1  # every earlier format must keep opening
+FORMAT = 2  # every earlier format must keep opening. Releases 0.3 and 0.4 wrote 1.
+FIRST_PRETRAINED = "632ced99b020"  # the digest by which format 1 knew the pretrained model
+
+State = TypeVar("State")
 
 
 def save(path: PathLike, model: Model, state: Mapping[str, Array]) -> None:
@@ -31,19 +45,103 @@ def save(path: PathLike, model: Model, state: Mapping[str, Array]) -> None:
 
 
 @contextmanager
-def opened(path: PathLike, model: Model) -> Iterator[dict[str, Array]]:
+def opened(path: PathLike, model: Model, keep: int) -> Iterator[dict[str, Array]]:
     """The state that `model`'s stream saved. Any fault met while using it is blamed on the file."""
     with archive.opened(path, "was not written by stream.save") as arrays:
         header = json.loads(arrays["header"].item())
         if header["stream"] > FORMAT:
             raise InputError("a later release saved it; upgrade tmnlite")
-        if header["model"] != _identity(model):
+        saved = ["pretrained" if one == FIRST_PRETRAINED else one for one in header["model"]]
+        if saved != _identity(model):
             raise InputError(
                 "it is another model's stream; load that model, or start this one's afresh "
                 "with recent tracks as its history"
             )
         objects = {name: as_objects(values) for name, values in header["objects"].items()}
-        yield dict(arrays) | objects
+        state = dict(arrays) | objects
+        yield state if header["stream"] == FORMAT else _upgraded(state, model.observe, keep)
+
+
+def flattened(state: Any, name: str = "") -> dict[str, Array]:
+    """Dataclasses, dicts and what has a `state()`, as arrays. Any other value is one object."""
+    if isinstance(state, np.ndarray):
+        return {name: state}
+    if isinstance(state, Clock):
+        return {name: as_objects([state.kind, _zone_name(state.zone)])}
+    if hasattr(state, "state"):
+        state = state.state()
+    elif is_dataclass(state):
+        state = vars(state)
+    elif not isinstance(state, dict):
+        return {name: as_objects([state])}
+    parts = (flattened(part, f"{name}/{key}".lstrip("/")) for key, part in state.items())
+    return {key: array for part in parts for key, array in part.items()}
+
+
+def restored(like: State, arrays: Mapping[str, Array]) -> State:
+    """The reverse of `flattened`, for a dataclass with fields of the same kinds as these."""
+
+    def part(name: str, old: Any) -> Any:
+        if isinstance(old, np.ndarray):
+            new, grows = arrays[name], name in ("agents", "ids")
+            if new.dtype != old.dtype or new.shape[grows:] != old.shape[grows:] or not new.ndim:
+                raise ValueError(f"{name} has the wrong shape or type")
+            return new
+        if isinstance(old, Clock):
+            kind, zone = arrays[name]
+            return Clock(kind, zone and pd.Timestamp(0, tz=zone).tzinfo)
+        if hasattr(old, "restore"):
+            (new := copy.copy(old)).restore(under(f"{name}/", arrays))
+            return new
+        if isinstance(old, dict) or is_dataclass(old):
+            inner = under(f"{name}/", arrays)
+            return inner if isinstance(old, dict) else restored(old, inner)
+        return arrays[name][0] if old is None else type(old)(arrays[name][0])
+
+    assert is_dataclass(like) and not isinstance(like, type)
+    return replace(like, **{one.name: part(one.name, vars(like)[one.name]) for one in fields(like)})
+
+
+def _upgraded(state: dict[str, Array], observe: int, keep: int) -> dict[str, Array]:
+    """From format 1, which had a slot for each id, and its pending rows apart from the rest."""
+    old, said, (step, D, centre) = under("live/", state), under("scene/", state), state["suited_to"]
+    agents, n, now = np.zeros(len(old["ids"]), AGENT), len(old["ids"]), float(old["now"])
+    agents[list(agents.dtype.names or ())[:-2]] = old["agents"]
+    agents["until"], agents["serial"] = old["until"], old["serial"]
+
+    waiting = agents["pending"] * (old["count"] > 0)
+    agent = np.repeat(np.tile(np.arange(n), 2), np.append(old["count"], waiting))
+    pending = old["heard"][agent[len(old["time"]) :], ranges(-waiting, waiting)]
+    time, values = np.append(old["time"], pending[:, 0]), np.vstack([old["values"], pending[:, 1:]])
+    rows = {"agent": agent, "time": time, "position": values[:, :D].reshape(len(time), D or 2)}
+    rows["since"] = np.append(old["time"], np.full(len(pending), np.inf))
+    if old["given"][0]:
+        rows["velocity"] = values[:, D : 2 * D]
+    if old["given"][1]:
+        rows["heading"] = as_angles(values[:, 2 * D :])
+    rows |= {name: column[agent] for name, column in old.items() if name.startswith("extra/")}
+    rows = taken(rows, agent.argsort(kind="stable"))
+
+    usual = np.column_stack([old["usual"], [-np.inf, now], [0, 0]])
+    tracker = Tracker(step, int(old["begun"]), agents, old["counts"], usual)
+    scene = SceneSoFar(LiveTracks(tracker, observe, keep, rows, now, old["ids"]))
+    scene.tracks.gauge.restore(under("gauge/", state))
+    if said["step_unknown"] or not D:  # no id had come twice, so its rows are taken again
+        rows["id"] = old["ids"][rows.pop("agent")]
+        if centre:
+            rows["position"] = Projection(*centre).to_degrees(rows["position"])
+        tracks = LiveTracks.empty(Tracker(1.0), observe, keep, 2)
+        scene, D = SceneSoFar(tracks, first_rows=rows if n else {}, next_look=0), None
+    same = ("number", "frames", "from_history", "steady", "units_fit", "velocity_unit")
+    vars(scene).update({name: said[name].item() for name in same})
+    scene.pairs = tuple(said["pairs"]) if "pairs" in said else None
+    parts = flattened({"scene": scene, "spec": (step, D, centre) if D else (None, None, None)})
+    return (
+        state
+        | parts
+        | {"scene/clock": said["clock"]}
+        | prefixed("memory/", under("watcher/", state))
+    )
 
 
 def as_objects(values: Any) -> Array:
@@ -56,9 +154,20 @@ def as_objects(values: Any) -> Array:
 
 
 def _identity(model: Model) -> list[Any]:
+    """The pretrained model is the same one from release to release, though its weights change."""
+    if model.dimensions is None:
+        return [model.name, model.observe, model.horizon, "pretrained"]
     weights = (weight.value for _, weight in sorted(model.params.weights.items()))
     digest = model.facts.get("digest") or archive.digest(weights)  # see migrations.py
     return [model.name, model.observe, model.horizon, digest]
+
+
+def _zone_name(zone: Any) -> str | None:
+    """Such as Europe/Paris or, for a zone that has no name, +0100."""
+    if zone is None:
+        return None
+    named = getattr(zone, "key", None) or getattr(zone, "zone", None)
+    return named or pd.Timestamp.now(zone).strftime("%z")
 
 
 def _plain(value: Any) -> Any:
