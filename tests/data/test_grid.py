@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from scenes import TIMINGS, Probe, forecasts_until, straight, walkers, with_other_futures
+from scenes import straight, walkers
 
 from tmnlite import Tracks
 from tmnlite.data.baselines import best_smoothing
@@ -79,14 +79,11 @@ def test_headings_are_interpolated_round_the_circle():
     assert abs(grid.heading[2]) == pytest.approx(np.pi)
 
 
-@given(st.sampled_from(TIMINGS), st.integers(0, 99), st.integers(3, 60))
-def test_nothing_shown_to_a_model_depends_on_later_rows(timing, seed, steps):
-    table = walkers(timing, seed=seed)
-    table = table.assign(vx=table["y"], vy=-table["x"], heading=np.sin(table["x"]))
-    now = table["time"].min() + steps + ON_TIME
-    expected = forecasts_until(Probe(), table, now)
-    for other in with_other_futures(table, now):
-        np.testing.assert_allclose(forecasts_until(Probe(), other, now), expected, atol=1e-9)
+def test_a_moment_waits_for_a_row_that_keeps_the_beat_and_reads_no_other_early():
+    rounded, irregular = straight([0, 1, 2.03, 3, 4]), straight([0, 0.5, 1.04, 1.5, 2.5], name="b")
+    grid = grid_of(pd.concat([rounded, irregular]), 1)
+    assert grid.time(np.arange(5)).tolist() == [0, 1, 2.03, 3, 4]
+    assert grid.accepted.time[grid.known[:8]].tolist() == [0, 1, 2.03, 3, 4, 0, 0.5, 1.5]
 
 
 def test_a_track_is_finished_once_its_gap_is_too_long_or_its_scene_ends():

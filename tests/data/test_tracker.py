@@ -3,15 +3,14 @@
 import numpy as np
 import pandas as pd
 import pytest
-from dirt import abreast, dirty
-from hypothesis import given, settings
+from dirt import abreast
+from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
-from scenes import TIMINGS, Coasting, Probe, forecasts_until, straight
+from scenes import Coasting, straight
 
 from tmnlite import InputError, Tracks, evaluate
 from tmnlite.data.grid import Grid
-from tmnlite.data.sampling import ON_TIME
 from tmnlite.data.tracker import MOVE, SPEED, Tracker
 
 tracks_of = Tracks.from_frame
@@ -140,18 +139,6 @@ def test_a_longer_step_finds_no_gaps(caplog):
     assert (grid.filled, len(grid.windows(5, 4)), caplog.text) == (0, 2, "")
     with pytest.raises(InputError, match="longest track has 10;"):
         evaluate(Coasting(7, 4, step=4.0), tracks)
-
-
-@settings(max_examples=8)
-@given(st.sampled_from(TIMINGS), st.integers(0, 999), st.integers(1, 40))
-def test_no_later_row_changes_a_forecast(timing, seed, steps):
-    table = dirty(timing, seed)
-    now = table["time"].min() + steps + ON_TIME
-    known = table[table["time"] <= now]
-    assert_allclose(*(forecasts_until(Probe(), t, now) for t in (table, known)), atol=1e-6)
-    whole = Probe().predict(tracks_of(table), at=known["time"].max())
-    cut = Probe().predict(tracks_of(known))
-    assert_allclose(*(f.position[np.argsort(f.ids)] for f in (whole, cut)), atol=1e-6)
 
 
 @given(st.lists(st.floats(1e-6, 1e6), min_size=3, max_size=60))

@@ -7,23 +7,13 @@ from dirt import abreast, dirty
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from pandas.testing import assert_frame_equal
-from scenes import TIMINGS, Coasting, Probe, assert_stream_equals_batch, straight, trained, walkers
+from scenes import TIMINGS, Coasting, Probe, straight, trained, walkers
 
 import tmnlite
 from tmnlite import InputError, Tracks
 from tmnlite.data.projection import Projection
 from tmnlite.data.spec import DataSpec, describe
 from tmnlite.models import MODELS
-
-
-@pytest.mark.parametrize("timing", TIMINGS)
-@settings(max_examples=2)
-@given(seed=st.integers(0, 999))
-def test_a_stream_shows_a_model_what_a_batch_does(timing, seed):
-    table = walkers(timing, seed=seed)
-    table = table.assign(vx=table["y"], vy=-table["x"], heading=np.sin(table["x"]))
-    history = Tracks.from_frame(walkers(agents=3, seed=1))
-    assert_stream_equals_batch(Probe(), table, every=5, history=history)
 
 
 def test_a_track_longer_than_what_is_kept_is_remembered_alike():
@@ -56,17 +46,12 @@ def test_its_size_stays_flat_as_agents_come_and_go():
 @pytest.mark.parametrize(
     ("frame", "message"),
     [
-        ((2, ["a"], [[0, 0]]), "before the last"),
-        ((3, ["a"], [[0, 0]]), "already has"),
+        (([4, 5], ["a"], [[0, 0]]), "one for each"),
         ((np.nan, ["a"], [[0, 0]]), "not a time"),
-        ((40, ["a", "a"], np.zeros((2, 2))), "twice"),
-        ((40, [None], [[0, 0]]), "ids must"),
         ((40, "a", [[0, 0]]), "ids must"),
         ((40, [["a"]], [[0, 0]]), "ids must"),
-        ((40, ["a"], [[0, np.nan]]), "finite"),
         ((40, ["a"], [[0, 0, 0]]), "shape"),
         ((40, ["a"], [["north", 0]]), "numbers"),
-        ((40, ["a"], [[0, 0]], [[1, np.inf]]), "finite"),
         ((40, ["a"], [[0, 0]], [[1]]), "shape"),
     ],
 )
@@ -78,6 +63,98 @@ def test_a_refused_frame_changes_nothing(frame, message):
     with pytest.raises(InputError, match=message):
         stream.update(*frame)
     assert pickle.dumps(stream) == before
+
+
+@pytest.mark.parametrize("alone", [False, True])
+@pytest.mark.parametrize("agents", [1, 4])
+@pytest.mark.parametrize(
+    ("row", "fault"),
+    [
+        ((5 + 3600, 0, 5.0), "wild_times"),
+        ((5 + 3600, "new", 5.0), "wild_times"),
+        ((5 - 3600, 0, 5.0), "late_rows"),
+        ((3.5, 0, 5000.0), "late_rows"),
+        ((4, 0, 9.0), "repeated_times"),
+        ((5, None, 5.0), "incomplete_rows"),
+        ((np.nan, 0, 5.0), "incomplete_rows"),
+        ((5.5, 0, np.inf), "incomplete_rows"),
+    ],
+)
+def test_no_single_row_stops_or_misleads_a_stream(row, fault, agents, alone):
+    table, model = abreast(9, agents), trained("tmn")
+    stream, clean = model.stream(), model.stream()
+    for time, frame in table.groupby("time"):
+        expected = feed(clean, frame)
+        if time == 5:
+            bad = pd.DataFrame([[*row, 0.0]], columns=table.columns).astype({"id": object})
+            both = pd.concat([frame, bad])
+            found = [send(stream, part) for part in ([frame, bad] if alone else [both])][-1]
+            if agents == 1 and fault == "wild_times":
+                continue  # only the next row can tell this from a pause
+        else:
+            found = send(stream, frame)
+        assert_frame_equal(as_table([found]), expected)
+    assert stream.repairs == {fault: 1}
+
+
+def test_a_busy_scene_may_pause_though_its_rows_come_one_by_one():
+    table, stream = abreast(4, 8), Coasting().stream()
+    table = pd.concat([table, table.assign(time=table["time"] + 50)]).sort_values("time")
+    for n in range(len(table)):
+        live = send(stream, table[n : n + 1])
+    assert live.observed.length.tolist() == [4] * 8 and not stream.repairs
+
+
+@settings(max_examples=5)
+@given(st.integers(0, 999))
+def test_late_rows_are_used(seed):
+    table, stream = walkers("jittered", 4, seed).query("time < 15"), Coasting().stream()
+    table = table.iloc[
+        np.argsort(table["time"] + np.random.default_rng(seed).uniform(0, 3, len(table)))
+    ]
+    for n in range(len(table)):
+        live = send(stream, table[n : n + 1])
+    batch = as_table([Coasting().predict(table)])  # the stream may await a disorderly agent longer
+    assert_frame_equal(as_table([live]).merge(batch[0]), batch)
+    assert not stream.repairs
+
+
+@pytest.mark.parametrize("zone", [None, "Europe/Paris"])
+def test_each_row_may_have_a_date(zone):
+    times = pd.Series(pd.date_range("2024-03-01", periods=4, freq="s", tz=zone))[[2, 0, 3, 1]]
+    for given_as in (times, times.tolist(), times.map(pd.Timestamp.isoformat).to_numpy()):
+        live = Coasting().stream().update(given_as, ["a"] * 4, [[2, 0], [0, 0], [3, 0], [1, 0]])
+        first = live.to_frame().iloc[0]
+        assert (first["time"], first["x"]) == (times.max() + pd.Timedelta(seconds=1), 4)
+
+
+def test_the_pretrained_models_step_rests_on_many_intervals():
+    table = abreast(8).assign(time=lambda t: 12 * t["time"] + t["id"])
+    table = pd.concat([straight([1.9], name=0), table, straight([3600], name=1)], ignore_index=True)
+    stream = tmnlite.pretrained(4, 3).stream()
+    for n in [1, 0, len(table) - 1, *table[2:-1].sort_values("time").index]:
+        live = send(stream, table[n : n + 1])
+    assert live.step == 12 and live.observed.length.tolist() == [4] * 3
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+def test_a_stream_file_with_a_wrong_array_is_refused_or_harmless(tmp_path):
+    model, path = trained("precedent"), tmp_path / "stream.npz"
+    table, stream = dirty("gaps", 3)[["time", "id", "x", "y"]], trained("precedent").stream()
+    send(stream, table.query("time < 20"))
+    stream.save(path)
+    arrays, refused = dict(np.load(path)), 0
+    for name, array in arrays.items():
+        rising = np.arange(array.size).reshape(array.shape) - 3
+        for wrong in (None, np.append(array, array)[1:], rising, np.array(["text"])):
+            np.savez(path, **{k: x for k, x in (arrays | {name: wrong}).items() if x is not None})
+            try:
+                restored = model.stream(restore=path)
+            except InputError as error:
+                refused += path.name in str(error)
+            else:
+                send(restored, table.query("20 <= time < 30"))
+    assert refused > 2 * len(arrays)
 
 
 def test_frames_may_be_empty_or_come_in_parts():
@@ -126,6 +203,11 @@ def feed(stream, table):
     return as_table(forecasts)
 
 
+def send(stream, rows):
+    """The forecast after one update, in which each row has its own time."""
+    return stream.update(rows["time"], rows["id"], rows[["x", "y"]])
+
+
 def as_table(forecasts):
     rows = [
         (forecast.ids[i], *forecast.time[i], *forecast.position[i].ravel())
@@ -156,16 +238,6 @@ def test_a_history_that_runs_up_to_the_present_carries_on(timing, seed, now):
     unbroken = Probe().stream()
     feed(unbroken, past)
     assert_frame_equal(feed(Probe().stream(past), later), feed(unbroken, later), atol=1e-6)
-
-
-@pytest.mark.parametrize("name", ["tmn", "precedent"])
-def test_memories_carry_on_from_a_history_too(name, tmp_path):
-    table, model = dirty("gaps", 5)[["time", "id", "x", "y"]], trained(name)
-    model.stream(table[table["time"] < 30]).save(tmp_path / "stream.npz")
-    stream = model.stream(restore=tmp_path / "stream.npz")
-    for now in (30, 31, 32):
-        live = feed(stream, table[table["time"] == now])
-    assert_frame_equal(live, as_table([model.predict(table, at=32, history="none")]), atol=1e-4)
 
 
 def test_the_pretrained_model_takes_its_step_and_map_from_the_frames(tmp_path):

@@ -86,7 +86,7 @@ class LiveTracks:
         return live, arrival
 
     def _numbered(self, frame: Frame) -> tuple[Frame, Array, int]:
-        """The rows that can be used, with their `agent` and `since`; all ids; the count of the rest.
+        """The rows that can be used, with their `agent` and `since`; all ids; how many cannot.
 
         A row that is its agent's latest goes through the gate, unless no window reaches back to it.
         """

@@ -221,13 +221,13 @@ class Tracks:
             raise InputError(f"select needs one boolean for each of the {len(self.time)} rows")
         if self.outliers is None:
             return self._selected(mask)
-        # An outlier within the chosen times goes with the row beside it, or with all those times.
-        scene, rows = np.repeat(self.scene, np.diff(self.start)), self.outliers.rows
-        first, last = self._spans(scene[mask], self.time[mask], self.time[mask])
-        whole_span = not (~mask & (first[scene] <= self.time) & (self.time <= last[scene])).any()
-        beside = self._beside_outliers()
-        within = (first[scene[beside]] <= rows.time) & (rows.time <= last[scene[beside]])
-        return self._selected_with(mask, within & (mask[beside] | whole_span))
+        # An outlier goes with the row beside it or, if all rows up to some time are chosen, with
+        # those. But it never makes a scene end later.
+        scene, beside = np.repeat(self.scene, np.diff(self.start)), self._beside_outliers()
+        last = self._spans(scene[mask], self.time[mask], self.time[mask])[1]
+        with_all = not (~mask & (self.time <= last[scene])).any()
+        in_time = self.outliers.rows.time <= last[scene[beside]]
+        return self._selected_with(mask, in_time & (mask[beside] | with_all))
 
     def until(self, time: Any) -> Tracks:
         """Keep the rows at or before a time: a number, or a date if the data has dates."""

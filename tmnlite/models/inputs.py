@@ -34,7 +34,7 @@ def as_history(history: Data | None, model: Model) -> Tracks | None:
     nobody = np.empty(0, np.int64)
     return Tracks(
         time=np.empty(0),
-        position=np.empty((0, model.dimensions)),
+        position=np.empty((0, model.dimensions or 2)),
         start=np.zeros(1, np.int64),
         scene=nobody,
         ids=nobody,

@@ -102,8 +102,8 @@ class SceneSoFar:
         )
         if self.long_gaps > 1 and not self.steady:
             raise InputError(
-                f"frames are {gaps.min(initial=np.inf):g} apart, too coarse for the model's step of "
-                f"{before.step:g}; check the unit of time, then call new_scene()"
+                f"frames are {gaps.min(initial=np.inf):g} apart, too coarse for the model's step "
+                f"of {before.step:g}; check the unit of time, then call new_scene()"
             )
 
     def edges_among(self, ids: Array) -> Array:

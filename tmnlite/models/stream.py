@@ -60,7 +60,7 @@ class Stream:
         if history is not None and restore is not None:
             raise InputError("give history or restore, not both: a saved stream has its own")
         self._given, self._request = model, (modes, level)
-        self._no_history = None if history else history  # which is not the saved precedents
+        self._no_history = None if history or not model.dimensions else history  # as for "none"
         self.repairs: Counter[str] = Counter()
         # The state before each of the latest times, if that time was a leap, and otherwise empty.
         self._before: deque[dict[str, Array]] = deque(maxlen=AGREEING - 1)
@@ -74,7 +74,7 @@ class Stream:
                 self._restore(state)
                 self._before.extend(under(f"undo{n}/", state) for n in range(AGREEING - 1))
                 self.repairs.update({k: int(n) for k, n in under("repairs/", state).items()})
-                self._forecast([], np.inf)  # which would meet any fault in the memory
+                self._forecast([])  # which would meet any fault in the memory
 
     @property
     def scene(self) -> int:
@@ -123,13 +123,13 @@ class Stream:
         try:
             left_out["wild_times"] = self._undo_leap(frame["time"] if n else np.array([tick]))
             kept, self._scene = self._scene, replace(self._scene, clock=clock, pairs=pairs)
-            earlier, (frame, wild) = self._scene.tracks.now, self._scene.held_back(frame)
+            frame, wild = self._scene.held_back(frame)
             left_out.update(self._take_in_parts(frame, -np.inf if n else tick), wild_times=wild)
         except InputError:
             self._scene = kept
             raise
         self._count(left_out)
-        return self._forecast(frame["id"].tolist(), earlier)
+        return self._forecast(frame["id"].tolist())
 
     def new_scene(self) -> None:
         """End every track, and let time start again. The memory carries on."""
@@ -176,7 +176,7 @@ class Stream:
         self._session.memory.catch_up()
 
     def _suit(self, frame: Frame, now: float) -> Frame:
-        """Suit the model to the first rows. If that changes it, return all the rows, to take again."""
+        """Suit the model to the first rows. If that changes it, return them all, to take again."""
         scene, given = self._scene, self._given
         rows = scene.first_rows = joined(scene.first_rows, frame)
         if count(rows) < scene.next_look:
@@ -288,8 +288,8 @@ class Stream:
                 log.warning(f"leaving out {fault.replace('_', ' ')}, and counting them{remedy}")
             self.repairs[fault] += rows
 
-    def _forecast(self, first: list[Hashable], earlier: float) -> Forecast:
-        """Of all who are present, with these ids first. The last forecast was issued `earlier`."""
+    def _forecast(self, first: list[Hashable]) -> Forecast:
+        """Of all who are present, with these ids first."""
         model, scene, tracks = self.model, self._scene, self._scene.tracks
         present = tracks.present(first)
         agents, n = tracks.tracker.agents[present], len(present)
@@ -304,19 +304,16 @@ class Stream:
 
         dimensions = observed.position.shape[2]
         paths = Paths(np.empty((0, model.horizon, dimensions)))
+        latest = agents["serial"], agents["time"], agents["position"][:, :dimensions]
         if n:
-            latest = agents["time"], agents["position"][:, :dimensions]
-            readers = Readers.of_frame(observed, tracks.now, agents["serial"], *latest)
+            readers = Readers.of_frame(observed, tracks.now, *latest)
             paths = self._session.forecast(observed, self._session.memory.read(readers))
         if paths.velocity is not None:
             paths = paths._replace(velocity=paths.velocity * unit)
 
         labels = tracks.ids[present], np.full(n, scene.number), np.full(n, tracks.now)
         forecast = Forecast(*labels, tracks.step, observed, paths, scene.clock, model.projection)
-        if self._regions is None:
-            return forecast
-        seen = agents["time"] > max(earlier, tracks.now - (1 - ON_TIME) * tracks.step)
-        return self._regions.add_to(forecast, agents["serial"], seen)
+        return self._regions.add_to(forecast, *latest) if self._regions else forecast
 
     # The state: a flat dict of arrays, which later frames leave alone
 
