@@ -71,12 +71,14 @@ for s in range(1, WRITES + 1):
 # child of N(d + 1, s) at once, and the left child of N(d + 1, s + 2^d) later. So its gradient is a
 # sum of two. Going down a level at a time, both are in before it is the node's own turn.
 
-tree = memory.Tree(layers.Parameters(dtype=np.float64), hidden=K, slots=P, levels=1)
+# One seed, so the cell has the same weights as that of the library's tree.
+cell = layers.SLSTM(layers.Parameters(seed=0, dtype=np.float64), hidden=K)
+tree = memory.Tree(layers.Parameters(seed=0, dtype=np.float64), hidden=K, slots=P, levels=1)
 EMPTY = np.zeros((2, 1, K))  # h and c
 
 
 def slstm(left, right):
-    return tree.cell.forward(np.array([left[0], right[0], left[1], right[1]]))
+    return cell.forward(np.array([left[0], right[0], left[1], right[1]]))
 
 
 def forward(leaves):
@@ -95,7 +97,7 @@ def backward(droots, N):
         for s in range(WRITES):
             left, right = (d - 1, s - 2 ** (d - 1)), (d - 1, s)
             _, cache = slstm(N.get(left, EMPTY), N[right])  # run again, where the library keeps it
-            dchildren = tree.cell.backward(dN[d, s], cache)  # dhL, dhR, dcL, dcR
+            dchildren = cell.backward(dN[d, s], cache)  # dhL, dhR, dcL, dcR
             dN[right] += dchildren[1::2]
             if left in N:
                 dN[left] += dchildren[0::2]

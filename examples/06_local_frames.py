@@ -15,9 +15,9 @@ The library's version is layers/frames.py.
 
 import matplotlib.pyplot as plt
 import numpy as np
+from scipy.stats import special_ortho_group
 
 from tmnlite import check, layers
-from tmnlite.check.symmetry import random_rotation
 
 np.set_printoptions(precision=3, suppress=True)
 rng = np.random.default_rng(0)
@@ -173,7 +173,7 @@ cases = {
 figure, panels = plt.subplots(1, 3, figsize=(13, 5), layout="constrained")
 for axes, (title, (broken, mended, u)) in zip(panels, cases.items(), strict=True):
     p = P[:, : u.shape[1]]
-    turns = [random_rotation(u.shape[1], rng) for _ in range(150)]
+    turns = special_ortho_group.rvs(u.shape[1], 150, rng)  # rotations, drawn evenly
     for model, marks, colour, label in [
         (broken, ".", "#D55E00", "broken: agent 0's next place, for 150 turns"),
         (mended, "x", "#0072B2", "mended: the same"),

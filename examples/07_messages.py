@@ -6,7 +6,7 @@ makes a message from its features a_e, and the receiver takes the mean:
     m_e = a_e W
     y_i = the mean of m_e over the edges into i
 
-With one W for all, every neighbour is treated alike, wherever it is. An image filter does better:
+With one W for all, every neighbour is treated alike, wherever it is. An image filter is not so:
 it has a weight for the pixel above and another for the pixel below. Local frames (lesson 6) give
 "ahead" and "left" a meaning, so LoCS can do the same. A small network turns the sender's pose into
 that edge's own matrix. This is the anisotropic filter:
@@ -21,7 +21,6 @@ import matplotlib.pyplot as plt
 import numpy as np
 
 from tmnlite import check, layers
-from tmnlite.training.optimisers import Adam, cosine_schedule
 
 np.set_printoptions(precision=3, suppress=True)
 rng = np.random.default_rng(0)
@@ -101,7 +100,32 @@ print("Values and gradients agree with finite differences, and with the library'
 #
 # Walkers heed a neighbour just ahead of them: they match its velocity v, and step away from it.
 # Those behind count for nothing. The filter is shown only each walker's mean over four neighbours.
-# To compare, an isotropic filter is the same layer with the distance alone as its pose.
+#
+# What is the fair rival? The paper's ablation, `filter=isotropic`, has the same weights for every
+# edge. But it is a network of two layers, and r is among its inputs, so it too can tell ahead from
+# behind. Both get the same features, with the distance among them as in LoCS, and 322 weights.
+
+
+class Isotropic:
+    def __init__(self, params):
+        first, second = params.scope("first"), params.scope("second")
+        self.stack = layers.Affine(first, 5, 40), layers.ELU(), layers.Affine(second, 40, 2)
+
+    def forward(self, x):
+        caches = []
+        for layer in self.stack:
+            x, cache = layer.forward(x)
+            caches.append(cache)
+        return x, caches
+
+    def backward(self, dx, caches):
+        for layer, cache in zip(self.stack[::-1], caches[::-1], strict=True):
+            dx = layer.backward(dx, cache)
+        return dx
+
+
+def anisotropic(params):
+    return layers.AnisotropicFilter(params, 5, POSE, hidden=24, outputs=2)
 
 
 def rule(r, v):
@@ -112,41 +136,54 @@ def features(r, v):
     return np.column_stack([r, v, np.linalg.norm(r, axis=1)])
 
 
-def crowd(walkers):
-    r, v = rng.uniform(-2, 2, (4 * walkers, 2)), rng.normal(0, 0.5, (4 * walkers, 2))
+def crowd(walkers, speed=0.5):
+    r, v = rng.uniform(-2, 2, (4 * walkers, 2)), rng.normal(0, speed, (4 * walkers, 2))
     receiver = np.arange(walkers).repeat(4)
     graph = layers.Graph(walkers, (receiver + 1) % walkers, receiver)  # the senders play no part
     return features(r, v), graph, rule(r, v).reshape(walkers, 4, 2).mean(axis=1)
 
 
-def train(pose, steps=4000):
-    params = layers.Parameters(dtype=np.float64)
-    layer = layers.AnisotropicFilter(params, 5, pose, hidden=24, outputs=2)
+def train(make, seed, steps=4000):
+    """Adam, at a rate that falls to zero."""
+    params, average, square = layers.Parameters(seed, np.float64), 0, 0
+    layer = make(params)
     params.pack()  # all the weights as one vector, `values`, and their gradients as `grads`
-    adam = Adam(params.values)
-    for count in range(1, steps + 1):
+    for step in range(1, steps + 1):
         a, graph, wanted = crowd(32)
         params.grads[:] = 0
         y, back = library(layer, a, graph)
         back((y - wanted) / len(y))
-        adam.step(params.grads, 0.05 * cosine_schedule(count / steps), count)
+        average += 0.1 * (params.grads - average)
+        square += max(0.01, 1 / step) * (params.grads**2 - square)
+        params.values -= 0.02 * (1 - step / steps) * average / (np.sqrt(square) + 1e-8)
     return layer
 
 
-filters = {"isotropic": train(slice(4, 5)), "anisotropic": train(POSE)}
-a, graph, wanted = crowd(2000)
-print("\nThe share of the rule that is left unexplained, on new walkers")
-left = {}
-for name, layer in filters.items():
-    left[name] = np.sum((library(layer, a, graph)[0] - wanted) ** 2) / np.sum(wanted**2)
-    print(f"  {name:12}{left[name]:6.1%}")
-assert left["anisotropic"] < left["isotropic"] / 3
+def unexplained(layer, a, graph, wanted):
+    return np.sum((library(layer, a, graph)[0] - wanted) ** 2) / np.sum(wanted**2)
+
+
+tests, filters, left = [crowd(2000), crowd(2000, speed=2)], {}, {}
+print("\nThe share of the rule that is left unexplained: the least and most of three seeds")
+print(f"{'':14}{'walkers like these':>20}{'four times as fast':>20}")
+for name, make in {"isotropic": Isotropic, "anisotropic": anisotropic}.items():
+    trained = [train(make, seed) for seed in range(3)]
+    filters[name] = trained[0]
+    left[name] = np.array([[unexplained(layer, *test) for layer in trained] for test in tests])
+    print(f"  {name:12}" + "".join(f"{x.min():12.1%} to {x.max():4.1%}" for x in left[name]))
+assert left["isotropic"][0].mean() < left["anisotropic"][0].mean() < 0.06
+assert left["anisotropic"][1].max() < left["isotropic"][1].min()
+
+# On walkers like those that it was trained on, the ordinary network wins. The frames are what give
+# direction a meaning, and any network can then use it. What the anisotropic filter adds is an
+# assumption: at a given pose, the message is linear in the other features. That is true of this
+# rule, so the filter carries over to speeds that it has never met, and the network does not. Whole
+# models show little difference either way: see the ablations in docs/results.md.
 
 # %% The filters as fields
 #
 # Put one neighbour at each place around a walker. The arrow is its message when v = 0. The colour
-# is one entry of that place's matrix: how much of the neighbour's forward velocity is passed on.
-# The isotropic filter can lean its arrows, since r is among the features, but its colour is round.
+# is how much of the neighbour's forward velocity is passed on.
 
 side = np.linspace(-2, 2, 17)
 r = np.stack(np.meshgrid(side, side), axis=2).reshape(-1, 2)
@@ -166,4 +203,5 @@ panels[0].legend(loc="lower left")
 figure.colorbar(colours, ax=panels, label="share of the neighbour's velocity passed on")
 figure.savefig("07_messages.png")
 
-# Try: centre the rule on the walker, with [0, 0] for [0.8, 0]. Which filter does better now?
+# Try: let walkers heed only those who are closing in, with v along x below 0. Which filter does
+# better now, and why?

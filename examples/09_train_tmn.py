@@ -1,16 +1,12 @@
 """Lesson 9. Training a TMN, and looking inside its memory.
 
-Lessons 2 to 5 are the parts. One LSTM encodes both the agent's past and each track that has ended.
-The ended tracks become the tree's leaves. Then, at each step of the forecast:
-
-    h, c = LSTM([r, u], h, c)           r is the way so far, and u the velocity     lesson 2
-    z    = read(the top nodes, h)                                                   lesson 5
-    y    = relu(γ z + (1 - γ) h)        the paper's eq. 7; γ is a learnt gate
-    u    = u + y W,   r = r + pace u
+Lessons 2 to 5 are the parts, and plain/tmn.py puts them together in plain NumPy: read that first.
+Here we train the library's model. Its decoder has an LSTM of its own, and gives changes of velocity
+in the agent's axes. docs/tmn.md has the reasons.
 
 The paper compares the tree with a flat memory (`dmn`): one row of slots, all of which an LSTM
-updates at every write. We train both, and open them up as its figures 9 and 11 to 14 do. The code
-is in tmn/network.py and memory/.
+updates at every write. We train both, and open them up as its figures 9 and 11 to 14 do. That takes
+a few names from the library's insides, in tmn/network.py and models/memory.py.
 """
 
 import copy
@@ -19,42 +15,11 @@ import matplotlib.pyplot as plt
 import numpy as np
 
 import tmnlite
-from tmnlite import check, layers, plots
+from tmnlite import plots
 from tmnlite.data.simulators import simulate
 from tmnlite.data.windows import Finished
-from tmnlite.tmn.network import Decoder
 
-rng = np.random.default_rng(0)
 BLUE, RED = "#0072B2", "#D55E00"
-
-# %% The decoder, from its parts
-#
-# Only the last two lines are new. Backwards, u is a running sum and so is r (lesson 1), and
-#
-#     dmix = (du Wᵀ) where y > 0        dz = dmix γ        dh = dmix (1 - γ)       dγ = dmix (z - h)
-#
-# Every step reads the same nodes, so their gradient is a sum over the steps. It goes on down the
-# tree (lesson 4) and into the encoder, which so learns what is worth remembering.
-
-params = layers.Parameters(dtype=np.float64)
-decoder = Decoder(params, dimensions=2, steps=4, hidden=3, nodes=3, width=2)
-
-
-def decode(h, c, u, nodes):
-    r, share, velocities = 0 * u, 1 / (1 + np.exp(-decoder.gate.value)), []
-    for _ in range(decoder.steps):
-        (h, c), _ = decoder.lstm.forward(np.hstack([r, u]), layers.Packing([1]), start=(h, c))
-        z, _ = decoder.attention.forward(nodes, h)
-        u = u + np.maximum(share * z + (1 - share) * h, 0) @ decoder.W.value
-        r = r + decoder.pace * u
-        velocities.append(u)
-    return np.array(velocities)
-
-
-inputs = [rng.normal(size=shape) for shape in [(1, 3), (1, 3), (1, 2), (3, 1, 3)]]
-np.testing.assert_allclose(decode(*inputs), decoder.forward(*inputs)[0], atol=1e-12)
-check.layer(decoder, *inputs, params=params)
-print("The library's decoder agrees with ours, and its gradients with finite differences.\n")
 
 # %% Three models
 #
@@ -157,8 +122,8 @@ assert min(newest["tmn", "trained"], newest["dmn", "trained"]) > 0.5
 # Before training the paper is right: the tree hears all ages alike, as lesson 3 found, and the flat
 # memory does not. After training both listen to the newest flights, since at this airport those
 # tell the weather best. So the tree's shape decides what is easy to learn, and the data decides
-# what is learnt. This task needs no long memory. With longer training the flat one does as well,
-# but in a run this short it sometimes fails to find the runway.
+# what is learnt. With longer training the flat one does as well, though in a run this short it
+# sometimes fails to find the runway. This task needs no long memory. Lesson 14 has one that does.
 
 panels["C"].set(xlabel="age of the mirrored flight, in writes", ylabel="share of influence")
 panels["C"].set(title="what each memory responds to", ylim=(0, None))

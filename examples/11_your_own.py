@@ -14,6 +14,7 @@ from hypothesis import strategies as st
 
 import tmnlite
 from tmnlite import check, layers
+from tmnlite.check import strategies
 from tmnlite.models import Forecaster, Observed, Paths, setting
 
 # %% The layer
@@ -136,6 +137,7 @@ circles, _ = Arc(30).forward(velocity, rng.uniform(-0.2, 0.2, (300, 1)))
 positions = (circles + rng.normal(0, 0.05, circles.shape))[:, :, None]  # (scene, time, agent, 2)
 train, test = tmnlite.Tracks.from_arrays(positions).split(0.8)
 
+check.model(Turner(observe=10, horizon=12), train)  # the whole gradient, the loss's included
 Turner(observe=10, horizon=12, hidden=24).fit(train, progress=False).save("turner.npz")
 model = tmnlite.load("turner.npz", Turner)  # a file holds no code, so name the class
 scores = tmnlite.evaluate(model, test)
@@ -168,17 +170,18 @@ def test_the_networks_gradient(n, moves, hidden, steps, seed):
     check.layer(network, np.random.default_rng(seed).normal(size=(n, moves, 2)), params=params)
 
 
-@quick
-@given(st.lists(st.sampled_from([1.0, 0.0, 1e-9, 30.0]), min_size=1, max_size=5), seeds)
-def test_forecasts_turn_and_move_with_the_scene(speeds, seed):
-    n = len(speeds)
-    moves = np.random.default_rng(seed).normal(size=(n, model.observe, 2))
-    past = moves.cumsum(axis=1) * np.reshape(speeds, (n, 1, 1))
-
+def assert_symmetric(model, past):
     def forecast(past):
+        n = len(past)
         return model.forecast(Observed(past, np.full(n, model.observe), np.zeros(n, int))).position
 
-    check.equivariance(forecast, {"past": (past, "point")}, "point")
+    check.equivariance(forecast, {"past": (past, "point")}, "point", tolerance=1e-4)
+
+
+@quick
+@given(strategies.scenes(steps=model.observe))
+def test_forecasts_turn_and_move_with_the_scene(scene):
+    assert_symmetric(model, scene.position)
 
 
 print()
@@ -189,6 +192,44 @@ for test_one in (
 ):
     test_one()
     print(f"{test_one.__name__}: passed")
+
+# %% A planted bug
+#
+# A test is only as good as its inputs. Take the axes from an angle, as the LoCS paper does. Random
+# walks made from a hundred seeds find nothing wrong, since none ever stands exactly still. The
+# scenes of `strategies` are drawn number by number, with zeros and ties, and they shrink.
+
+
+class ByAngle(Turner):
+    def local(self, observed):
+        moves = np.diff(observed.position, axis=1) / self.statistics["speed"]
+        x, y = moves.mean(axis=1).T
+        ahead = turned(np.array([1.0, 0]), np.arctan2(y, x))
+        axes = np.stack([ahead, left(ahead)], axis=1)
+        return moves @ axes.mT, axes
+
+
+faulty = tmnlite.load("turner.npz", ByAngle)
+for seed in range(100):
+    assert_symmetric(faulty, np.random.default_rng(seed).normal(size=(3, 10, 2)).cumsum(axis=1))
+print("\nWith axes from an angle, 100 random scenes pass.")
+
+
+@quick
+@given(strategies.scenes(steps=model.observe))
+def test_the_faulty_model(scene):
+    tried.append(scene)
+    assert_symmetric(faulty, scene.position)
+
+
+tried = []
+try:
+    test_the_faulty_model()
+except AssertionError as error:
+    print(f"A drawn one does not:\n{error}\nIt shrank to agents at\n{tried[-1].position[:, -1]}")
+    print(f"whose greatest speed is {abs(tried[-1].velocity).max():g}.")
+else:
+    raise AssertionError("the bug was not found")
 
 # Try: plant a bug. Drop the minus in `turned(du_t, -omega * self.t)`, and see which test finds it
 # and with how small a case. Would the scores alone have told you?

@@ -97,7 +97,7 @@ def distances(y, r):
 def report(name, y):
     """The mean distance from the test truth to the best of the futures y."""
     error = distances(y, TEST[1]).mean(axis=2).min(axis=1).mean()
-    print(f"  {name:38}{error:.3f}")
+    print(f"  {name:42}{error:.3f}")
     return error
 
 
@@ -107,6 +107,17 @@ straight = report("constant velocity", 0 * futures(TEST[0])[:, :1])
 nearest = report("the nearest precedent", futures(TEST[0])[:, :1])
 mean = report(f"the mean of the nearest {K}", futures(TEST[0]).mean(axis=1, keepdims=True))
 assert nearest < min(straight, mean)
+
+
+def weighted(x, width):
+    """A fairer rival than either: a mean in which a precedent's weight falls with its distance."""
+    distance = np.linalg.norm(x[..., :4] * [1, 1, 0.7, 0.7], axis=2)
+    weights = np.exp((distance.min(axis=1, keepdims=True) - distance) / width)
+    return np.einsum("nk,nkhd->nhd", weights / weights.sum(axis=1)[:, None], futures(x))[:, None]
+
+
+width = min([0.03, 0.1, 0.3, 1, 3], key=lambda w: distances(weighted(TRAIN[0], w), TRAIN[1]).mean())
+kernel = report("a weighted mean, its width tuned", weighted(TEST[0], width))
 
 # %% Attention over precedents
 #
@@ -212,12 +223,15 @@ one, two = train(M=1), train(M=2)
 attended = report("attention, one future", forward(TEST[0], *one)[0])
 print("and of the best of two futures, which is an easier test")
 copied = report("the two nearest precedents", futures(TEST[0])[:, :2])
+apart = distances(futures(TEST[0])[:, :4], futures(TEST[0])[:, 0])[..., -1].argmax(axis=1)
+unlike = futures(TEST[0])[np.arange(len(apart))[:, None], np.column_stack([0 * apart, apart])]
+varied = report("the nearest, and the least like it of 4", unlike)
 winners = report("attention, winner takes all", forward(TEST[0], *two)[0])
-assert attended < 0.9 * nearest and winners < 0.9 * copied
+assert attended < min(nearest, kernel) and winners < min(copied, varied)
 
 # Turn and move a site, its memory included, and the network is shown the very same numbers.
 tracks, times = site(31), np.array([4])
-moved = tracks @ check.symmetry.random_rotation(2, rng) + [500, -70]
+moved = tracks @ [[0.6, 0.8], [-0.8, 0.6]] + [500, -70]
 np.testing.assert_allclose(examples(moved, times)[0], examples(tracks, times)[0], atol=1e-9)
 
 # %% Conformal regions

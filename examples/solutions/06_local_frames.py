@@ -10,6 +10,8 @@ from pathlib import Path
 
 import numpy as np
 
+from tmnlite import check
+
 lesson = runpy.run_path(str(Path(__file__).parents[1] / Path(__file__).name))
 flat_axes, direction, fading = lesson["flat_axes"], lesson["direction"], lesson["fading"]
 p, u, mirror = lesson["P"][:, :2], lesson["MOVING"], np.array([1, -1])
@@ -18,6 +20,7 @@ axes, mirrored = flat_axes(direction(u)), flat_axes(direction(u * mirror))
 np.testing.assert_allclose(mirrored[:, 0], axes[:, 0] * mirror)
 np.testing.assert_allclose(mirrored[:, 1], -axes[:, 1] * mirror)
 
-error = np.abs(fading(p * mirror, u * mirror) - fading(p, u) * mirror).max()
+inputs = {"p": (p, "point"), "u": (u, "vector")}
+error = check.equivariance(fading, inputs, "point", under=["reflection"], tolerance=np.inf)
 print(f"Mirroring the scene and mirroring the answer differ by {error:.2f}.")
 assert error > 0.01

@@ -1,24 +1,21 @@
-"""Lesson 7's exercise: centre the rule on the walker. Which filter does better now?
+"""Lesson 7's exercise: walkers heed only those who are closing in.
 
-The rule is now exp(-|r|²) (v - r): a matrix that depends on the distance alone, times the features.
-That is just what the isotropic filter can be, and it is handed the distance, while the anisotropic
-one must first learn to make it from r. So the isotropic filter wins. Direction costs something
-where it is not needed.
+The isotropic filter wins by more. At a given pose the anisotropic one is a matrix, so its message
+is linear in v, and no matrix can switch on the sign of v. An assumption helps only where it is
+true. LoCS does not stop at the filter: several ordinary layers follow it.
 """
 
 from pathlib import Path
 
-import numpy as np
-
-# The lesson up to its training, with the rule moved.
+# The lesson up to its training, with the new rule.
 text = (Path(__file__).parents[1] / Path(__file__).name).read_text("utf-8")
 lesson = {}
-exec(text[: text.index("filters = {")].replace("[0.8, 0]", "[0, 0]"), lesson)
+exec(
+    text[: text.index("tests, filters")].replace("* (v - r)", "* (v - r) * (v[:, :1] < 0)"), lesson
+)
 
-a, graph, wanted = lesson["crowd"](2000)
-left = {}
-for name, pose in [("isotropic", slice(4, 5)), ("anisotropic", slice(0, 2))]:
-    y, _ = lesson["library"](lesson["train"](pose, steps=1000), a, graph)
-    left[name] = np.sum((y - wanted) ** 2) / np.sum(wanted**2)
-    print(f"{name:12}{left[name]:7.2%} of the rule is left unexplained")
-assert left["isotropic"] < left["anisotropic"]
+test, left = lesson["crowd"](2000), {}
+for name in ("Isotropic", "anisotropic"):
+    left[name] = lesson["unexplained"](lesson["train"](lesson[name], seed=0), *test)
+    print(f"{name.lower():12}{left[name]:7.1%} of the rule is left unexplained")
+assert left["Isotropic"] < 0.9 * left["anisotropic"]
