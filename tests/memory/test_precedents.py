@@ -72,7 +72,7 @@ def test_the_memory_stays_within_its_bound_and_keeps_the_latest():
     site = new_site(capacity=40)
     for time in range(600):
         walk(site, [time])
-        assert len(site.entries) <= 55 and len(site.waiting) <= 30 and len(site.marks) <= 81
+        assert len(site.entries) <= 55 and len(site.waiting) <= 30 and len(site.copies.hashes) <= 41
     assert site.entries["clock"][fetched(site, 599, at=(1100.0, 0.0))].min() == 593 - 40
 
 

@@ -87,7 +87,9 @@ def site_of(state: dict[str, Array]) -> dict[str, Array]:
     if "entries.classes" in state:
         return state
     unknown = np.zeros(len(state["entries.clock"]), np.uint32)
-    return state | {"entries.classes": unknown, "waiting": np.insert(state["waiting"], 4, 0, 1)}
+    renamed = {"hashes.hash": state["marks.mark"], "earlier.pair": state["seen"]}
+    waiting = np.insert(state["waiting"], 4, 0, axis=1)
+    return state | renamed | {"entries.classes": unknown, "waiting": waiting}
 
 
 def with_motion(model: Model, header: dict[str, Any]) -> DataSpec:

@@ -16,8 +16,10 @@ from tmnlite.arrays import Array, shaped
 from tmnlite.data.projection import metres_per_unit, to_own_plane
 from tmnlite.data.sampling import LONGEST_GAP, ON_TIME
 from tmnlite.data.spec import DataSpec
+from tmnlite.models.archive import prefixed, under
 from tmnlite.models.recording import UNKNOWN, Rows, row_hashes
 from tmnlite.precedent.columns import Columns
+from tmnlite.precedent.copies import Copies
 from tmnlite.precedent.index import Index
 from tmnlite.precedent.settings import PrecedentSettings
 from tmnlite.precedent.spans import SHARED_KNOTS, Spans
@@ -87,9 +89,7 @@ class Site:
         self.waiting = np.empty((0, WHERE + dimensions))  # rows to cut more precedents from
         self.now = self.latest = -np.inf  # the time watched up to, and that of the last row
         self.tracks = 0  # in all scenes
-        self.marks = Columns(mark=np.empty(0, np.int64))  # the hashes of this scene's rows
-        self.earlier = Columns(pair=np.empty((0, 2), np.int64))  # earlier rows', and their scenes
-        self.seen: dict[int, int] = {}  # the same, to look up
+        self.copies = Copies(dimensions, spans.horizon, self.capacity)
         self.scenes.append(time=[0], clock=[0], **self._counts())
 
     # Watching
@@ -103,7 +103,7 @@ class Site:
         if self.latest == -np.inf:
             self.scenes["time"][-1] = since[0]
         self._forget()
-        self.marks.append(mark=row_hashes(time, position))
+        self.copies.hashes.append(hash=row_hashes(time, position))
         self.tracks = max(self.tracks, int(self.scenes["track"][-1] + track.max() + 1))
         rows = np.column_stack([track, time, time, since, classes, position])
         rows = np.concatenate([self.waiting, rows])
@@ -129,13 +129,7 @@ class Site:
         if self.latest > -np.inf:
             self.wait_until(end := self.latest + np.ceil(LONGEST_GAP) * self.step)
             self.scenes.append(time=[0], clock=[self._clock(end)], **self._counts())
-            fresh = list(set(self.marks["mark"][-self.capacity :].tolist()).difference(self.seen))
-            self.seen.update(dict.fromkeys(fresh, scene := len(self.scenes) - 2))
-            self.earlier.append(pair=np.column_stack([fresh, np.full(len(fresh), scene)]))
-            if len(self.earlier) > 3 * self.capacity:
-                self.earlier.forget(len(self.earlier) - 2 * self.capacity)
-                self.seen = dict(self.earlier["pair"].tolist())
-            self.marks.forget(len(self.marks))
+            self.copies.end_scene(len(self.scenes) - 2)
         self.now = self.latest = -np.inf
 
     def _counts(self) -> dict[str, Array]:
@@ -173,35 +167,46 @@ class Site:
         row = np.searchsorted(places, number - begin[track] + track * apart - ON_TIME)
         row = np.minimum(row, last[track])
 
-        lasted = np.minimum(end[track] - number, horizon).astype(np.int64)
-        known = np.where(
-            lasted == horizon,
-            rows[row[np.arange(len(row)) + lasted], SINCE],
-            rows[last, SINCE][track] + LONGEST_GAP * self.step,
-        )
-        new = np.flatnonzero((2 * lasted >= horizon) & (self.now <= known) & (known < now))
-        if not len(new):
-            return
-        new = new[np.argsort(known[new], kind="stable")]
-
         late = age[row] - number
         back = np.where(late > ON_TIME, late / np.maximum(age[row] - age[row - 1], ON_TIME), 0)
-        position, before = (rows.take(at, axis=0)[:, WHERE:] for at in (row, row - 1))
-        position = position + back[:, None] * (before - position)
+        source, before = (rows.take(at, axis=0) for at in (row, row - 1))
+        position = source[:, WHERE:] + back[:, None] * (before - source)[:, WHERE:]
+        clock = self._clock(source[:, BEGAN]) + number
+
+        def due(known: Array) -> Array:
+            new = np.flatnonzero((self.now <= known) & (known < now))
+            return new[np.argsort(known[new], kind="stable")]
+
+        def around(new: Array, offsets: Array) -> tuple[Array, Array]:
+            """Its track's positions so many steps from each step, and the mean velocity to them."""
+            offsets = np.clip(offsets, (start[track[new]] - new)[:, None], lasted[new, None])
+            there = position.take(new[:, None] + offsets, axis=0)
+            there = to_own_plane(self.projection, position[new], there)
+            return there, (there - position[new, None]) / np.where(offsets, offsets, 1)[..., None]
+
+        lasted = np.minimum(end[track] - number, horizon).astype(np.int64)
+        if len(self.scenes) > 1 and len(new := due(source[:, SINCE])):
+            lately, motion = around(new, np.array([-spans.lags[spans.velocity], -3, -2, -1, 0]))
+            when = {"clock": clock[new], "known": self._clock(source[new, SINCE])}
+            self.copies.add_steps(lately[:, 1:], source[new, WHERE:], velocity=motion[:, 0], **when)
+
+        known = np.where(
+            lasted == horizon,
+            source[np.arange(len(row)) + lasted, SINCE],
+            rows[last, SINCE][track] + LONGEST_GAP * self.step,
+        )
+        if not len(new := due(np.where(2 * lasted >= horizon, known, np.inf))):
+            return
         offsets = np.concatenate([-spans.lags[spans.shared], spans.knots[SHARED_KNOTS]])
-        offsets = np.clip(offsets, (start[track[new]] - new)[:, None], lasted[new, None])
-        around = position.take(new[:, None] + offsets, axis=0)
-        motion = to_own_plane(self.projection, position[new], around) - position[new, None]
-        motion /= np.where(offsets, offsets, 1)[..., None]
-        source = rows[row[new]]
-        serial = source[:, TRACK].astype(np.int64) + self.scenes["track"][-1]
+        motion = around(new, offsets)[1]
+        serial = source[new, TRACK].astype(np.int64) + self.scenes["track"][-1]
         self.entries.append(
             position=position[new],
             motion=motion,
             lasted=lasted[new],
-            classes=source[:, CLASS],
+            classes=source[new, CLASS],
             piece=serial * PIECES + (number[new] // horizon).astype(np.int64) % PIECES,
-            clock=self._clock(source[:, BEGAN]) + number[new],
+            clock=clock[new],
             known=self._clock(known[new]),
             travelled=self._counts()["travelled"] + np.cumsum(speeds(motion[:, 0]), axis=0),
         )
@@ -213,7 +218,7 @@ class Site:
             self.forgotten += old
             self.entries.forget(old)
             self.index.forget(self.forgotten)
-        self.marks.forget(max(len(self.marks) - self.capacity, 0))
+        self.copies.forget(self._clock(self.now) - 2)
 
     def _travelled_before(self, entry: Array) -> Array:
         if not len(self.entries):
@@ -232,10 +237,9 @@ class Site:
     ) -> Found:
         """The best `count` precedents that were known by each agent's time."""
         entries, scenes, now = self.entries, self.scenes, self._clock(asking.time)
-        # An agent whose row was seen in an earlier scene is being replayed, and that scene holds
-        # its future. So it reads as if the site's past had stopped before that scene.
+        # A copy of an earlier scene reads as if the site's past had stopped before that scene.
         this = len(scenes) - 1
-        cut = np.array([self.seen.get(one, this) for one in asking.row_hash.tolist()], np.int64)
+        cut = self.copies.originals(asking.row_hash, now - ON_TIME, this, self._twins)
         stop = np.searchsorted(entries["known"], now - ON_TIME)
         opened = scenes["entry"][this]
         travelled = self._travelled_before(stop) - scenes["travelled"][this]
@@ -267,6 +271,31 @@ class Site:
         ours, theirs = asking.classes[:, None], entries["classes"][entry]
         other_class = (ours != theirs) & (ours != UNKNOWN) & (theirs != UNKNOWN) & (entry >= 0)
         return Found(entry, np.where(entry < 0, 0, age), same_scene, own, other_class, speed)
+
+    def _twins(self, steps: dict[str, Array]) -> Array:
+        """(n, 3) each step's twin in the earlier scenes, as copies.py describes it."""
+        entries, opened, n = self.entries, self.scenes["entry"][-1], len(steps["clock"])
+        if opened <= self.forgotten:
+            return np.full((n, 3), np.nan)
+        self.extend_index(opened)
+        key, speed = self._key(steps["position"], steps["velocity"]), speeds(steps["velocity"])
+        stretch = self._stretch(steps["position"], speed[:, [0, 0]])
+        scale = speed[:, 0] * (0.1 + 0.02 * self.spans.horizon)  # rounding moves a key less
+        readable = np.tile([self.forgotten, opened, opened, opened], (n, 1))
+        anyone, ageless = (np.zeros(n), 0.0), (np.zeros((n, 2)), 1e18)
+        number = self.index.search(key, stretch, scale, *anyone, readable, *ageless, 2)
+        entry = np.maximum(number - self.forgotten, 0)  # (n, 2) the two nearest
+        theirs = self._key(entries["position"][entry], entries["motion"][entry, 0])
+        gap = np.where(number[..., None] < 0, np.inf, (theirs - key[:, None]) * stretch[:, None])
+        nearest, rival = np.linalg.norm(gap, axis=2).T
+        # Where others have gone exactly the same way, it is a habit of the site and not a copy.
+        alone = rival > 1.5 * nearest + 1e-3 * speed[:, 0]
+        found = alone & (np.hypot(gap[:, 0, 0], gap[:, 0, 1]) < steps["precision"])
+        age = steps["clock"] - entries["clock"][entry[:, 0]]
+        scene = self.scenes["entry"].searchsorted(number[:, 0], "right") - 1
+        until = self.scenes["clock"][scene + 1] - np.ceil(LONGEST_GAP) + age
+        whole = np.floor(age + 1 / np.pi)  # so that no round age lies on a boundary
+        return np.where(found[:, None], np.column_stack([whole, scene, until]), np.nan)
 
     def extend_index(self, stop: int | None = None) -> None:
         """Add the entries up to this number, or all of them."""
@@ -300,7 +329,7 @@ class Site:
         return cut * same_unit, np.where(lately > 0, near, speed)
 
     def _key(self, position: Array, velocity: Array) -> Array:
-        return np.hstack([position, LEAD * self.spans.horizon * velocity.astype(np.float64)])
+        return np.concatenate([position, LEAD * self.spans.horizon * velocity.astype(float)], -1)
 
     def _stretch(self, position: Array, speed: Array) -> Array:
         dimensions = self.entries["position"].shape[1]
@@ -314,26 +343,33 @@ class Site:
 
     def state(self) -> dict[str, Array]:
         """Views, which later watching leaves alone. A stream takes them whenever time leaps."""
-        tables = {"entries": self.entries, "scenes": self.scenes, "marks": self.marks}
-        return {
+        state = {
             "counts": np.array([self.forgotten, self.tracks]),
             "now": np.array([self.now, self.latest]),
             "waiting": self.waiting,
-            "seen": self.earlier["pair"],
-            **{f"{t}.{n}": a for t, table in tables.items() for n, a in table.arrays().items()},
         }
+        for label, table in self._tables().items():
+            state |= prefixed(f"{label}.", table.arrays())
+        return state
 
     def restore(self, state: dict[str, Array]) -> None:
         """Make an empty site what another was."""
         self.forgotten, self.tracks = state["counts"].tolist()
         self.now, self.latest = state["now"].tolist()
         self.waiting = shaped("waiting", state["waiting"], (None, self.waiting.shape[1]), float)
-        self.earlier.append(pair=state["seen"])
-        self.seen, self.index.count = dict(state["seen"].tolist()), self.forgotten
-        for label in ("entries", "scenes", "marks"):
-            table = getattr(self, label)
+        for label, table in self._tables().items():
             table.forget(len(table))
-            table.append(**{name: state[f"{label}.{name}"] for name in table.arrays()})
+            if columns := under(f"{label}.", state):
+                table.append(**columns)
+        counts = [0, *self.scenes["entry"], self.forgotten + len(self.entries)]
+        if len(counts) < 3 or min(self.forgotten, *np.diff(counts)) < 0:
+            raise ValueError("the scenes do not fit the entries")
+        self.index.count = self.forgotten
+        self.copies.scene_of = dict(self.copies.earlier["pair"].tolist())
+
+    def _tables(self) -> dict[str, Columns]:
+        parts = vars(self) | vars(self.copies)
+        return {label: part for label, part in parts.items() if isinstance(part, Columns)}
 
 
 def speeds(velocity: Array) -> Array:
