@@ -37,7 +37,7 @@ def forking(agents=600, seed=0, dimensions=2, noise=0.05):
 class Forking(Coasting):
     """Knows the forks, but its errors are twice what it expects."""
 
-    most_modes, unit_free = len(TURNS), True
+    most_modes, unit_free, site_speed = len(TURNS), True, 3.0
 
     def __init__(self, dimensions=2):
         super().__init__(OBSERVE, HORIZON, dimensions=dimensions)
@@ -56,7 +56,7 @@ class Forking(Coasting):
             present=np.ones(line.shape[:2]),
             quantiles=0.3 * gone[..., None] * RAYLEIGH,
             mode_quantiles=0.035 * gone[..., None] * RAYLEIGH,
-            site_speed=gone[:, 0],
+            site_speed=np.full_like(gone[:, 0], self.site_speed),
         )
 
 
@@ -128,23 +128,27 @@ def test_a_truth_is_under_the_threshold_exactly_when_it_is_in_a_disc(seed, K, D,
 @example(0, 9, 0, 3, True)
 @example(0, 9, 3, 3, True)
 @example(0, 9, 0, 3, False)
+@example(0, 146, 0, 2, False)  # enough for bands of speed
 def test_regions_hold_their_level_from_nine_outcomes_however_wrong_the_model(seed, n, K, D, own):
     """Each of n + 1 outcomes is left out in turn, so the guarantee is a count, with no luck."""
     discs, truth = random_discs(np.random.default_rng(seed), n + 1, K, D, own)
-    discs = discs._replace(speed=discs.top_speed(truth))  # nobody goes faster than is possible
+    discs = discs._replace(
+        longest=discs.motion(truth)[:, 1:]
+    )  # nobody goes faster than is possible
     held = 0
     for new in np.eye(n + 1, dtype=bool):
         calibrator = Calibrator(0.9, 3, D, guess=own)
         calibrator.update(discs.of(~new), truth[~new])
         held += inside(discs.of(new), calibrator.radii(discs.of(new), [0]), truth[new])
-    assert (held == np.ceil(0.9 * (n + 1) - 1e-9)).all()
+    fewest = np.ceil(0.9 * (n + 1) - 1e-9)
+    assert (held >= fewest).all() and (held <= fewest + 3 * (n > 100)).all()
 
 
 def test_no_disc_reaches_further_than_anyone_could_go():
     discs, _ = random_discs(np.random.default_rng(0), 30, 3, 3)
-    discs = discs._replace(speed=0 * discs.speed, quantiles=1e6 * discs.quantiles)
+    discs = discs._replace(longest=0 * discs.longest, quantiles=1e6 * discs.quantiles)
     steps, calibrator = np.arange(1, 4)[:, None], Calibrator(0.9, 3, 3)
-    calibrator.add(np.ones((9, 3)), np.tile([2, 0.5], (9, 1)))
+    calibrator.add(np.ones((9, 3)), np.tile([1, 2, 0.5], (9, 1)))
     furthest = discs.distances(discs.origin[:, None]) + steps * [2, 0.5]
     np.testing.assert_allclose(calibrator.radii(discs, np.zeros(30)), furthest, rtol=1e-5)
 
@@ -189,11 +193,19 @@ def test_saved_regions_hold_their_level_on_new_data_for_any_number_of_modes(dime
     assert areas[3] < 0.2 * areas[None]
 
 
+def test_slow_and_fast_agents_are_held_alike_though_the_model_cannot_tell_them_apart():
+    scores = tmnlite.evaluate(Coasting(OBSERVE, HORIZON), forking(900), max_windows=1, level=0.8)
+    assert scores["region"]["coverage_by_speed"] == pytest.approx([0.8] * 3, abs=0.1)
+    assert scores["baselines"]["constant_velocity"]["region"]["coverage_by_speed"][-1] < 0.7
+
+
 def test_saved_regions_serve_another_unit():
     model, table = calibrated(Forking(), forking(seed=1)), forking()
     pixels = table.assign(x=40 * table["x"], y=40 * table["y"])
     options = {"max_windows": 1, "modes": 3, "level": 0.8}
-    one, other = (tmnlite.evaluate(model, t, **options) for t in (table, pixels))
+    one = tmnlite.evaluate(model, table, **options)
+    model.site_speed *= 40
+    other = tmnlite.evaluate(model, pixels, **options)
     expected = 1600 * np.array(one["region"]["area_by_step"])
     assert other["region"]["area_by_step"] == pytest.approx(expected, rel=0.01)
     held = other["baselines"]["kalman"]["region"]["coverage_by_step"]
@@ -257,11 +269,13 @@ def test_where_nothing_is_known_a_radius_is_empty():
 
 def test_a_saved_calibration_takes_more_outcomes():
     model = calibrated(Forking(), forking(300, seed=1))
-    first = calibration.calibrator_of(model, 3, 0.9, None).threshold
+    first = calibration.calibrator_of(model, 3, 0.9, None).thresholds
     for night in range(2, 6):  # with six agents each
         model = calibrated(model, forking(6, night))
     assert model.calibration["scores"].shape == (7, 324, HORIZON)
-    assert calibration.calibrator_of(model, 3, 0.9, None).threshold == pytest.approx(first, rel=0.1)
+    assert calibration.calibrator_of(model, 3, 0.9, None).thresholds == pytest.approx(
+        first, rel=0.1
+    )
 
 
 @pytest.mark.parametrize(
@@ -379,5 +393,5 @@ def test_a_stream_scores_the_steps_between_its_frames():
 def test_only_the_latest_outcomes_are_kept():
     calibrator = Calibrator(0.9, HORIZON, 2)
     for value in range(1, 9):
-        calibrator.add(np.full((1024, HORIZON), 1 / value), np.ones((1024, 1)))
-    assert len(calibrator.scores) == 512 and (calibrator.threshold == 1 / 8).all()
+        calibrator.add(np.full((1024, HORIZON), 1 / value), np.ones((1024, 2)))
+    assert len(calibrator.scores) == 512 and (calibrator.thresholds == 1 / 8).all()

@@ -157,7 +157,7 @@ def test_a_failed_write_leaves_the_old_file(saved):
 
 def test_the_calibration_that_fit_makes_is_saved(tmp_path):
     model = tiny("lstm").fit(TRACKS, TRACKS, epochs=1, out=tmp_path / "m.npz", progress=False)
-    assert len(model.calibration["speeds"]) > 10
+    assert len(model.calibration["motion"]) > 10
     np.testing.assert_equal(tmnlite.load(tmp_path / "m.npz").calibration, model.calibration)
 
 

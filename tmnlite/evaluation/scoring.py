@@ -217,7 +217,7 @@ class Tally:
         for baseline in self.baselines.values():
             pieces = list(backtest(baseline, past, rows[:: len(rows) // calibration.KEPT[0] + 1]))
             self.usual.append(calibration.usual_error(pieces, model.observe)[-1])
-            self.calibrators.append(Calibrator(level, model.horizon, model.dimensions))
+            self.calibrators.append(Calibrator(level, model.horizon, model.dimensions, bands=1))
             for one in pieces:
                 discs = Discs.around(one.forecast, one.observed, None, self.usual[-1])
                 self.calibrators[-1].update(discs, calibration.known_truth(one))

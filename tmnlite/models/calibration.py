@@ -4,7 +4,7 @@ A `Calibrator` takes outcomes from the model's file, from a history, and from th
 The file holds no tracks, only these arrays of `model.calibration`:
 
     scores       (1 + most_modes, outcomes, horizon) for the one forecast, and each number of modes
-    speeds       (outcomes, D - 1) each outcome's longest step
+    motion       (outcomes, D) see `Discs.motion`
     usual_error  (lengths, horizon, D - 1) for a model without quantiles: its mean error after 1, 2,
                  4, ... observed steps, and last after all of them
     kalman, fan  the baselines' tuning
@@ -37,75 +37,89 @@ KEPT = 512, 2048  # the latest outcomes alone set a threshold: at least and at m
 MISSES = 50  # and within those, enough to have about so many beyond it
 REFRESH = 32  # sorting is dear, so a threshold waits for one new outcome in so many
 SAVED = 1024  # the latest outcomes, in a model's file
+BANDS, BAND_MISSES = 3, 12  # each band of speed has its own threshold once so many misses are due
 FLATTEST = 1e-3  # the least usual error in height, over that along the ground
+
+
+def quantile(scores: Array, level: float) -> Array:
+    """(horizon,) of each step's n scores, the ⌈level (n + 1)⌉th smallest. NaN if n is too few.
+
+    A new score that comes about as they did is as likely to fall at any of the n + 1 ranks. So it
+    is at most this one with a probability of at least `level`. A NaN is no score.
+    """
+    ranked = np.sort(np.vstack([scores, scores.shape[1] * [np.nan]]).T)  # NaNs go last
+    rank = np.ceil(level * (np.sum(~np.isnan(ranked), axis=1) + 1) - 1e-9).astype(int)
+    return ranked[np.arange(len(ranked)), rank - 1]
 
 
 class Calibrator:
     """One forecaster's thresholds at one level, as they move with the outcomes that arrive."""
 
-    def __init__(self, level: float, horizon: int, dimensions: int, guess: bool = False) -> None:
+    def __init__(
+        self, level: float, horizon: int, dimensions: int, guess: bool = False, bands: int = BANDS
+    ) -> None:
         """With `guess`, the model's own quantiles serve until there are enough outcomes."""
         self.level, self.guess = level, -math.log1p(-level) if guess else np.nan
-        self.kept = int(np.clip(MISSES / (1 - level), *KEPT))
+        self.bands, self.kept = bands, int(np.clip(MISSES / (1 - level), *KEPT))
         self.scores = np.empty((0, horizon))  # NaN at the steps that were not measured
-        self.speed = np.empty((0, dimensions - 1))  # each outcome's longest step
-        self.due = np.empty(0)  # the moment from which each is known
+        self.motion = np.empty((0, dimensions))
+        self.due = np.empty(0)  # the moment from which each outcome is known
         self._use(0)
 
     def update(self, discs: Discs, truth: Array, due: Array | None = None) -> None:
         """Take outcomes: at once, or from the moments `due`, which never go back."""
-        self.add(discs.scores(truth), discs.top_speed(truth), due)
+        self.add(discs.scores(truth), discs.motion(truth), due)
 
-    def add(self, scores: Array, speed: Array, due: Array | None = None) -> None:
+    def add(self, scores: Array, motion: Array, due: Array | None = None) -> None:
         """The same, for outcomes that are scored already."""
         self.scores = np.concatenate([self.scores, scores])
-        self.speed = np.concatenate([self.speed, speed])
+        self.motion = np.concatenate([self.motion, motion])
         self.due = np.append(self.due, np.full(len(scores), -np.inf) if due is None else due)
         if due is None:
             self._use(len(self.due))
 
-    def quantile(self, level: float) -> Array:
-        """(horizon,) of each step's n scores, the ⌈level (n + 1)⌉th smallest. NaN if n is too few.
-
-        A new score that comes about as they did is as likely to fall at any of the n + 1 ranks. So
-        it is at most this one with a probability of at least `level`.
-        """
-        ranked = np.sort(np.vstack([self.scores[: self.used], self.scores.shape[1] * [np.nan]]).T)
-        rank = np.ceil(level * (np.sum(~np.isnan(ranked), axis=1) + 1) - 1e-9).astype(int)
-        return ranked[np.arange(len(ranked)), rank - 1]  # NaNs are sorted last
-
     def radii(self, discs: Discs, moments: Array) -> Array:
         """`discs.radii`, each from the outcomes known at its moment. Moments never go back."""
-        threshold, speed = np.empty(discs.tail.shape[:2]), np.empty_like(discs.speed)
+        threshold, longest = np.empty(discs.tail.shape[:2]), np.empty_like(discs.longest)
         first = 0
         while True:
             refresh = self.due[self.used + self.used // REFRESH :][:1]
             stop = np.searchsorted(moments, refresh[0]) if len(refresh) else len(moments)
-            threshold[first:stop], speed[first:stop] = self.threshold, self.top_speed
+            band = np.searchsorted(self.edges, discs.speed[first:stop])
+            threshold[first:stop], longest[first:stop] = self.thresholds[band], self.longest
             if stop == len(moments):
-                return discs.radii(threshold, speed)
+                return discs.radii(threshold, longest)
             self._use(int(np.searchsorted(self.due, moments[stop], "right")))
             first = stop
 
     def _use(self, count: int) -> None:
         """Set the thresholds from the latest of the first `count` outcomes, and drop the older."""
         old = max(count - self.kept, 0)
-        self.scores, self.speed, self.due = self.scores[old:], self.speed[old:], self.due[old:]
-        self.used = count - old
-        found = self.quantile(self.level)
-        self.calibrated = not np.isnan(found).any()
-        self.threshold = np.where(np.isnan(found), self.guess, found)
-        self.top_speed = self.speed[: self.used].max(axis=0, initial=0)
-        if np.isnan(found).all():  # too few to say how fast anyone can go
-            self.top_speed += np.inf
+        self.scores, self.motion, self.due = self.scores[old:], self.motion[old:], self.due[old:]
+        self.used = n = count - old
+        scores, speed = self.scores[:n], self.motion[:n, 0]
+        pooled = quantile(scores, self.level)
+        self.calibrated = not np.isnan(pooled).any()
+        self.longest = np.inf if np.isnan(pooled).all() else self.motion[:n, 1:].max(axis=0)
+
+        # One threshold for all would hold the moored more often than those under way.
+        self.edges = np.sort(speed)[n * np.arange(1, self.bands if n else 1) // self.bands]
+        self.thresholds = np.tile(np.where(np.isnan(pooled), self.guess, pooled), (self.bands, 1))
+        enough = np.sum(~np.isnan(scores), axis=0) * (1 - self.level) >= BAND_MISSES
+        if len(self.edges) and enough.any():
+            band = np.searchsorted(self.edges, speed)
+            level = 1 - (1 - self.level) * (n + 1) / (n + self.bands)  # edges use up outcomes too
+            for place, threshold in enumerate(self.thresholds):
+                own = quantile(scores[band == place], level)
+                np.copyto(threshold, own, where=enough & ~np.isnan(own))
 
     def state(self) -> dict[str, Array]:
         """For a stream, whose outcomes are all due already."""
-        return {"scores": self.scores, "speeds": self.speed, "used": np.array(self.used)}
+        return {"scores": self.scores, "motion": self.motion, "used": np.array(self.used)}
 
     def restore(self, state: Mapping[str, Array]) -> None:
         self.scores = state["scores"].reshape(-1, self.scores.shape[1])
-        self.speed = state["speeds"].reshape(len(self.scores), self.speed.shape[1])
+        self.motion = state["motion"].reshape(len(self.scores), self.motion.shape[1])
         self.due = np.zeros(len(self.scores))
         self._use(min(int(state["used"]), len(self.scores)))
 
@@ -224,12 +238,12 @@ def calibrator_of(
     """One that has the model's saved outcomes and, if those are too few, the history's."""
     calibrator = Calibrator(level, model.horizon, model.dimensions, guess=model.most_modes > 0)
     if "scores" in model.calibration:
-        scores, speeds = _saved_outcomes(model)
-        calibrator.add(scores[modes if modes and model.most_modes else 0], speeds)
+        scores, motion = _saved_outcomes(model)
+        calibrator.add(scores[modes if modes and model.most_modes else 0], motion)
     if history and not calibrator.calibrated:
         past = Calibrator(level, model.horizon, model.dimensions)
         learn(past, model, modes, model.grid(history), as_history("none", model))
-        calibrator.add(past.scores, past.speed)
+        calibrator.add(past.scores, past.motion)
     return calibrator
 
 
@@ -263,16 +277,16 @@ def calibrate(model: Model, training: Grid, held_out: Grid | None) -> dict[str, 
         chooser, truth = Chooser(one.forecast) if model.most_modes else None, known_truth(one)
         choices = [None, *(map(chooser.choose, range(1, model.most_modes + 1)) if chooser else ())]
         discs = [discs_of(model, one.forecast, one.observed, modes) for modes in choices]
-        parts.append((np.array([own.scores(truth) for own in discs]), discs[0].top_speed(truth)))
-    scores, speeds = (
+        parts.append((np.array([own.scores(truth) for own in discs]), discs[0].motion(truth)))
+    scores, motion = (
         np.concatenate(x, axis=-2, dtype=np.float32) for x in zip(*parts, strict=True)
     )
-    return saved | {"scores": scores[:, -SAVED:], "speeds": speeds[-SAVED:]}
+    return saved | {"scores": scores[:, -SAVED:], "motion": motion[-SAVED:]}
 
 
 def _saved_outcomes(model: Model) -> tuple[Array, Array]:
-    speeds = _saved(model, "speeds", (None, model.dimensions - 1))
-    return _saved(model, "scores", (model.most_modes + 1, len(speeds), model.horizon)), speeds
+    motion = _saved(model, "motion", (None, model.dimensions))
+    return _saved(model, "scores", (model.most_modes + 1, len(motion), model.horizon)), motion
 
 
 def saved_tuning(model: Model) -> Tuning:

@@ -127,13 +127,13 @@ def upgraded_calibration(model: Model, saved: dict[str, Array]) -> dict[str, Arr
     usual = usual / usual[:, :1] / HEADROOM[: usual.shape[1]]
     widening = np.concatenate([saved.get("widening", np.empty((0, *usual.shape))), [usual * 0 + 1]])
     kept |= {"scores": scores[None], "usual_error": widening * usual}
-    return kept | {"speeds": np.full((count, usual.shape[1]), np.inf)}
+    return kept | {"motion": np.full((count, model.dimensions), np.inf)}
 
 
 def stream_outcomes(model: Model, scores: Array) -> tuple[Array, Array]:
-    """Likewise, the scores and speeds to keep of a stream that was saved before 0.5."""
+    """Likewise, the scores and motion to keep of a stream that was saved before 0.5."""
     scores = scores[: 0 if model.most_modes else None, :, 0]
-    return scores, np.full((len(scores), model.dimensions - 1), np.inf)
+    return scores, np.full((len(scores), model.dimensions), np.inf)
 
 
 def earlier_run(model: Model, header: dict[str, Any], plan: dict[str, str]) -> float | None:

@@ -20,6 +20,7 @@ from tmnlite.models.modes import Modes, squared_lengths
 
 KNOTS = -np.log1p(-np.array([0, *QUANTILE_LEVELS]))  # the scores at 0 and at each quantile
 HEADROOM = np.array([1.0, 1.6])  # height is given a higher score, since the area is what costs
+TAIL = np.array([1.0, 10.0])  # in the site's usual moves; most agents hardly climb, but some do
 FAVOUR = 0.2  # a disc's radius grows as this power of its future's density
 ROUNDING = 1 + 1e-6  # keeps a truth on the very edge inside, though scores are saved as float32
 
@@ -32,7 +33,8 @@ class Discs(NamedTuple):
     quantiles: Array  # (n, horizon, D - 1, levels) a radius at each knot after 0; there may be none
     tail: Array  # (n, horizon, D - 1) its growth for each unit of score beyond the last of those
     origin: Array  # (n, D) where the agent was last seen
-    speed: Array  # (n, D - 1) its longest observed step
+    speed: Array  # (n,) over its observed past, in units of `tail`; NaN after only one step
+    longest: Array  # (n, D - 1) its longest observed step
 
     @staticmethod
     def around(paths: Paths, observed: Observed, modes: Modes | None, usual: Array) -> "Discs":
@@ -44,11 +46,15 @@ class Discs(NamedTuple):
             # The tail is the site's, not the agent's own. Else a moored ship that sets off scores
             # thousands, and the threshold that holds it makes every moving ship's disc absurd.
             quantiles = paths.quantiles
-            tail = paths.site_speed[:, None] * np.arange(1, horizon + 1)[:, None]
+            tail = (TAIL[: D - 1] * paths.site_speed)[:, None] * np.arange(1, horizon + 1)[:, None]
         if modes is not None:
             centre, size, quantiles = modes.centre, _sizes(modes), modes.quantiles
-        speed = _longest_step(observed.position)
-        return Discs(centre, size, quantiles, tail, observed.position[:, -1], speed)
+        past = observed.position
+        with np.errstate(divide="ignore", invalid="ignore"):
+            speed = (
+                np.hypot(*(past[:, -1] - past[:, 0]).T[:2]) / (observed.length - 1) / tail[:, 0, 0]
+            )
+        return Discs(centre, size, quantiles, tail, past[:, -1], speed, _longest_step(past))
 
     def of(self, agents: Any) -> "Discs":
         return Discs._make(part[agents] for part in self)
@@ -74,10 +80,10 @@ class Discs(NamedTuple):
         score /= HEADROOM[: score.shape[-1]]
         return np.maximum(score[..., 0], score[..., -1]).min(axis=1)
 
-    def radii(self, threshold: Array, top_speed: Array) -> Array:
+    def radii(self, threshold: Array, longest: Array) -> Array:
         """(n, K, horizon, D - 1) at each agent's `threshold`, (n, horizon). NaN if unknown.
 
-        No disc reaches further than the agent could get at its own speed or `top_speed`.
+        No disc reaches further than the agent could get with its own longest step, or `longest`.
         """
         score = threshold[..., None] * HEADROOM[: self.tail.shape[-1]]
         levels = self.quantiles.shape[-1]
@@ -88,15 +94,15 @@ class Discs(NamedTuple):
             radius, below = radius + share * (above - below), above
         radius = np.where(self.tail > 0, radius, np.nan)[:, None] * self.size
 
-        speed = np.maximum(self.speed, top_speed)
-        speed = np.where(speed > 0, speed, np.inf)  # nobody has moved, so nothing is known
-        travel = speed[:, None, None] * np.arange(1, radius.shape[2] + 1)[:, None]
+        longest = np.maximum(self.longest, longest)
+        longest = np.where(longest > 0, longest, np.inf)  # nobody has moved, so nothing is known
+        travel = longest[:, None, None] * np.arange(1, radius.shape[2] + 1)[:, None]
         return ROUNDING * np.minimum(radius, self.distances(self.origin[:, None]) + travel)
 
-    def top_speed(self, truth: Array) -> Array:
-        """(n, D - 1) each agent's longest step, observed or true."""
+    def motion(self, truth: Array) -> Array:
+        """(n, D) each agent's `speed`, and then its longest step, observed or true."""
         path = np.concatenate([self.origin[:, None], truth], axis=1)
-        return np.maximum(self.speed, _longest_step(path))
+        return np.column_stack([self.speed, np.maximum(self.longest, _longest_step(path))])
 
 
 def _sizes(modes: Modes) -> Array:
