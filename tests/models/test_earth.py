@@ -16,6 +16,7 @@ import tmnlite
 from tmnlite import InputError, evaluate
 from tmnlite.data.projection import Projection, from_own_plane, to_own_plane
 from tmnlite.data.spec import DataSpec
+from tmnlite.data.windows import Paths
 
 EARTH, WORLD = Geod(ellps="WGS84"), Projection.world()
 PLACES = [(48.85, 2.35), (-41.3, 174.8), (0, 180), (89.9999, 30), (-90, 0)]
@@ -86,6 +87,23 @@ def great_circles():
 def test_constant_velocity_follows_great_circles_the_world_over():
     scores = evaluate(tmnlite.pretrained(4, 4), great_circles())
     assert scores["windows"] == 25 and scores["baselines"]["constant_velocity"]["ade"] < 100
+
+
+def test_reported_velocities_are_true_on_the_world_map_and_come_back():
+    class Reckoning(Coasting):
+        unit_free = True
+
+        def forecast(self, observed, recall=None, rng=None):
+            velocity = np.repeat(observed.velocity[:, -1:], self.horizon, axis=1)
+            return Paths(observed.position[:, -1:] + velocity.cumsum(axis=1), velocity)
+
+    model, time = Reckoning(), np.arange(9.0)
+    model.spec = DataSpec(1.0, 2, WORLD, velocity_scale=1.0)
+    line = pd.DataFrame({"time": time, "id": "a", "x": 3 * time, "y": 4 * time, "vx": 3, "vy": 4})
+    forecast = model.predict(laid_at(PLACES[1], line[:5], 1))
+    expected = laid_at(PLACES[1], line[5:], 1)[["latitude", "longitude"]].to_numpy()
+    assert apart(forecast.position[0], expected).max() < 1e-3
+    assert_allclose(forecast.to_frame()[["vx", "vy"]], [[3, 4]] * 4, atol=1e-3)
 
 
 def test_a_model_with_a_local_map_is_scored_in_true_distances_far_from_its_centre():

@@ -14,7 +14,6 @@ from tmnlite.data.projection import (
     Projection,
     from_own_plane,
     metres_per_unit,
-    velocity_on_own_plane,
 )
 from tmnlite.data.sampling import tidy
 from tmnlite.data.tracks import Tracks, read
@@ -124,8 +123,8 @@ class Forecast:
         velocity = self.paths.velocity if self.modes is None else None
         if velocity is None or self.projection is None:
             return velocity
-        origin, position = self.observed.position[:, -1], self._on_map(self.paths.position)
-        velocity = velocity_on_own_plane(self.projection, origin, position, velocity, back=True)
+        position = self._on_map(self.paths.position)
+        velocity = self._on_map(self.paths.position + velocity) - position  # the move in a second
         return self.projection.along_map(position, velocity, back=True).round(6)
 
     @property

@@ -65,14 +65,13 @@ def _rims(centres: Array, radii: Array) -> Array:
     import pyproj
 
     bearings = np.append(BEARINGS, BEARINGS[0])
-    start = np.broadcast_arrays(centres[:, :1], centres[:, 1:2], bearings, radii[:, None])
+    start: Any = np.broadcast_arrays(centres[:, :1], centres[:, 1:2], bearings, radii[:, None])
     return np.stack(pyproj.Geod(ellps="WGS84").fwd(*start)[:2], axis=-1).round(8)
 
 
 def _polygon(rim: Array) -> dict[str, Any]:
-    parts = _cut(rim)
-    if len(parts) == 1:
-        return _geometry("Polygon", [parts])
+    if np.ptp(rim[:, 0]) < 180 or len(parts := _cut(rim)) == 1:
+        return _geometry("Polygon", [[rim.tolist()]])
     rings = [parts[-1] + parts[0][1:], *parts[1:-1]]
     if len(rings) == 1:  # cut only once, it goes round a pole: eastwards, if that is the north
         side = rings[0][-1][0]
@@ -83,7 +82,7 @@ def _polygon(rim: Array) -> dict[str, Any]:
 def _cut(places: Array) -> list[list[Any]]:
     """A line, cut where it crosses the 180th meridian, so that no map draws it round the world."""
     cuts = np.flatnonzero(np.abs(np.diff(places[:, 0])) > 180) + 1
-    parts = [part.tolist() for part in np.split(places, cuts)] if len(cuts) else [places.tolist()]
+    parts = [part.tolist() for part in np.split(places, cuts)]
     for before, after in pairwise(parts):
         last, first = np.array(before[-1]), np.array(after[0])
         near, far = 180 - abs(last[0]), 180 - abs(first[0])

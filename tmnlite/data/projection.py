@@ -10,8 +10,9 @@ its *own plane*, the local map whose centre is the agent, with `to_own_plane`.
 Points on a map are complex numbers here, x + iy, so that to multiply is to turn and scale.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
@@ -143,26 +144,11 @@ def from_own_plane(projection: Projection | None, origin: Array, points: Array) 
     return _with_xy(points, DIAMETER * (u + a) / (1 - a.conj() * u))
 
 
-def velocity_on_own_plane(
-    projection: Projection | None, origin: Array, points: Array, velocity: Array, back: bool = False
-) -> Array:
-    """Velocities at points of the map, as true ones along their origin's axes; or `back`."""
-    if not (projection and projection.whole_world):
-        return velocity
-    a = _origins(origin, points) / DIAMETER
-    turn = np.sign(1 + a.conj() * _complex(points) / DIAMETER) ** -2  # the direction of du/dz
-    factor = turn * metres_per_unit(projection, points)
-    return _with_xy(velocity, _complex(velocity) * (1 / factor if back else factor))
-
-
 def on_own_planes(projection: Projection | None, steps: Steps, origin: Array) -> Steps:
-    """Observed or true steps on the map, with positions and velocities in true metres."""
+    """Observed or true steps on the world map, with positions and velocities in true metres."""
     if not (projection and projection.whole_world):
         return steps
-    position, velocity = to_own_plane(projection, origin, steps.position), steps.velocity
-    if velocity is not None:
-        velocity = velocity_on_own_plane(projection, origin, steps.position, velocity)
-    return _changed(steps, position=position, velocity=velocity)
+    return _remapped(steps, partial(to_own_plane, projection, origin))
 
 
 def in_true_metres(projection: Projection | None, origin: Array, steps: Steps) -> Steps:
@@ -176,26 +162,25 @@ def in_true_metres(projection: Projection | None, origin: Array, steps: Steps) -
     turn = _complex(projection.along_map(here, north)) / _complex(world.along_map(there, north))
     turn = np.sign(turn)[:, None]  # from the world map's axes to this one's
 
-    def moved(points: Array) -> Array:  # (n, ..., D)
-        some, points = points[far].reshape(len(here), -1, here.shape[1]), points.copy()
-        offset = _complex(
-            to_own_plane(world, there, world.taken_from(projection, some)) - there[:, None]
-        )
-        points[far] = _with_xy(some, _complex(here)[:, None] + turn * offset).reshape(
-            points[far].shape
-        )
+    def move(points: Array) -> Array:
+        points, some = points.copy(), world.taken_from(projection, points[..., far, :, :])
+        offset = _complex(to_own_plane(world, there, some) - there[:, None])
+        points[..., far, :, :] = _with_xy(some, _complex(here)[:, None] + turn * offset)
         return points
 
-    new = {"position": moved(steps.position)}
-    if steps.velocity is not None:  # as the move in a tenth of a second
-        new["velocity"] = (moved(steps.position + 0.1 * steps.velocity) - new["position"]) / 0.1
-    if isinstance(steps, Paths) and steps.modes is not None:
-        new["modes"] = moved(steps.modes)
-    return _changed(steps, **new)
+    return _remapped(steps, move)
 
 
-def _changed(steps: Steps, **new: Any) -> Steps:
-    return steps._replace(**new) if isinstance(steps, Paths) else replace(steps, **new)
+def _remapped(steps: Steps, move: Callable[[Array], Array]) -> Steps:
+    """The steps in other coordinates, to which `move` takes points (..., n, steps, D)."""
+    new: dict[str, Any] = {"position": move(steps.position)}
+    if steps.velocity is not None:  # the move in one second
+        new["velocity"] = move(steps.position + steps.velocity) - new["position"]
+    if isinstance(steps, Observed):
+        return replace(steps, **new)
+    if steps.modes is not None:
+        new["modes"] = move(steps.modes.swapaxes(0, 1)).swapaxes(0, 1)
+    return steps._replace(**new)
 
 
 def metres_per_unit(projection: Projection | None, position: Array) -> Array:

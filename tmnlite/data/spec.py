@@ -203,7 +203,8 @@ def map_to_train_on(tracks: Tracks, any_map: bool) -> Projection | None:
     if any_map:
         return Projection.world(projection.altitude_unit)
     places = projection.to_degrees(_sample(tracks.position)[:, :2])
-    middle = Projection(*places[from_middle(places).argmin()].tolist(), projection.altitude_unit)
+    latitude, longitude = places[from_middle(places).argmin()].tolist()
+    middle = Projection(latitude, longitude, projection.altitude_unit)
     distance = np.linalg.norm(projection.to_metres(places), axis=1)
     if (
         projection.whole_world

@@ -184,8 +184,8 @@ class View:
         self.last = np.full(len(agents), forecast.horizon)
         if self.crowded and forecast.present is not None and not forecast.sampled:
             self.last = np.sum(forecast.present[agents] >= 0.5, axis=1)
-        above, side = [*map(page.panel, places), None][:2]
-        self.map = Map(above, self.now, ground, side)
+        above, *side = map(page.panel, places)
+        self.map = Map(above, self.now, ground, *side)
         time = style.time_label(forecast.clock, forecast.issued[agents[0]])
         above.set_title(f"scene {style.label(forecast.scenes[agents[0]])}, time {time}", size=9)
 
@@ -195,7 +195,7 @@ class View:
             self.map.lines(earlier, fit=False, gid=EARLIER, rasterized=True, **_faint(earlier))
             self.kinds.add(EARLIER)
         for kind, lines in lines_by_kind.items():
-            look = _look(forecast, agents, kind) | {"gid": kind, "fit": kind != "others"}
+            look: Look = _look(forecast, agents, kind) | {"gid": kind, "fit": kind != "others"}
             if self.crowded:  # dashes this short cannot be followed
                 thinner = max(0.35, 0.8 * np.sqrt(CROWD / len(agents)))
                 look |= {"linewidth": thinner * look["linewidth"], "linestyle": "-"}
@@ -328,7 +328,7 @@ def _true_lines(forecast: Any, agents: Array, truth: Any) -> list[Line]:
 def _handles(forecast: Any, views: list[View], when: str = "") -> list[Any]:
     solid: Look = {"linestyle": "-"} if all(view.crowded for view in views) else {}
     handles: list[Any] = [
-        Line2D([], [], label=kind, **look | solid | {"alpha": 1})
+        Line2D([], [], label=kind, **look | solid)
         for kind, look in style.LINES.items()
         if any(kind in view.kinds for view in views)
     ]

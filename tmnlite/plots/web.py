@@ -30,7 +30,8 @@ class WebMap:
         self.middle, aspect = ground.view(around)
         across, up, self.height_name = ground.axis_names
         zoom = models.WheelZoomTool(zoom_on_axis=False)
-        self.plot: Any = plotting.figure(
+        figure: Any = plotting.figure
+        self.plot = figure(
             tools=["pan", zoom, "reset", "save"],
             active_scroll=zoom,
             match_aspect=True,
