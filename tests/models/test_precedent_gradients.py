@@ -74,9 +74,9 @@ def test_the_whole_network(n, D, hidden, others, covariates, seed):
 
 def random_truth(rng, n, D):
     weight = rng.random((n, KNOTS)) * (rng.random((n, KNOTS)) < 0.8)
-    path, stretch = rng.normal(size=(n, D, KNOTS)), rng.uniform(0.2, 2, (n, D))
+    path, height = rng.normal(size=(n, D, KNOTS)), rng.uniform(0.2, 2, n)
     stay = rng.integers(KNOTS + 1, size=n)
-    return Truth(path, stretch, weight, weight * np.eye(KNOTS)[-1], stay, rng.random(n))
+    return Truth(path, height, weight, weight * np.eye(KNOTS)[-1], stay, rng.random(n))
 
 
 @given(rows, dimensions, st.floats(1, 60), seeds)

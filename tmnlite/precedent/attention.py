@@ -13,11 +13,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tmnlite.arrays import Array
+from tmnlite.fast.allocate import empty
 from tmnlite.fast.elementary import ZERO, exp
-from tmnlite.fast.jit import in_place
+from tmnlite.fast.jit import in_place, kernel, scalar
 from tmnlite.fast.lanes import dot, lanes, where
 from tmnlite.fast.products import product
-from tmnlite.fast.rows import add_at
 from tmnlite.layers.affine import Affine
 from tmnlite.layers.mlp import SILU, Dense
 from tmnlite.layers.parameters import Parameters
@@ -27,33 +27,52 @@ HEADS = 4
 FAINTEST = -30  # a score further below the best is raised to this: tinier weights multiply slowly
 
 
-@in_place
-def edge_softmax(m: Array, start: Array) -> None:
-    """(5)  Turns each column of scores m into α = exp(m) / Σ exp(m), over each agent's edges."""
+@kernel
+def edge_softmax(m: Array, start: Array) -> Array:
+    """(5)  α = exp(m) / Σ exp(m), for each column of scores, over each agent's edges."""
+    alpha = empty(m.shape, m)
     for i in range(len(start) - 1):
         for c in lanes(m.shape[1]):
             top, whole = m[start[i], c], ZERO
             for edge in range(start[i], start[i + 1]):
                 top = where(m[edge, c] > top, m[edge, c], top)
             for edge in range(start[i], start[i + 1]):
-                below = m[edge, c] - top  # top cancels in the division
-                m[edge, c] = share = exp(where(below < FAINTEST, FAINTEST, below))
-                whole += share
-            scale = 1 / whole
+                whole += _floored_exp(m[edge, c] - top)  # top cancels in the division
             for edge in range(start[i], start[i + 1]):
-                m[edge, c] *= scale
+                alpha[edge, c] = _floored_exp(m[edge, c] - top) * (1 / whole)
+    return alpha
 
 
-@in_place
-def edge_softmax_backward(dalpha: Array, alpha: Array, start: Array) -> None:
-    """(5)  Turns dα into dm = α (dα - Σ α dα)."""
+@scalar
+def _floored_exp(x: Any) -> Any:
+    return exp(where(x < FAINTEST, FAINTEST, x))
+
+
+@kernel
+def edge_softmax_backward(dalpha: Array, alpha: Array, start: Array) -> Array:
+    """(5)  dm = α (dα - Σ α dα)"""
+    dm = empty(alpha.shape, alpha)
     for i in range(len(start) - 1):
         for c in lanes(alpha.shape[1]):
             mean = ZERO
             for edge in range(start[i], start[i + 1]):
                 mean += alpha[edge, c] * dalpha[edge, c]
             for edge in range(start[i], start[i + 1]):
-                dalpha[edge, c] = alpha[edge, c] * (dalpha[edge, c] - mean)
+                dm[edge, c] = alpha[edge, c] * (dalpha[edge, c] - mean)
+    return dm
+
+
+@kernel
+def edge_sum(x: Array, start: Array) -> Array:
+    """(n, k) the sum over each agent's edges."""
+    sums = empty((len(start) - 1, x.shape[1]), x)
+    for i in range(len(sums)):
+        for c in lanes(x.shape[1]):
+            whole = ZERO
+            for edge in range(start[i], start[i + 1]):
+                whole += x[edge, c]
+            sums[i, c] = whole
+    return sums
 
 
 @in_place
@@ -105,8 +124,8 @@ class CrossAttention:
         hidden, first = self.first.forward(edges.x, q.repeat(np.diff(edges.start), axis=0))
         e, second = self.second.forward(hidden)
         # (4) m = e V,   (5) α = softmax(m),   (6) z = Σ α e
-        alpha, score = self.score.forward(e)
-        edge_softmax(alpha, edges.start)
+        m, score = self.score.forward(e)
+        alpha = edge_softmax(m, edges.start)
         z = np.empty_like(q)
         weighted_sum(alpha, _by_head(e), edges.start, _by_head(z))
         read, out = self.out.forward(z)
@@ -115,17 +134,14 @@ class CrossAttention:
     def backward(self, dread: Array, de_elsewhere: Array | None, cache: ReadCache) -> Array:
         """Return dh. `de_elsewhere` is the gradient from any other use of e."""
         start, e, alpha, (query, first, second, score, out) = cache
-        dz, dm, de = self.out.backward(dread, out), np.empty_like(alpha), np.empty_like(e)
-        weighted_sum_backward(_by_head(dz), alpha, _by_head(e), start, dm, _by_head(de))
-        edge_softmax_backward(dm, alpha, start)
-        de += self.score.backward(dm, score)
+        dz, dalpha, de = self.out.backward(dread, out), np.empty_like(alpha), np.empty_like(e)
+        weighted_sum_backward(_by_head(dz), alpha, _by_head(e), start, dalpha, _by_head(de))
+        de += self.score.backward(edge_softmax_backward(dalpha, alpha, start), score)
         if de_elsewhere is not None:
             de += de_elsewhere
         _, dsum = self.first.backward_with_extra(self.second.backward(de, second), first, False)
         # The query went to all of an agent's edges, so its gradient is the sum of theirs.
-        dq = np.zeros_like(dz)
-        add_at(dq, np.arange(len(dq)).repeat(np.diff(start)), dsum)
-        return self.query.backward(dq, query)
+        return self.query.backward(edge_sum(dsum, start), query)
 
 
 def _by_head(x: Array) -> Array:
@@ -162,9 +178,9 @@ class FutureAttention:
         """Return what each path borrows: (n, D, paths, OFFERS)."""
         _, start, offers = precedents
         # β = softmax over the precedents of e U,   borrowed = Σ β offers
-        beta, score = self.score.forward(e)
-        beta[start[:-1]] += self.caution
-        edge_softmax(beta, start)
+        m, score = self.score.forward(e)
+        m[start[:-1]] += self.caution
+        beta = edge_softmax(m, start)
         _, D, width = offers.shape
         borrowed = np.empty((len(start) - 1, D, len(self.caution), width), e.dtype)
         mix(beta, offers, start, borrowed)
@@ -173,7 +189,6 @@ class FutureAttention:
     def backward(self, dborrowed: Array, cache: tuple[Any, Array, Edges]) -> Array:
         """Return de."""
         score, beta, (_, start, offers) = cache
-        dm = np.empty_like(beta)
-        mix_backward(dborrowed, offers, start, dm)
-        edge_softmax_backward(dm, beta, start)
-        return self.score.backward(dm, score)
+        dbeta = np.empty_like(beta)
+        mix_backward(dborrowed, offers, start, dbeta)
+        return self.score.backward(edge_softmax_backward(dbeta, beta, start), score)

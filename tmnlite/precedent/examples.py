@@ -22,7 +22,7 @@ UNREPORTED = 0.1  # and that of losing the reported velocities
 FASTER = 0.3  # the most that the logarithm of the site's speed is changed by
 NOISY, NOISE = 0.25, 0.15  # the share of windows given noise, and its largest size, in usual steps
 FURTHEST = 30  # in the frame's unit: the largest change of velocity that is aimed at
-LEAST_HEIGHT = 0.15  # a usual climb counts at least this much of a usual step, so that it is learnt
+LEAST_HEIGHT = 0.02  # a usual climb counts at least this much of a usual step, so that it is learnt
 
 
 class Windows(NamedTuple):
@@ -35,8 +35,10 @@ class Windows(NamedTuple):
     stay: Array  # (n,) how many of the knots the agent stayed for
     stay_weight: Array  # (n,) undoes the uneven drawing, so that chances come out true
 
-    def of(self, rows: Any) -> "Windows":
-        return Windows(self.situation.of(rows), self.inputs.of(rows), *(x[rows] for x in self[2:]))
+    def of(self, rows: Array) -> "Windows":
+        return Windows(
+            self.situation.of(rows), self.inputs.of(rows), *(x.take(rows, 0) for x in self[2:])
+        )
 
     @staticmethod
     def joined(parts: Sequence["Windows"]) -> "Windows":
@@ -129,12 +131,14 @@ class PrecedentExamples:
 def batch_of(windows: Windows, mirrored: Array | None = None) -> Batch:
     frame, dtype = frame_of(windows.situation, mirrored), windows.future.dtype
     unit, horizon = frame.unit[:, :1].astype(dtype), windows.knots[:, -1].astype(dtype)
-    stretch = np.divide(frame.unit, unit, out=np.zeros(frame.unit.shape, dtype), where=unit > 0)
+    height = np.zeros(len(unit), dtype)
+    if frame.unit.shape[1] == 3:
+        np.divide(frame.unit[:, 2], unit[:, 0], out=height, where=unit[:, 0] > 0)
     weight, end_weight = windows.weight * unit, np.zeros_like(windows.weight)
     end_weight[:, -1] = weight.sum(axis=1) * (2 * horizon / (horizon + 1)) * (weight[:, -1] > 0)
     truth = Truth(
         path=frame.relative(windows.future).clip(-FURTHEST, FURTHEST),
-        stretch=np.where(stretch > 0, np.maximum(stretch, LEAST_HEIGHT), 0),
+        height=height.clip(LEAST_HEIGHT, 1) * (height > 0),
         weight=weight,
         end_weight=end_weight,
         stay=windows.stay,

@@ -190,58 +190,76 @@ def _reports(reported: Array, measured: Array) -> tuple[Array, Array]:
 
 
 def _edges(others: Others, situation: Situation, frame: Frame) -> Edges:
-    _, D, spans = others.motion.shape
-    start = np.append(0, np.cumsum(1 + np.count_nonzero(others.which >= 0, axis=1)))
-    x = np.zeros((start[-1], 2 + others.facts.shape[2] + D * (3 + spans)), others.motion.dtype)
-    offers = np.zeros((start[-1], D, OFFERS if spans > SHARED else 0), x.dtype)
+    (n, _, facts), (_, D, spans) = others.facts.shape, others.motion.shape
+    start = np.zeros(n + 1, np.int64)
+    np.cumsum((others.which >= 0) @ np.ones(others.which.shape[1], np.int64) + 1, out=start[1:])
+    x = np.zeros((start[-1], 2 + facts + D * (3 + spans)), others.motion.dtype)
+    vectors = x[:, 2 + facts :].reshape(len(x), D, -1)  # a view
     # The agent's own motion, laid out as the others' is, with nothing for the future
-    motion = np.zeros((len(start) - 1, D, spans), x.dtype)
-    motion[..., 0], motion[..., 1:SHARED] = frame.velocity, situation.past[:, SHARED_LAGS].mT
-    edges = Edges(x, start, offers)
-    _describe(others, situation, motion, frame.into, edges)
-    return edges._replace(offers=_bounded(offers))
+    own = np.zeros((n, D, spans), x.dtype)
+    own[..., 0], own[..., 1:SHARED] = frame.velocity, situation.past[:, SHARED_LAGS].mT
+    _describe(others, situation, own, frame.into, start, x, vectors)
+    offers = np.empty((len(x), D, OFFERS if spans > SHARED else 0), x.dtype)
+    if offers.size:
+        _offers(vectors, offers)
+    _squash(x.ravel())
+    return Edges(x, start, _bounded(offers))
 
 
 @in_place
 def _describe(
-    others: Others, situation: Situation, motion: Array, into: Array, edges: Edges
-) -> None:
-    x, start, offers = edges
-    position, scale, horizon = situation.position, situation.scale, situation.horizon
-    facts, (_, D, spans) = others.facts.shape[2], others.motion.shape
-    for i in range(len(position)):
-        x[start[i], 0], edge = 1, start[i]
-        for k, j in enumerate(others.which[i]):
+    others: Others, situation: Situation, own: Array, into: Array,
+    start: Array, x: Array, vectors: Array,
+) -> None:  # fmt: skip
+    """Fills x with each edge's facts and then, through the view `vectors`, with its vectors."""
+    which, facts, position, motion = others
+    (_, D, spans), here, velocities = motion.shape, situation.position, vectors[:, :, 3:]
+    for i in range(len(which)):
+        x[start[i], 0], edge, Q = 1, start[i], into[i]
+        per_horizon = 1 / situation.horizon[i]
+        along_ground = situation.scale[i] * per_horizon
+        for k in range(which.shape[1]):
+            j = which[i, k]
             if j < 0:
                 continue
-            edge, square, theirs = edge + 1, 0.0, others.motion[j]
-            dx = scale[i] * (others.position[j, 0] - position[i, 0])
-            dy = scale[i] * (others.position[j, 1] - position[i, 1])
-            dz = others.position[j, D - 1] - position[i, D - 1]
+            edge, square = edge + 1, 0.0
+            dx, dy = position[j, 0] - here[i, 0], position[j, 1] - here[i, 1]
+            dx, dy, dz = along_ground * dx, along_ground * dy, position[j, D - 1] - here[i, D - 1]
             for axis in range(D):
                 # Where it is, in horizons of travel, and its velocity
-                offset, at = _turned(into[i], axis, dx, dy, dz) / horizon[i], axis * (3 + spans)
-                row = x[edge, 2 + facts + at :]
-                row[0], row[1], square = 2 * offset, 16 * offset, square + offset * offset
-                row[2] = _turned(into[i], axis, theirs[0, 0], theirs[1, 0], theirs[D - 1, 0])
+                offset = _turned(Q, axis, dx, dy, per_horizon * dz)
+                velocity = _turned(Q, axis, motion[j, 0, 0], motion[j, 1, 0], motion[j, D - 1, 0])
+                vectors[edge, axis, 0], vectors[edge, axis, 1] = 2 * offset, 16 * offset
+                vectors[edge, axis, 2], square = velocity, square + offset * offset
                 # Its past, less the agent's, and how its velocity went on to change
-                a, b, turned = (0, 1, row[3:]) if axis < 2 else (2, 0, row[3:])
+                a, b = (0, 1) if axis < 2 else (2, 0)
                 for s in lanes(spans):
-                    along = into[i, axis, a] * (theirs[a, s] - motion[i, a, s])
-                    turned[s] = 4 * (along + into[i, axis, b] * (theirs[b, s] - motion[i, b, s]))
-                if spans > SHARED:
-                    for c in lanes(spans - SHARED):
-                        offers[edge, axis, c] = turned[SHARED:][c] / 4
-                    offers[edge, axis, -2], offers[edge, axis, -1] = turned[0] / 4, offset
-            x[edge, 1] = 2 / (1 + 8 * np.sqrt(square))
-            for f in range(facts):
-                x[edge, 2 + f] = others.facts[i, k, f]
+                    turned = Q[axis, a] * (motion[j, a, s] - own[i, a, s])
+                    turned += Q[axis, b] * (motion[j, b, s] - own[i, b, s])
+                    velocities[edge, axis, s] = 4 * turned
+            x[edge, 1] = 2 / (1 + 8 * np.sqrt(square))  # its nearness
+            for f in range(facts.shape[2]):
+                x[edge, 2 + f] = facts[i, k, f]
 
-    # x / (1 + x²)^¼ is linear near zero, and a square root beyond.
-    flat, limit = x.reshape(x.size), LARGEST**2
-    for n in lanes(x.size):
-        value = where(flat[n] > limit, limit, where(flat[n] < -limit, -limit, flat[n]))
-        flat[n] = value / sqrt(sqrt(1 + value * value))
+
+@in_place
+def _offers(vectors: Array, offers: Array) -> None:
+    future = vectors[:, :, 3 + SHARED :]
+    for edge in range(len(offers)):
+        for axis in range(offers.shape[1]):
+            for c in lanes(OFFERS - 2):
+                offers[edge, axis, c] = future[edge, axis, c] * 0.25
+            offers[edge, axis, OFFERS - 2] = vectors[edge, axis, 3] / 4
+            offers[edge, axis, OFFERS - 1] = vectors[edge, axis, 0] / 2
+
+
+@in_place
+def _squash(x: Array) -> None:
+    """x / (1 + x²)^¼ is linear near zero, and a square root beyond."""
+    limit = LARGEST**2
+    for n in lanes(len(x)):
+        value = where(x[n] > limit, limit, where(x[n] < -limit, -limit, x[n]))
+        x[n] = value / sqrt(sqrt(1 + value * value))
 
 
 def _bounded(x: Array) -> Array:

@@ -6,14 +6,14 @@ those paths. It takes their errors as given, so that no path gains by being easy
 Every knot at which the agent was measured counts, whether or not it stayed to the end.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from tmnlite.arrays import Array, shaped
 from tmnlite.data.windows import QUANTILE_LEVELS
 from tmnlite.fast.elementary import ZERO, sqrt
-from tmnlite.fast.jit import in_place
+from tmnlite.fast.jit import in_place, scalar
 from tmnlite.fast.lanes import lanes, total, where
 from tmnlite.precedent.network import GAPS, Output
 from tmnlite.precedent.spans import KNOTS
@@ -26,7 +26,7 @@ LEVELS = np.array(QUANTILE_LEVELS)
 
 class Truth(NamedTuple):
     path: Array  # (n, D, KNOTS) as the network would give it
-    stretch: Array  # (n, D) how much each axis counts in a distance
+    height: Array  # (n,) how much an error in height counts, beside one along the ground
     weight: Array  # (n, KNOTS) turns the knots' distances into a mean; 0 where not measured
     end_weight: Array  # (n, KNOTS) and into the last step's distance
     stay: Array  # (n,) how many knots the agent stayed for
@@ -50,12 +50,12 @@ def path_loss(paths: Array, truth: Truth, sharpness: float) -> tuple[float, Arra
     ade = (distance @ truth.weight[..., None])[..., 0]  # (n, 1 + M)
     best, dbest = soft_minimum(ade[:, 1:], sharpness)
     end, dend = soft_minimum(distance[:, 1:, -1] * truth.end_weight[:, -1:], sharpness)
-    loss = np.mean(ade[:, 0] + best + END_WEIGHT * end)
+    loss = (ade[:, 0] + best + END_WEIGHT * end).sum() / n
 
     dade, dlast = np.full_like(ade, 1 / n), np.zeros_like(ade)
     dade[:, 1:], dlast[:, 1:] = dbest / n, END_WEIGHT / n * dend
     dpaths = np.empty_like(paths)
-    _distances_backward(dade, dlast, paths, truth, distance, dpaths)
+    _distances_backward(dade, dlast, paths, truth, dpaths)
 
     rows, winner = np.arange(n), ade[:, 1:].argmin(axis=1)
     error = np.stack([paths[:, :, 0] - truth.path, paths[rows, :, 1 + winner] - truth.path], axis=2)
@@ -64,32 +64,45 @@ def path_loss(paths: Array, truth: Truth, sharpness: float) -> tuple[float, Arra
     return float(loss), dpaths, Outcome(winner, np.abs(error[:, 1:]) + TINY, both)
 
 
+@scalar
+def _length(x: Any, y: Any) -> Any:
+    return sqrt(x * x + y * y + TINY**2)
+
+
 @in_place
 def _distances(paths: Array, truth: Truth, distance: Array) -> None:
+    """distance = |(x, y)| + height |z|, of the error. Added so, neither part drowns the other."""
     for i in range(len(paths)):
-        for m in range(paths.shape[2]):
-            for k in lanes(KNOTS):
-                # distance = |stretch (path - truth)|
-                square = ZERO
-                for d in range(paths.shape[1]):
-                    error = truth.stretch[i, d] * (paths[i, d, m, k] - truth.path[i, d, k])
-                    square += error * error
-                distance[i, m, k] = sqrt(square + TINY**2)
+        for k in lanes(KNOTS):
+            for m in range(paths.shape[2]):
+                x, y = (
+                    paths[i, 0, m, k] - truth.path[i, 0, k],
+                    paths[i, 1, m, k] - truth.path[i, 1, k],
+                )
+                length = _length(x, y)
+                if paths.shape[1] == 3:
+                    length += truth.height[i] * _length(paths[i, 2, m, k] - truth.path[i, 2, k], 0)
+                distance[i, m, k] = length
 
 
 @in_place
 def _distances_backward(
-    dade: Array, dlast: Array, paths: Array, truth: Truth, distance: Array, dpaths: Array
+    dade: Array, dlast: Array, paths: Array, truth: Truth, dpaths: Array
 ) -> None:
+    """The gradient of a length |e| is e / |e|."""
     for i in range(len(paths)):
-        for m in range(paths.shape[2]):
-            for k in lanes(KNOTS):
-                # dpath = ddistance stretch² (path - truth) / distance
+        for k in lanes(KNOTS):
+            for m in range(paths.shape[2]):
                 ddistance = dade[i, m] * truth.weight[i, k] + dlast[i, m] * truth.end_weight[i, k]
-                pull = ddistance / distance[i, m, k]
-                for d in range(paths.shape[1]):
-                    error = paths[i, d, m, k] - truth.path[i, d, k]
-                    dpaths[i, d, m, k] = pull * truth.stretch[i, d] ** 2 * error
+                x, y = (
+                    paths[i, 0, m, k] - truth.path[i, 0, k],
+                    paths[i, 1, m, k] - truth.path[i, 1, k],
+                )
+                pull = ddistance / _length(x, y)
+                dpaths[i, 0, m, k], dpaths[i, 1, m, k] = pull * x, pull * y
+                if paths.shape[1] == 3:
+                    z = paths[i, 2, m, k] - truth.path[i, 2, k]
+                    dpaths[i, 2, m, k] = ddistance * truth.height[i] * z / _length(z, 0)
 
 
 def soft_minimum(d: Array, p: float) -> tuple[Array, Array]:
@@ -115,7 +128,7 @@ def belief_loss(output: Output, truth: Truth, outcome: Outcome) -> tuple[float, 
     winner = np.arange(n), slice(None), outcome.winner
     excess = np.log(outcome.error) - output.median  # over the median: (n, D - 1, 2, KNOTS)
     excess[:, :, 1] -= output.mode_scale[winner][..., None]
-    weight = np.sign(truth.stretch[:, 1:, None]) * counted[:, None]  # (n, D - 1, KNOTS)
+    weight = np.stack([counted, counted * np.sign(truth.height)[:, None]], axis=1)
     dmedian, dgaps = np.empty_like(excess), np.empty_like(output.gaps)
     sized = _pinball(excess, output.gaps, weight, dmedian, dgaps)
     dmode_scale = np.zeros_like(output.mode_scale)

@@ -164,7 +164,8 @@ class Precedent(Forecaster):
             return None
         rows = rows[:: len(rows) // VALIDATION_WINDOWS + 1]
         windows = self.windows(grid, rows, np.zeros(len(rows)))
-        batches = [batch_of(windows.of(slice(n, n + 256))) for n in range(0, len(rows), 256)]
+        parts = np.array_split(np.arange(len(rows)), len(rows) // 256 + 1)
+        batches = [batch_of(windows.of(part)) for part in parts]
 
         def error() -> float:
             total = 0.0

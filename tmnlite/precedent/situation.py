@@ -1,7 +1,7 @@
 """All that a forecast rests on, in the world's coordinates: own past, neighbours, precedents."""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from scipy.spatial import cKDTree
@@ -24,8 +24,8 @@ class Others(NamedTuple):
     position: Array  # (table, D)
     motion: Array  # (table, D, spans) mean velocities: now, over the shared lags, and what follows
 
-    def of(self, agents: Any) -> "Others":
-        return self._replace(which=self.which[agents], facts=self.facts[agents])
+    def of(self, agents: Array) -> "Others":
+        return self._replace(which=self.which.take(agents, 0), facts=self.facts.take(agents, 0))
 
     @staticmethod
     def picked(which: Array, facts: Array, position: Array, motion: Array) -> "Others":
@@ -61,8 +61,10 @@ class Situation(NamedTuple):
     neighbours: Others
     precedents: Others
 
-    def of(self, agents: Any) -> "Situation":
-        return Situation._make(p.of(agents) if isinstance(p, Others) else p[agents] for p in self)
+    def of(self, agents: Array) -> "Situation":
+        return Situation._make(
+            p.of(agents) if isinstance(p, Others) else p.take(agents, 0) for p in self
+        )
 
     @staticmethod
     def joined(parts: Sequence["Situation"]) -> "Situation":
