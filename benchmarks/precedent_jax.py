@@ -1,11 +1,13 @@
-"""`precedent`'s network and loss in JAX, on the same features. `w` holds our weights by name."""
+"""`precedent`'s network and loss in JAX, for 2D positions. `w` holds our weights by name."""
 
 import jax
 import jax.numpy as jnp
 
+from tmnlite.data.windows import QUANTILE_LEVELS
 from tmnlite.layers.layer_norm import EPSILON
-from tmnlite.precedent.loss import BELIEF_WEIGHT, END_WEIGHT, SURPRISE, TINY
-from tmnlite.precedent.network import BLOCKS, COARSE, FINER, GATE, HEADS, MODES
+from tmnlite.precedent.attention import HEADS
+from tmnlite.precedent.loss import BELIEF_WEIGHT, END_WEIGHT, TINY, WIDEST_GAP
+from tmnlite.precedent.network import BLOCKS, COARSE, FINER, GAPS, GATE, MODES
 from tmnlite.precedent.spans import KNOTS, LAGS
 
 
@@ -41,14 +43,18 @@ def forward(w, view):
     h = norm(h)
 
     scores = dense(w, "borrow", e).at[:, 0].add(jnp.array([4.0] + [2.0] * MODES))
-    borrowed = weights(scores, view.precedents.real).mT @ view.precedents.future
+    beta = weights(scores, view.precedents.real)
+    borrowed = (beta.mT @ view.precedents.offers).reshape(n, 1 + MODES, D, -1)
+    follow = dense(w, "follow", h).reshape(n, -1, KNOTS)
     volume = jax.nn.sigmoid(dense(w, "volume", h))[..., None, None]
     free = dense(w, "free", h).reshape(n, D, 1 + MODES, COARSE).swapaxes(1, 2)
-    coarse = borrowed.reshape(free.shape) + volume[:, :1] * free[:, :1]
+    coarse = borrowed[..., :COARSE] + volume[:, :1] * free[:, :1]
     coarse += volume[:, 1:] * free * (jnp.arange(1 + MODES) > 0)[:, None, None]
     own = GATE * view.changes @ dense(w, "gates", h).reshape(n, LAGS, KNOTS)
-    modes, stay, spread = jnp.split(dense(w, "beliefs", h), [MODES, MODES + 1 + KNOTS], axis=1)
-    return coarse @ FINER + own[:, None], modes, stay, spread.reshape(n, D - 1, -1)
+    paths = coarse @ FINER + borrowed[..., COARSE:] @ follow[:, None] + own[:, None]
+    cuts = [MODES, MODES + 1 + KNOTS, MODES + 1 + 3 * KNOTS]
+    gaps = jax.nn.sigmoid(dense(w, "gaps", h)).reshape(n, 2, GAPS, KNOTS)
+    return paths, *jnp.split(dense(w, "beliefs", h), cuts, axis=1), gaps
 
 
 def soft_least(d, p):
@@ -56,21 +62,20 @@ def soft_least(d, p):
 
 
 def loss(w, view, truth, sharpness):
-    paths, modes, stay, spread = forward(w, view)
-    rows, error = jnp.arange(len(paths)), paths - truth.path[:, None]
-    distance = jnp.sqrt(jnp.square(error * truth.stretch[:, None, :, None]).sum(2) + TINY**2)
+    paths, modes, stay, median, mode_scale, gaps = forward(w, view)
+    rows, square = jnp.arange(len(paths)), jnp.square(paths - truth.path[:, None]).sum(2)
+    distance = jnp.sqrt(square + TINY**2)
     ade = (distance * truth.weight[:, None]).sum(-1)
-    end = soft_least(distance[:, 1:, -1] * truth.end_weight[:, None], sharpness)
+    end = soft_least(distance[:, 1:, -1] * truth.end_weight[:, -1:], sharpness)
     total = ade[:, 0] + soft_least(ade[:, 1:], sharpness) + END_WEIGHT * end
 
-    winner, scored = ade[:, 1:].argmin(1), truth.end_weight > 0
-    missed = jax.lax.stop_gradient(jnp.concatenate([error[:, 0], error[rows, 1 + winner]], -1))
-    missed = jnp.abs(missed.at[:, 1].set(jnp.hypot(missed[:, 0], missed[:, 1]))[:, 1:]) + TINY
-    log_b = spread[..., : 2 * KNOTS].at[..., KNOTS:].add(spread[rows, :, 2 * KNOTS + winner, None])
-    log_ratio = jnp.log(missed) - log_b
-    capped = jnp.minimum(log_ratio, jnp.log(SURPRISE))
-    sized = jnp.exp(capped) * (1 + log_ratio - capped) - log_ratio - 1
-    sized = (sized.sum(-1) * (truth.stretch[:, 1:] > 0)).sum(-1) / KNOTS
-    beliefs = scored * (sized - jax.nn.log_softmax(modes)[rows, winner])
+    winner, counted = ade[:, 1:].argmin(1), (truth.weight > 0) / KNOTS
+    error = jnp.sqrt(jax.lax.stop_gradient(jnp.stack([square[:, 0], square[rows, 1 + winner]], 1)))
+    median = median.reshape(-1, 2, 1, KNOTS).at[:, 1].add(mode_scale[rows, winner, None, None])
+    quantiles = jnp.concatenate([median, WIDEST_GAP * gaps], 2).cumsum(2)
+    over = jnp.log(error + TINY)[:, :, None] - quantiles
+    pinball = over * (jnp.array(QUANTILE_LEVELS)[:, None] - (over < 0))
+    beliefs = (counted * pinball.sum((1, 2))).sum(1)
+    beliefs -= counted.sum(1) * jax.nn.log_softmax(modes)[rows, winner]
     beliefs -= truth.stay_weight * jax.nn.log_softmax(stay)[rows, truth.stay]
     return (total + BELIEF_WEIGHT * beliefs).mean()

@@ -3,6 +3,7 @@
 import time
 from collections.abc import Iterator
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -12,6 +13,7 @@ from benchmarks.timing import Result, assert_close, medians, race
 from tmnlite.data.simulators.sites import site
 from tmnlite.data.spec import describe
 from tmnlite.models.session import Session
+from tmnlite.precedent.frames import Edges
 from tmnlite.precedent.index import Index
 from tmnlite.precedent.model import SHARPEST
 from tmnlite.precedent.store import Asking, speeds
@@ -21,7 +23,7 @@ OBSERVE, HORIZON, SEARCHES = 8, 12, 100_000
 
 
 def cases(compiled: bool) -> Iterator[Result]:
-    yield training_step(compiled)
+    yield from training_step(compiled)
     hall = crowd(1_300_000)
     took = {rows: search(hall, rows) for rows in (10_000, 100_000, 1_000_000)}
     note = ", ".join(f"{seconds:.2g} s among {rows:,}" for rows, seconds in took.items())
@@ -30,7 +32,21 @@ def cases(compiled: bool) -> Iterator[Result]:
     yield live_frame(hall)
 
 
-def training_step(compiled: bool) -> Result:
+class Padded(NamedTuple):
+    """Edges as the peers want them: the same number for each agent, so that shapes are fixed."""
+
+    x: np.ndarray  # (n, most, width)
+    real: np.ndarray  # (n,)
+    offers: np.ndarray  # (n, most, D OFFERS)
+
+    @staticmethod
+    def of(edges: Edges) -> "Padded":
+        real = np.diff(edges.start)
+        rows = edges.start[:-1, None] + np.minimum(np.arange(real.max()), real[:, None] - 1)
+        return Padded(edges.x[rows], real, edges.offers[rows].reshape(*rows.shape, -1))
+
+
+def training_step(compiled: bool) -> Iterator[Result]:
     """All are given the same batch of features, which none is timed making."""
     import jax
     import torch
@@ -46,21 +62,26 @@ def training_step(compiled: bool) -> Result:
     )
     ours = model.gradient(model.network, batch, shard)
 
-    w = {name: jax.numpy.array(weight.value) for name, weight in model.params.weights.items()}
-    given = jax.tree.map(jax.numpy.array, (batch.view, batch.truth))
+    used = {name: x for name, x in model.params.weights.items() if x.grad.any()}
+    w = {name: jax.numpy.array(weight.value) for name, weight in used.items()}
+    neighbours, precedents = Padded.of(batch.view.neighbours), Padded.of(batch.view.precedents)
+    arrays = batch.view._replace(neighbours=neighbours, precedents=precedents), batch.truth
+    given = jax.tree.map(jax.numpy.array, arrays)
 
     def loss(w, view, truth):
         return precedent_jax.loss(w, view, truth, SHARPEST)
 
     def assert_same(theirs, grads):
         assert_close(np.float32(ours), theirs, "the loss", 1e-4)
-        flat = np.concatenate([np.ravel(grads[name]) for name in model.params.weights])
-        assert_close(model.params.grads, flat, "the gradient", 1e-3)
+        flat = np.concatenate([np.ravel(grads[name]) for name in used])
+        assert_close(
+            np.concatenate([x.grad.ravel() for x in used.values()]), flat, "the gradient", 1e-3
+        )
 
     assert_same(*jax.jit(jax.value_and_grad(loss))(w, *given))
     peers = {"JAX": steps.jax_step(w, loss, *given)}
 
-    tensors = jax.tree.map(torch.tensor, (batch.view, batch.truth))
+    tensors = jax.tree.map(torch.tensor, arrays)
     named = {name: torch.nn.Parameter(torch.tensor(np.array(x))) for name, x in w.items()}
     torch_loss = partial(precedent_torch.loss, named, *tensors, SHARPEST)
     (value := torch_loss()).backward()
@@ -71,10 +92,11 @@ def training_step(compiled: bool) -> Result:
         peers["torch.compile"] = steps.torch_step(twin, torch.compile(torch_loss))
 
     step = steps.our_step(model.params, lambda: model.gradient(model.network, batch, shard))
-    result = race("precedent: training step", step, peers, 3)
+    yield (result := race("precedent: training step", step, peers, 1.7))
     drawing = medians({"draw": lambda: examples.draw(shard.size, rng)})["draw"]
-    result.note += f"; making the batch takes {drawing * 1e3:.2g} ms more"
-    return result
+    share = drawing / (drawing + result.seconds)
+    note = f"{share:.0%} of a whole step"
+    yield Result("precedent: making a batch", drawing, "under 10%", share < 0.1, note=note)
 
 
 def crowd(rows: int) -> pd.DataFrame:

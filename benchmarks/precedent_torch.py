@@ -1,17 +1,20 @@
-"""`precedent`'s network and loss in PyTorch, on the same features. `w` has our weights by name."""
+"""`precedent`'s network and loss in PyTorch, for 2D positions. `w` has our weights by name."""
 
 import math
 
 import torch
 import torch.nn.functional as F
 
+from tmnlite.data.windows import QUANTILE_LEVELS
 from tmnlite.layers.layer_norm import EPSILON
 from tmnlite.precedent import network
-from tmnlite.precedent.loss import BELIEF_WEIGHT, END_WEIGHT, SURPRISE, TINY
-from tmnlite.precedent.network import BLOCKS, COARSE, GATE, HEADS, MODES
+from tmnlite.precedent.attention import HEADS
+from tmnlite.precedent.loss import BELIEF_WEIGHT, END_WEIGHT, TINY, WIDEST_GAP
+from tmnlite.precedent.network import BLOCKS, COARSE, GAPS, GATE, MODES
 from tmnlite.precedent.spans import KNOTS, LAGS
 
 FINER, CAUTION = torch.tensor(network.FINER), torch.tensor([4.0] + [2.0] * MODES)
+LEVELS = torch.tensor(QUANTILE_LEVELS)[:, None]
 
 
 def dense(w, name, x):
@@ -45,14 +48,18 @@ def forward(w, view):
     h = norm(h)
 
     scores = dense(w, "borrow", e) + CAUTION * (torch.arange(e.shape[1]) == 0)[:, None]
-    borrowed = weights(scores, view.precedents.real).mT @ view.precedents.future
+    beta = weights(scores, view.precedents.real)
+    borrowed = (beta.mT @ view.precedents.offers).view(n, 1 + MODES, D, -1)
+    follow = dense(w, "follow", h).view(n, -1, KNOTS)
     volume = dense(w, "volume", h).sigmoid()[..., None, None]
     free = dense(w, "free", h).view(n, D, 1 + MODES, COARSE).transpose(1, 2)
-    coarse = borrowed.view(free.shape) + volume[:, :1] * free[:, :1]
+    coarse = borrowed[..., :COARSE] + volume[:, :1] * free[:, :1]
     coarse = coarse + volume[:, 1:] * free * (torch.arange(1 + MODES) > 0)[:, None, None]
     own = GATE * view.changes @ dense(w, "gates", h).view(n, LAGS, KNOTS)
-    modes, stay, spread = dense(w, "beliefs", h).tensor_split([MODES, MODES + 1 + KNOTS], 1)
-    return coarse @ FINER + own[:, None], modes, stay, spread.unflatten(1, (D - 1, -1))
+    followed = (borrowed[..., COARSE:].flatten(1, 2) @ follow).view(n, 1 + MODES, D, KNOTS)
+    beliefs = dense(w, "beliefs", h).split([MODES, 1 + KNOTS, 2 * KNOTS, MODES], 1)
+    gaps = dense(w, "gaps", h).sigmoid().view(n, 2, GAPS, KNOTS)
+    return coarse @ FINER + followed + own[:, None], *beliefs, gaps
 
 
 def soft_least(d, p):
@@ -60,21 +67,20 @@ def soft_least(d, p):
 
 
 def loss(w, view, truth, sharpness):
-    paths, modes, stay, spread = forward(w, view)
-    rows, error = torch.arange(len(paths)), paths - truth.path[:, None]
-    distance = ((error * truth.stretch[:, None, :, None]).square().sum(2) + TINY**2).sqrt()
+    paths, modes, stay, median, mode_scale, gaps = forward(w, view)
+    rows, square = torch.arange(len(paths)), (paths - truth.path[:, None]).square().sum(2)
+    distance = (square + TINY**2).sqrt()
     ade = (distance * truth.weight[:, None]).sum(-1)
-    end = soft_least(distance[:, 1:, -1] * truth.end_weight[:, None], sharpness)
+    end = soft_least(distance[:, 1:, -1] * truth.end_weight[:, -1:], sharpness)
     total = ade[:, 0] + soft_least(ade[:, 1:], sharpness) + END_WEIGHT * end
 
-    winner, error = ade[:, 1:].argmin(1), error.detach()
-    missed = torch.cat([error[:, 0], error[rows, 1 + winner]], -1)
-    missed = torch.cat([missed[:, :1].hypot(missed[:, 1:2]), missed[:, 2:].abs()], 1) + TINY
-    of_winner = spread[..., KNOTS : 2 * KNOTS] + spread[rows, :, 2 * KNOTS + winner][..., None]
-    log_ratio = missed.log() - torch.cat([spread[..., :KNOTS], of_winner], -1)
-    capped = log_ratio.clamp(max=math.log(SURPRISE))
-    sized = capped.exp() * (1 + log_ratio - capped) - log_ratio - 1
-    sized = (sized.sum(-1) * (truth.stretch[:, 1:] > 0)).sum(-1) / KNOTS
-    beliefs = (truth.end_weight > 0) * (sized + F.cross_entropy(modes, winner, reduction="none"))
+    winner, counted = ade[:, 1:].argmin(1), (truth.weight > 0) / KNOTS
+    error = torch.stack([square[:, 0], square[rows, 1 + winner]], 1).detach().sqrt()
+    of_winner = median[:, KNOTS:] + mode_scale[rows, winner][:, None]
+    median = torch.stack([median[:, :KNOTS], of_winner], 1)[:, :, None]
+    over = (error + TINY).log()[:, :, None] - torch.cat([median, WIDEST_GAP * gaps], 2).cumsum(2)
+    pinball = torch.maximum(LEVELS * over, (LEVELS - 1) * over)
+    beliefs = (counted * pinball.sum((1, 2))).sum(1)
+    beliefs = beliefs + counted.sum(1) * F.cross_entropy(modes, winner, reduction="none")
     beliefs = beliefs + truth.stay_weight * F.cross_entropy(stay, truth.stay, reduction="none")
     return (total + BELIEF_WEIGHT * beliefs).mean()

@@ -35,9 +35,11 @@ def measured(
         marks = np.cumsum(gap * dice.uniform(0.4, 1.6, rows))
         place = _joined(place, track, marks[marks < rows - 1])
     else:
+        late = dice.sometimes(0.65, 0.005, 0.25) * dice.standard_t(dice.pick([2.5, 4, 30]), rows)
+        if late.any() and dice.chance(0.4):  # as from a transponder, whose clock is the weak part
+            blur, late = blur * dice.scale(0.02, 0.5), late * dice.scale(0.2, 1)
         place = place + noise(dice.scale(0.2, 1.5))
         place += dice.sometimes(0.6, 0.3, 2) * noise(dice.scale(2, 20))
-        late = dice.sometimes(0.65, 0.005, 0.25) * dice.standard_t(dice.pick([2.5, 4, 30]), rows)
         place -= velocity * late.clip(-1, 1)  # the time is false
         if dice.chance(0.3):  # the rows that it missed are filled in
             place = _joined(
@@ -57,16 +59,19 @@ def reported(velocity: Array, z: Array, track: Array, dice: Dice) -> Array:
     rows, usual = len(z), np.sqrt(np.mean(np.abs(velocity) ** 2))
     row, first = np.arange(rows), np.searchsorted(track, track)
     told = np.column_stack([velocity.real, velocity.imag, z - z[np.maximum(row - 1, first)]])
-    # They may lag behind, or repeat an earlier one.
-    fresh = np.maximum.accumulate(row * (dice.random(rows) >= dice.sometimes(0.3, 0.02, 0.7)))
-    then = np.maximum(fresh - dice.sometimes(0.45, 0.05, 3), first)
+    # Some come straight from a satellite receiver. Others may lag, repeat, or have a bias.
+    poor = dice.chance(0.55)
+    fresh = np.maximum.accumulate(
+        row * (dice.random(rows) >= dice.sometimes(0.45 * poor, 0.02, 0.7))
+    )
+    then = np.maximum(fresh - dice.sometimes(0.6, 0.05, 3 if poor else 0.4), first)
     flat, climb = (np.interp(then, row, x) for x in (told[:, 0] + 1j * told[:, 1], told[:, 2]))
     errors = _lasting(dice.normal(size=2 * rows).view(complex), dice.uniform(0, 0.9))
-    size = dice.scale(0.3, 3) if dice.chance(0.08) else dice.scale(3e-4, 0.1)
-    bias = dice.sometimes(0.4, 1e-3, 0.05) * dice.normal(size=2).view(complex)
+    size = dice.scale(0.003, dice.pick([0.1, 0.1, 3])) if poor else dice.scale(1e-4, 0.01)
+    bias = dice.sometimes(0.6 * poor, 1e-3, 0.05) * dice.normal(size=2).view(complex)
     flat = flat * (1 + bias + size * errors) + size * usual * dice.scale(0.02, 1) * errors[::-1]
     told = np.column_stack([flat.real, flat.imag, climb * (1 + size * dice.normal(size=rows))])
-    rung = usual * dice.sometimes(0.5, 1e-3, 0.03) + 1e-9
+    rung = usual * dice.sometimes(0.5, 3e-4, 0.03 if poor else 0.005) + 1e-9
     told = rung * np.round(told / rung) * dice.chance(0.97)  # some always say 0
     silent = dice.random(track[-1] + 1) < dice.sometimes(0.3, 0.02, 0.6)
     told[silent[track] | bursts(rows, dice.sometimes(0.3, 0.002, 0.1), dice)] = np.nan
