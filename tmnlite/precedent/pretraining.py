@@ -24,16 +24,16 @@ from tmnlite.precedent.pretrained import HORIZONS, OBSERVES
 from tmnlite.precedent.spans import SHARED, spans_of
 from tmnlite.training.loop import Problem, Run, Shard
 
-STEPS, BATCH = 48_000, 512
-SITES, WINDOWS = 500, 1800  # in hand at one time; from each
-DRAWS = 10  # of a window, on average, before all the sites are replaced
+STEPS, BATCH = 140_000, 512
+SITES, WINDOWS = 600, 2000  # in hand at one time; from each
+DRAWS = 12  # of a window, on average, before all the sites are replaced
 LONG, FLAT = 0.15, 0.2  # the share of sites watched for long; of 3D ones seen from above
 EARLIER, ELSEWHERE = 0.4, 0.12  # whose first part is an earlier scene; that is of another site
 
 
 def pretrain(out: PathLike, steps: int = STEPS) -> None:
     check_output(out)
-    model = _blank(8, 12, 3, batch=BATCH, learning_rate=3e-3, weight_decay=0.03)
+    model = _blank(8, 12, 3, batch=BATCH, learning_rate=2.5e-3, weight_decay=0.03)
     model.assemble()
     examples, drawn, rounds = None, 0, 0
 

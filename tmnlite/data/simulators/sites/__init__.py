@@ -19,12 +19,12 @@ from tmnlite.settings import choice
 
 SITES, ROWS = 20, 20_000
 KINDS = {  # name: (its share of the sites, the share that report velocities, its layout if any)
-    "walkers": (0.26, 0.15, land.walkers),
+    "walkers": (0.24, 0.15, land.walkers),
     "roads": (0.13, 0.6, land.roads),
     "lines": (0.14, 0.55, land.lines),
     "ships": (0.05, 0.7, sea_and_air.ships),
     "airfield": (0.1, 0.4, sea_and_air.airfield),
-    "cruise": (0.06, 0.75, sea_and_air.cruise),
+    "cruise": (0.08, 0.8, sea_and_air.cruise),
     "game": (0.09, 0.2, None),
     "herd": (0.08, 0.2, None),
     "foragers": (0.045, 0.2, None),
