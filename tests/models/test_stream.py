@@ -349,3 +349,14 @@ def test_a_position_that_means_no_fix_is_left_out():
     model.spec = DataSpec(model.step, model.dimensions, Projection(48, 2))
     forecast = model.stream().update(0, ["a", "b", "c"], [[0, 0], [48, 2], [91, 181]])
     assert forecast.ids.tolist() == ["b"]
+
+
+@pytest.mark.parametrize("name", ["precedent", "lstm"])
+@pytest.mark.parametrize("interval", [1, 0.25])
+def test_the_agent_who_swerves_is_the_surprising_one(name, interval):
+    stream, surprises = trained(name).stream(), []
+    for time in np.arange(0, 10.1, interval):
+        y = [0, 3 + 4 * max(time - 9, 0), 6]
+        surprises.append(stream.update(time, list("abc"), np.c_[[0.4 * time] * 3, y]).surprise)
+    assert np.isnan(surprises[0]).all() and np.isfinite(surprises[-2]).all()
+    assert surprises[-1][1] > 2 * max(*surprises[-1][::2], *surprises[-2])

@@ -125,6 +125,13 @@ def parser() -> Parser:
     _add(predict, "--agent")
     _plot(predict, "draw the forecast; .html pans and zooms, .gif moves", f"--agents {PICTURE}")
 
+    does = "forecast at each step from a table on standard input, as it arrives"
+    stream = command("stream", does, model=True, data=False)
+    _file(stream, "--state", "FILE.npz", "carry on from this file, and keep it up to date")
+    _add(
+        stream, "--history --modes --level --columns --step --altitude-unit --date-format --decimal"
+    )
+
     evaluate = command("evaluate", "score a model beside constant velocity", model=True)
     _add(
         evaluate, "--stride --max-windows --history --modes --level --samples --by --threads --json"

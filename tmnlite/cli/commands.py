@@ -15,6 +15,8 @@ from tmnlite.data.edges import read_edges
 from tmnlite.data.given_graph import edge_agents
 from tmnlite.data.grid import Grid
 from tmnlite.data.readers import list_files
+from tmnlite.data.readers.columns import parse_columns
+from tmnlite.data.readers.rows import Options
 from tmnlite.data.resample import resample_to_points
 from tmnlite.data.spec import describe
 from tmnlite.data.summary import in_words, summarise
@@ -132,6 +134,26 @@ def predict(args: Namespace) -> None:
             _wrote(args.edges_plot)
 
 
+def stream(args: Namespace) -> None:
+    from tmnlite.cli import live
+
+    _check_outputs(args, others=[args.state])
+    model = _model(args)
+    if args.trained == "pretrained":
+        model = tmnlite.pretrained(args.observe, args.horizon, step=args.step)
+    elif args.step not in (None, model.step):
+        raise InputError(f"{args.trained} works at a step of {model.step:g}; drop --step")
+    saved = args.state if args.state and args.state.exists() else None
+    history = None if saved else _history(args)
+
+    def begin(geographic: bool) -> Any:
+        model.geographic = geographic
+        return model.stream(history, restore=saved, modes=args.modes, level=args.level)
+
+    reading = _given(args, "altitude_unit", "date_format", "decimal")
+    live.run(begin, Options(parse_columns(args.columns), **reading), args.state)
+
+
 def _check_explanations(model: Any, args: Namespace) -> None:
     if args.edges or args.edges_plot:
         from tmnlite.evaluation.edges import check_infers_edges
@@ -217,7 +239,7 @@ def _read(args: Namespace, paths: Sequence[str] | None) -> Any:
     options = _given(args, "format", "columns", "step", "altitude_unit", "date_format", "decimal")
     options |= _given(args, "join", "separate_sites")
     tracks = None if paths is None else tmnlite.read(paths, **options)
-    if tracks is None or args.graph is None:
+    if tracks is None or not _given(args, "graph"):
         return tracks
     graph = read_edges(args.graph)
     if edge_agents(tracks, graph).empty:

@@ -41,6 +41,7 @@ class Forecast:
     probability: Array | None = None  # (K, n)
     level: float | None = None
     reach: Array | None = None  # (K, n, horizon, D - 1) radius and half-height around `futures`
+    surprise: Array | None = None  # (n,) of each agent's latest move, from a stream
     earlier: Callable[[], Iterable[Any]] = list  # the `Rows` of each scene known, on the map
 
     def __len__(self) -> int:

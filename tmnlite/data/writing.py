@@ -88,11 +88,16 @@ def write_table(frame: pd.DataFrame, path: PathLike) -> None:
 
 
 def _write_text(frame: pd.DataFrame, path: Path) -> None:
+    with _created(path) as file:
+        write_text(frame, file, SEPARATORS[extensions(path)[0]])
+
+
+def write_text(frame: pd.DataFrame, file: Any, separator: str = ",", header: bool = True) -> None:
+    """Add a table's lines to a binary file."""
     import pyarrow.csv  # which formats numbers ten times faster than pandas
 
-    separator = SEPARATORS[extensions(path)[0]]
-    header = io.StringIO()
-    csv.writer(header, delimiter=separator, lineterminator="\n").writerow(map(escape, frame))
+    names = io.StringIO()
+    csv.writer(names, delimiter=separator, lineterminator="\n").writerow(map(escape, frame))
     columns = []
     for name, column in frame.items():
         is_number = column.dtype.kind in "iu" or (column.dtype.kind == "f" and name not in LABELS)
@@ -102,9 +107,8 @@ def _write_text(frame: pd.DataFrame, path: Path) -> None:
     options = pyarrow.csv.WriteOptions(
         include_header=False, delimiter=separator, quoting_style="needed" if quoted else "none"
     )
-    with _created(path) as file:
-        file.write(header.getvalue().encode())
-        pyarrow.csv.write_csv(pa.table(columns, names=list(frame)), file, options)
+    file.write(names.getvalue().encode() * header)
+    pyarrow.csv.write_csv(pa.table(columns, names=list(frame)), file, options)
 
 
 @contextmanager

@@ -49,6 +49,12 @@ class SceneSoFar:
     first_rows: Frame = field(default_factory=dict)  # all so far, until they have settled it
     next_look: float = np.inf  # the count of them at which it is inferred again
 
+    @property
+    def step_unknown(self) -> bool:
+        """Whether the step is to be inferred, and no id has come twice yet."""
+        ids = self.first_rows.get("id", ())
+        return self.next_look < np.inf and len(set(ids)) == len(ids)
+
     def held_back(self, frame: Frame) -> tuple[Frame, int]:
         """The rows to take now, and how many have proved to have wild times.
 

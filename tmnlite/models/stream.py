@@ -37,6 +37,7 @@ from tmnlite.models.live_regions import LiveRegions
 from tmnlite.models.memory import Block, Readers
 from tmnlite.models.scene_so_far import SceneSoFar
 from tmnlite.models.session import Session
+from tmnlite.models.surprise import Surprises
 
 log = logging.getLogger("tmnlite")
 
@@ -80,6 +81,11 @@ class Stream:
     def scene(self) -> int:
         """How many scenes came before this one."""
         return self._scene.number
+
+    @property
+    def step(self) -> float | None:
+        """The time between two steps. The pretrained model has none until an id has come twice."""
+        return self._given.step if self._scene.step_unknown else self.model.step
 
     def update(
         self,
@@ -152,7 +158,7 @@ class Stream:
 
     def _start(self, model: Model, history: Tracks | None) -> None:
         """Begin with no frames. The tracker has been fed the history's last scene, if any."""
-        self.model, self._regions, past = model, None, None
+        self.model, self._surprises, self._regions, past = model, Surprises(model), None, None
         if model.dimensions:  # the pretrained model has none until it meets data
             self._regions = LiveRegions(model, *self._request, history)
             past = None if history is None else model.grid(history)
@@ -250,12 +256,8 @@ class Stream:
     def _meet_history(self, time: Array, now: float) -> None:
         """The history's live tracks carry on if it leads up to the first frame."""
         tracks = self._scene.tracks
-        first = time[time > tracks.now - (1 - ON_TIME) * tracks.step].min(initial=now)
-        if (
-            tracks.now - (1 - ON_TIME) * tracks.step
-            < first
-            < tracks.tracker.agents["expires"].max()
-        ):
+        recent = tracks.now - (1 - ON_TIME) * tracks.step
+        if recent < time[time > recent].min(initial=now) < tracks.tracker.agents["expires"].max():
             self._scene.from_history = False
         else:
             clock, pairs = self._scene.clock, self._scene.pairs
@@ -276,10 +278,7 @@ class Stream:
         fresh = LiveTracks.empty(tracker, tracks.observe, tracks.keep, dimensions)
         if not scene.from_history:  # or else the frames owe nothing to its unit of velocity
             fresh.gauge = tracks.gauge
-        no_step = scene.next_look < np.inf and scene.rows == len(
-            set(scene.first_rows.get("id", ()))
-        )
-        self._scene = SceneSoFar(fresh, scene.number, next_look=0 if no_step else np.inf)
+        self._scene = SceneSoFar(fresh, scene.number, next_look=0 if scene.step_unknown else np.inf)
 
     def _count(self, left_out: Counter[str]) -> None:
         for fault, rows in (+left_out).items():
@@ -313,18 +312,16 @@ class Stream:
 
         labels = tracks.ids[present], np.full(n, scene.number), np.full(n, tracks.now)
         forecast = Forecast(*labels, tracks.step, observed, paths, scene.clock, model.projection)
+        forecast = replace(forecast, surprise=self._surprises.of(forecast, *latest))
         return self._regions.add_to(forecast, *latest) if self._regions else forecast
 
     # The state: a flat dict of arrays, which later frames leave alone
 
     def _state(self) -> dict[str, Array]:
-        step, dimensions, projection = self.model.step, self.model.dimensions, self.model.projection
-        parts = {
-            "spec": (step, dimensions, projection and astuple(projection)),
-            "scene": self._scene,
-        }
-        parts |= {"memory": self._session.memory, "regions": self._regions or {}}
-        return stream_file.flattened(parts)
+        model, memory, regions = self.model, self._session.memory, self._regions or {}
+        spec = model.step, model.dimensions, model.projection and astuple(model.projection)
+        parts = {"spec": spec, "scene": self._scene, "memory": memory, "regions": regions}
+        return stream_file.flattened(parts | {"surprises": self._surprises})
 
     def _restore(self, state: Mapping[str, Array]) -> None:
         (step, dimensions, centre), given = state["spec"][0], self._given
@@ -340,5 +337,6 @@ class Stream:
         scene.verify(like=self._scene.tracks)
         self._scene = scene
         self._session.memory.restore(under("memory/", state))
+        self._surprises.restore(under("surprises/", state))
         if self._regions:
             self._regions.restore(under("regions/", state))

@@ -1,0 +1,113 @@
+"""A track table that arrives a few lines at a time, read by the same rules as a file."""
+
+import io
+import logging
+import re
+from dataclasses import replace
+from functools import lru_cache
+
+import numpy as np
+import pandas as pd
+
+from tmnlite.data.frame import Frame, taken
+from tmnlite.data.readers.cells import EMPTY, NotTracks, typed
+from tmnlite.data.readers.columns import PLANAR, TRACK_ROLES, VELOCITY, track_roles
+from tmnlite.data.readers.layout import find_layout
+from tmnlite.data.readers.places import settle
+from tmnlite.data.readers.rows import Options, Rows
+from tmnlite.data.readers.tables import standardise
+from tmnlite.data.writing import unescape
+from tmnlite.errors import InputError
+
+log = logging.getLogger("tmnlite")
+
+CONTEXT = 4096  # earlier rows that are read again with new ones, to settle units and formats
+PATIENCE = 10  # lines at the start that may fail before the table is given up
+
+
+class Feed:
+    """Skips a line that cannot be read. `last` has the clock and the map of the latest rows."""
+
+    def __init__(self, header: str, options: Options) -> None:
+        known = [name for names in TRACK_ROLES.values() for name in names]
+        self.layout = find_layout([header], [*known, *options.columns.values()])
+        if not self.layout.has_header:
+            raise InputError("the first line must be a header, such as time,id,x,y")
+        roles = track_roles(self.layout.names, options.columns)
+        self.labels = [name for role in ("site", "scene", "id") for name in roles.get(role, [])]
+        named = {"id": "+".join(roles["id"])} if "id" in roles else {}  # though none has come twice
+        self.options = replace(options, columns=named | options.columns)
+        self.earlier, self.lines, self.skipped = pd.DataFrame(), 1, 0
+        self.last: Rows | None = None
+
+    def read(self, lines: list[str]) -> Frame:
+        """The rows of these lines, in their order, and in degrees if they came so."""
+        first, self.lines = self.lines + 1, self.lines + len(lines)
+        new = self._table(lines, first)
+        table = pd.concat([self.earlier, new]) if len(self.earlier) else new
+        while len(table) and table.index[-1] >= first:
+            try:
+                rows = standardise(table, self.options)
+                settle(rows, self.options)
+            except InputError as error:
+                line = re.match(r"line (\d+)", str(error))
+                line = line if line and int(line[1]) >= first else None
+                bad = [int(line[1])] if line else table.index[table.index >= first]
+                table, self.skipped = table.drop(bad), self.skipped + len(bad)
+                if not self.last and (isinstance(error, NotTracks) or self.skipped > PATIENCE):
+                    raise
+                log.warning(f"skipped {error}" if line else f"skipped lines from {first}: {error}")
+            else:
+                if rows.notes and not self.last:
+                    log.info("\n".join(rows.notes))
+                self.last, self.earlier = rows, table.tail(CONTEXT)
+                return taken(_columns(rows), rows.frame.index.to_numpy() >= first)
+        return {}
+
+    def _table(self, lines: list[str], first: int) -> pd.DataFrame:
+        """Indexed by line. One with too many cells, too few or an open quotation is left out.
+
+        pandas takes the width from an empty first row.
+        """
+        mark, names = self.layout.separator, ["\0", *self.layout.names]
+        whole = [f"{n}{mark}{x}" for n, x in enumerate(lines, first) if x.count('"') % 2 == 0]
+        table = pd.read_csv(
+            io.StringIO("\n".join([mark.join(["0", *["NaN"] * len(names[1:])]), *whole])),
+            sep=r"\s+" if mark == " " else mark,
+            header=None,
+            decimal=self.options.decimal or ".",
+            dtype={n: object for n, name in enumerate(names) if name in self.labels},
+            na_values={n: [""] if name in self.labels else EMPTY for n, name in enumerate(names)},
+            keep_default_na=False,
+            skipinitialspace=True,
+            on_bad_lines="skip",
+            lineterminator="\n",
+        ).dropna(thresh=4)
+        if lost := len(lines) - len(table):
+            self.skipped += lost
+            log.warning(f"skipped {lost} lines from {first} on that do not fit the header")
+        return table.set_index(0).rename_axis("line").set_axis(names[1:], axis=1)
+
+
+def _columns(rows: Rows) -> Frame:
+    frame, projection = rows.frame, rows.projection
+    ids = np.array([*map(_id, frame["id"].cat.categories), None], object)
+    columns = {"id": ids[frame["id"].cat.codes], "position": frame.filter(PLANAR).to_numpy()}
+    columns |= {
+        name: frame[name].to_numpy() for name in ("time", "heading", "scene") if name in frame
+    }
+    if "vx" in frame:
+        columns["velocity"] = frame.filter(VELOCITY).to_numpy()
+    if projection:
+        if "vx" in frame:
+            east_north = projection.along_map(columns["position"], columns["velocity"], back=True)
+            columns["velocity"] = east_north
+        columns["position"] = projection.to_degrees(columns["position"])
+    others = rows.extra.join(frame.filter(["site"]))
+    return columns | {f"extra/{name}": column.to_numpy() for name, column in others.items()}
+
+
+@lru_cache(2**16)
+def _id(label: object) -> object:
+    """As a file gives it, so that a history's tracks carry on."""
+    return typed(np.array([unescape(str(label).strip())], object))[0]
