@@ -131,6 +131,17 @@ def test_nor_does_its_speed_make_the_memory_seem_in_another_unit():
     assert why["age"].max() > 9
 
 
+def test_a_released_model_keeps_its_memory_as_training_moves_it_to_the_world_map():
+    old = tmnlite.load(FORMAT_4 / "precedent-map.npz")
+    far = laid_at(PLACES[1], walkers()).eval(f"time = time * {old.step}")
+    assert_allclose(old.predict(far).position, old.predict(far, history="none").position)
+    new = tmnlite.Precedent(old.observe, old.horizon, learning_rate=0, holdout=0)
+    new.fit(far, start=old, epochs=1, progress=False)
+    assert new.projection == WORLD and len(new.remembered) == len(old.remembered) + 1
+    first = old.projection.to_degrees(old.remembered[0].position)
+    assert apart(WORLD.to_degrees(new.remembered[0].position), first).max() < 1e-3
+
+
 def test_a_model_that_needs_one_map_refuses_wide_data_but_not_a_stray():
     with pytest.raises(InputError, match="needs one flat map"):
         tiny("lstm").fit(great_circles(), progress=False)

@@ -198,7 +198,10 @@ class Model:
     def bind(self, data: DataSpec) -> Self:
         """The model for such data: itself or, if it adopts a step, axes or a map, a copy."""
         self.require_weights()
-        return self.with_spec(self.spec.adopting(data, self.unit_free))
+        model = self.with_spec(self.spec.adopting(data, self.unit_free))
+        if model.projection != self.projection:
+            model.remembered = []  # the data lies far from all that it has seen
+        return model
 
     def with_spec(self, spec: DataSpec) -> Self:
         """Itself, if that is its spec, or else a copy that has it."""

@@ -4,7 +4,6 @@ import copy
 import logging
 import math
 from collections.abc import Callable
-from dataclasses import replace
 from typing import Any, NamedTuple
 
 from tmnlite.data.backtest import backtest, error_in_view
@@ -118,11 +117,8 @@ def _prepare(
     model: Model, parent: Model | None, tracks: Tracks, validate: Tracks | None
 ) -> Prepared:
     """Choose what to train and to validate on, and set the model up for it."""
-    if parent is None or parent.unit_free:
-        tracks = tracks.reprojected(map_to_train_on(tracks, model.unit_free))
-    else:
-        tracks = tracks.reprojected(parent.projection)
-    parent = parent and parent.with_spec(replace(parent.spec, projection=tracks.projection))
+    projection = parent.projection if parent else map_to_train_on(tracks, model.unit_free)
+    tracks = tracks.reprojected(projection)
     model.spec = describe(tracks, motion=True)
     share = model.settings.holdout if validate is None else 0
     if share:  # a score on one or two windows would be luck

@@ -17,7 +17,7 @@ from tmnlite.arrays import Array
 from tmnlite.data.backtest import backtest
 from tmnlite.data.baselines import best_smoothing
 from tmnlite.data.grid import Grid
-from tmnlite.data.spec import describe
+from tmnlite.data.spec import describe, map_to_train_on
 from tmnlite.data.tracks import Tracks
 from tmnlite.errors import InputError
 from tmnlite.models import storage
@@ -47,7 +47,10 @@ def parent_of(model: Model, start: Any, tracks: Tracks) -> Model | None:
             raise InputError(f"it is the model {start.name!r}, not {model.name!r}")
         model.parts.require(start.parts.names())
         start.require_weights()
-        return start.bind(describe(tracks))
+        spec = start.spec.adopting(describe(tracks), any_map=False)
+        if start.unit_free:  # its memory moves with it
+            spec = replace(spec, projection=map_to_train_on(tracks, model.unit_free))
+        return start.with_spec(spec)
 
 
 def take_over(model: Model, parent: Model, tracks: Tracks) -> Grid:
