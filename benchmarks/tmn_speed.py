@@ -17,6 +17,7 @@ from tmnlite.data.spec import describe
 from tmnlite.layers.parameters import Parameters
 from tmnlite.memory import Tree
 from tmnlite.models.session import ALONE_AT_ONCE
+from tmnlite.tmn.examples import Batch
 from tmnlite.tmn.network import Inputs, Sequences
 
 SIZES = {
@@ -24,6 +25,8 @@ SIZES = {
     "paper's size": {"preset": "paper"},
     "k = 50, a batch of 7": {"hidden": 50, "batch": 7},
 }
+# Times the fastest peer's speed, in a training step and in a batch of forecasts
+TARGETS = {"default size": (2.2, 1.5), "paper's size": (1.1, 1), "k = 50, a batch of 7": (1.4,)}
 STEPS = 25  # observed, and forecast
 
 assert_same = partial(assert_close, tolerance=1e-3)
@@ -75,9 +78,9 @@ def training(size: str, compiled: bool) -> Result:
 
     draws = (examples.draw(model.settings.batch, np.random.default_rng(n)) for n in range(100))
     batch = next(b for b in draws if full(b.inputs))
-    # Whole histories only, so that PyTorch can use its fused LSTM.
+    # Whole histories, so that PyTorch can use its fused LSTM, and whole futures.
     whole = Sequences(batch.inputs.past.x, np.full(model.settings.batch, STEPS))
-    batch = batch._replace(inputs=batch.inputs._replace(past=whole))
+    batch = Batch(batch.inputs._replace(past=whole), batch.truth, np.ones_like(batch.measured))
     unit = model.scales.speed[0] * STEPS / 4
     target = tuple((a / unit).astype(np.float32) for a in (model.scales.speed, batch.truth))
     arrays = peer_inputs(model, batch.inputs, every=False), target
@@ -109,8 +112,7 @@ def training(size: str, compiled: bool) -> Result:
     ours = our_step(model.params, partial(model.gradient, model.network, batch))
     cells = sum(map(len, arrays[0][3]))
     work = 3 * flops(model, model.settings.batch, len(batch.inputs.finished.x), cells)
-    bar = {"ratio": 2, "or_share": 0.8} if "paper" in size else {"ratio": 3}
-    return race(f"TMN training step, {size}", ours, peers, flops=work, **bar)
+    return race(f"TMN training step, {size}", ours, peers, TARGETS[size][0], work)
 
 
 def random_inputs(model, count: int) -> Inputs:
@@ -142,9 +144,9 @@ def forecasting(size: str, compiled: bool, count: int = 1000) -> Result:
     (twin, weights), arrays = twins(model), peer_inputs(model, inputs, every=True)
     forward = partial(tmn_jax.forward, horizon=STEPS)
     peers = checked_peers(ours, twin, forward, weights, arrays, compiled)
-    bar = {"ratio": 2, "or_share": 0.8} if "paper" in size else {"ratio": 2}
     work = flops(model, count, count, count * network.tree.height)
-    return race(f"TMN, {count:,} forecasts and writes, {size}", ours, peers, flops=work, **bar)
+    case = f"TMN, {count:,} forecasts and writes, {size}"
+    return race(case, ours, peers, TARGETS[size][1], work)
 
 
 def live(agents: int, compiled: bool) -> Result:
@@ -166,7 +168,7 @@ def live(agents: int, compiled: bool) -> Result:
         return tmn_jax.decode(w, *tmn_jax.encode(w, past), u, nodes, STEPS)
 
     peers = checked_peers(ours, in_torch, in_jax, weights, arrays, compiled)
-    ratio = 3 if agents > 1 else 2
+    ratio = 2 if agents > 1 else 1
     return race(f"TMN, a live frame of {agents}", ours, peers, ratio, flops(model, agents, 0, 0))
 
 

@@ -38,8 +38,13 @@ class Score(NamedTuple):
             for row in range(rows):
                 asked = query[row, n]
                 for item in range(N):
-                    squashed = hidden[row, item, n] = tanh(keys[row, item, n] + asked)
-                    m[row, item] += total(v[n] * squashed)
+                    hidden[row, item, n] = tanh(keys[row, item, n] + asked)
+        # m = hidden · v, for the items of all rows in one run
+        layer, scores = hidden.reshape(rows * N, width), m.reshape(rows * N)
+        for n in lanes(width):
+            weight = v[n]
+            for item in range(rows * N):
+                scores[item] += total(weight * layer[item, n])
         return m, (h, hidden)
 
     @kernel
@@ -67,19 +72,19 @@ class Score(NamedTuple):
 @kernel
 def softmax(m: Array) -> Array:
     """(5)  α = exp(m) / Σ exp(m)"""
-    (rows, N), alpha = m.shape, empty(m.shape, m)
+    (rows, N), e, alpha = m.shape, empty(m.shape, m), empty(m.shape, m)
     for row in range(rows if N else 0):
         top = m[row, 0]
         for item in range(N):
             top = m[row, item] if m[row, item] > top else top
         for items in lanes(N):
-            alpha[row, items] = exp(m[row, items] - top)  # top cancels below
+            e[row, items] = exp(m[row, items] - top)  # top cancels below
     for row in range(rows):
         whole = ZERO
         for items in lanes(N):
-            whole += total(alpha[row, items])
+            whole += total(e[row, items])
         for items in lanes(N):
-            alpha[row, items] /= whole
+            alpha[row, items] = e[row, items] / whole
     return alpha
 
 
