@@ -22,6 +22,7 @@ ROOT = Path(__file__).parents[1]
 DOCS = ROOT / "docs"
 PAGES = [ROOT / "README.md", ROOT / "examples/README.md", *sorted(DOCS.glob("*.md"))]
 MEASUREMENTS = ("results.md", "performance.md")  # their commands need real data, and minutes
+QUOTED = "# tmnlite/"  # a Python block that opens with a file's path quotes that file
 
 
 def read(page):
@@ -36,7 +37,7 @@ def snippets(page):
     """Python blocks, and each tmnlite command of the shell blocks."""
     for language, code in re.findall(r"```(sh|python)\n(.*?)```", read(page), re.DOTALL):
         if language == "python":
-            yield language, code
+            yield from [] if code.startswith(QUOTED) else [(language, code)]
         elif page.name not in MEASUREMENTS:
             lines = code.replace("\\\n", " ").splitlines()
             yield from ((language, line) for line in lines if line.startswith("tmnlite "))
@@ -71,6 +72,14 @@ def test_the_snippets_run(page, hurried):
             exec(code, names)
         else:
             assert main(shlex.split(code, comments=True)[1:]) == 0, code
+
+
+@pytest.mark.parametrize("page", [page for page in PAGES if QUOTED in read(page)], ids=short)
+def test_quoted_lines_are_the_librarys_own_and_in_its_order(page):
+    for path, quote in re.findall(r"```python\n# (tmnlite/\S+)\n(.*?)```", read(page), re.DOTALL):
+        source = map(str.strip, read(ROOT / path).splitlines())
+        for line in map(str.strip, quote.splitlines()):
+            assert line in ("", "...") or line in source, f"{path} has no further line {line!r}"
 
 
 def anchors(page):
