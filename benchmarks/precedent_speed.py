@@ -19,17 +19,17 @@ from tmnlite.precedent.model import SHARPEST
 from tmnlite.precedent.store import Asking, speeds
 from tmnlite.training.loop import Shard
 
-OBSERVE, HORIZON, SEARCHES = 8, 12, 100_000
+OBSERVE, HORIZON, SEARCHES, FRAMES = 8, 12, 100_000, 3300
 
 
 def cases(compiled: bool) -> Iterator[Result]:
     yield from training_step(compiled)
-    hall = crowd(1_300_000)
+    hall = crowd(1_500_000)
     took = {rows: search(hall, rows) for rows in (10_000, 100_000, 1_000_000)}
     note = ", ".join(f"{seconds:.2g} s among {rows:,}" for rows, seconds in took.items())
     case = "precedent: 100,000 searches among a million rows"
     yield Result(case, took[1_000_000], "5 s", took[1_000_000] <= 5, note=note)
-    yield live_frame(hall)
+    yield from live_frames(hall)
 
 
 class Padded(NamedTuple):
@@ -135,18 +135,18 @@ def search(table: pd.DataFrame, rows: int) -> float:
     return seconds
 
 
-def live_frame(table: pd.DataFrame) -> Result:
+def live_frames(table: pd.DataFrame) -> Iterator[Result]:
     now = table["time"].iloc[1_150_000]
     stream = tmnlite.pretrained(OBSERVE, HORIZON).stream(table[table["time"] < now])
     taken, agents = [], []
-    for at, frame in table[table["time"].between(now, now + 300)].groupby("time"):
+    for at, frame in table[table["time"].between(now, now + FRAMES)].groupby("time"):
         ids, positions = frame["id"].to_numpy(), frame[["x", "y"]].to_numpy()
         began = time.perf_counter()
         stream.update(at, ids, positions)
         taken.append(time.perf_counter() - began)
         agents.append(len(ids))
-    seconds = float(np.median(taken))
-    note = f"{np.median(agents):.0f} agents; the slowest but the first: {max(taken[1:]):.2g} s"
-    return Result(
-        "precedent: live frame, a million rows", seconds, "10 ms", seconds <= 0.01, note=note
-    )
+    usual, slowest = float(np.median(taken)), max(taken[1:])
+    case, note = "live frame, a million rows", f"{np.median(agents):.0f} agents"
+    yield Result(f"precedent: {case}", usual, "10 ms", usual <= 0.01, note=note)
+    note = f"of {len(taken):,}; the first, which loads compiled code, took {taken[0]:.2g} s"
+    yield Result(f"precedent: slowest {case}", slowest, "50 ms", slowest <= 0.05, note=note)

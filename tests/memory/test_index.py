@@ -54,6 +54,16 @@ def test_it_finds_what_brute_force_does(size, width, count, on_pixels, seed):
         assert found.tolist() == expected
 
 
+def test_small_additions_never_sort_long_runs_and_old_runs_are_dropped(monkeypatch):
+    monkeypatch.setattr("tmnlite.precedent.index.ALWAYS_MERGED", 256)
+    index, rng = Index(4), np.random.default_rng(0)
+    for _ in range(600):
+        index.extend(rng.normal(size=(4, 4)), *np.zeros((3, 4)), np.ones(5))
+    assert [run.stop - run.first for run in index.runs] == [512] * 4 + [256, 96]
+    index.forget(1100)
+    assert index.runs[0].first == 1024
+
+
 def test_an_empty_index_finds_nothing():
     query = *np.ones((2, 1, 4)), *np.ones((2, 1)), OTHER_CLASS, [[0, 0, 0, 0]], [[0, 0]]
     found = Index(4).search(*query, PATIENCE, 3)

@@ -30,7 +30,7 @@ WIDE = 16  # entries, or boxes, in a block
 SHORTEST_RUN = 256  # but for the last, which has the entries left over
 # A run is merged only if it is this short, or at most so many times the entries being added. So no
 # live frame waits for a long sort.
-ALWAYS_MERGED, MERGED_PER_ENTRY = 8192, 64
+ALWAYS_MERGED, MERGED_PER_ENTRY = 16_384, 64
 NEAR = 0.14  # of the scale: among entries nearer than this, age decides
 FAR = 3 - 1e-6  # of the scale: an entry further off is no precedent. Not round, lest a lattice tie.
 TIE = 1e-6  # of scale², times √(later entries): of two that are equally near, the later wins
@@ -127,8 +127,9 @@ class Index:
         asked = shaped("a query", np.column_stack(queries), shape, np.float64)
         best = np.full((len(key), 3, count), -1.0)
         best[:, COST], work = NEVER, (np.empty(WIDE), np.empty((3, WIDE * WIDE)))
-        for first, stop in [(0, count // 2), (count // 2, count)]:
-            for run in reversed(self.runs if first < stop else []):
+        # Each pass starts where its best are likeliest: in the newest run, or in the longest.
+        for first, stop, runs in [(0, count // 2, self.runs[::-1]), (count // 2, count, self.runs)]:
+            for run in runs if first < stop else []:
                 _search(run.least, run.most, run.levels, asked, best, first, stop, *work)
         return best[:, NUMBER].astype(np.int64)
 
