@@ -360,3 +360,12 @@ def test_the_agent_who_swerves_is_the_surprising_one(name, interval):
         surprises.append(stream.update(time, list("abc"), np.c_[[0.4 * time] * 3, y]).surprise)
     assert np.isnan(surprises[0]).all() and np.isfinite(surprises[-2]).all()
     assert surprises[-1][1] > 2 * max(*surprises[-1][::2], *surprises[-2])
+
+
+def test_an_ordinary_start_surprises_less_than_turning_back():
+    stream = tmnlite.pretrained(5, 4).stream()
+    for time in range(12):
+        x = [time, max(time - 10, 0) * 2, min(time, 20 - time), max(time - 10, 0) * 15]
+        surprise = stream.update(time, range(4), np.c_[x, [0, 5, 10, 15]]).surprise
+    goes_on, sets_off, turns_back, bolts = surprise
+    assert max(goes_on, sets_off) < 4.6 < turns_back and sets_off < bolts

@@ -37,7 +37,7 @@ from tmnlite.models.live_regions import LiveRegions
 from tmnlite.models.memory import Block, Readers
 from tmnlite.models.scene_so_far import SceneSoFar
 from tmnlite.models.session import Session
-from tmnlite.models.surprise import Surprises
+from tmnlite.models.surprise import Alerts
 
 log = logging.getLogger("tmnlite")
 
@@ -158,7 +158,7 @@ class Stream:
 
     def _start(self, model: Model, history: Tracks | None) -> None:
         """Begin with no frames. The tracker has been fed the history's last scene, if any."""
-        self.model, self._surprises, self._regions, past = model, Surprises(model), None, None
+        self.model, self._alerts, self._regions, past = model, Alerts(model), None, None
         if model.dimensions:  # the pretrained model has none until it meets data
             self._regions = LiveRegions(model, *self._request, history)
             past = None if history is None else model.grid(history)
@@ -312,7 +312,7 @@ class Stream:
 
         labels = tracks.ids[present], np.full(n, scene.number), np.full(n, tracks.now)
         forecast = Forecast(*labels, tracks.step, observed, paths, scene.clock, model.projection)
-        forecast = replace(forecast, surprise=self._surprises.of(forecast, *latest))
+        forecast = replace(forecast, surprise=self._alerts.surprise(forecast, *latest))
         return self._regions.add_to(forecast, *latest) if self._regions else forecast
 
     # The state: a flat dict of arrays, which later frames leave alone
@@ -321,7 +321,7 @@ class Stream:
         model, memory, regions = self.model, self._session.memory, self._regions or {}
         spec = model.step, model.dimensions, model.projection and astuple(model.projection)
         parts = {"spec": spec, "scene": self._scene, "memory": memory, "regions": regions}
-        return stream_file.flattened(parts | {"surprises": self._surprises})
+        return stream_file.flattened(parts | {"alerts": self._alerts})
 
     def _restore(self, state: Mapping[str, Array]) -> None:
         (step, dimensions, centre), given = state["spec"][0], self._given
@@ -337,6 +337,6 @@ class Stream:
         scene.verify(like=self._scene.tracks)
         self._scene = scene
         self._session.memory.restore(under("memory/", state))
-        self._surprises.restore(under("surprises/", state))
+        self._alerts.restore(under("alerts/", state))
         if self._regions:
             self._regions.restore(under("regions/", state))

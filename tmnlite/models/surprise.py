@@ -1,4 +1,8 @@
-"""How surprising each agent's latest move was, for a stream's alerts."""
+"""How surprising an agent's moves were: the score of the truth, as regions.py has it.
+
+When a standing agent will set off cannot be foreseen, so ordinary starts would have the highest
+scores of all. A start's surprise is log(1 + score), which only an absurd one makes large.
+"""
 
 from collections.abc import Mapping
 
@@ -13,33 +17,48 @@ from tmnlite.models.base import Model
 from tmnlite.models.calibration import discs_of
 from tmnlite.models.regions import Discs
 
+# An agent has set off if an earlier step was under this share of a later one, and of the site's.
+OF_LATER, OF_SITE = 0.2, 0.5
 
-class Surprises:
+
+def surprises(discs: Discs, past: Array, truth: Array, site_speed: Array | None) -> Array:
+    """(n, steps) of each step of `truth`, after the observed positions `past`."""
+    path = np.concatenate([past[:, :1]] * (past.shape[1] == 1) + [past, truth], axis=1)
+    moves, steps = np.linalg.norm(np.diff(path, axis=1), axis=2), truth.shape[1]
+    slowest = np.minimum.accumulate(moves, axis=1)[:, -steps - 1 : -1]
+    set_off = slowest < OF_LATER * np.maximum.accumulate(moves[:, -steps:], axis=1)
+    if site_speed is not None:
+        set_off &= slowest <= OF_SITE * site_speed[:, :1]
+    score = discs.scores(truth)
+    return np.where(set_off, np.log1p(score), score)
+
+
+class Alerts:
     """Keeps the first step of a forecast for each agent, until a row a step later scores it."""
 
     def __init__(self, model: Model) -> None:
         self.model = model
-        self.kept: Frame = {}  # in order of `track`: its `Discs`, their `time`, the last `surprise`
+        self.kept: Frame = {}  # in order of `track`: `Discs`, `time`, `past`, last `surprise`
 
-    def of(self, forecast: Forecast, track: Array, time: Array, place: Array) -> Array:
+    def surprise(self, forecast: Forecast, track: Array, time: Array, place: Array) -> Array:
         """(n,) or NaN until an agent has made a move. The arrays give each one's latest row."""
         if not len(track):
             return np.empty(0)
         new = discs_of(self.model, forecast.paths, forecast.observed)._asdict()
         new |= {name: new[name][:, :, :1] for name in ("centre", "size")}
         new |= {name: new[name][:, :1] for name in ("quantiles", "tail")}
-        surprise = np.full(len(track), np.nan)
-        new |= {"track": track, "time": forecast.issued, "surprise": surprise}
+        new |= {"track": track, "time": forecast.issued, "past": forecast.observed.position}
+        new["surprise"] = surprise = np.full(len(track), np.nan)
 
         kept = self.kept or new
-        row = np.minimum(kept["track"].searchsorted(track), len(kept["track"]) - 1)
-        old = taken(kept, row)
+        old = taken(kept, np.minimum(kept["track"].searchsorted(track), len(kept["track"]) - 1))
         known, steps = old["track"] == track, (time - old["time"]) / forecast.step
         if (moved := known & (steps >= 1 - ON_TIME)).any():
             discs = Discs._make(old[name] for name in Discs._fields)
             move = to_own_plane(self.model.projection, discs.origin, place) - discs.origin
-            truth = discs.origin + move / np.maximum(steps, 1)[:, None]  # after one step of it
-            surprise[moved] = discs.scores(truth[:, None])[moved, 0]
+            truth = (discs.origin + move / np.maximum(steps, 1)[:, None])[:, None]  # after one step
+            scores = surprises(discs, old["past"], truth, forecast.paths.site_speed)
+            surprise[moved] = scores[moved, 0]
         if (waiting := known & ~moved).any():
             surprise[waiting] = old["surprise"][waiting]
             new = joined(taken(new, ~waiting), taken(old, waiting))
