@@ -106,8 +106,9 @@ def test_the_links_hold(page):
 
 
 def test_every_equation_and_lesson_is_listed():
-    cells = re.findall(r"^\| ([\d, ]+) \|.*tmnlite/.*tests/", read(DOCS / "equations.md"), re.M)
-    assert sorted(map(int, ",".join(cells).split(","))) == list(range(1, 28))
+    cells = re.findall(r"^\| ([\d, -]+) \|.*tmnlite/.*tests/", read(DOCS / "tmn.md"), re.M)
+    spans = re.findall(r"(\d+)-?(\d*)", " ".join(cells))
+    assert sorted(n for a, b in spans for n in range(int(a), int(b or a) + 1)) == list(range(1, 28))
     listed = re.findall(r"\((\d\d_\w+\.py)\)", read(ROOT / "examples/README.md"))
     assert listed == sorted(lesson.name for lesson in ROOT.glob("examples/[0-9]*.py"))
 

@@ -12,8 +12,7 @@ state   (2, p, k)         M, and the LSTM's cell state beside it
 nodes   (p, readers, k)   M as each reader finds it
 """
 
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -23,8 +22,7 @@ from tmnlite.layers.lstm import LSTM, lstm_cell, lstm_cell_backward
 from tmnlite.layers.parameters import Parameters, gradients, transposed
 
 
-@dataclass
-class Slots:
+class Slots(NamedTuple):
     """What a flat memory keeps between writes."""
 
     state: Array
@@ -64,7 +62,7 @@ class Flat:
         h = shaped("h", h, (None, self.hidden), self.dtype)
         seen, p = indices("seen", seen, (None,), len(h) + 1), self.slots
         queue = queue or self.queue()
-        M, C = shaped("the queue", queue.state, (2, p, self.hidden), self.dtype)
+        M, C = shaped("the queue", queue.state, (2, p, self.hidden), self.dtype).copy()
         score = Score(self.Wq.value, self.v.value, self.Wq.grad, self.v.grad)
         states, caches, cell_cache = [M], [], None  # before the first write, and after each
         for new in h[:, None]:
@@ -77,7 +75,7 @@ class Flat:
                 M = M + alpha.T * (new - M)  # (16)
             states.append(M)
             caches.append((score_cache, alpha, cell_cache))
-        queue.state, stacked = np.array([M, C]), np.array(states)
+        queue.state[:], stacked = (M, C), np.array(states)
         return stacked[seen].swapaxes(0, 1), (self, (h, stacked, seen, caches))
 
     def backward(self, dnodes: Array, cache: Any) -> tuple[Array, Array]:

@@ -76,8 +76,6 @@ class Tree:
         # Each level that is read, and which of the nodes are its own.
         self._read = [(d, slice(2**n - 1, 2 ** (n + 1) - 1)) for n, d in enumerate(top)]
         self._lengths = [slots if d in top else 2**d for d in range(self.height + 1)]
-        self._sides = [np.array([[2**d], [0]]) for d in range(self.height)]  # the children's ages
-        self._nothing = Queue([1] * (self.height + 1), hidden, self.dtype)
 
     def queue(self) -> Queue:
         """An empty queue for `forward` to write into."""
@@ -96,17 +94,16 @@ class Tree:
         shapes = [((2, length, self.hidden), self.dtype) for length in self._lengths]
         if queue and [(ring.shape, ring.dtype) for ring in queue.rings] != shapes:
             raise ValueError("this queue belongs to a tree of another shape or type")
-        past = queue or self._nothing
-        rings, written = past.rings, int(past.written)
+        nothing = [np.zeros((2, 1, self.hidden), self.dtype)] * (self.height + 1)
+        rings, written = (queue.rings, int(queue.written)) if queue else (nothing, 0)
         ends = seen[:, None] - 1 - self.age  # (readers, nodes) the s of each node that is read
         made = np.ones((self.height + 1, len(h)), bool) if queue else self.needed(ends, len(h))
         row = made.cumsum(axis=1) - 1
 
-        levels, merges = [np.empty((2, *h.shape), self.dtype)], []
-        levels[0][0], levels[0][1] = h, c
+        levels, merges = [shaped("h and c", (h, c), (2, *h.shape), self.dtype)], []
         for d in range(self.height):
             # N(d + 1, s) = cell(N(d, s - 2^d), N(d, s)), for every s at once
-            pairs = made[d + 1].nonzero()[0] - self._sides[d]  # (2, parents) left and right
+            pairs = made[d + 1].nonzero()[0] - [[2**d], [0]]  # (2, parents) left and right
             children = np.empty((2, *pairs.shape, self.hidden), self.dtype)
             _fetch(children, pairs, levels[d], row[d], rings[d], written)
             parents, cache = self.cell.forward(children.reshape(4, -1, self.hidden))
@@ -132,9 +129,7 @@ class Tree:
             # From the top down, so that both parents of a node have added to it before its turn.
             pairs, cell_cache = merges[d]
             dchildren = self.cell.backward(dlevels[d + 1], cell_cache, *once)
-            _fetch_backward(
-                dchildren.reshape(2, *pairs.shape, self.hidden), pairs, dlevels[d], row[d]
-            )
+            _fetch_backward(dchildren.reshape(2, 2, -1, self.hidden), pairs, dlevels[d], row[d])
         return dlevels[0][0], dlevels[0][1]
 
     def needed(self, ends: Array, writes: int) -> Array:
@@ -173,13 +168,9 @@ def _fetch(out: Array, ends: Array, level: Array, row: Array, ring: Array, writt
         for i in range(ends.shape[0]):
             for j in range(ends.shape[1]):
                 s = ends[i, j]
-                if s >= 0:
-                    for unit in lanes(out.shape[3]):
-                        out[half, i, j, unit] = level[half, row[s], unit]
-                else:
-                    place = (written + s) % ring.shape[1]
-                    for unit in lanes(out.shape[3]):
-                        out[half, i, j, unit] = ring[half, place, unit]
+                source, place = (level, row[s]) if s >= 0 else (ring, (written + s) % ring.shape[1])
+                for unit in lanes(out.shape[3]):
+                    out[half, i, j, unit] = source[half, place, unit]
 
 
 @in_place

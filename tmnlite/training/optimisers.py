@@ -3,9 +3,12 @@
 import math
 
 import numpy as np
+from scipy.linalg import norm
 
 from tmnlite.arrays import Array, shaped
-from tmnlite.fast.jit import kernel
+from tmnlite.fast.elementary import ZERO
+from tmnlite.fast.jit import in_place
+from tmnlite.fast.lanes import lanes
 
 WARM_UP = 0.05  # the share of training over which the rate rises
 
@@ -19,41 +22,23 @@ def cosine_schedule(progress: float) -> float:
 
 def clip(grads: Array, limit: float) -> float:
     """Shorten `grads` to a length of at most `limit`, unless that is 0. Return the old length."""
-    length = math.sqrt(_sum_of_squares(grads.ravel()))
+    length = float(norm(grads, check_finite=False))  # BLAS's, whose squares do not overflow
     if 0 < limit < length:
         grads *= limit / length
     return length
 
 
-@kernel
-def _sum_of_squares(x: Array) -> float:
-    total = 0.0  # float64, which a large gradient does not overflow
-    for n in range(len(x)):
-        total += np.float64(x[n]) ** 2
-    return total
-
-
+@in_place
 def decay(values: Array, grads: Array, share: float) -> None:
     """Shrink the weights by `share`, but for those that took no part in this step."""
-    if share:
-        _decay(values, shaped("grads", grads, values.shape, values.dtype), values.dtype.type(share))
+    for n in range(len(values) if share else 0):
+        values[n] -= values.dtype.type(share) * values[n] if grads[n] else ZERO
 
 
-@kernel
-def _decay(values: Array, grads: Array, share: float) -> None:
-    for n in range(len(values)):
-        values[n] = values[n] - share * values[n] if grads[n] else values[n]
-
-
+@in_place
 def approach(average: Array, values: Array, share: float) -> None:
     """Move `average` this share of the way to `values`."""
-    values = shaped("values", values, average.shape, average.dtype)
-    _approach(average, values, values.dtype.type(share))
-
-
-@kernel
-def _approach(average: Array, values: Array, share: float) -> None:
-    for n in range(len(average)):
+    for n in lanes(len(average)):
         average[n] += share * (values[n] - average[n])
 
 
@@ -89,7 +74,7 @@ class Adam:
         _adam(self.values, grads, *self.moments, *numbers)
 
 
-@kernel
+@in_place
 def _adam(
     values: Array, g: Array, m: Array, v: Array, new1: float, new2: float, size: float, eps: float
 ) -> None:
