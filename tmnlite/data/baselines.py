@@ -52,9 +52,10 @@ def constant_velocity(observed: Observed, horizon: int, span: int = 1) -> Array:
 
 
 def _line(position: Array, velocity: Array, horizon: int) -> Array:
-    # x(t) = x + t v, as a product: NumPy is slow to broadcast over a last axis of 2 or 3
-    line = np.column_stack([np.ones(horizon), np.arange(1, horizon + 1)])  # (horizon, 2)
-    return line @ np.stack([position, velocity], axis=1)
+    # x(t) = x + t v, as one product: NumPy is slow to broadcast over a last axis of 2 or 3
+    D, time = position.shape[1], np.arange(1, horizon + 1)
+    line = np.eye(D)[:, None] * np.array([time**0, time])[:, None, :, None]  # (2, D, horizon, D)
+    return (np.hstack([position, velocity]) @ line.reshape(2 * D, -1)).reshape(-1, horizon, D)
 
 
 # Three ways to estimate the motion

@@ -104,12 +104,12 @@ class Coverage:
         members = (which == np.arange(len(met))[:, None]).astype(float)
         self.by_step[met] += np.stack([members @ one for one in values], axis=1)
 
-    def means(self, windows: Array, groups: slice, speed: Array) -> dict[str, Any] | None:
-        """For these windows, which make up these groups. None if none of them had a region."""
+    def means(self, windows: Array, groups: slice) -> dict[str, Any] | None:
+        """For these groups, whose windows come in order of speed. None if none had a region."""
         counted, held, sized, covered, interval = self.by_step[groups].sum(axis=0)
         if not len(windows := windows[self.counted[windows] > 0]):
             return None
-        thirds = np.array_split(windows[np.argsort(speed[windows], kind="stable")], 3)
+        thirds = np.array_split(windows, 3)
         return {
             "level": self.level,
             "windows": len(windows),

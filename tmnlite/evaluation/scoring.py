@@ -247,8 +247,10 @@ class Tally:
             self.shown_paths.append(paths.of(self.shown[part]))
         if self.coverage:
             discs = [calibration.discs_of(model, paths, observed, futures)]
+            plain = Discs.around(lines[0].forecast, observed, None, np.ones(1))
             for line, usual in zip(lines, self.usual, strict=True):
-                discs.append(Discs.around(line.forecast, observed, None, usual))
+                centre = line.forecast.position[:, None]
+                discs.append(plain._replace(centre=centre, tail=usual * plain.tail))
             self._add_discs(part, discs, calibration.known_truth(outcomes))
             moved = observed.position[:, -1] - observed.position[:, 0]
             self.speed[part] = np.linalg.norm(moved[:, :2], axis=1)
@@ -278,8 +280,10 @@ class Tally:
             one.update(
                 median_ade=float(np.median(own)) if len(own) else None, ade_interval=interval
             )
-        for one, coverage in zip(parts, self.coverage, strict=False):
-            one["region"] = coverage.means(windows, groups, self.speed)
+        if self.coverage:
+            by_speed = windows[np.argsort(self.speed[windows], kind="stable")]
+            for one, coverage in zip(parts, self.coverage, strict=True):
+                one["region"] = coverage.means(by_speed, groups)
 
         baselines = dict(zip(self.baselines, parts[1:], strict=True))
         baselines["smoothed_velocity"]["span"] = self.tuning.span

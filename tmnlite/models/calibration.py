@@ -35,7 +35,7 @@ from tmnlite.settings import number
 
 KEPT = 512, 2048  # the latest outcomes alone set a threshold: at least and at most so many,
 MISSES = 50  # and within those, enough to have about so many beyond it
-REFRESH = 32  # sorting is dear, so a threshold waits for one new outcome in so many
+REFRESH = 10  # sorting is dear, so a threshold waits for one new outcome in so many
 SAVED = 1024  # the latest outcomes, in a model's file
 BANDS, BAND_MISSES = 3, 12  # each band of speed has its own threshold once so many misses are due
 FLATTEST = 1e-3  # the least usual error in height, over that along the ground
