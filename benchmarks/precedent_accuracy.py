@@ -25,8 +25,8 @@ from benchmarks.tables import Case
 from tmnlite.data.backtest import backtest
 from tmnlite.data.spec import describe
 from tmnlite.evaluation.metrics import best_of
-from tmnlite.models import calibration
 from tmnlite.models.inputs import as_history
+from tmnlite.models.modes import Chooser
 
 MODELS = ["precedent", "pretrained"]
 LEVEL = 0.9
@@ -98,7 +98,7 @@ def published(model: Any, case: Case, protocol: Protocol) -> dict[str, float]:
     total = np.zeros((len(protocol.modes), 2))
     for outcomes in backtest(model, grid, rows, history):
         for n, k in enumerate(protocol.modes):
-            futures = calibration.futures(outcomes.forecast, k).centre
+            futures = Chooser(outcomes.forecast).choose(k)[0]
             total[n] += best_of(futures, outcomes.truth.position).sum(axis=1)
     means = dict(zip(protocol.modes, total / len(rows) / protocol.metres, strict=True))
     return {"windows": len(rows), **{k: {"ade": a, "fde": f} for k, (a, f) in means.items()}}

@@ -6,7 +6,7 @@ from scenes import Coasting, Probe, tiny, trained, walkers
 import tmnlite
 from tmnlite import InputError, Tracks
 from tmnlite.data.baselines import kalman_weights
-from tmnlite.evaluation.intervals import difference, intervals
+from tmnlite.evaluation.metrics import interval
 from tmnlite.models.calibration import calibrate
 
 
@@ -14,16 +14,16 @@ from tmnlite.models.calibration import calibrate
 def test_intervals_hold_the_true_mean_though_a_tracks_windows_are_alike(tracks):
     rng, track = np.random.default_rng(0), 7 + 3 * np.repeat(np.arange(tracks), 4)
     values = np.repeat(rng.normal(size=(400, tracks)), 4, axis=1)
-    assert 0.91 < np.mean([low < 0 < high for low, high in intervals(values, track)]) < 0.98
+    assert 0.91 < np.mean([np.prod(interval(one, track)) < 0 for one in values]) < 0.98
 
 
 def test_a_difference_must_exceed_the_noise_of_both_tracks_and_seeds():
     rng, track = np.random.default_rng(0), np.arange(200)
     errors = rng.exponential(size=(1, 200))  # far noisier than the gap, but the same for both
     better = errors - 0.02 + rng.normal(0, 0.01, (3, 200))
-    assert difference(errors, better, track)[1][0] > 0
-    assert difference(errors, better + [[-0.05], [0], [0.05]], track)[1][0] < 0
-    assert difference(errors, better, 0 * track)[1] is None
+    gap, seeds = errors[0] - better.mean(axis=0), better.mean(axis=1)
+    assert interval(gap, track, seeds)[0] > 0 > interval(gap, track, seeds + [-0.05, 0, 0.05])[0]
+    assert interval(gap, 0 * track, seeds) is None
 
 
 def test_groups_and_the_table_of_windows_agree_with_the_whole():

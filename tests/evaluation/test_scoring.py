@@ -10,7 +10,7 @@ from tmnlite import InputError, Tracks
 from tmnlite.data.edges import read_edges
 from tmnlite.data.grid import Grid
 from tmnlite.data.windows import Paths
-from tmnlite.evaluation.edges import edge_scores
+from tmnlite.evaluation.metrics import edge_scores
 
 
 def test_a_worked_example():

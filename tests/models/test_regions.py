@@ -82,7 +82,7 @@ def random_discs(rng, n, K, dimensions, quantiles=True):
     path -= path[:, 2:3] - 1e6
     observed = Observed(path[:, :3], np.full(n, 3), np.zeros(n))
     paths = paths if quantiles else Paths(paths.position)
-    return Discs.around(paths, observed, calibration.futures(paths, K), np.ones(1)), path[:, 3:]
+    return calibration.discs_of(Coasting(), paths, observed, K), path[:, 3:]
 
 
 def inside(discs, radii, truth):
@@ -108,9 +108,9 @@ def test_the_choice_does_as_well_as_the_best_subset_of_the_modes():
         return np.sum(paths.probability * cost.min(axis=1), axis=1)
 
     subsets = [expected(paths.modes[:, list(one)]) for one in itertools.combinations(range(8), 3)]
-    chosen = Chooser(paths).choose(3)
-    np.testing.assert_allclose(chosen.probability.sum(axis=1), 1)
-    assert expected(chosen.centre).mean() < 1.01 * np.min(subsets, axis=0).mean()
+    centre, _, probability, _ = Chooser(paths).choose(3)
+    np.testing.assert_allclose(probability.sum(axis=1), 1)
+    assert expected(centre).mean() < 1.01 * np.min(subsets, axis=0).mean()
 
 
 @given(st.integers(0, 99), st.integers(0, 5), st.integers(2, 3), st.booleans())
@@ -149,7 +149,7 @@ def test_no_disc_reaches_further_than_anyone_could_go():
     discs = discs._replace(longest=0 * discs.longest, quantiles=1e6 * discs.quantiles)
     steps, calibrator = np.arange(1, 4)[:, None], Calibrator(0.9, 3, 3)
     calibrator.add(np.ones((9, 3)), np.tile([1, 2, 0.5], (9, 1)))
-    furthest = discs.distances(discs.origin[:, None]) + steps * [2, 0.5]
+    furthest = regions.distances(discs.centre, discs.origin[:, None]) + steps * [2, 0.5]
     np.testing.assert_allclose(calibrator.radii(discs, np.zeros(30)), furthest, rtol=1e-5)
 
 
@@ -159,7 +159,7 @@ def test_one_still_agent_that_sets_off_does_not_inflate_the_discs_of_those_under
     paths = Paths(
         -past[:, :1], quantiles=0.2 * speed[..., None] * RAYLEIGH, site_speed=np.ones((10, 1))
     )
-    discs = Discs.around(paths, Observed(past, np.full(10, 2), np.zeros(10)), None, np.ones(1))
+    discs = Discs.around(paths, Observed(past, np.full(10, 2), np.zeros(10)), np.ones(1))
     calibrator = Calibrator(0.9, 1, 2)
     calibrator.update(discs.of(slice(9)), np.array([[[0, 0.5]]] + 8 * [[[0, 0]]]))
     assert calibrator.radii(discs, np.zeros(10))[-1] < 1  # and not 2,500 times its median

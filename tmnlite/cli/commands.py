@@ -156,7 +156,7 @@ def stream(args: Namespace) -> None:
 
 def _check_explanations(model: Any, args: Namespace) -> None:
     if args.edges or args.edges_plot:
-        from tmnlite.evaluation.edges import check_infers_edges
+        from tmnlite.evaluation.scoring import check_infers_edges
 
         check_infers_edges(model)
     if args.agent is not None and not (args.attention_plot or args.precedents):

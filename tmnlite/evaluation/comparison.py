@@ -1,6 +1,7 @@
 """`compare`: several models, trained and scored alike over several seeds."""
 
 import logging
+import os
 import time
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -11,22 +12,15 @@ import pandas as pd
 from tmnlite.arrays import Array
 from tmnlite.data.spec import describe
 from tmnlite.errors import InputError
-from tmnlite.evaluation.entries import entries
-from tmnlite.evaluation.intervals import difference
-from tmnlite.evaluation.scores import (
-    IN_VIEW,
-    Block,
-    Report,
-    Scores,
-    baselines_of,
-    cell,
-    flat,
-    rounded,
-    summary,
-)
+from tmnlite.evaluation.metrics import interval
+from tmnlite.evaluation.scores import Block, Report, Scores, baselines_of, cell, rounded, summary
 from tmnlite.evaluation.scoring import evaluate, windows_to_score
+from tmnlite.models import MODELS, create
 from tmnlite.models.calibration import check_request, quietly
-from tmnlite.models.inputs import Data, as_tracks, is_none
+from tmnlite.models.forecaster import Forecaster
+from tmnlite.models.inputs import Data, as_tracks, is_none, parse_settings
+from tmnlite.models.storage import load
+from tmnlite.precedent.pretrained import pretrained
 from tmnlite.settings import number
 
 log = logging.getLogger("tmnlite")
@@ -51,7 +45,7 @@ class Comparison(Report, list[Scores]):
     def to_frame(self) -> pd.DataFrame:
         """A row for each model and seed."""
         keys = ["model", "seed", "ade", "median_ade", "fde", "train_seconds"]
-        return pd.DataFrame([flat(scores) for scores in self])[[*keys, *IN_VIEW]]
+        return pd.json_normalize(self, sep="_")[[*keys, "in_view_ade", "in_view_fde"]]
 
     def blocks(self) -> list[Block]:
         def spread(values: list[float]) -> str:
@@ -129,7 +123,7 @@ def compare(
     preset, settings: for each model that is given by name and has them.
     """
     seeds = number("seeds", seeds, int, 1, 1000)
-    chosen = entries(models, observe, horizon, preset, settings or {})
+    chosen = _entries(models, observe, horizon, preset, settings or {})
     untrained = [label for label, model in chosen.items() if model.network is None]
     if untrained and train is None:
         raise InputError(f"{untrained[0]} is not trained yet; give the tracks to train it on")
@@ -184,9 +178,81 @@ def _judge(comparison: Comparison) -> None:
     for key, baseline in first["baselines"].items():
         ade[key], runs[key] = first.each.columns[f"{key}_ade"][None], [baseline]
     best = min(ade, key=lambda name: ade[name].mean())
+    track = first.each.grid.track[first.each.rows]
     for name, own in runs.items():
-        gap, interval = difference(ade[name], ade[best], first.each.grid.track[first.each.rows])
-        beyond = None if interval is None else interval[0] > 0
-        verdict = {"model": best, "difference": gap, "interval": interval, "beyond_noise": beyond}
+        # Both saw the same tracks, so it is each window's difference that is averaged.
+        gap = ade[name].mean(axis=0) - ade[best].mean(axis=0)
+        noise = interval(gap, track, ade[name].mean(axis=1), ade[best].mean(axis=1))
+        verdict = {"model": best, "difference": float(gap.mean()), "interval": noise}
+        verdict["beyond_noise"] = noise and noise[0] > 0
         for run in own:
             run["against_best"] = None if name == best else verdict
+
+
+# The models that `compare` is given, in any of their forms
+
+
+def _entries(
+    models: Sequence[Any] | Mapping[str, Any],
+    observe: int | None,
+    horizon: int | None,
+    preset: str | None,
+    settings: Mapping[str, Any],
+) -> dict[str, Forecaster]:
+    """Each model by its label. All have the same observe and horizon."""
+    if isinstance(models, str):
+        models = [name.strip() for name in models.split(",")]
+    labels = list(models) if isinstance(models, Mapping) else [_label(one) for one in models]
+    given = list(models.values() if isinstance(models, Mapping) else models)
+    if not given or len(set(labels)) < len(labels):
+        raise InputError("name each model to compare once, as in tmn,lstm, or give each a label")
+    given = [load(one) if _is_file(one) else one for one in given]
+
+    shape: dict[str, Any] = {"observe": observe, "horizon": horizon}
+    for label, one in zip(labels, given, strict=True):
+        for name in shape if isinstance(one, Forecaster) else ():
+            if shape[name] not in (None, own := getattr(one, name)):
+                raise InputError(f"{label} has {name} {own}, not {shape[name]}; all must agree")
+            shape[name] = own
+    if None in shape.values():
+        raise InputError("give observe and horizon, the steps to see and to forecast")
+
+    shared = {**settings, **({"preset": preset} if preset else {})}
+    unused = set(shared)
+
+    def made(one: Any) -> Forecaster:
+        if isinstance(one, Forecaster):
+            return one
+        if one == "pretrained":
+            return pretrained(**shape)
+        name, *parts = str(one).split(":")
+        plain = create(name, **shape)
+        taken = {key: value for key, value in settings.items() if key in plain.get_params()}
+        taken |= {"preset": preset} if preset in plain.presets else {}
+        unused.difference_update(taken)
+        if parts and "=" not in parts[0]:
+            taken["preset"] = parts.pop(0)
+        for key, value in parse_settings(parts).items():
+            # A comma would end the name, so a list is joined by +.
+            is_text = isinstance(getattr(plain.settings, key, None), str)
+            taken[key] = value.replace("+", ",") if is_text else value
+        return create(name, **shape | taken)
+
+    chosen = {str(label): made(one) for label, one in zip(labels, given, strict=True)}
+    if unused:
+        raise InputError(f"no model given by name takes {min(unused)}={shared[min(unused)]}")
+    return chosen
+
+
+def _is_file(one: Any) -> bool:
+    if isinstance(one, str) and one.split(":")[0] not in (*MODELS, "pretrained"):
+        return one.endswith((".npz", ".checkpoint")) or os.path.isfile(one)
+    return isinstance(one, os.PathLike)
+
+
+def _label(one: Any) -> str:
+    if not isinstance(one, Forecaster):
+        return str(one)
+    changes = [f"{name}={value}" for name, value in one.changed_settings().items()]
+    trained = [f"seed={one.seed}"] if one.seed and one.network is not None else []
+    return ":".join([one.name, *changes, *trained])

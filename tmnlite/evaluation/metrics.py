@@ -8,11 +8,16 @@ import math
 from typing import Any
 
 import numpy as np
+import pandas as pd
+from scipy.special import stdtrit
 
 from tmnlite.arrays import Array, indices, shaped
 from tmnlite.data.backtest import Outcomes
+from tmnlite.data.given_graph import GivenGraph
+from tmnlite.data.grid import Grid
+from tmnlite.errors import InputError
 from tmnlite.fast.jit import in_place
-from tmnlite.models.regions import Discs, area
+from tmnlite.models.regions import area, distances
 
 DISC_PAIRS = 3_000_000  # windows x K²; beyond that, areas are measured on a sample of the windows
 STRAIGHT = math.cos(math.radians(2))  # a path that turns by more than 2° in a step is bending
@@ -84,29 +89,29 @@ class Coverage:
         self.by_step = np.zeros((group.max() + 1, 5, horizon))
         self.held, self.counted = np.zeros((2, len(group)))  # of each window's steps
 
-    def add(self, part: slice, discs: Discs, radii: Array, truth: Array) -> None:
+    def add(self, part: slice, centre: Array, radii: Array, truth: Array) -> None:
         """Count these windows. `truth` is NaN where it was not measured, and `radii` if unknown."""
-        outside = discs.distances(truth) - radii  # (n, K, horizon, D - 1)
+        outside = distances(centre, truth) - radii  # (n, K, horizon, D - 1)
         counted = ~np.isnan(outside[:, 0, :, 0])
         held = (np.maximum(outside[..., 0], outside[..., -1]) <= 0).any(axis=1)
         self.held[part], self.counted[part] = held.sum(axis=1), counted.sum(axis=1)
 
         every = len(self.group) * (radii.shape[1] ** 2 - 1) // DISC_PAIRS + 1
         some, covered = np.arange(part.start, part.stop) % every == 0, np.zeros(held.shape)
-        covered[some] = area(discs.centre[some], radii[some, ..., 0])
+        covered[some] = area(centre[some], radii[some, ..., 0])
         # interval score = radius + (distance outside) / (1 - level), seen from above. Several discs
         # count as the one that has their area.
         missed = np.maximum(outside[..., 0].min(axis=1), 0)
-        interval = np.sqrt(covered / np.pi) + missed / (1 - self.level)
+        score = np.sqrt(covered / np.pi) + missed / (1 - self.level)
         sized = counted & some[:, None]
-        values = [counted, held, sized, np.where(sized, covered, 0), np.where(sized, interval, 0)]
+        values = [counted, held, sized, np.where(sized, covered, 0), np.where(sized, score, 0)]
         met, which = np.unique(self.group[part], return_inverse=True)
         members = (which == np.arange(len(met))[:, None]).astype(float)
         self.by_step[met] += np.stack([members @ one for one in values], axis=1)
 
     def means(self, windows: Array, groups: slice) -> dict[str, Any] | None:
         """For these groups, whose windows come in order of speed. None if none had a region."""
-        counted, held, sized, covered, interval = self.by_step[groups].sum(axis=0)
+        counted, held, sized, covered, score = self.by_step[groups].sum(axis=0)
         if not len(windows := windows[self.counted[windows] > 0]):
             return None
         thirds = np.array_split(windows, 3)
@@ -118,8 +123,8 @@ class Coverage:
             "coverage_by_speed": [mean(self.held[w].sum(), self.counted[w].sum()) for w in thirds],
             "area": over_steps(mean(covered, sized)),
             "area_by_step": mean(covered, sized),
-            "interval_score": over_steps(mean(interval, sized)),
-            "interval_score_by_step": mean(interval, sized),
+            "interval_score": over_steps(mean(score, sized)),
+            "interval_score_by_step": mean(score, sized),
         }
 
 
@@ -202,3 +207,54 @@ def _add_errors(
                 totals[ALONG] += abs(dx * east + dy * north) / ground
                 totals[CROSS] += abs(dx * north - dy * east) / ground
                 totals[MOVING] += 1
+
+
+def interval(values: Array, track: Array, *seeds: Array) -> list[float] | None:
+    """A 95% interval for the mean of the windows' `values`. None for fewer than two tracks.
+
+    A track's windows are alike, so it is the tracks that count as independent. The noise of a mean
+    over each of `seeds`, which has a score for each seed, is added.
+    """
+    windows = np.bincount(track)
+    if (tracks := np.count_nonzero(windows)) < 2:
+        return None
+    # variance = Σ (a track's total - mean x its windows)² / windows², the cluster-robust estimate
+    centre = float(values.mean())
+    excess = np.bincount(track, values) - centre * windows
+    parts = [(excess @ excess / len(track) ** 2 * tracks / (tracks - 1), tracks - 1)]
+    parts += [(one.var(ddof=1) / len(one), len(one) - 1) for one in seeds if len(one) > 1]
+    variance, freedom = np.array(parts).T
+    half = total = variance.sum()
+    if total > 0:  # Welch's degrees of freedom for a sum of variances
+        half = stdtrit(1 / np.sum((variance / total) ** 2 / freedom), 0.975) * total**0.5
+    return [centre - float(half), centre + float(half)]
+
+
+def edge_scores(grid: Grid, inferred: pd.DataFrame, true: pd.DataFrame) -> dict[str, float]:
+    """F1 over every pair of agents at every step that has a next one. Any type but 0 is positive.
+
+    `edge_f1` compares the edges of one step. But a true edge is usually recorded at the step that
+    it led to, so `edge_f1_causal` compares each inferred edge with the truth of the next step.
+    """
+    rows = np.arange(len(grid))
+    agent, time = grid.agent[grid.track], grid.time(rows)
+    has_next = np.append(np.diff(grid.track) == 0, False)
+
+    def positives(table: pd.DataFrame) -> Array:  # (2, E) the sender's row and the receiver's
+        return GivenGraph(grid.tracks, table, grid.step).among(agent, grid.moment, time)
+
+    def scored(ends: Array) -> Array:
+        ends = ends[:, has_next[ends].all(axis=0)]
+        return ends[0] * len(grid) + ends[1]
+
+    def f1(found: Array, wanted: Array) -> float:
+        total = len(found) + len(wanted)
+        return 2 * len(np.intersect1d(found, wanted)) / total if total else 1.0
+
+    truth, found = positives(true), scored(positives(inferred))
+    if truth.size == 0:
+        raise InputError(
+            "the edge table has no edge between agents of these tracks; check that its scenes, "
+            "times and ids are theirs"
+        )
+    return {"edge_f1": f1(found, scored(truth)), "edge_f1_causal": f1(found, scored(truth - 1))}

@@ -14,8 +14,8 @@ from tmnlite.data.grid import Grid
 from tmnlite.data.sampling import tidy
 from tmnlite.data.tracks import Tracks
 
-IN_VIEW = {"in_view_ade": "ADE in view", "in_view_fde": "FDE in view"}
 METRICS = {
+    "in_view_ade": "ADE in view",
     "ade": "ADE",
     "ade_interval": "95% interval",
     "median_ade": "median",
@@ -76,7 +76,9 @@ class Scores(Report, dict[str, Any]):
     def to_frame(self) -> pd.DataFrame:
         """A row for the model and for each baseline."""
         rows = {name: flat(one) for name, one in self.forecasters().items()}
-        return pd.DataFrame.from_dict(rows, "index")[[*METRICS, *IN_VIEW]].dropna(axis=1, how="all")
+        return pd.DataFrame.from_dict(rows, "index")[[*METRICS, "in_view_fde"]].dropna(
+            axis=1, how="all"
+        )
 
     @cached_property
     def errors(self) -> pd.DataFrame:
@@ -92,8 +94,7 @@ class Scores(Report, dict[str, Any]):
 
     def blocks(self) -> list[Block]:
         forecasters = self.forecasters()
-        shown = {"in_view_ade": "ADE in view"} | METRICS
-        shown = {key: head for key, head in shown.items() if flat(self)[key] is not None}
+        shown = {key: head for key, head in METRICS.items() if flat(self)[key] is not None}
         rows = [[name, *(cell(flat(x)[key]) for key in shown)] for name, x in forecasters.items()]
         blocks: list[Block] = [summary(self), [["", *shown.values()], *rows]]
         if best := self.get("best_of_k"):
@@ -115,10 +116,7 @@ class Scores(Report, dict[str, Any]):
         return blocks
 
     def _groups(self) -> list[Block]:
-        groups, shown = (
-            self["groups"],
-            {"in_view_ade": "ADE in view"} | dict([*METRICS.items()][:4]),
-        )
+        groups, shown = self["groups"], dict([*METRICS.items()][:5])
         largest = sorted(groups, key=lambda name: -groups[name]["windows"])[:SHOWN_GROUPS]
         held = ["held"] if "region" in self else []
         rows = [[self["by"], "windows", "tracks", *shown.values(), *held, "best baseline in view"]]

@@ -16,17 +16,13 @@ from tmnlite.data.spec import describe
 from tmnlite.data.tracks import Tracks
 from tmnlite.data.windows import Paths
 from tmnlite.errors import InputError
-from tmnlite.evaluation.edges import check_infers_edges, edge_scores
-from tmnlite.evaluation.intervals import intervals
-from tmnlite.evaluation.metrics import Coverage, Errors, best_of, mean
+from tmnlite.evaluation.metrics import Coverage, Errors, best_of, edge_scores, interval, mean
 from tmnlite.evaluation.scores import Scores, Windows
 from tmnlite.files import PathLike
 from tmnlite.models import calibration
 from tmnlite.models.base import Model
-from tmnlite.models.calibration import Calibrator
 from tmnlite.models.inputs import Data, as_history, as_tracks
 from tmnlite.models.prediction import check_samples, labelled, with_modes
-from tmnlite.models.regions import Discs
 from tmnlite.settings import choice, number
 
 MOST_GROUPS = 10_000
@@ -109,6 +105,14 @@ def evaluate(
     scores.examples, scores.tracks = tally.examples(level), grid.tracks
     scores.each = Windows(grid, rows[complete], tally.columns())
     return scores
+
+
+def check_infers_edges(model: Model) -> None:
+    if not hasattr(model, "infer_edges"):
+        raise InputError(
+            f"{model.name} infers no edges; leave edges out, or train a model that does, such as "
+            "locs"
+        )
 
 
 def windows_to_score(
@@ -209,20 +213,15 @@ class Tally:
         self.shown_radii: list[Array] = []
 
     def add_regions(self, level: float, history: Tracks | None) -> None:
-        """Score regions too. Their thresholds follow the outcomes that came before each window."""
+        """Score regions too. The model's follow the outcomes that came before each window."""
         model, past = self.model, _earlier(self.model, self.grid, history)
-        self.calibrators = [calibration.calibrator_of(model, self.modes, level, history)]
-        self.usual: list[Array] = []  # each baseline's mean error, which shapes its discs
-        rows = calibration.separate_windows(model, past)
-        for baseline in self.baselines.values():
-            pieces = list(backtest(baseline, past, rows[:: len(rows) // calibration.KEPT[0] + 1]))
-            self.usual.append(calibration.usual_error(pieces, model.observe)[-1])
-            self.calibrators.append(Calibrator(level, model.horizon, model.dimensions, bands=1))
-            for one in pieces:
-                discs = Discs.around(one.forecast, one.observed, None, self.usual[-1])
-                self.calibrators[-1].update(discs, calibration.known_truth(one))
+        self.calibrator = calibration.calibrator_of(model, self.modes, level, history)
         self.apart = calibration.apart(self.grid, self.rows, model.observe, model.horizon)
-        self.coverage = [Coverage(level, model.horizon, self.group) for _ in self.calibrators]
+        rows = calibration.separate_windows(model, past)
+        self.radii = [
+            calibration.fixed_radii(x, past, rows, level) for x in self.baselines.values()
+        ]
+        self.coverage = [Coverage(level, model.horizon, self.group) for _ in self.errors]
 
     def add(self, outcomes: Outcomes) -> None:
         """Take the model's outcomes for the next windows."""
@@ -233,10 +232,10 @@ class Tally:
         for place, own in enumerate([outcomes, *lines]):
             self.ade_fde[:, place, part] = self.errors[place].add(own, self.group[part])
 
-        futures = calibration.futures(paths, self.modes)
+        if self.modes or self.coverage:
+            discs = calibration.discs_of(model, paths, observed, self.modes)
         if self.modes:
-            centre = paths.position[:, None] if futures is None else futures.centre
-            self.best[0, :, part] = best_of(centre, truth.position)
+            self.best[0, :, part] = best_of(discs.centre, truth.position)
         if self.k:
             fan = self.tuning.fanned(self.baselines["kalman"], observed, self.k)
             self.best[1, :, part] = best_of(fan, truth.position)
@@ -245,25 +244,23 @@ class Tally:
             self.surprise[part] = scores.mean(axis=1)
         if self.shown[part].any():
             self.shown_paths.append(paths.of(self.shown[part]))
-        if self.coverage:
-            discs = [calibration.discs_of(model, paths, observed, futures)]
-            plain = Discs.around(lines[0].forecast, observed, None, np.ones(1))
-            for line, usual in zip(lines, self.usual, strict=True):
-                centre = line.forecast.position[:, None]
-                discs.append(plain._replace(centre=centre, tail=usual * plain.tail))
-            self._add_discs(part, discs, calibration.known_truth(outcomes))
-            moved = observed.position[:, -1] - observed.position[:, 0]
-            self.speed[part] = np.linalg.norm(moved[:, :2], axis=1)
+        if not self.coverage:
+            return
 
-    def _add_discs(self, part: slice, everyones: list[Discs], truth: Array) -> None:
-        moment, apart = self.grid.moment[self.rows[part]], self.apart[part]
-        due = moment[apart] + self.model.horizon + SETTLING
-        for place, (discs, calibrator) in enumerate(zip(everyones, self.calibrators, strict=True)):
-            calibrator.update(discs.of(apart), truth[apart], due)
-            radii = calibrator.radii(discs, moment)
-            self.coverage[place].add(part, discs, radii, truth)
-            if place == 0:
-                self.shown_radii.append(radii[self.shown[part]])
+        true, apart = calibration.known_truth(outcomes), self.apart[part]
+        moment = self.grid.moment[rows]
+        self.calibrator.update(
+            discs.of(apart), true[apart], moment[apart] + model.horizon + SETTLING
+        )
+        radii = self.calibrator.radii(discs, moment)
+        self.coverage[0].add(part, discs.centre, radii, true)
+        for coverage, line, fixed in zip(self.coverage[1:], lines, self.radii, strict=True):
+            coverage.add(
+                part, line.forecast.position[:, None], np.tile(fixed, (len(rows), 1, 1, 1)), true
+            )
+        self.shown_radii.append(radii[self.shown[part]])
+        moved = observed.position[:, -1] - observed.position[:, 0]
+        self.speed[part] = np.linalg.norm(moved[:, :2], axis=1)
 
     def add_sample(self, pieces: Iterable[Outcomes]) -> None:
         """Take one sampled future of every complete window."""
@@ -276,10 +273,10 @@ class Tally:
         complete = windows[self.complete[windows]]
         ade, track = self.ade_fde[0].take(complete, axis=1), self.grid.track[self.rows[complete]]
         parts = [errors.means(groups) for errors in self.errors]
-        for one, own, interval in zip(parts, ade, intervals(ade, track), strict=True):
-            one.update(
-                median_ade=float(np.median(own)) if len(own) else None, ade_interval=interval
-            )
+        for one, own in zip(parts, ade, strict=True):
+            noise = interval(own, track)
+            one["median_ade"] = float(np.median(own)) if len(own) else None
+            one["ade_interval"] = noise and [max(noise[0], 0), noise[1]]
         if self.coverage:
             by_speed = windows[np.argsort(self.speed[windows], kind="stable")]
             for one, coverage in zip(parts, self.coverage, strict=True):
@@ -312,5 +309,5 @@ class Tally:
         paths = Paths.joined(self.shown_paths)
         forecast = labelled(self.grid, self.rows[self.shown], self.model.observe, paths)
         radii = np.concatenate(self.shown_radii) if level else None
-        futures = calibration.futures(paths, self.modes)
-        return with_modes(forecast, futures, self.modes, level, radii)
+        discs = calibration.discs_of(self.model, paths, forecast.observed, self.modes)
+        return with_modes(forecast, discs, self.modes, level, radii)

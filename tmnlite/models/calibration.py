@@ -10,7 +10,6 @@ The file holds no tracks, only these arrays of `model.calibration`:
     kalman, fan  the baselines' tuning
 """
 
-import copy
 import logging
 import math
 import threading
@@ -22,15 +21,15 @@ import numpy as np
 
 from tmnlite.arrays import Array, shaped
 from tmnlite.data.backtest import Outcomes, backtest
-from tmnlite.data.baselines import Tuning
+from tmnlite.data.baselines import Baseline, Tuning
 from tmnlite.data.grid import Grid
 from tmnlite.data.tracks import Tracks
 from tmnlite.data.windows import Observed, Paths
 from tmnlite.errors import InputError
 from tmnlite.models.base import Model
 from tmnlite.models.inputs import as_history
-from tmnlite.models.modes import Chooser, Modes, squared_lengths
-from tmnlite.models.regions import Discs
+from tmnlite.models.modes import Chooser, squared_lengths
+from tmnlite.models.regions import HEADROOM, ROUNDING, Discs
 from tmnlite.settings import number
 
 KEPT = 512, 2048  # the latest outcomes alone set a threshold: at least and at most so many,
@@ -55,12 +54,10 @@ def quantile(scores: Array, level: float) -> Array:
 class Calibrator:
     """One forecaster's thresholds at one level, as they move with the outcomes that arrive."""
 
-    def __init__(
-        self, level: float, horizon: int, dimensions: int, guess: bool = False, bands: int = BANDS
-    ) -> None:
+    def __init__(self, level: float, horizon: int, dimensions: int, guess: bool = False) -> None:
         """With `guess`, the model's own quantiles serve until there are enough outcomes."""
         self.level, self.guess = level, -math.log1p(-level) if guess else np.nan
-        self.bands, self.kept = bands, int(np.clip(MISSES / (1 - level), *KEPT))
+        self.kept = int(np.clip(MISSES / (1 - level), *KEPT))
         self.scores = np.empty((0, horizon))  # NaN at the steps that were not measured
         self.motion = np.empty((0, dimensions))
         self.due = np.empty(0)  # the moment from which each outcome is known
@@ -103,12 +100,12 @@ class Calibrator:
         self.longest = np.inf if np.isnan(pooled).all() else self.motion[:n, 1:].max(axis=0)
 
         # One threshold for all would hold the moored more often than those under way.
-        self.edges = np.sort(speed)[n * np.arange(1, self.bands if n else 1) // self.bands]
-        self.thresholds = np.tile(np.where(np.isnan(pooled), self.guess, pooled), (self.bands, 1))
+        self.edges = np.sort(speed)[n * np.arange(1, BANDS if n else 1) // BANDS]
+        self.thresholds = np.tile(np.where(np.isnan(pooled), self.guess, pooled), (BANDS, 1))
         enough = np.sum(~np.isnan(scores), axis=0) * (1 - self.level) >= BAND_MISSES
-        if len(self.edges) and enough.any():
+        if enough.any():
             band = np.searchsorted(self.edges, speed)
-            level = 1 - (1 - self.level) * (n + 1) / (n + self.bands)  # edges use up outcomes too
+            level = 1 - (1 - self.level) * (n + 1) / (n + BANDS)  # edges use up outcomes too
             for place, threshold in enumerate(self.thresholds):
                 own = quantile(scores[band == place], level)
                 np.copyto(threshold, own, where=enough & ~np.isnan(own))
@@ -147,18 +144,14 @@ def check_request(model: Model, modes: Any, level: Any) -> tuple[int | None, flo
     return modes, None if level is None else number("level", level, float, 0.001, 0.999)
 
 
-def futures(paths: Paths, modes: int | None) -> Modes | None:
-    """So many of the model's futures, or None for its one forecast."""
-    return Chooser(paths).choose(modes) if modes and paths.modes is not None else None
-
-
-def discs_of(model: Model, paths: Paths, observed: Observed, modes: Modes | None = None) -> Discs:
-    """The discs around a model's forecasts."""
+def discs_of(model: Model, paths: Paths, observed: Observed, modes: int | None = None) -> Discs:
+    """The discs around a model's one forecast, or around so many of its futures."""
     usual = np.ones(1)
     if "usual_error" in model.calibration:
         shape = (model.observe - 1).bit_length() + 1, model.horizon, model.dimensions - 1
         usual = _saved(model, "usual_error", shape)[_doublings(observed.length, model.observe)]
-    return Discs.around(paths, observed, modes, usual)
+    discs = Discs.around(paths, observed, usual)
+    return discs.of_modes(Chooser(paths), modes) if modes and paths.modes is not None else discs
 
 
 def usual_error(pieces: Iterable[Outcomes], observe: int) -> Array:
@@ -227,7 +220,7 @@ def learn(
 ) -> None:
     """Give it a sample of the outcomes in `grid`, each due once its last step has come."""
     for one in backtest(model, grid, model.some_of(grid, separate_windows(model, grid)), history):
-        discs = discs_of(model, one.forecast, one.observed, futures(one.forecast, modes))
+        discs = discs_of(model, one.forecast, one.observed, modes)
         calibrator.update(discs, known_truth(one), grid.moment[one.rows] + model.horizon)
 
 
@@ -247,20 +240,29 @@ def calibrator_of(
     return calibrator
 
 
+def fixed_radii(baseline: Baseline, grid: Grid, rows: Array, level: float) -> Array:
+    """(horizon, D - 1) a baseline's disc at each step, the same for all, from these windows."""
+    pieces = list(backtest(baseline, grid, rows[:: len(rows) // KEPT[1] + 1]))
+    usual = usual_error(pieces, baseline.observe)[-1]
+    scores = [Discs.around(x.forecast, x.observed, usual).scores(known_truth(x)) for x in pieces]
+    threshold = quantile(np.concatenate(scores), level)[:, None]
+    return ROUNDING * threshold * usual * HEADROOM[: usual.shape[1]]
+
+
 # What the model's file holds
 
 
 @quietly()
 def calibrate(model: Model, training: Grid, held_out: Grid | None) -> dict[str, Array]:
-    """`model.calibration`, with the outcomes of data that was not trained on added to it.
+    """Add the outcomes of data that was not trained on to `model.calibration`, and return that.
 
     Whatever else it lacks is tuned on the training data.
     """
-    saved = dict(model.calibration)
+    saved = model.calibration = dict(model.calibration)  # a copy of the model may share the old
     if "kalman" not in saved:
         _, noise, fan = Tuning.on(training, model.observe, model.horizon, model.smoothing)
         saved |= {"kalman": noise, "fan": np.column_stack([fan.real, fan.imag])}
-    if not (model.most_modes or "usual_error" in saved or "scores" in saved):
+    if not (model.most_modes or "usual_error" in saved):
         rows = training.windows_in_view(1, model.horizon)
         length = rows - training.start[training.track[rows]] + 1
         whole, doubled = length >= model.observe, np.log2(length) % 1 == 0
@@ -270,18 +272,16 @@ def calibrate(model: Model, training: Grid, held_out: Grid | None) -> dict[str, 
     if held_out is None or not len(rows := separate_windows(model, held_out)):
         return saved
 
-    model = copy.copy(model)
-    model.calibration = saved
     parts = [_saved_outcomes(model)] if "scores" in saved else []
     for one in backtest(model, held_out, model.some_of(held_out, rows)):
-        chooser, truth = Chooser(one.forecast) if model.most_modes else None, known_truth(one)
-        choices = [None, *(map(chooser.choose, range(1, model.most_modes + 1)) if chooser else ())]
-        discs = [discs_of(model, one.forecast, one.observed, modes) for modes in choices]
+        discs, truth = [discs_of(model, one.forecast, one.observed)], known_truth(one)
+        if model.most_modes:
+            chooser = Chooser(one.forecast)
+            discs += [discs[0].of_modes(chooser, K + 1) for K in range(model.most_modes)]
         parts.append((np.array([own.scores(truth) for own in discs]), discs[0].motion(truth)))
-    scores, motion = (
-        np.concatenate(x, axis=-2, dtype=np.float32) for x in zip(*parts, strict=True)
-    )
-    return saved | {"scores": scores[:, -SAVED:], "motion": motion[-SAVED:]}
+    for name, pieces in zip(["scores", "motion"], zip(*parts, strict=True), strict=True):
+        saved[name] = np.concatenate(pieces, axis=-2, dtype=np.float32)[..., -SAVED:, :]
+    return saved
 
 
 def _saved_outcomes(model: Model) -> tuple[Array, Array]:

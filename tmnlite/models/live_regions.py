@@ -12,7 +12,7 @@ from tmnlite.data.tracks import Tracks
 from tmnlite.errors import InputError
 from tmnlite.models.archive import prefixed, under
 from tmnlite.models.base import Model
-from tmnlite.models.calibration import calibrator_of, check_request, discs_of, futures
+from tmnlite.models.calibration import calibrator_of, check_request, discs_of
 from tmnlite.models.migrations import stream_outcomes
 from tmnlite.models.prediction import with_modes
 from tmnlite.models.regions import Discs
@@ -35,10 +35,11 @@ class LiveRegions:
 
     def add_to(self, forecast: Forecast, track: Array, time: Array, place: Array) -> Forecast:
         """`forecast` with its modes and regions. The arrays give each agent's latest row."""
-        modes = futures(forecast.paths, self.modes)
+        if not (self.modes or self.level):
+            return forecast
+        discs = discs_of(self.model, forecast.paths, forecast.observed, self.modes)
         if not self.level:
-            return with_modes(forecast, modes, self.modes)
-        discs = discs_of(self.model, forecast.paths, forecast.observed, modes)
+            return with_modes(forecast, discs, self.modes)
         if len(forecast):
             now = forecast.issued[0]
             if self.watched:
@@ -51,7 +52,7 @@ class LiveRegions:
             rows |= {"truth": np.full(forecast.paths.position.shape, np.nan), **discs._asdict()}
             self._watch(rows, fresh & (forecast.observed.length == self.model.observe))
         radii = self.calibrator.radii(discs, np.zeros(len(forecast)))
-        return with_modes(forecast, modes, self.modes, self.level, radii)
+        return with_modes(forecast, discs, self.modes, self.level, radii)
 
     def new_scene(self) -> None:
         if self.watched:

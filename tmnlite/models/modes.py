@@ -7,8 +7,6 @@ cost(m, k)      sqrt(|x_m - c_k|² + s_m²), with each square a mean over the st
 The aim is the lowest expected best-of-K distance, Σ_m p_m min_k cost(m, k).
 """
 
-from typing import NamedTuple
-
 import numpy as np
 
 from tmnlite.arrays import Array
@@ -16,15 +14,6 @@ from tmnlite.data.windows import Paths
 
 REFINEMENTS = 3
 TINY = 1e-30
-
-
-class Modes(NamedTuple):
-    """K futures of each of n agents, the likeliest first."""
-
-    centre: Array  # (n, K, horizon, D)
-    spread: Array  # (n, K, horizon, D - 1) the distance to expect, from above and in height
-    probability: Array  # (n, K)
-    quantiles: Array  # (n, horizon, D - 1, levels) of the distance to the nearest of them
 
 
 class Chooser:
@@ -54,8 +43,12 @@ class Chooser:
         self.seeds: list[Array] = []  # the greedy choices so far, each (n,)
         self.nearest = np.full((n, 1, M), np.inf)  # each mode's cost under those choices
 
-    def choose(self, K: int) -> Modes:
-        """Pick K modes greedily, then move each to the median of the modes that it serves."""
+    def choose(self, K: int) -> tuple[Array, Array, Array, Array]:
+        """Pick K modes greedily, then move each to the median of the modes that it serves.
+
+        Returns their paths, spreads and probabilities, shaped as in `Paths` and with the likeliest
+        first, and the quantiles of the distance to the nearest of them.
+        """
         while len(self.seeds) < K:
             self._add_seed()
         n = len(self.p)
@@ -84,7 +77,7 @@ class Chooser:
         (one, every), square = self.squares, np.einsum("nk,nkta->nta", probability, spread2)
         left = np.clip((square - every) / np.maximum(one - every, TINY**2), 0, 1)[..., None]
         quantiles = np.sqrt(left * self.quantiles[0] ** 2 + (1 - left) * self.quantiles[1] ** 2)
-        return Modes(self.origin + centre, np.sqrt(spread2), probability, quantiles)
+        return self.origin + centre, np.sqrt(spread2), probability, quantiles
 
     def _add_seed(self) -> None:
         """Add the mode that lowers the expected cost the most."""

@@ -16,8 +16,8 @@ from tmnlite.data.windows import Paths
 from tmnlite.errors import InputError
 from tmnlite.models import calibration
 from tmnlite.models.base import Model
-from tmnlite.models.modes import Modes
 from tmnlite.models.recording import Rows, scenes_of
+from tmnlite.models.regions import Discs
 from tmnlite.settings import number
 
 log = logging.getLogger("tmnlite")
@@ -72,14 +72,13 @@ def predict(
     forecast = labelled(grid, rows, model.observe, paths)
     forecast = replace(forecast, earlier=partial(_known_scenes, model, history, grid))
     if modes or level:
-        futures, radii = calibration.futures(paths, modes), None
+        discs, radii = calibration.discs_of(model, paths, forecast.observed, modes), None
         if level:
             calibrator = calibration.calibrator_of(model, modes, level, history)
             calibration.learn(calibrator, model, modes, grid, history)
-            discs = calibration.discs_of(model, paths, forecast.observed, futures)
             radii = calibrator.radii(discs, grid.moment[rows])
             _say_what_is_unknown(model, calibrator, radii)
-        forecast = with_modes(forecast, futures, modes, level, radii)
+        forecast = with_modes(forecast, discs, modes, level, radii)
     return forecast if horizon == model.horizon else forecast.shortened(horizon)
 
 
@@ -94,22 +93,21 @@ def _say_what_is_unknown(model: Model, calibrator: calibration.Calibrator, radii
 
 def with_modes(
     forecast: Forecast,
-    futures: Modes | None,
+    discs: Discs,
     modes: int | None,
     level: float | None = None,
     radii: Array | None = None,
 ) -> Forecast:
-    """`forecast` with its `futures`, if `modes` were asked for, and with their discs."""
-    if futures is not None:
-        centre, probability = futures.centre.swapaxes(0, 1), futures.probability.T
-        forecast = replace(forecast, modes=centre, probability=probability)
-    elif modes:  # a model with one future, or an empty frame of a stream
-        centre = np.repeat(forecast.paths.position[None], modes, axis=0)
-        forecast = replace(forecast, modes=centre, probability=np.ones(centre.shape[:2]))
-    if radii is None:
-        return forecast
-    radii = radii.swapaxes(0, 1).reshape(modes or 1, len(forecast), *radii.shape[2:])
-    return replace(forecast, level=level, reach=radii)
+    """`forecast` with the discs' futures, if `modes` were asked for, and with their radii."""
+
+    def by_mode(array: Array) -> Array:  # an empty frame of a stream has no modes to choose from
+        return array.swapaxes(0, 1).reshape(modes or 1, len(forecast), *array.shape[2:])
+
+    if modes:
+        forecast = replace(
+            forecast, modes=by_mode(discs.centre), probability=by_mode(discs.probability)
+        )
+    return forecast if radii is None else replace(forecast, level=level, reach=by_mode(radii))
 
 
 def present(model: Model, tracks: Tracks, at: Any) -> tuple[Grid, Array]:

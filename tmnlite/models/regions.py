@@ -9,14 +9,14 @@ is at most the region's threshold. calibration.py finds that threshold.
 """
 
 import math
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from tmnlite.arrays import Array, shaped
 from tmnlite.data.windows import QUANTILE_LEVELS, Observed, Paths
 from tmnlite.fast.jit import kernel
-from tmnlite.models.modes import Modes, squared_lengths
+from tmnlite.models.modes import Chooser, squared_lengths
 
 KNOTS = -np.log1p(-np.array([0, *QUANTILE_LEVELS]))  # the scores at 0 and at each quantile
 HEADROOM = np.array([1.0, 1.6])  # height is given a higher score, since the area is what costs
@@ -29,6 +29,7 @@ class Discs(NamedTuple):
     """For n agents, the regions at every score. An axis of D - 1 is the ground and then height."""
 
     centre: Array  # (n, K, horizon, D)
+    probability: Array  # (n, K)
     size: Array  # (n, K, horizon, D - 1) of each disc, against the agent's others
     quantiles: Array  # (n, horizon, D - 1, levels) a radius at each knot after 0; there may be none
     tail: Array  # (n, horizon, D - 1) its growth for each unit of score beyond the last of those
@@ -37,36 +38,37 @@ class Discs(NamedTuple):
     longest: Array  # (n, D - 1) its longest observed step
 
     @staticmethod
-    def around(paths: Paths, observed: Observed, modes: Modes | None, usual: Array) -> "Discs":
-        """Around `modes`, or else the one forecast. Without quantiles, a score of 1 is `usual`."""
+    def around(paths: Paths, observed: Observed, usual: Array) -> "Discs":
+        """Around the one forecast. If it has no quantiles, a score of 1 is the `usual` error."""
         n, horizon, D = paths.position.shape
-        centre, size = paths.position[:, None], np.ones((n, 1, horizon, D - 1))
+        size = np.ones((n, 1, horizon, D - 1))
         quantiles, tail = np.empty((n, horizon, D - 1, 0)), usual * size[:, 0]
         if paths.quantiles is not None and paths.site_speed is not None:
             # The tail is the site's, not the agent's own. Else a moored ship that sets off scores
             # thousands, and the threshold that holds it makes every moving ship's disc absurd.
             quantiles = paths.quantiles
             tail = (TAIL[: D - 1] * paths.site_speed)[:, None] * np.arange(1, horizon + 1)[:, None]
-        if modes is not None:
-            centre, size, quantiles = modes.centre, _sizes(modes), modes.quantiles
         past = observed.position
+        moved = np.linalg.norm(past[:, -1, :2] - past[:, 0, :2], axis=1)
         with np.errstate(divide="ignore", invalid="ignore"):
-            speed = (
-                np.hypot(*(past[:, -1] - past[:, 0]).T[:2]) / (observed.length - 1) / tail[:, 0, 0]
-            )
-        return Discs(centre, size, quantiles, tail, past[:, -1], speed, _longest_step(past))
+            speed = moved / (observed.length - 1) / tail[:, 0, 0]
+        motion = past[:, -1], speed, _longest_step(past)
+        return Discs(paths.position[:, None], np.ones((n, 1)), size, quantiles, tail, *motion)
 
-    def of(self, agents: Any) -> "Discs":
+    def of_modes(self, chooser: Chooser, K: int) -> "Discs":
+        """Around K futures. A disc grows with its spread, and where the truth lies more densely."""
+        centre, spread, probability, quantiles = chooser.choose(K)
+        p = probability[..., None, None]  # (n, K, 1, 1)
+        size = spread * (p / spread[..., :1] ** 2) ** FAVOUR
+        size /= np.sum(p * size, axis=1, keepdims=True)
+        return self._replace(centre=centre, probability=probability, size=size, quantiles=quantiles)
+
+    def of(self, agents: Array | slice) -> "Discs":
         return Discs._make(part[agents] for part in self)
-
-    def distances(self, points: Array) -> Array:
-        """(n, K, horizon, D - 1) from each disc's centre to `points`, (n, horizon or 1, D)."""
-        offset = np.subtract(self.centre.mT, points.mT[:, None], order="C").mT  # quick along steps
-        return np.sqrt(squared_lengths(offset))
 
     def scores(self, truth: Array) -> Array:
         """(n, horizon) the lowest score at which a disc holds the truth. NaN if none can."""
-        distance = self.distances(truth) / self.size
+        distance = distances(self.centre, truth) / self.size
         if distance.shape[-1] == 1:  # a shortcut: the nearest disc has the lowest score
             distance = distance.min(axis=1, keepdims=True)
         score, below = np.zeros_like(distance), np.zeros(1)
@@ -97,7 +99,7 @@ class Discs(NamedTuple):
         longest = np.maximum(self.longest, longest)
         longest = np.where(longest > 0, longest, np.inf)  # nobody has moved, so nothing is known
         travel = longest[:, None, None] * np.arange(1, radius.shape[2] + 1)[:, None]
-        return ROUNDING * np.minimum(radius, self.distances(self.origin[:, None]) + travel)
+        return ROUNDING * np.minimum(radius, distances(self.centre, self.origin[:, None]) + travel)
 
     def motion(self, truth: Array) -> Array:
         """(n, D) each agent's `speed`, and then its longest step, observed or true."""
@@ -105,11 +107,10 @@ class Discs(NamedTuple):
         return np.column_stack([self.speed, np.maximum(self.longest, _longest_step(path))])
 
 
-def _sizes(modes: Modes) -> Array:
-    """A future's disc grows with its spread, and is larger where the truth lies more densely."""
-    p = modes.probability[..., None, None]  # (n, K, 1, 1)
-    size = modes.spread * (p / modes.spread[..., :1] ** 2) ** FAVOUR
-    return size / np.sum(p * size, axis=1, keepdims=True)
+def distances(centre: Array, points: Array) -> Array:
+    """(n, K, horizon, D - 1) from each disc's centre to `points`, (n, horizon or 1, D)."""
+    offset = np.subtract(centre.mT, points.mT[:, None], order="C").mT  # quick along the steps
+    return np.sqrt(squared_lengths(offset))
 
 
 def _longest_step(path: Array) -> Array:
