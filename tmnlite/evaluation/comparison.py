@@ -13,7 +13,16 @@ from tmnlite.arrays import Array
 from tmnlite.data.spec import describe
 from tmnlite.errors import InputError
 from tmnlite.evaluation.metrics import interval
-from tmnlite.evaluation.scores import Block, Report, Scores, baselines_of, cell, rounded, summary
+from tmnlite.evaluation.scores import (
+    Block,
+    Report,
+    Scores,
+    baselines_of,
+    cell,
+    flat,
+    rounded,
+    summary,
+)
 from tmnlite.evaluation.scoring import evaluate, windows_to_score
 from tmnlite.models import MODELS, create
 from tmnlite.models.calibration import check_request, quietly
@@ -45,7 +54,7 @@ class Comparison(Report, list[Scores]):
     def to_frame(self) -> pd.DataFrame:
         """A row for each model and seed."""
         keys = ["model", "seed", "ade", "median_ade", "fde", "train_seconds"]
-        return pd.json_normalize(self, sep="_")[[*keys, "in_view_ade", "in_view_fde"]]
+        return pd.DataFrame(map(flat, self), columns=[*keys, "in_view_ade", "in_view_fde"])
 
     def blocks(self) -> list[Block]:
         def spread(values: list[float]) -> str:

@@ -23,6 +23,7 @@ from tmnlite.models import calibration
 from tmnlite.models.base import Model
 from tmnlite.models.inputs import Data, as_history, as_tracks
 from tmnlite.models.prediction import check_samples, labelled, with_modes
+from tmnlite.models.surprise import surprises
 from tmnlite.settings import choice, number
 
 MOST_GROUPS = 10_000
@@ -240,7 +241,8 @@ class Tally:
             fan = self.tuning.fanned(self.baselines["kalman"], observed, self.k)
             self.best[1, :, part] = best_of(fan, truth.position)
         if model.most_modes:
-            scores = calibration.discs_of(model, paths, observed).scores(truth.position)
+            single = calibration.discs_of(model, paths, observed)
+            scores = surprises(single, observed.position, truth.position, paths.site_speed)
             self.surprise[part] = scores.mean(axis=1)
         if self.shown[part].any():
             self.shown_paths.append(paths.of(self.shown[part]))
