@@ -6,7 +6,9 @@ from itertools import pairwise
 import numpy as np
 import pandas as pd
 import pytest
+from matplotlib.collections import Collection
 from matplotlib.figure import Figure
+from matplotlib.patches import PathPatch
 from matplotlib.text import Text
 from PIL import Image
 from scenes import HORIZON, OBSERVE, Coasting, straight, walkers
@@ -21,7 +23,9 @@ def texts(figure):
 
 
 def found(figure, kind):
-    return figure.findobj(lambda artist: artist.get_gid() == kind)
+    return figure.findobj(
+        lambda artist: isinstance(artist, Collection | PathPatch) and artist.get_label() == kind
+    )
 
 
 def drawn(figure, kind):
@@ -31,7 +35,10 @@ def drawn(figure, kind):
 def forked(forecast):
     """`forecast` with a second, less likely future to its left, and discs of radius 0.3."""
     modes = np.stack([forecast.position, forecast.position + [0, 2]])
-    probability, reach = np.array([[0.75], [0.25]]), np.full((*modes.shape[:3], 1), 0.3)
+    probability, reach = (
+        np.tile([[0.75], [0.25]], len(forecast)),
+        np.full((*modes.shape[:3], 1), 0.3),
+    )
     return replace(forecast, modes=modes, probability=probability, level=0.9, reach=reach)
 
 
@@ -69,7 +76,7 @@ def test_futures_are_as_thick_as_they_are_likely_and_regions_are_their_discs(tmp
     (futures,) = found(figure, "futures, thicker if likelier")
     np.testing.assert_allclose(np.array(futures.get_segments())[:, 1:], forecast.futures[:, 0])
     assert futures.get_linewidths()[0] > futures.get_linewidths()[1]
-    (region,), end = found(figure, "region"), forecast.futures[1, 0, -1]
+    (region,), end = found(figure, "90% region"), forecast.futures[1, 0, -1]
     inside = region.get_path().contains_points([end + [0.29, 0], end + [0.31, 0]])
     assert inside.tolist() == [True, False]
 
@@ -222,7 +229,8 @@ def test_error_by_horizon_shows_every_baseline():
 
 def test_an_animation_has_a_frame_for_each_step(tmp_path):
     tracks = Tracks.from_frame(walkers(agents=2))
-    plots.animate_forecast(Coasting().predict(tracks, at=9), tmp_path / "rollout.gif", tracks)
+    forecast = forked(Coasting().predict(tracks, at=9))
+    plots.animate_forecast(forecast, tmp_path / "rollout.gif", tracks)
     with Image.open(tmp_path / "rollout.gif") as picture:
         assert picture.n_frames == OBSERVE + HORIZON
 

@@ -1,7 +1,9 @@
 """The map to pan and zoom, in a real browser that has no network."""
 
 import shutil
+from dataclasses import replace
 
+import numpy as np
 import pandas as pd
 import pytest
 from scenes import Coasting
@@ -28,7 +30,10 @@ def test_it_is_to_scale_pans_zooms_and_shows_ids_as_text(page, tmp_path):
     tables = (pd.DataFrame({"time": range(9), "longitude": east} | ship) for ship in ships)
     model, tracks = Coasting(), Tracks.from_frame(pd.concat(tables))
     model.spec = describe(tracks)
-    model.predict(tracks).plot(file := tmp_path / "next.html")
+    forecast = replace(
+        model.predict(tracks), level=0.9, reach=np.full((1, 3, model.horizon, 1), 99)
+    )
+    forecast.plot(file := tmp_path / "next.html")
 
     events = []
     page.on("request", lambda request: events.append(request.url))

@@ -4,12 +4,10 @@ They read the arrays and tables of what they are given, and import none of its c
 tracks, forecasts and scores can all call them.
 """
 
-from tmnlite.plots.attention import plot_attention
-from tmnlite.plots.edges import plot_edges
+from tmnlite.plots.attention import plot_attention, plot_precedents
 from tmnlite.plots.forecasts import animate_forecast, plot_forecast
-from tmnlite.plots.precedents import plot_precedents
 from tmnlite.plots.scores import plot_comparison, plot_errors, plot_scores, plot_training
-from tmnlite.plots.tracks import plot_tracks
+from tmnlite.plots.tracks import plot_edges, plot_tracks
 
 __all__ = [
     "animate_forecast",

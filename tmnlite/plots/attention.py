@@ -1,24 +1,30 @@
-"""Attention, drawn on the tree, with the tracks that each node holds."""
+"""What a forecast read in its memory: the nodes of a tree, or precedents."""
 
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from matplotlib.cm import ScalarMappable
 from matplotlib.colors import Normalize
 from matplotlib.figure import Figure
-from matplotlib.lines import Line2D
 from matplotlib.patches import Rectangle
 
 from tmnlite.arrays import Array
 from tmnlite.errors import InputError
 from tmnlite.files import PathLike
 from tmnlite.plots import style
-from tmnlite.plots.forecasts import draw_forecast, moments_of
-from tmnlite.plots.maps import ground_of, thinned
+from tmnlite.plots.forecasts import Panels
+from tmnlite.plots.maps import Map, as_input, ground_of, thinned
 
 MOST_LEVELS, MOST_TRACKS = 4, 128  # drawn as maps; in one map
 SIDE = 0.86  # of a map, where the lowest maps stand 1 apart
 ROW = 1.3  # from one level to the next
+MOST_BARS, MOST_NUMBERS = 16, 5
+PAST = {"color": style.GREEN, "linewidth": 1.6, "linestyle": ":", "label": "a precedent, before"}
+FUTURE = {"color": style.GREEN, "linewidth": 2.2, "label": "and after; thicker with attention"}
+OWN = {
+    kind: style.LINES[kind] | {"linewidth": 3, "label": kind} for kind in ("observed", "forecast")
+}
 
 
 def plot_attention(
@@ -49,13 +55,9 @@ def plot_attention(
     tree = page.panel(right.add_gridspec()[0])
     ground = ground_of(forecast.projection, unit)
     _draw_tree(tree, reading, colours, ground.unit)
-    draw_forecast(page, above, forecast, moments_of(forecast), tracks, ground)
+    Panels(forecast, tracks).draw(page, above, ground)
     _draw_steps(page.panel(below.add_gridspec()[0]), reading.alpha, colours)
-    handles = [
-        Line2D([], [], color=style.GREY, marker=".", label="a remembered track, and its end"),
-        Line2D([], [], label="this agent, observed", **style.LINES["observed"]),
-    ]
-    page.legend(handles, right)
+    page.legend(right)
     return page.finish(path)
 
 
@@ -97,8 +99,8 @@ def _draw_tree(axes: Any, reading: Any, colours: ScalarMappable, unit: str) -> N
         )
         style.draw_lines(axes, others, color=style.GREY, linewidth=0.5, gid=f"node {node}")
         ends = np.reshape([line[-1] for line in others], (-1, 2))
-        axes.plot(*ends.T, ".", color=style.GREY, markersize=3)
-        axes.plot(*own.T, marker="o", markersize=3, markevery=[-1], **style.LINES["observed"])
+        axes.plot(*ends.T, ".", color=style.GREY, markersize=3, label="a remembered track's end")
+        axes.plot(*own.T, ".-", markevery=[-1], label="this agent", **style.LINES["observed"])
         holds = f"{len(held):,} track{'s' * (len(held) > 1)}" if held else "empty"
         axes.annotate(
             f"node {node}: {weight:.0%}\n{holds}",
@@ -118,3 +120,71 @@ def _draw_tree(axes: Any, reading: Any, colours: ScalarMappable, unit: str) -> N
     axes.text(width / 2, bottom, "← ended earlier      ended later →", ha="center", va="bottom")
     axes.set(xlim=(0, width), ylim=(bottom, 0.6), aspect="equal", title=title)
     axes.set_axis_off()
+
+
+def plot_precedents(
+    table: pd.DataFrame,
+    path: PathLike | None = None,
+    unit: str | None = None,
+    *,
+    background: Any = None,
+    extent: Any = None,
+    ax: Any = None,
+) -> Figure:
+    """One forecast and its precedents, each as strong as the attention that it got.
+
+    `table` is from `model.explain`, and may be sorted or filtered if it keeps its index. The panels
+    are the view from above, in 3D the heights, and a list of the precedents.
+    """
+    if "paths" not in getattr(table, "attrs", {}):
+        raise InputError("give the table that model.explain returns; a saved copy has no paths")
+    projection, paths = table.attrs["projection"], table.attrs["paths"]
+    paths = {
+        name: as_input(projection, np.asarray(x, float)) for name, x in paths.items() if len(x)
+    }
+    ground = ground_of(projection, unit, background, extent, close_up=True)
+    table = table.sort_values("attention", ascending=False, kind="stable")
+    rows, attention = table.index.to_numpy(int), table["attention"].to_numpy(float)
+    share = attention / max(attention.max(initial=0), 1e-12)
+    observed = paths["observed"]
+    before, after = np.arange(1 - len(observed), 1), np.arange(len(paths["forecast"]) + 1)
+
+    solid = observed.shape[1] == 3
+    page = style.Page(11.5 + 3 * solid, 6, ax)
+    places = page.sheet.add_gridspec(1, 2 + solid, width_ratios=[3, *[1.5] * solid, 1.2])
+    view = Map(page.panel(places[0]), observed, ground, page.panel(places[1]) if solid else None)
+    ends = observed[:0]
+    if len(rows):
+        past = paths["precedent_past"][rows]
+        future = np.hstack([past[:, -1:], paths["precedent_future"][rows]])
+        view.paths([(before, line) for line in past], **style.fading(PAST, share))
+        view.paths([(after, line) for line in future], **style.fading(FUTURE, share))
+        ends = future[:MOST_NUMBERS, -1]
+    view.paths([(before, observed)], **OWN["observed"])
+    view.paths([(after, np.vstack([observed[-1], paths["forecast"]]))], **OWN["forecast"])
+    view.dots(observed[-1:])
+    view.names(ends, map(str, range(1, len(ends) + 1)), style.GREEN)
+    _draw_list(page.panel(places[-1]), table)
+
+    page.legend()
+    count = f"{len(table) or 'no'} precedent{'s' * (len(table) != 1)}"
+    page.title(f"agent {style.label(table.attrs['agent'])}: {count}")
+    return page.finish(path)
+
+
+def _draw_list(axes: Any, table: pd.DataFrame) -> None:
+    shown = table.head(MOST_BARS)
+    names = [
+        f"{rank}. {style.label(name, 16)} at {style.label(_time(time), 19)}"
+        for rank, (name, time) in enumerate(zip(shown["id"], shown["time"], strict=True), 1)
+    ]
+    axes.barh(range(len(shown)), shown["attention"], color=style.GREEN)
+    axes.set_yticks(range(len(shown)), names, fontsize=style.SMALL)
+    axes.set(xlabel="attention", xlim=(0, None), ylim=(MOST_BARS - 0.5, -0.5))
+    style.ticks(axes.xaxis, style.percent)
+    if len(shown) < len(table):
+        axes.set_title(f"the {len(shown)} with the most", fontsize=9)
+
+
+def _time(time: Any) -> str:
+    return f"{time:.12g}" if isinstance(time, float) else str(time).partition(".")[0][:19]

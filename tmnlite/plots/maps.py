@@ -188,23 +188,26 @@ class Map:
             artists.append(style.draw_lines(self.side, heights, **look))
         return artists
 
-    def dots(self, places: Array, marker: str = "o", **look: Any) -> Any:
+    def regions(self, rims: Array, label: str) -> Any:
+        return shade(self.axes, np.array(traced(rims, self.middle)), label)
+
+    def dots(self, places: Array, **look: Any) -> None:
         """Mark where agents are. Draw the lines first, since this also settles the view."""
-        (drawn,) = self.axes.plot(*self.place(places).T, marker, **look)
+        self.axes.plot(*self.place(places).T, "o", **{"color": style.BLUE, "markersize": 4} | look)
         # Agents who stand still, or keep to one line, still need a view with some width.
         held = self.axes.dataLim
         if len(places) and np.isfinite(held.size).all():
             margin = 0.05 * held.size.max() or (1 if self.middle is None else 1e-4)
             self.axes.update_datalim((held.min + held.max) / 2 + [[-margin], [margin]])
-        return drawn
 
     def names(self, places: Array, texts: Iterable[str], colour: str = style.BLACK) -> None:
         style.write(self.axes, self.place(places), texts, colour)
 
 
-def shade(axes: Any, outlines: Array, **look: Any) -> Any:
+def shade(axes: Any, outlines: Array, label: str = "") -> Any:
     """Fill the union of closed outlines, (n, points, 2), which all run the same way round."""
-    patch = PathPatch(Path.make_compound_path_from_polys(outlines), linewidth=0, **look)
+    union = Path.make_compound_path_from_polys(outlines)
+    patch = PathPatch(union, fc=style.ORANGE, alpha=0.25, lw=0, zorder=0.5, label=label)
     axes.update_datalim(outlines.reshape(-1, 2))
     axes.autoscale_view()
     return axes.add_artist(patch)

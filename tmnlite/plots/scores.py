@@ -4,13 +4,11 @@ from typing import Any
 
 import numpy as np
 from matplotlib.figure import Figure
-from matplotlib.lines import Line2D
-from matplotlib.patches import Patch
 
 from tmnlite.errors import InputError
 from tmnlite.files import PathLike
 from tmnlite.plots import style
-from tmnlite.plots.forecasts import draw_forecast, moments_of, plot_forecast, size_for
+from tmnlite.plots.forecasts import Panels, plot_forecast
 from tmnlite.plots.maps import ground_of
 from tmnlite.plots.style import Look
 
@@ -40,12 +38,11 @@ def plot_scores(
         return plot_forecast(
             examples, path, scores.tracks, unit, background=background, extent=extent
         )
-    moments = moments_of(examples)
     ground = ground_of(examples.projection, unit, background, extent, close_up=True)
-    width, height = size_for(examples, moments)
+    width, height = (panels := Panels(examples, scores.tracks)).size
     page = style.Page(0.9 * width + 4.5, max(0.9 * height, 7), ax)
     left, right = page.sheet.subfigures(1, 2, width_ratios=(0.9 * width, 4.5))
-    draw_forecast(page, left, examples, moments, scores.tracks, ground)
+    panels.draw(page, left, ground)
     for axes in _draw_errors(page, right.add_gridspec(1 + _has_region(scores), 1), scores, unit):
         axes.set_box_aspect(None if page.given or _has_region(scores) else 1)
     return page.finish(path)
@@ -131,23 +128,17 @@ def plot_comparison(
     page = style.Page(11, 2.2 + 0.45 * len(names), ax)
     baselines = list(zip(comparison.baselines().items(), BASELINES, strict=False))
     unit = style.unit_of(comparison[0].tracks.projection, unit)
-    dots: Look = {"color": style.BLACK, "marker": "o", "markersize": 3, "linestyle": ""}
     for place, key in zip(page.sheet.add_gridspec(1, 2), ("ade", "fde"), strict=True):
         axes = page.panel(place)
         for row, values in enumerate(comparison.values(key).values()):
-            axes.barh(row, values.mean(), 0.6, color=style.SKY)
-            axes.plot(values, np.full(len(values), row), **dots)
-        for (_, own), look in baselines:
-            axes.axvline(own[key], **look)
+            axes.barh(row, values.mean(), 0.6, color=style.SKY, label="mean over seeds")
+            axes.plot(values, np.full(len(values), row), "ko", markersize=3, label="one seed")
+        for (name, own), look in baselines:
+            axes.axvline(own[key], label=name, **look)
         axes.set_yticks(range(len(names)), names)
         axes.tick_params(labelleft=key == "ade")
         axes.set(xlabel=f"{key.upper()} ({unit})", ylim=(len(names) - 0.5, -0.5))
         style.ticks(axes.xaxis)
-    handles = [
-        Patch(color=style.SKY, label="mean over seeds"),
-        Line2D([], [], label="one seed", **dots),
-        *(Line2D([], [], label=name, **look) for (name, _), look in baselines),
-    ]
-    page.legend(handles)
+    page.legend()
     page.title(f"{comparison[0]['windows']:,} windows; lower is better")
     return page.finish(path)

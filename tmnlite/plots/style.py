@@ -1,7 +1,7 @@
 """What the figures share: colours, safe labels, ticks that fit, and the page."""
 
 import io
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
@@ -22,7 +22,7 @@ PURPLE, SKY, GREY, BLACK = "#CC79A7", "#56B4E9", "#808080", "#000000"
 
 Look = dict[str, Any]  # matplotlib's keywords for a line or a patch
 LINES: dict[str, Look] = {
-    "earlier tracks": {"color": "#5B7083", "linewidth": 0.5, "zorder": 0.2},
+    "earlier tracks": {"color": "#5B7083", "linewidth": 0.5, "zorder": 0.2, "rasterized": True},
     "others": {"color": SKY, "linewidth": 1.0},
     "observed": {"color": BLUE, "linewidth": 1.8},
     "true": {"color": BLACK, "linewidth": 1.2},
@@ -31,8 +31,6 @@ LINES: dict[str, Look] = {
     "sampled forecasts": {"color": VERMILION, "linewidth": 0.8, "alpha": 0.45},
     "futures, thicker if likelier": {"color": VERMILION, "linewidth": 2.2},
 }
-
-REGION: Look = {"facecolor": ORANGE, "alpha": 0.25, "zorder": 0.5}
 
 FORMATS = (".png", ".svg", ".pdf", ".jpg")
 LONGEST_LABEL = 28
@@ -93,17 +91,21 @@ class Page:
         else:
             self.sheet.suptitle(text)
 
-    def legend(self, handles: Sequence[Any], part: Any = None) -> None:
-        """A legend below the sheet or a part of it, or else inside the caller's first axes."""
+    def legend(self, part: Any = None) -> None:
+        """Name all that has a label: below the sheet or a part of it, or in the caller's axes."""
+        part, named = part or self.sheet, dict[str, Any]()
+        for axes in self.given or part.axes:
+            for drawn, name in zip(*axes.get_legend_handles_labels(), strict=True):
+                named.setdefault(name, drawn)
         if self.given:
-            self.given[0].legend(handles=handles, loc="upper right", fontsize=SMALL)
+            self.given[0].legend(named.values(), named, loc="upper right", fontsize=SMALL)
             return
-        part = part or self.sheet
-        widths = sorted((0.07 * len(one.get_label()) + 0.6 for one in handles), reverse=True)
+        widths = sorted((0.07 * len(name) + 0.6 for name in named), reverse=True)
         fit = max(1, np.sum(np.cumsum(widths) < part.bbox.width / part.dpi))  # in one row
-        columns = -(-len(handles) // -(-len(handles) // fit))
+        columns = -(-len(named) // -(-len(named) // fit))
         below = {"loc": "outside lower center", "frameon": False, "fontsize": 9}
-        part.legend(handles=handles, ncols=columns, **below)
+        for line in part.legend(named.values(), named, ncols=columns, **below).get_lines():
+            line.set_alpha(1)
 
     def finish(self, path: PathLike | None) -> Figure:
         if not self.given and any(axes.images for axes in self.sheet.axes):
@@ -141,25 +143,15 @@ class RoomyTicks(MaxNLocator):
     """As many round ticks as have room for their labels, whatever size the axes turn out to be."""
 
     axis: Any
-    _latest: Any = None, None  # a view and its ticks, which one drawing asks for many times
 
-    def __call__(self) -> Any:
+    def tick_values(self, low: float, high: float) -> Any:
         across = self.axis.axis_name == "x"
         points = self.axis.axes.bbox.size[0 if across else 1] * 72 / self.axis.figure.dpi
-        view = (*sorted(self.axis.get_view_interval()), points, across)
-        if view != self._latest[0]:
-            self._latest = view, self._fitted(*view)
-        return self._latest[1]
-
-    def _fitted(self, low: float, high: float, points: float, across: bool) -> Any:
-        for bins in range(8, 0, -1):
-            self.set_params(nbins=bins)
-            ticks: Any = self.tick_values(low, high)
-            letters = max(map(len, self.axis.get_major_formatter().format_ticks(ticks)))
-            room = SMALL * (0.65 * letters + 1.5 if across else 2.5)
-            if points * (ticks[1] - ticks[0]) >= room * (high - low):
-                return ticks
-        return ticks[(ticks >= low) & (ticks <= high)][:1]
+        self.set_params(nbins=8)
+        labels = self.axis.get_major_formatter().format_ticks(super().tick_values(low, high))
+        room = SMALL * (0.65 * max(map(len, labels)) + 1.5 if across else 2.5)
+        self.set_params(nbins=int(np.clip(points // room, 1, 8)))
+        return super().tick_values(low, high)
 
 
 def ticks(axis: Any, text: Any = None, whole: bool = False) -> None:

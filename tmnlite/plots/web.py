@@ -9,7 +9,7 @@ from matplotlib.cm import ScalarMappable
 from tmnlite.arrays import Array
 from tmnlite.files import atomic_write
 from tmnlite.plots import style
-from tmnlite.plots.maps import Ground, traced
+from tmnlite.plots.maps import Ground, Line, traced
 
 DASHES = {"-": "solid", "--": "dashed", ":": "dotted"}
 MOST_NAMES = 40  # in view at once; pointing at an agent always names it
@@ -21,7 +21,7 @@ LONGITUDE = "return +((tick % 360 + 540) % 360 - 180).toFixed(8)"
 
 
 class WebMap:
-    """Layers are drawn in the order given. A click on the legend hides one."""
+    """Takes lines and regions as a `Map` does. A click on the legend hides one kind."""
 
     def __init__(self, around: Array, ground: Ground) -> None:
         style.check_format("a page.html", (".html",))
@@ -58,25 +58,30 @@ class WebMap:
             drawn = self.plot.image_rgba([image], *box, global_alpha=0.6)
             self.in_view += [] if ground.close_up else [drawn]
 
-    def lines(self, name: str, lines: Sequence[Array], look: style.Look, fit: bool = True) -> None:
-        if lines:
-            drawn = self.plot.multi_line(
-                *self._coordinates(lines),
-                color=look["color"],
-                line_width=1.3 * look["linewidth"],  # pixels, from points
-                alpha=look.get("alpha", 1),
-                line_dash=DASHES[look.get("linestyle", "-")],
-                legend_label=name,
-            )
-            self.in_view += [drawn] * fit
+    def lines(self, lines: Sequence[Array], label: str, fit: bool = True, **look: Any) -> Any:
+        drawn = self.plot.multi_line(
+            *self._coordinates(lines),
+            color=look["color"],
+            line_width=1.3 * look["linewidth"],  # pixels, from points
+            alpha=look.get("alpha", 1),
+            line_dash=DASHES[look.get("linestyle", "-")],
+            legend_label=label,
+        )
+        self.in_view += [drawn] * fit
 
-    def regions(self, name: str, rims: Array) -> None:
+    def paths(self, lines: Sequence[Line], **look: Any) -> list[Any]:
+        return [self.lines([places for _, places in lines], **look)]
+
+    def regions(self, rims: Array, label: str) -> Any:
         look = {"color": style.ORANGE, "fill_alpha": 0.08, "line_alpha": 0.35}
-        self.in_view += [self.plot.patches(*self._coordinates(rims), legend_label=name, **look)]
+        self.in_view += [self.plot.patches(*self._coordinates(rims), legend_label=label, **look)]
 
-    def agents(self, places: Array, **facts: Any) -> None:
-        """A dot for each. Its `id` stands beside it, and all its `facts` show when pointed at."""
-        from bokeh import models
+    def save(self, path: Any, places: Array, **facts: Any) -> Any:
+        """Add a dot for each agent, write the page, and return Bokeh's figure.
+
+        An agent's `id` stands beside it, and all its `facts` show when it is pointed at.
+        """
+        from bokeh import embed, models
 
         x, y = np.concatenate(traced(places[:, None], self.middle)).T
         texts = {name: [str(value) for value in values] for name, values in facts.items()}
@@ -91,16 +96,11 @@ class WebMap:
         self.plot.add_tools(models.HoverTool(renderers=[dots], tooltips=tips))
         callback = models.CustomJS(args={"names": names}, code=NAME_THOSE_IN_VIEW)
         self.plot.js_on_event("rangesupdate", callback)
-        self.in_view.append(dots)
 
-    def save(self, path: Any) -> Any:
-        """Write the page, and return Bokeh's figure."""
-        from bokeh.embed import file_html
-
-        self.plot.x_range.renderers = self.plot.y_range.renderers = self.in_view
+        self.plot.x_range.renderers = self.plot.y_range.renderers = [*self.in_view, dots]
         self.plot.legend.click_policy = "hide"
         with atomic_write(path) as draft:
-            draft.write_text(file_html(self.plot, "inline", "tmnlite"), encoding="utf-8")
+            draft.write_text(embed.file_html(self.plot, "inline", "tmnlite"), encoding="utf-8")
         return self.plot
 
     def _coordinates(self, lines: Sequence[Array] | Array) -> list[list[Array]]:
