@@ -1,5 +1,7 @@
 """What every backward pass must survive. Widths of 17 and 49 pass one register and one tile."""
 
+import warnings
+
 import numpy as np
 from hypothesis import strategies as st
 
@@ -22,7 +24,9 @@ def assert_trustworthy(make, *inputs, seed=0, tolerance=1e-4):
             values = params.values + noise  # so that no weight is zero
         params.values[:] = values
         if dtype == np.float64:
-            check.layer(layer, *inputs, params=params, seed=seed, directions=1)
+            with warnings.catch_warnings():  # of the sizes drawn, some leave a weight unused
+                warnings.filterwarnings("ignore", ".*all zeros")
+                check.layer(layer, *inputs, params=params, seed=seed, directions=1)
         y, cache = layer.forward(*(_as(dtype, x) for x in inputs))
         first, second = (_backward(layer, params, y, cache, seed) for _ in range(2))
         for once, again in zip(first, second, strict=True):

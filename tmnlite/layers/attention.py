@@ -15,7 +15,7 @@ from tmnlite.arrays import Array, own, shaped
 from tmnlite.fast.allocate import empty, zeros
 from tmnlite.fast.elementary import ZERO, exp, tanh
 from tmnlite.fast.jit import kernel
-from tmnlite.fast.lanes import lanes, total
+from tmnlite.fast.lanes import dot, lanes, total
 from tmnlite.fast.products import product
 from tmnlite.layers.parameters import Parameters, transposed
 from tmnlite.layers.parts import Checked
@@ -121,11 +121,9 @@ def mix_backward(dz: Array, alpha: Array, M: Array, dM: Array) -> Array:
     (rows, N, k), dalpha = M.shape, empty(alpha.shape, M)
     for row in range(rows):
         for item in range(N):
-            sums = ZERO
+            dalpha[row, item] = dot(M[row, item], dz[row])
             for n in lanes(k):
-                sums += M[row, item, n] * dz[row, n]
                 dM[row, item, n] += alpha[row, item] * dz[row, n]
-            dalpha[row, item] = total(sums)
     return dalpha
 
 

@@ -25,9 +25,8 @@ from scipy.special import expit
 
 from tmnlite.arrays import Array, own, shaped
 from tmnlite.fast.allocate import empty, zeros
-from tmnlite.fast.elementary import ZERO
 from tmnlite.fast.jit import in_place, kernel, step
-from tmnlite.fast.lanes import lanes, total, where
+from tmnlite.fast.lanes import dot, lanes, where
 from tmnlite.fast.products import product
 from tmnlite.fast.rows import add_to, take, take_backward
 from tmnlite.fast.sealed import Sealed, sealed
@@ -214,13 +213,10 @@ def blend_backward(
 @in_place
 def advance(w: DecoderWeights, y: Array, x: Array, out: Array) -> None:
     """The next x = [r, u]:   u = u + y W,   r = r + dt u"""
-    WT, (D, k) = w.WT, w.WT.shape
+    WT, D = w.WT, len(w.WT)
     for row in range(len(y)):
         for d in range(D):
-            change = ZERO
-            for n in lanes(k):
-                change += y[row, n] * WT[d, n]
-            u = out[row, D + d] = x[row, D + d] + total(change)
+            u = out[row, D + d] = x[row, D + d] + dot(y[row], WT[d])
             out[row, d] = x[row, d] + w.dt * u
 
 
