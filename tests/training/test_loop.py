@@ -11,7 +11,7 @@ from scenes import straight, tiny, walkers
 
 import tmnlite
 from tmnlite import InputError, Tracks
-from tmnlite.models import storage
+from tmnlite.models.outputs import Outputs
 from tmnlite.training import loop
 
 TRACKS = Tracks.from_frame(walkers(agents=20))
@@ -55,18 +55,18 @@ def test_the_same_seed_gives_the_same_model(name, settings, threads):
 def test_a_killed_run_resumes_to_the_same_weights(name, settings, share, tmp_path, monkeypatch):
     unbroken, out = fit(name, settings), tmp_path / "model.npz"
     last = max(round(share * unbroken.curve[-1]["step"]), 1)
-    save = storage.save_checkpoint
+    save = Outputs.save_checkpoint
 
-    def save_shortly_before_the_kill(model, run, *rest):
-        if run.record.step == last - 1:
-            save(model, run, *rest)
+    def save_shortly_before_the_kill(files):
+        if files.run.record.step == last - 1:
+            save(files)
 
     def kill(_):
         raise Killed
 
     with monkeypatch.context() as patch, pytest.raises(Killed):
         patch.setattr(loop, "CHECKPOINT_SECONDS", -1)
-        patch.setattr(storage, "save_checkpoint", save_shortly_before_the_kill)
+        patch.setattr(Outputs, "save_checkpoint", save_shortly_before_the_kill)
         after_steps(patch, last, kill)
         fit(name, settings, out=out)
     assert [path.name for path in tmp_path.iterdir()] == ["model.npz.checkpoint"] * (last > 1)

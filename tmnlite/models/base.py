@@ -268,10 +268,6 @@ class Model:
         rows: Array,
         history: Tracks | None = None,
         rng: np.random.Generator | None = None,
-        threads: int = 1,
     ) -> Paths:
-        """The same as `forecasts`, all in one piece."""
-        parts = [paths for _, paths in self.forecasts(grid, rows, history, rng, threads)]
-        if not parts:
-            return Paths(np.empty((0, self.horizon, self.dimensions)))
-        return Paths.joined(parts)
+        """The same as `forecasts`, all in one piece. There must be some rows."""
+        return Paths.joined([paths for _, paths in self.forecasts(grid, rows, history, rng)])

@@ -4,9 +4,14 @@ import copy
 import logging
 import math
 from collections.abc import Callable
+from dataclasses import asdict, fields, replace
 from typing import Any, NamedTuple
 
-from tmnlite.data.backtest import backtest, error_in_view
+import numpy as np
+
+import tmnlite
+from tmnlite.arrays import Array
+from tmnlite.data.backtest import Outcomes, backtest, error_in_view
 from tmnlite.data.baselines import best_smoothing, smoothed_velocity
 from tmnlite.data.grid import Grid
 from tmnlite.data.spec import describe, map_to_train_on
@@ -15,16 +20,20 @@ from tmnlite.errors import InputError
 from tmnlite.fast.machine import MOST_THREADS, one_core_each
 from tmnlite.files import PathLike
 from tmnlite.layers.parameters import Parameters
-from tmnlite.models import recording, starting
+from tmnlite.models import recording, storage
 from tmnlite.models.base import Examples, Model
-from tmnlite.models.calibration import calibrate
+from tmnlite.models.calibration import calibrate, separate_windows
 from tmnlite.models.outputs import Outputs
 from tmnlite.settings import number
 from tmnlite.stopping import tidy_exit
 from tmnlite.training.loop import Diverged, Problem, Run, Shard
+from tmnlite.training.settings import TrainingSettings
 
 FEWEST_WINDOWS = 4  # end to end, in the rows that are held out
 LARGER_SHARES = (0.25, 0.5)  # to hold out, where the share asked for has no whole window
+FEWEST_OUTCOMES = 30  # separate windows, held out, on which an update may change the weights
+CLEAR = 2.5  # standard errors of the gain. It is the best of many checks, so it is flattered.
+RENEWED = 0.8  # with less than this share of its error, it is another model and is calibrated anew
 
 log = logging.getLogger("tmnlite")
 
@@ -63,20 +72,21 @@ def fit(
         usual_steps = model.default_steps(len(data.examples))
         steps = (files and files.earlier_steps) or _steps(model, data, epochs, seconds)
         run = Run(_problem(model, data, threads), model.settings, model.seed, steps, seconds)
-        first = copy.deepcopy(starting.learnt(model))
         if files:
             files.begin(parent, run, [tracks] if validate is None else [tracks, validate])
 
         model.curve = run.record.curve
         try:
             run.train(files.save_checkpoint if files else None, model.name if progress else None)
-            changed = bool(run.record.best_step)
-            if validate is None and model.settings.holdout and starting.is_update(model, parent):
-                changed = starting.keep_if_better(model, first, data.validation)
-            if parent and not changed:
+            kept = False
+            if parent and _is_update(model, parent) and not validate and model.settings.holdout:
+                kept = not _clearly_better(model, parent, data.validation)
+                if kept:
+                    _take_weights(model, parent, data.training)
+            if kept or (parent and not run.record.best_step):
                 log.info("held-out data shows no clear gain, so the first weights are kept")
             model.after_training()
-            if changed or not starting.is_update(model, parent):
+            if not kept:
                 _judge(model, data, trial=run.record.step < usual_steps)
             model.calibration = calibrate(model, data.training, data.validation)
         except (KeyboardInterrupt, Diverged) as stop:
@@ -98,18 +108,19 @@ def prepare(
     """Prepare to train from `start`. A default start that does not fit gives way to scratch."""
     chosen, settings = model.default_start if start is None else start, model.settings
     name = "the given model" if isinstance(chosen, Model) else chosen
+    if chosen is None or chosen == "scratch":
+        return None, _prepare(model, None, tracks, validate)
     try:
-        parent = starting.parent_of(model, chosen, tracks)
-        data = _prepare(model, parent, tracks, validate)
-    except starting.Misfit as error:
+        data = _prepare(model, parent := _parent(model, chosen, tracks), tracks, validate)
+    except InputError as error:
         if start is not None:
             raise InputError(f"cannot start from {name}: {error}") from error
-        log.info(f"starting from scratch, since {name} does not fit: {error}")
         model.settings = settings
-        return None, _prepare(model, None, tracks, validate)
-    if parent:
-        taken = ", ".join(f"{k}={v}" for k, v in model.settings.apart_from(settings).items())
-        log.info(f"starting from {name}" + (f", with its {taken}" if taken else ""))
+        data = _prepare(model, None, tracks, validate)
+        log.info(f"starting from scratch, since {name} does not fit: {error}")
+        return None, data
+    taken = ", ".join(f"{k}={v}" for k, v in model.settings.apart_from(settings).items())
+    log.info(f"starting from {name}" + (f", with its {taken}" if taken else ""))
     return parent, data
 
 
@@ -150,7 +161,7 @@ def _set_up(model: Model, parent: Model | None, tracks: Tracks) -> Prepared:
     """Give the model its scales and its first weights, for these training tracks."""
     model.facts, model.calibration, model.beats_constant_velocity = {}, {}, None
     if parent:
-        grid = starting.take_over(model, parent, tracks)
+        grid = _take_over(model, parent, tracks)
     else:
         grid = Grid.of(tracks)
         model.smoothing = best_smoothing(grid, model.observe, model.horizon)
@@ -216,3 +227,99 @@ def _judge(model: Model, data: Prepared, trial: bool) -> None:
         model.beats_constant_velocity = None if trial else False
         remedy = "train for longer" if trial else "give it more data, or try another model"
         log.warning(f"{scores}\nthis model does not beat constant velocity; {remedy}")
+
+
+# Starting from another model. It is an update if that one was fitted to the same task.
+
+
+def _parent(model: Model, start: Any, tracks: Tracks) -> Model:
+    """The model that `start` names."""
+    if start == "pretrained":
+        start = tmnlite.pretrained(model.observe, model.horizon)
+    elif not isinstance(start, Model):
+        start = storage.load(start, type(model), model.parts)
+    if start.name != model.name:
+        raise InputError(f"it is the model {start.name!r}, not {model.name!r}")
+    model.parts.require(start.parts.names())
+    start.require_weights()
+    spec = start.spec.adopting(describe(tracks), any_map=False)
+    if start.unit_free:  # its memory moves with it
+        spec = replace(spec, projection=map_to_train_on(tracks, model.unit_free))
+    return start.with_spec(spec)
+
+
+def _take_over(model: Model, parent: Model, tracks: Tracks) -> Grid:
+    """Give `model` the design, clock and weights of `parent`. Return the grid of `tracks`."""
+    model.settings = model.settings.filled_from(_design(parent))
+    grid = parent.grid(tracks)
+    if _is_update(model, parent):  # one quiet night says less of the site than all before it
+        scale, level = model.spec.velocity_scale, model.spec.level and parent.spec.level
+        model.spec = replace(parent.spec, velocity_scale=scale, level=level)
+        model.smoothing, model.calibration = parent.smoothing, dict(parent.calibration)
+    else:
+        model.spec = replace(model.spec, step=parent.step)
+        model.smoothing = best_smoothing(grid, model.observe, model.horizon)
+    _take_weights(model, parent, grid)
+    return grid
+
+
+def _is_update(model: Model, parent: Model) -> bool:
+    same_task = (parent.observe, parent.horizon) == (model.observe, model.horizon)
+    return same_task and bool(parent.calibration)
+
+
+def _clearly_better(model: Model, parent: Model, held_out: Grid | None) -> bool:
+    """Whether a paired test on separate windows favours `model`, given the same memory."""
+    if held_out is None or len(rows := separate_windows(model, held_out)) < FEWEST_OUTCOMES:
+        return False
+    parent, rows = copy.copy(parent), model.some_of(held_out, rows)
+    parent.remembered = model.remembered
+
+    def errors(one: Outcomes) -> Array:
+        distance = np.linalg.norm(one.forecast.position - one.truth.position, axis=-1)
+        return np.mean(distance * one.measured, axis=1)
+
+    before, after = (
+        np.hstack([*map(errors, backtest(x, held_out, rows))]) for x in (parent, model)
+    )
+    if not np.mean(before - after) > CLEAR * np.std(before - after) / np.sqrt(len(rows)):
+        return False
+    if after.mean() < RENEWED * before.mean():
+        model.calibration = {}
+    return True
+
+
+def _take_weights(model: Model, parent: Model, grid: Grid) -> None:
+    """Build `model` with the weights of `parent`, and the scales that they depend on.
+
+    A model that has `inherit(parent)` measures the data, and then takes what it wants with that.
+    """
+    if inherit := getattr(model, "inherit", None):
+        model.statistics = model.measure(grid)
+        inherit(parent)
+        return
+    model.statistics = copy.deepcopy(parent.statistics)
+    model.facts = copy.deepcopy(parent.facts)
+    model.spec = replace(parent.spec, level=parent.spec.level and model.spec.level)
+    model.smoothing = min(parent.smoothing, model.observe)
+    try:
+        model.assemble()
+        fits = _shapes(model) == _shapes(parent)
+    except KeyError:  # a setting calls for a scale that `parent` never measured
+        fits = False
+    if not fits:
+        theirs = {"observe": parent.observe, "horizon": parent.horizon} | _design(parent)
+        ours = {"observe": model.observe, "horizon": model.horizon} | _design(model)
+        apart = ", ".join(f"{k}={v} (not {ours[k]})" for k, v in theirs.items() if v != ours[k])
+        raise InputError(f"its weights are for {apart}; use its values, or start from scratch")
+    model.params.values[:] = parent.params.values
+
+
+def _design(model: Model) -> dict[str, Any]:
+    """The settings of its own kind, as against those of the optimiser."""
+    common = {one.name for one in fields(TrainingSettings)}
+    return {name: x for name, x in asdict(model.settings).items() if name not in common}
+
+
+def _shapes(model: Model) -> list[tuple[str, tuple[int, ...]]]:
+    return [(name, weight.value.shape) for name, weight in model.params.weights.items()]

@@ -15,17 +15,8 @@ from tmnlite.models.stream import Stream
 OFFERED = {
     *("fit", "predict", "stream", "save", "get_params", "set_params", "explain", "infer_edges"),
     *("name", "observe", "horizon", "seed", "settings", "presets", "step", "dimensions", "curve"),
-    *(
-        "most_modes",
-        "build",
-        "gradient",
-        "forecast",
-        "measure",
-        "network",
-        "statistics",
-        "Settings",
-        "parts",
-    ),
+    *("most_modes", "network", "statistics", "Settings", "parts"),
+    *("build", "gradient", "forecast", "measure"),
 }
 
 

@@ -172,10 +172,8 @@ class TrackMemory(Memory):
         return stacked if self.several else {name: x[0, ...] for name, x in stacked.items()}
 
     def restore(self, state: Mapping[str, Array]) -> None:
-        ours, theirs = (
-            {k: (x.shape, x.dtype) for k, x in s.items()} for s in (self.state(), state)
-        )
-        if ours != theirs:
+        layouts = [{k: (x.shape, x.dtype) for k, x in s.items()} for s in (self.state(), state)]
+        if layouts[0] != layouts[1]:
             raise InputError("the saved memory does not fit this model")
         for n, queue in enumerate(self.queues):
             for name, array in queue.arrays().items():

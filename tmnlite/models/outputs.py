@@ -4,13 +4,17 @@ MODEL.npz                      replaced only by a finished run
 MODEL.npz.checkpoint           kept up to date while training, and deleted at the end
 MODEL.stopped.npz              an unfinished run's best weights, if there is a MODEL.npz already
 MODEL.earlier.npz.checkpoint   a stopped run's checkpoint, once another run has taken its name
+
+A checkpoint is a model file of the best weights so far, with `run` (JSON) and `run/NAME` added.
 """
 
 import json
 import logging
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import asdict
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 
@@ -19,9 +23,9 @@ from tmnlite.data.tracks import Tracks
 from tmnlite.errors import InputError
 from tmnlite.files import PathLike, beside, check_output, clear_drafts, unused_beside
 from tmnlite.models import migrations, storage
-from tmnlite.models.archive import digest
+from tmnlite.models.archive import digest, prefixed, under, write
 from tmnlite.models.base import Model
-from tmnlite.training.loop import Run
+from tmnlite.training.loop import Record, Run
 
 log = logging.getLogger("tmnlite")
 
@@ -46,18 +50,14 @@ class Outputs:
             log.info(f"there is no {self.checkpoint} to resume from, so training starts afresh")
         self.earlier_steps = None  # of a run that an earlier release began
         if self.resumes:
-            self.earlier_steps = migrations.earlier_run(
-                model, *storage.description(self.checkpoint)
-            )
+            with storage.opened(self.checkpoint) as (header, arrays):
+                self.earlier_steps = migrations.earlier_run(model, header, _saved(arrays)["plan"])
 
     def begin(self, parent: Model | None, run: Run, data: list[Tracks]) -> None:
         """Take up the stopped run, or make way for a new one."""
         self.run, self.plan = run, _plan(self.model, parent, run, data)
         if self.resumes:
-            storage.resume(self.model, run, self.plan, self.checkpoint)
-            if self.earlier_steps:  # that release may have held other rows out
-                run.rescore_best()
-            log.info(f"resuming from step {run.record.step:,}")
+            self._resume()
         elif self._was_stopped():
             raise InputError(
                 "this very run was stopped part way; add --resume to carry on, or delete "
@@ -71,14 +71,34 @@ class Outputs:
                 f"it, with --out {other} --resume"
             )
 
+    def _resume(self) -> None:
+        model, run = self.model, self.run
+        with storage.opened(self.checkpoint) as (header, arrays):
+            model.parts.require(header.get("parts", {}))
+            for name, before in _saved(arrays)["plan"].items():
+                if (now := self.plan.get(name)) != before:
+                    raise InputError(
+                        f"it is from a run with {name} = {before}, not {now}; repeat that run's "
+                        "command, or start afresh by not resuming"
+                    )
+            arrays = migrations.with_new_weights(model, header, arrays)
+            storage.fill(run.arrays(), under("run/", arrays))
+            run.record = Record(**_saved(arrays)["record"])
+            model.smoothing = header["smoothing"]  # the weights may depend on it
+        if self.earlier_steps:  # that release may have held other rows out
+            run.rescore_best()
+        log.info(f"resuming from step {run.record.step:,}")
+
     def _was_stopped(self) -> bool:
         """Whether the checkpoint is of this very run."""
-        with suppress(InputError):
-            return storage.description(self.checkpoint)[1].items() <= self.plan.items()
+        with suppress(InputError), storage.opened(self.checkpoint) as (_, arrays):
+            return bool(_saved(arrays)["plan"].items() <= self.plan.items())
         return False
 
     def save_checkpoint(self) -> None:
-        storage.save_checkpoint(self.model, self.run, self.plan, self.checkpoint)
+        contents = storage.contents(self.model, self.run.best, self.run.best_statistics)
+        contents["run"] = storage.text({"plan": self.plan, "record": asdict(self.run.record)})
+        write({self.checkpoint: contents | prefixed("run/", self.run.arrays())}, like=self.out)
 
     def save_finished(self) -> None:
         storage.save(self.model, self.out)
@@ -97,6 +117,10 @@ class Outputs:
             self.checkpoint.unlink(missing_ok=True)
         elif self.checkpoint.exists():
             log.warning("to carry on, repeat the command with --resume")
+
+
+def _saved(arrays: Mapping[str, Array]) -> dict[str, Any]:
+    return dict(json.loads(str(arrays["run"])))
 
 
 def _plan(model: Model, parent: Model | None, run: Run, data: list[Tracks]) -> dict[str, str]:

@@ -5,8 +5,6 @@
     statistics/NAME   scales and running statistics
     calibration/NAME  what sets the size of regions; see calibration.py
 
-A checkpoint is a model file of the best weights so far, with `run` (JSON) and `run/NAME` added.
-
 What a model remembers of its training tracks goes beside it, in MODEL.memory.npz, so that the model
 can be shared without them. That file has a `header` too, and `memory/NAME`. The two headers hold
 one digest, of the weights and the memory together, which is how a model knows its own. A new
@@ -31,24 +29,16 @@ from tmnlite.data.projection import Projection
 from tmnlite.data.spec import DataSpec
 from tmnlite.errors import InputError
 from tmnlite.files import PathLike, beside, blamed_on_writing, copy_permissions, unused_beside
-from tmnlite.models import MODELS, create, recording
-from tmnlite.models.archive import digest, opened, prefixed, under, write
+from tmnlite.models import MODELS, archive, create, migrations, recording
+from tmnlite.models.archive import digest, prefixed, under, write
 from tmnlite.models.base import Model
-from tmnlite.models.migrations import (
-    FORMAT,
-    recording_of,
-    upgrade,
-    upgraded_calibration,
-    with_motion,
-    with_new_weights,
-)
+from tmnlite.models.migrations import FORMAT
 from tmnlite.models.parts import Parts
 from tmnlite.settings import number
 from tmnlite.stopping import stop_put_off, tidy_exit
 
 if TYPE_CHECKING:
     from tmnlite.models.forecaster import Forecaster
-    from tmnlite.training.loop import Run
 
 log = logging.getLogger("tmnlite")
 
@@ -59,9 +49,9 @@ def save(model: Model, path: PathLike, like: PathLike | None = None) -> None:
     values, (memory_path, waiting) = model.params.values, _memory_paths(path)
     memory = recording.to_arrays(model.remembered) if model.remembered else {}
     tie = digest([values, *memory.values()]) if memory else None
-    files: dict[PathLike, Any] = {path: _contents(model, values, model.statistics, tie)}
+    files: dict[PathLike, Any] = {path: contents(model, values, model.statistics, tie)}
     if memory:
-        header = _text({"format": FORMAT, "tmnlite": __version__, "memory of": tie})
+        header = text({"format": FORMAT, "tmnlite": __version__, "memory of": tie})
         files[waiting] = {"header": header} | prefixed("memory/", memory)
 
     with tidy_exit(), stop_put_off(), blamed_on_writing(memory_path):
@@ -90,7 +80,7 @@ def _memory_paths(path: PathLike) -> tuple[Path, Path]:
 
 def _tie(path: PathLike, key: str) -> str | None:
     """The digest that ties a model to its memory, if the file has one and can be read whole."""
-    with suppress(InputError), _opened(path) as (header, arrays):
+    with suppress(InputError), opened(path) as (header, arrays):
         dict(arrays)
         return str(header[key]) if header[key] else None
     return None
@@ -104,12 +94,12 @@ def load(
     A file holds no code. So for a model of your own, give its class as `kind`, and for one
     with parts of your own, the same `parts` as it was trained with.
     """
-    with _opened(path) as (header, arrays):
+    with opened(path) as (header, arrays):
         if "memory of" in header:
             raise InputError("it is a model's memory; give the model's own file")
         shape = {name: header[name] for name in ("observe", "horizon", "seed")}
         make = _maker(header["model"], kind)
-        header = upgrade(header, asdict(make(**shape).settings))
+        header = migrations.upgrade(header, asdict(make(**shape).settings))
         # Our constructors refuse some settings together, but a saved model has been trained so.
         model = make(**shape, **({} if header["model"] in MODELS else header["settings"]))
         model.settings = model.Settings.of(header["settings"])
@@ -118,14 +108,14 @@ def load(
         model.spec = _checked_spec(header["spec"])
         model.smoothing = number("smoothing", header["smoothing"], int, 1, model.observe)
         model.curve, model.facts = list(header["curve"]), dict(header["facts"])
-        model.calibration = upgraded_calibration(model, under("calibration/", arrays))
+        model.calibration = migrations.upgraded_calibration(model, under("calibration/", arrays))
         model.statistics = under("statistics/", arrays)
         model.assemble()
-        arrays = with_new_weights(model, header, arrays)
+        arrays = migrations.with_new_weights(model, header, arrays)
         weights = {name: weight.value for name, weight in model.params.weights.items()}
-        _fill(weights, under("weights/", arrays))
-        _fill(model.statistics, under("statistics/", arrays))
-        model.spec = with_motion(model, header)
+        fill(weights, under("weights/", arrays))
+        fill(model.statistics, under("statistics/", arrays))
+        model.spec = migrations.with_motion(model, header)
         tie = header["memory"]
     if tie:
         _restore_memory(model, path, tie)
@@ -143,10 +133,10 @@ def _restore_memory(model: Model, path: PathLike, tie: str) -> None:
     memory_path, waiting = _memory_paths(path)
     try:
         found = waiting if _tie(waiting, "memory of") == tie else memory_path
-        with _opened(found) as (header, arrays):
+        with opened(found) as (header, arrays):
             if header.get("memory of") != tie:
                 raise InputError("it belongs to another model")
-            saved = recording_of(under("memory/", arrays))
+            saved = migrations.recording_of(under("memory/", arrays))
             model.remembered = recording.from_arrays(saved, model.dimensions)
     except InputError as error:
         model.unread_memory = tie
@@ -164,35 +154,7 @@ def _maker(name: str, kind: type[Any] | None) -> "Callable[..., Forecaster]":
     return kind or partial(create, name)
 
 
-def save_checkpoint(model: Model, run: "Run", plan: dict[str, str], path: Path) -> None:
-    contents = _contents(model, run.best, run.best_statistics)
-    contents["run"] = _text({"plan": plan, "record": asdict(run.record)})
-    write({path: contents | prefixed("run/", run.arrays())}, like=path.with_suffix(""))
-
-
-def description(path: PathLike) -> tuple[dict[str, Any], dict[str, str]]:
-    """A checkpoint's header, and the plan of its run."""
-    with _opened(path) as (header, arrays):
-        return header, dict(json.loads(str(arrays["run"]))["plan"])
-
-
-def resume(model: Model, run: "Run", plan: dict[str, str], path: PathLike) -> None:
-    """Put `run` where the checkpoint left off. It must have been started with the same `plan`."""
-    with _opened(path) as (header, arrays):
-        model.parts.require(header.get("parts", {}))
-        saved = json.loads(str(arrays["run"]))
-        for name, before in saved["plan"].items():
-            if plan.get(name) != before:
-                raise InputError(
-                    f"it is from a run with {name} = {before}, not {plan.get(name)}; repeat that "
-                    "run's command, or start afresh by not resuming"
-                )
-        _fill(run.arrays(), under("run/", with_new_weights(model, header, arrays)))
-        run.record = type(run.record)(**saved["record"])
-        model.smoothing = header["smoothing"]  # the weights may depend on it
-
-
-def _contents(
+def contents(
     model: Model, values: Array, statistics: Mapping[str, Array], tie: str | None = None
 ) -> dict[str, Any]:
     header = {
@@ -212,17 +174,19 @@ def _contents(
     }
     weights = prefixed("weights/", model.params.named(values))
     measured = prefixed("statistics/", statistics) | prefixed("calibration/", model.calibration)
-    return {"header": _text(header)} | weights | measured
+    return {"header": text(header)} | weights | measured
 
 
-def _text(value: Any) -> Array:
+def text(value: Any) -> Array:
     return np.array(json.dumps(value))
 
 
 @contextmanager
-def _opened(path: PathLike) -> Iterator[tuple[dict[str, Any], Mapping[str, Array]]]:
+def opened(path: PathLike) -> Iterator[tuple[dict[str, Any], Mapping[str, Array]]]:
     """A model file's header and arrays."""
-    with opened(path, "is not a tmnlite model; give a file saved by `tmnlite train`") as arrays:
+    with archive.opened(
+        path, "is not a tmnlite model; give a file saved by `tmnlite train`"
+    ) as arrays:
         header = json.loads(str(arrays["header"]))
         if number("its format", header["format"], int, 1, math.inf) > FORMAT:
             raise InputError(
@@ -232,7 +196,7 @@ def _opened(path: PathLike) -> Iterator[tuple[dict[str, Any], Mapping[str, Array
         yield header, arrays
 
 
-def _fill(targets: Mapping[str, Array], saved: Mapping[str, Array]) -> None:
+def fill(targets: Mapping[str, Array], saved: Mapping[str, Array]) -> None:
     if odd := set(targets) ^ set(saved):
         raise InputError(f"it is damaged: {min(odd)} is missing or out of place")
     for name, target in targets.items():

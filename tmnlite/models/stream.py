@@ -272,6 +272,7 @@ class Stream:
         scene, tracks = self._scene, self._scene.tracks
         self._remember(tracks.add({}, np.inf)[1])
         self._session.memory.new_scene()
+        self._session.memory.catch_up()
         if self._regions:
             self._regions.new_scene()
         tracker, dimensions = Tracker(tracks.step, tracks.tracker.begun), self.model.dimensions or 2

@@ -16,8 +16,7 @@ def table_of(session: Session, observed: Observed, paths: Paths, attention: Arra
     """The precedents that the session found last, for one agent, by falling weight."""
     memory, grid = session.memory, session.grid
     assert isinstance(memory, Precedents)
-    name, found, spans = memory.scenes[0].site, memory.found, memory.spans
-    site, watched = memory.sites[name], [one for one in memory.sources if one[0].site == name]
+    site, found, spans = memory.scenes[0].site, memory.found, memory.spans
 
     real, position = found.entry[0] >= 0, observed.position[:, -1]
     projection = grid.tracks.projection
@@ -25,9 +24,8 @@ def table_of(session: Session, observed: Observed, paths: Paths, attention: Arra
     for entry, age, weight in zip(found.entry[0, real], found.age[0, real], attention, strict=True):
         serial = site.entries["piece"][entry] // PIECES
         nth = int(np.searchsorted(site.scenes["track"], serial, "right")) - 1
-        scene, source = watched[nth]
+        source, track = site.sources[nth], serial - site.scenes["track"][nth]
         assert source.ids is not None
-        track = scene.first_track + serial - site.scenes["track"][nth]
         steps = site.entries["clock"][entry] - site.scenes["clock"][nth]
         time = site.scenes["time"][nth] + steps * grid.step
         there = to_own_plane(projection, position, site.entries["position"][[entry]])

@@ -7,7 +7,6 @@ from typing import NamedTuple
 import numpy as np
 
 from tmnlite.arrays import Array
-from tmnlite.data.windows import Observed
 from tmnlite.models import migrations, recording
 from tmnlite.models.archive import prefixed, under
 from tmnlite.models.base import Model
@@ -15,157 +14,128 @@ from tmnlite.models.memory import Block, Memory, Readers
 from tmnlite.models.recording import Rows, class_codes, row_hashes
 from tmnlite.precedent.covariates import reckoned
 from tmnlite.precedent.situation import Gathering, Situation
-from tmnlite.precedent.spans import spans_of
+from tmnlite.precedent.spans import Spans, spans_of
 from tmnlite.precedent.store import OTHER_CLASS, Asking, Found, Site
 
 ROWS_AT_ONCE = 32_768
 
 
+class LazySite(Site):
+    """A site that watches its rows only when a reader needs them, so others cost nothing."""
+
+    def __init__(self, model: Model, spans: Spans) -> None:
+        other_class = model.facts.get("other_class", OTHER_CLASS)  # 0 for older models
+        super().__init__(spans, model.spec, model.settings, other_class)
+        # (scene, the time from which they are needed, rows, which of them). No rows end the scene.
+        self.unwatched: deque[tuple[int, float, Rows | None, Array]] = deque()
+        self.sources: list[Rows] = []  # each scene's rows, if they have names, for explanations
+
+    def take(self, scene: int, rows: Rows) -> None:
+        self.sources += [] if rows.ids is None else [rows]
+        order = np.argsort(rows.since, kind="stable")
+        for first in range(0, len(order), ROWS_AT_ONCE):
+            since = rows.since[order[first]] if first else -np.inf
+            self.unwatched.append((scene, since, rows, order[first : first + ROWS_AT_ONCE]))
+
+    def watch_until(self, scene: float, time: float = np.inf) -> float:
+        """Return the time in that scene from which readers would need still more rows."""
+        while self.unwatched and self.unwatched[0][:2] <= (scene, time):
+            _, _, rows, which = self.unwatched.popleft()
+            self.end_scene() if rows is None else self.watch(rows.select(which))
+        return self.unwatched[0][1] if self.unwatched else np.inf
+
+
 class Scene(NamedTuple):
     number: int
-    site: str
+    site: LazySite
     first_track: int  # the least serial number in it
 
 
-class Batch(NamedTuple):
-    """Rows that their site has yet to watch."""
-
-    scene: Scene
-    since: float  # readers need them from then on
-    rows: Rows
-    which: Array  # in order of `rows.since`
-
-
 class Precedents(Memory):
-    """A site watches its rows only when a reader needs them, so other sites cost nothing."""
-
     holds_neighbours = True
 
     def __init__(self, model: Model) -> None:
         self.model, self.spans = model, spans_of(model.observe, model.horizon)
-        self.sites: dict[str, Site] = {}
-        self.unwatched: dict[str, deque[Batch]] = {}
-        self.watching: dict[str, Scene] = {}  # the scene that each site is in the middle of
-        self.scenes: list[Scene] = []  # those of the latest block
+        self.sites: dict[str, LazySite] = {}
+        self.scenes: list[Scene] = []  # those of the latest block, from the one being read
         self.open: Scene | None = None
         self.begun = 0  # scenes
-        self.sources: list[tuple[Scene, Rows]] = []  # the rows that have names, for explanations
-        self.found: Found  # by the last of the readers, likewise
+        self.found: Found  # by the last of the readers, for explanations
 
     def write(self, block: Block) -> None:
         for n, rows in enumerate(block.scenes):
-            if n or self.open is None:
-                self.open = self._begin_scene(rows)
-            self.scenes[n:] = [self.open]
-            if rows.ids is not None:
-                self.sources.append((self.open, rows))
-            order = np.argsort(rows.since, kind="stable")
-            for first in range(0, len(order), ROWS_AT_ONCE):
-                since = rows.since[order[first]] if first else -np.inf
-                batch = Batch(self.open, since, rows, order[first : first + ROWS_AT_ONCE])
-                self.unwatched[self.open.site].append(batch)
+            if n:
+                self.new_scene()
+            self.open = scene = self.open or self._begin_scene(rows.site, int(rows.track.min()))
+            self.scenes[n:] = [scene]
+            ids = None if rows.ids is None else rows.ids[scene.first_track :]
+            rows = rows._replace(track=rows.track - scene.first_track, ids=ids)
+            scene.site.take(scene.number, rows)
 
-    def _begin_scene(self, rows: Rows) -> Scene:
+    def _begin_scene(self, name: str, first_track: int) -> Scene:
         """One that names no site is at the only site so far, if there is only one."""
-        name = rows.site or (next(iter(self.sites)) if len(self.sites) == 1 else "")
+        name = name or (next(iter(self.sites)) if len(self.sites) == 1 else "")
         if name not in self.sites:
-            self._add_site(name)
+            self.sites[name] = LazySite(self.model, self.spans)
         self.begun += 1
-        return Scene(self.begun, name, int(rows.track.min()))
-
-    def _add_site(self, name: str) -> Site:
-        other_class = self.model.facts.get("other_class", OTHER_CLASS)  # 0 for older models
-        site = Site(self.spans, self.model.spec, self.model.settings, other_class)
-        self.sites[name], self.unwatched[name] = site, deque()
-        return site
+        return Scene(self.begun, self.sites[name], first_track)
 
     def new_scene(self) -> None:
-        ended, self.open = self.open, None
-        if ended and not self.unwatched[ended.site]:
-            self._watch(ended.site, np.inf)
+        if self.open:
+            self.open.site.unwatched.append((self.open.number, np.inf, None, np.empty(0)))
+        self.open = None
 
     def catch_up(self) -> None:
-        for name, site in self.sites.items():
-            self._watch(name, np.inf)
+        del self.scenes[:-1]
+        for site in self.sites.values():
+            site.watch_until(np.inf)
             site.extend_index()
 
-    def _watch(self, name: str, number: float, time: float = np.inf) -> None:
-        """Bring a site up to that time in the scene of that number."""
-        site, queue = self.sites[name], self.unwatched[name]
-        while queue and (queue[0].scene.number, queue[0].since) <= (number, time):
-            scene, _, rows, which = queue.popleft()
-            if self.watching.get(name) != scene:
-                site.end_scene()
-            self.watching[name], rows = scene, rows.select(which)
-            site.watch(rows._replace(track=rows.track - scene.first_track))
-        if number == np.inf and self.watching.get(name) != self.open:
-            site.end_scene()
-
     def read(self, readers: Readers) -> Situation:
-        observed, wanted = readers.observed, readers.wanted
-        gathering = self._gather(observed, wanted)
+        model, wanted = self.model, readers.wanted
+        observed = reckoned(model.facts["inputs"], readers.observed)
+        gathering = Gathering(
+            observed, wanted, self.spans, model.settings, model.stride, model.projection
+        )
         place, time = readers.scene[wanted], readers.time[wanted]
         hashes = row_hashes(readers.last_time, readers.last_position)[wanted]
         classes = class_codes(observed.extra, len(observed.length))[wanted]
+        if len(self.scenes) > 1:  # nothing follows a file, so a site may go with its last scene
+            self.sites = {}
+        self.scenes = self.scenes or [self._begin_scene("", 0)]
 
         parts, first = [], 0
         while first < len(wanted):
-            scene = self.scenes[place[first]]
-            self._leave(self.scenes[: place[first]], scene)
-            self._watch(scene.site, scene.number, time[first])
-            site, queue = self.sites[scene.site], self.unwatched[scene.site]
-            # These readers are in one scene, and need none of the rows that are still unwatched.
-            stop = place.searchsorted(place[first], "right")
-            if queue and queue[0].scene == scene:
-                stop = first + time[first:stop].searchsorted(queue[0].since)
+            del self.scenes[: place[first]]
+            number, site, first_track = self.scenes[0]
+            # The next readers are those in this scene who need none of its unwatched rows.
+            in_scene = time[first : place.searchsorted(place[first], "right")]
+            stop = first + in_scene.searchsorted(site.watch_until(number, time[first]))
             now, first = slice(first, stop), stop
             site.wait_until(time[stop - 1])
-            track = readers.track[wanted[now]] - scene.first_track
+            track = readers.track[wanted[now]] - first_track
             asking = Asking(track, time[now], hashes[now], classes[now])
             part, self.found = gathering.ask(site, now, asking)
             parts.append(part)
         return parts[0] if len(parts) == 1 else Situation.joined(parts)
 
-    def _leave(self, passed: list[Scene], scene: Scene) -> None:
-        """Free the sites that a file's readers have left for good."""
-        for name in {one.site for one in passed} - {scene.site}:
-            if name in self.sites and not self.unwatched[name]:
-                del self.sites[name]
-        del self.scenes[: len(passed)]
-
-    def alone(self, observed: Observed) -> Situation:
-        """The situation at a site that has watched nothing."""
-        nothing = np.zeros(len(observed.length), np.int64)
-        gathering = self._gather(observed, np.arange(len(nothing)))
-        return gathering.ask(self._add_site(""), slice(None), Asking(*[nothing] * 4))[0]
-
-    def _gather(self, observed: Observed, wanted: Array) -> Gathering:
-        model, observed = self.model, reckoned(self.model.facts["inputs"], observed)
-        return Gathering(
-            observed, wanted, self.spans, model.settings, model.stride, model.projection
-        )
-
     def state(self) -> dict[str, Array]:
         self.catch_up()
-        state = {
-            "names": np.array(list(self.sites), str),
-            "present": np.array([self.open.site] if self.open else [], str),
-            "serials": np.array([self.open.first_track if self.open else 0]),
-        }
+        present = [name for name, x in self.sites.items() if self.open and x is self.open.site]
+        state = {"names": np.array(list(self.sites), str), "present": np.array(present, str)}
         for n, site in enumerate(self.sites.values()):
             state |= prefixed(f"{n}/", site.state())
-        return state
+        return state | {"serials": np.array([self.open.first_track if self.open else 0])}
 
     def restore(self, state: Mapping[str, Array]) -> None:
-        self.sites, self.unwatched, self.watching, self.open = {}, {}, {}, None
+        self.sites, self.scenes, self.open = {}, [], None
         if history := migrations.recording_of(under("history/", state)):
             self.write(Block(recording.from_arrays(history, self.model.dimensions)))
+            self.new_scene()
         for n, name in enumerate(state["names"].tolist()):
-            self._add_site(name).restore(migrations.site_of(under(f"{n}/", state)))
-        self.open = None
+            self.sites[name] = LazySite(self.model, self.spans)
+            self.sites[name].restore(migrations.site_of(under(f"{n}/", state)))
         for name in state["present"].tolist():
-            if name not in self.sites:
-                raise ValueError("the open scene is at no site")
-            self.open = self.watching[name] = Scene(0, name, int(state["serials"][0]))
+            self.open = Scene(0, self.sites[name], int(state["serials"][0]))
             self.scenes = [self.open]
         self.catch_up()

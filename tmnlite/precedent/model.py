@@ -20,6 +20,7 @@ from tmnlite.layers.parameters import Parameters
 from tmnlite.models import prediction
 from tmnlite.models.forecaster import Forecaster
 from tmnlite.models.inputs import Data, as_history, as_tracks
+from tmnlite.models.memory import Readers
 from tmnlite.precedent import covariates, explanation
 from tmnlite.precedent.examples import (
     Batch,
@@ -211,8 +212,11 @@ class Precedent(Forecaster):
     def forecast(
         self, observed: Observed, recall: Any = None, rng: np.random.Generator | None = None
     ) -> Paths:
-        situation = Precedents(self).alone(observed) if recall is None else recall
-        return self._run(observed, situation)[0]
+        if recall is None:  # at a site that has watched nothing
+            nobody = np.zeros(len(observed.length), int)
+            readers = Readers.of_frame(observed, 0, nobody, nobody, observed.position[:, -1])
+            recall = Precedents(self).read(readers)
+        return self._run(observed, recall)[0]
 
     def _run(self, observed: Observed, situation: Situation) -> tuple[Paths, Cache]:
         frame = frame_of(situation)
