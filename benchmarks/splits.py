@@ -16,8 +16,7 @@ import pandas as pd
 
 import tmnlite
 from benchmarks.tables import header, row
-from tmnlite.data.readers.delimited import HEADERLESS
-from tmnlite.data.readers.formats import read_edinburgh
+from tmnlite.data.readers.formats import HEADERLESS, read_edinburgh
 from tmnlite.data.readers.rows import Options
 
 PARTS = ("train", "test")
@@ -56,7 +55,7 @@ def trajair(raw: Path) -> Tables:
     for part in PARTS:
         tracks = []
         for file in raw.glob(f"{part}/*.txt"):
-            rows = pd.read_csv(file, sep=" ", names=HEADERLESS["trajair"]).assign(
+            rows = pd.read_csv(file, sep=" ", names=HEADERLESS["trajair"][2].split()).assign(
                 scene=int(file.stem)
             )
             rows = rows[rows["time"] % 2 == 0].drop_duplicates(["id", "time"])

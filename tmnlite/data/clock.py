@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-from datetime import tzinfo
+from contextlib import suppress
+from dataclasses import dataclass, field
+from datetime import timedelta, tzinfo
 from numbers import Real
 from typing import Any, Literal
 
@@ -13,6 +14,37 @@ import pandas as pd
 from tmnlite.errors import InputError
 
 STEP_SAMPLE = 1_000_000  # rows that settle the step
+SECONDS = {"s": 1.0, "sec": 1.0, "seconds": 1.0, "ms": 1e-3, "millis": 1e-3, "us": 1e-6, "ns": 1e-9}
+SECONDS |= {"min": 60.0, "minutes": 60.0, "h": 3600.0, "hours": 3600.0, "days": 86400.0}
+UNIX_TIMES = (9e8, 4.2e9)  # seconds, from 1998 to 2103
+
+
+def is_duration(value: Any) -> bool:
+    """Whether a value is a length of time, such as "20min", and not a plain number."""
+    if isinstance(value, str):
+        with suppress(ValueError):
+            return not isinstance(float(value), float)
+    return isinstance(value, str | timedelta | np.timedelta64)
+
+
+def seconds_of(name: str, duration: Any) -> float:
+    with suppress(ValueError, OverflowError):
+        if (seconds := pd.Timedelta(duration) / pd.Timedelta(seconds=1)) > 0:
+            return seconds
+    raise InputError(
+        f"{name} must be a positive number, or a duration such as 20min, not {duration!r}"
+    )
+
+
+def in_units(name: str, duration: Any, seconds: float | None) -> float:
+    """A duration in a unit of time that lasts so many `seconds`, if that is known."""
+    length = seconds_of(name, duration)
+    if seconds is None:
+        raise InputError(
+            f"{name} is {duration}, but the data's times are numbers of no known unit; give {name} "
+            "as a plain number, or state the unit in the column's name, as in time_s or time_ms"
+        )
+    return float(f"{length / seconds:.12g}")
 
 
 @dataclass(frozen=True)
@@ -24,6 +56,23 @@ class Clock:
 
     kind: Literal["number", "date", "duration"] = "number"
     zone: tzinfo | None = None
+    unit: float | None = field(default=None, compare=False)  # of numbers, in seconds
+
+    @staticmethod
+    def of_numbers(time: np.ndarray, unit: str = "") -> Clock:
+        """With the unit that is named, or else that which makes the numbers Unix times."""
+        late = pd.Series(time[:: len(time) // 1000 + 1]).quantile(0.9)
+        unix = (u for u in (1.0, 1e-3, 1e-6, 1e-9) if UNIX_TIMES[0] < late * u < UNIX_TIMES[1])
+        return Clock(unit=SECONDS.get(unit) or next(unix, None))
+
+    @property
+    def seconds(self) -> float | None:
+        """How long one unit of time lasts, if that is known."""
+        return self.unit if self.kind == "number" else 1.0
+
+    def interval(self, name: str, value: Any) -> float:
+        """A number or a duration, in this clock's unit."""
+        return in_units(name, value, self.seconds) if is_duration(value) else float(value)
 
     def parse(self, value: Any) -> float:
         """One time, as a user gives it, on this clock. A date with no zone is in the data's."""
@@ -63,7 +112,7 @@ def _share_of_multiples(intervals: np.ndarray, step: float, tolerance: float) ->
 
 
 def infer_step(time: np.ndarray, start: np.ndarray) -> float:
-    """The usual interval between an agent's rows, through gaps, jitter and rounded times."""
+    """The step that most of an agent's intervals have, through gaps, jitter and rounded times."""
     intervals = np.diff(time[:STEP_SAMPLE])
     intervals[start[(start > 0) & (start <= len(intervals))] - 1] = np.nan  # between two agents
     within = intervals[intervals > 0]
@@ -71,14 +120,19 @@ def infer_step(time: np.ndarray, start: np.ndarray) -> float:
         return 1.0
     # The median, unless so many frames are missing that it is a multiple of a shorter interval.
     short, usual = np.quantile(within, [0.2, 0.5], method="lower")
-    if _share_of_multiples(within, short, 0.1) > 0.95:
+    same = np.abs(intervals - usual) <= 0.01 * usual
+    most = 2 * same.sum() > len(within)
+    if not most and _share_of_multiples(within, short, 0.1) > 0.95:
         usual = short
-    elif _share_of_multiples(within, usual, 0.2) < 0.7:
+    elif not most and _share_of_multiples(within, usual, 0.2) < 0.7:
         # No regular clock. Lengthen the step until few intervals would count as a missing row.
         covering = np.quantile(within[within < 10 * usual], 0.95) / 1.75
         if covering > usual:
             return float(f"{covering:.1e}")
     near = np.abs(intervals - usual) < 0.45 * usual
+    # Rounded times give intervals near the usual one. So do extra rows, but beside shorter ones.
+    if most and np.sum(near & ~same) <= 2 * np.sum(within < 0.55 * usual) + 0.05 * same.sum():
+        near = same
     mean = float(intervals[near].mean())
     # Jitter cancels along an unbroken run of intervals, so only the runs' ends blur the mean.
     runs = np.count_nonzero(np.diff(near, prepend=False) & near)

@@ -6,10 +6,9 @@ import pandas as pd
 
 from tmnlite.data.readers import cells
 from tmnlite.data.readers.columns import TRACK_ROLES, listed, match
-from tmnlite.data.readers.dates import times
 from tmnlite.data.readers.files import reading
-from tmnlite.data.readers.layout import find_layout, read_head
-from tmnlite.data.readers.text import read_table
+from tmnlite.data.readers.text import find_layout, read_head, read_table
+from tmnlite.data.readers.times import times
 from tmnlite.errors import InputError
 from tmnlite.files import PathLike
 

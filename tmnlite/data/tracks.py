@@ -12,12 +12,12 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from tmnlite.data.clock import Clock, infer_step
+from tmnlite.data.clock import Clock, infer_step, is_duration
 from tmnlite.data.projection import Projection
 from tmnlite.data.readers import read_tracks
-from tmnlite.data.readers.arrays import array_table
 from tmnlite.data.readers.columns import parse_columns
 from tmnlite.data.readers.files import Paths
+from tmnlite.data.readers.formats import array_table
 from tmnlite.data.readers.rows import Options
 from tmnlite.data.tracker import AGREEING, Tracked, Tracker
 from tmnlite.data.windows import ranges
@@ -80,7 +80,7 @@ class Tracks:
     def from_frame(
         frame: pd.DataFrame,
         columns: Mapping[str, str] | str | None = None,
-        step: float | None = None,
+        step: float | str | None = None,
         **options: Any,
     ) -> Tracks:
         """Take tracks from a track table. The options are those of `tmnlite.read`."""
@@ -381,7 +381,7 @@ def read(
     paths: Paths | pd.DataFrame | np.ndarray,
     format: str | None = None,
     columns: Mapping[str, str] | str | None = None,
-    step: float | None = None,
+    step: float | str | None = None,
     *,
     altitude_unit: str | None = None,
     date_format: str | None = None,
@@ -393,15 +393,15 @@ def read(
 
     format: as listed in docs/formats.md; by default it is recognised for each file.
     columns: roles and their columns, as {"x": "east"} or "x=east,time=tick".
-    step: the time between steps, in the data's unit (seconds for dates); by default inferred.
+    step: the time between steps, as "1min" or a number in the data's unit; by default inferred.
     altitude_unit: "m", "ft" or "km", where the table does not settle it.
     date_format: as for `strptime`, where dates are ambiguous or unusual.
     decimal: "." or ",", where a number such as 1,234 is ambiguous.
     join: the files are one scene, on one clock.
     separate_sites: each scene is a place of its own.
     """
-    if step is not None and not (isinstance(step, Real) and 0 < float(step) < np.inf):
-        raise InputError(f"the step must be a positive number, not {step!r}")
+    if not (step is None or is_duration(step) or (isinstance(step, Real) and 0 < step < np.inf)):
+        raise InputError(f"the step must be a positive number or a duration, not {step!r}")
     if decimal not in (None, ".", ","):
         raise InputError(f"the decimal mark must be . or , and not {decimal!r}")
     marks = altitude_unit, date_format, decimal

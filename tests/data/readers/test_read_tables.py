@@ -98,7 +98,7 @@ def test_gzipped(load):
         (CLEAN.encode("utf-16"), "UTF-8"),
         ((CLEAN + "1001,\xe9,1,2\n").encode("latin-1"), "UTF-8"),
         ("title\n\n" + CLEAN.replace("1.75", "oops"), "line 6, column 'x': 'oops'"),
-        (CLEAN.replace("1.75", "inf"), "line 4, column 'x': 'inf'"),
+        (CLEAN.replace("1.75", "1e99"), "line 4, column 'x': '1e.99'"),
         (CLEAN.replace("1.75", "1,75"), "line 4 has 5 cells"),
         (CLEAN.replace(".", ","), "line 2 has 6 cells"),
         (CLEAN.replace("1.75", '"1.75'), "line 4 has a quotation mark"),

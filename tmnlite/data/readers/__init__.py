@@ -1,11 +1,10 @@
 """From the files that people have to `Tracks`.
 
-formats.py     a file -> a table, with delimited.py, layout.py and text.py, mocap.py or arrays.py
-tables.py      a table -> `Rows`, with columns.py, cells.py, dates.py and agents.py
-files.py       several files' rows -> one set
-wall_clock.py  times that run on through midnight and the end of summer time
-places.py      rows that are measurements, in metres
-repair.py      rows in any order -> tracks
+formats.py  a file -> a table, with text.py or mocap.py
+tables.py   a table -> `Rows`, with columns.py, cells.py, times.py and guesses.py
+files.py    several files' rows -> one set
+places.py   rows that are measurements, in metres
+repair.py   rows in any order -> tracks
 """
 
 import logging
@@ -17,15 +16,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from tmnlite.data.readers.arrays import array_table
 from tmnlite.data.readers.cells import typed
-from tmnlite.data.readers.columns import PLANAR, listed
 from tmnlite.data.readers.files import Paths, list_files, read_files, reading, together
-from tmnlite.data.readers.formats import FORMATS, read_frame, recognise
+from tmnlite.data.readers.formats import FORMATS, array_table, read_frame, recognise
 from tmnlite.data.readers.places import settle
 from tmnlite.data.readers.repair import build_tracks
 from tmnlite.data.readers.rows import FILE, Options, Rows
-from tmnlite.data.readers.wall_clock import unwind
+from tmnlite.data.readers.times import unwind
 from tmnlite.data.writing import stem
 from tmnlite.errors import InputError
 
@@ -54,7 +51,6 @@ def read_tracks(data: Paths | pd.DataFrame | np.ndarray, options: Options, make:
         fields = build_tracks(rows, options.step)
     if files:
         fields |= {name: typed(fields[name]) for name in ("ids", "scene_names")}
-    _flag_missing(rows, fields["source"])
     extra = {name: column.to_numpy()[fields["source"]] for name, column in rows.extra.items()}
     rows.frame = rows.extra = rows.frame[[]]  # only the labels are still needed
     tracks, found = make(
@@ -66,13 +62,12 @@ def read_tracks(data: Paths | pd.DataFrame | np.ndarray, options: Options, make:
         graph=rows.graph,
         source_rows=count,
     ).screened()
-    rows.flagged |= {why: np.sort(rows.frame.index[at]) for why, at in found.items() if len(at)}
+    for reason, at in found.items():
+        rows.flag(reason, at)
     repairs = tracks.repairs | {reason: len(labels) for reason, labels in rows.flagged.items()}
 
     for note in dict.fromkeys(rows.notes):
         log.info(note)
-    if others := [name for name in extra if name not in ("site", *rows.reports.values())]:
-        log.info("other columns: %s; --columns gives one a role", listed(others))
     if counts := [f"{n:,} {name.replace('_', ' ')}" for name, n in repairs.items() if n]:
         log.info("repaired: %s", ", ".join(counts))
     return replace(tracks, repairs=repairs, left_out=_lines(rows.flagged, files))
@@ -94,16 +89,6 @@ def _sites(rows: Rows, separate: bool, file: str) -> None:
         both = site.astype("string") + "/" + scene.astype("string")
         frame["scene"] = scene = both.astype("category") if scene.nunique() > 1 else site
     rows.extra = rows.extra.assign(site=(scene if separate else site).array)
-
-
-def _flag_missing(rows: Rows, kept: np.ndarray) -> None:
-    """Name the rows that `build_tracks` could not use, or merged."""
-    if len(kept) < len(rows.frame):
-        gone = np.ones(len(rows.frame), bool)
-        gone[kept] = False
-        empty = rows.frame.filter(["scene", "time", "id", *PLANAR]).isna().any(axis=1).to_numpy()
-        rows.flag("incomplete_rows", gone & empty)
-        rows.flag("repeated_times", gone & ~empty)
 
 
 def _lines(flagged: dict[str, np.ndarray], files: list[Path]) -> pd.DataFrame:

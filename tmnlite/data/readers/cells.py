@@ -5,6 +5,7 @@ the error that names a bad cell. A column's index holds its line numbers.
 """
 
 import re
+from contextlib import suppress
 from numbers import Real
 from typing import Any, NoReturn
 
@@ -14,7 +15,7 @@ import pandas as pd
 from tmnlite.errors import InputError
 
 EMPTY = ["", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NAN", "NaT", "null", "NULL", "None"]
-EMPTY += ["<NA>", "\\N", "-", "?"]
+EMPTY += ["<NA>", "\\N", "-", "?", "inf", "-inf", "#DIV/0!", "#VALUE!", "#REF!", "#NUM!", "#NAME?"]
 
 
 class NotTracks(InputError):
@@ -57,8 +58,9 @@ def numbers(column: pd.Series, decimal: str | None = None, limit: float = 1e15) 
         column = cells.where(is_number, parsed)
     values = column.to_numpy(dtype=np.float64, na_value=np.nan)
     if max(np.fmax.reduce(values, initial=0), -np.fmin.reduce(values, initial=0)) > limit:
-        too_large = abs(values) > limit
-        refuse(column, too_large, f"is not between -{limit:g} and {limit:g}; correct or empty it")
+        values = np.where(np.isinf(values), np.nan, values)
+        if (large := abs(values) > limit).any():
+            refuse(column, large, f"is not between -{limit:g} and {limit:g}; correct or empty it")
     return values
 
 
@@ -80,7 +82,19 @@ def labels(column: pd.Series) -> pd.Categorical:
         result = pd.Categorical(column)
     except TypeError:
         raise InputError(f"column {column.name!r} must hold text or numbers") from None
-    return result.remove_categories([""]) if "" in result.categories.tolist() else result
+    if column.dtype.kind == "f" and column.abs().max() >= 2**53:
+        refuse(column, column.abs() >= 2**53, "is too long for a float; keep it as text or Int64")
+    return result.remove_categories([""]) if "" in result.categories else result
+
+
+def recurring(table: pd.DataFrame) -> dict[str, pd.Categorical]:
+    """The columns that could name agents or scenes: of text or whole numbers, which recur."""
+    found = {}
+    for name, column in table.items():
+        if column.dtype.kind not in "Mm" and not (column.dtype.kind == "f" and (column % 1).any()):
+            with suppress(InputError):
+                found[name] = labels(column)
+    return {n: ids for n, ids in found.items() if 0 < len(ids.categories) <= ids.notna().sum() / 2}
 
 
 def typed(names: np.ndarray) -> np.ndarray:

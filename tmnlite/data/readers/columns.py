@@ -11,7 +11,7 @@ from tmnlite.errors import InputError
 _KNOWN = {
     "site": "site siteid",
     "scene": "scene sceneid recordingid recording episode trial clip caseid scenarioid videoid",
-    "time": "time t frame frameid framenumber timestamp datetime timestep seconds unixtime "
+    "time": "time t timestamp datetime unixtime seconds frame frameid framenumber timestep "
     "frameno framenum frameidx frameindex fr date",
     "id": "id trackid agent agentid trajectoryid objectid pedestrianid pedid personid "
     "vehicleid particleid flightid icao24 icao mmsi callsign deviceid pedestrian ped person "
@@ -41,6 +41,7 @@ GEOGRAPHIC = ("latitude", "longitude", "altitude")
 VELOCITY = ("vx", "vy", "vz")
 # What a receiver reports beside a position. These stay among the other columns too.
 REPORTS = ("speed", "course", "climb", "position_time", "visible", "lost")
+NAMES = [name for role, names in TRACK_ROLES.items() if role not in REPORTS for name in names]
 ONLY_PLANAR = (*PLANAR, "heading", "heading_degrees")
 ONLY_GEOGRAPHIC = (*GEOGRAPHIC, *REPORTS[:-1])
 BOXES = ("xmin ymin xmax ymax", "left top right bottom", "bbleft bbtop bbwidth bbheight")
@@ -56,6 +57,20 @@ LOOSELY = {
     "latitude": r"\blat(itude)?\b",
     "longitude": r"\b(lon|long|lng|longitude)\b",
 }
+
+# What some publishers leave unsaid. Their tables are known by these columns.
+UNSAID = {
+    "altitude": {
+        "baroaltitude": "m",  # OpenSky's state vectors
+        "ele": "m",  # GPX
+        "timestamp icao24 latitude longitude altitude": "ft",  # the `traffic` library
+    },
+    "time": {"typeofmobile mmsi": "dd/mm/yyyy"},  # the Danish Maritime Authority
+}
+RESHAPE = (
+    "a table with columns for each agent, or with its geometry in one column, needs reshaping to a "
+    "row for each agent and time: see pandas' stack and wide_to_long in docs/formats.md"
+)
 
 Roles = dict[str, list[str]]  # role -> the column that plays it, or several to be combined
 
@@ -85,6 +100,12 @@ def essence(name: str) -> str:
     return " ".join(word for word in words_and_unit(name)[0] if word not in FILLERS)
 
 
+def is_time(name: str) -> bool:
+    return bool(
+        spellings(name) & {*TRACK_ROLES["time"]} or re.search(LOOSELY["time"], essence(name))
+    )
+
+
 def parse_columns(columns: Mapping[str, str] | str | None) -> dict[str, str]:
     """Check a user's mapping of roles to columns: a dict, or text such as "x=east,time=tick"."""
     if isinstance(columns, str):
@@ -107,34 +128,23 @@ def parse_columns(columns: Mapping[str, str] | str | None) -> dict[str, str]:
 
 
 def match(names: Sequence[str], known: Mapping[str, list[str]], given: Mapping[str, str]) -> Roles:
-    """Give roles to columns: first as the user said, then by their names."""
+    """Give roles to columns: first as the user said, then by their names, then `LOOSELY`."""
     roles = {role: _look_up(name, names, role) for role, name in given.items() if name}
-    taken = {name for chosen in roles.values() for name in chosen}
-    free = [(name, spellings(name)) for name in names if name not in taken]
+    free = [name for name in names if not any(name in chosen for chosen in roles.values())]
+    spelled = {name: spellings(name) for name in free}
     for role in known:
         for alias in () if role in given else known[role]:
-            found = [name for name, spelled in free if alias in spelled and name not in taken]
+            found = [name for name in free if alias in spelled[name]]
             if len(found) > 1 and found.count(role) != 1 and role not in REPORTS:
-                raise InputError(
-                    f"columns {listed(found)} could each be {role}; give --columns {role}=NAME"
-                )
+                remedy = f"give --columns {role}=NAME" if len(set(found)) > 1 else RESHAPE
+                raise InputError(f"columns {listed(found)} could each be {role}; {remedy}")
             if found:
                 roles[role] = [role] if role in found else found[:1]
-                taken.update(roles[role])
+                free.remove(roles[role][0])
                 break
-    return roles
-
-
-def _match_loosely(
-    names: Sequence[str], known: Mapping[str, list[str]], given: Mapping[str, str]
-) -> Roles:
-    roles = match(names, known, given)
-    taken = {name for chosen in roles.values() for name in chosen}
-    for role in known:
-        if role in LOOSELY and role not in roles and role not in given:
-            found = [n for n in names if n not in taken and re.search(LOOSELY[role], essence(n))]
-            if len(found) == 1:
-                roles[role] = found
+    for role in (LOOSELY.keys() & known) - roles.keys() - given.keys():
+        if len(found := [name for name in free if re.search(LOOSELY[role], essence(name))]) == 1:
+            roles[role] = found
     return roles
 
 
@@ -151,7 +161,7 @@ def _look_up(wanted: str, names: Sequence[str], role: str) -> list[str]:
 def degree_roles(names: Sequence[str], given: Mapping[str, str]) -> Roles:
     """The columns of latitude and longitude, as far as there are any."""
     known = {role: TRACK_ROLES[role] for role in GEOGRAPHIC[:2]}
-    return _match_loosely(names, known, {role: given[role] for role in known if role in given})
+    return match(names, known, {role: given[role] for role in known if role in given})
 
 
 def track_roles(names: Sequence[str], given: Mapping[str, str]) -> Roles:
@@ -178,19 +188,16 @@ def track_roles(names: Sequence[str], given: Mapping[str, str]) -> Roles:
         if given.get("heading") and given.get("heading_degrees"):
             raise InputError("--columns gives both heading and heading_degrees; drop one")
         del known["heading"], known["heading_degrees"]
-    roles = _match_loosely(names, known, given)
+    roles = match(names, known, given)
     unplaced = "x" not in roles or "bbleft" in map(plain, names)  # MOT's x, y and z are -1
     if unplaced and not (geographic or "x" in given or "y" in given):
         found = {role: c for role, c in _coordinates(names).items() if role not in given}
         roles = {r: c for r, c in roles.items() if r not in PLANAR or r in given} | found
     needed = ["time", *(GEOGRAPHIC if geographic else PLANAR)[:2]]
     if missing := [role for role in needed if role not in roles]:
-        advice = ",".join(f"{role}=NAME" for role in missing)
-        raise NotTracks(
-            f"no column for {', '.join(missing)} among {listed(names)}; name it with --columns "
-            + advice
-            + ", or latitude=NAME,longitude=NAME for degrees" * ("x" in missing)
-        )
+        advice = "name it with --columns " + ",".join(f"{role}=NAME" for role in missing)
+        advice += f", or latitude=NAME,longitude=NAME for degrees; {RESHAPE}" * ("x" in missing)
+        raise NotTracks(f"no column for {', '.join(missing)} among {listed(names)}; {advice}")
     return roles
 
 

@@ -12,10 +12,10 @@ import pandas as pd
 from tmnlite.data.frame import Frame, taken
 from tmnlite.data.readers.cells import EMPTY, NotTracks, typed
 from tmnlite.data.readers.columns import PLANAR, TRACK_ROLES, VELOCITY, track_roles
-from tmnlite.data.readers.layout import find_layout
 from tmnlite.data.readers.places import settle
 from tmnlite.data.readers.rows import Options, Rows
 from tmnlite.data.readers.tables import standardise
+from tmnlite.data.readers.text import find_layout
 from tmnlite.data.writing import unescape
 from tmnlite.errors import InputError
 

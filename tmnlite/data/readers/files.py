@@ -26,7 +26,8 @@ log = logging.getLogger("tmnlite")
 
 MAX_BYTES = 10 * 10**9
 DEPTH = 4  # of the folders within a folder that are searched
-NOTES = re.compile(r"(?i:^(readme|licen[cs]e)\.txt$)|[a-z]Meta\.csv$")  # may look like tracks
+# The names of files that describe the data, and may look like tracks.
+NOTES = re.compile(r"(?i:^(readme|licen[cs]e)\.txt$|(^|[^a-z])meta.?(data)?\.)|[a-z]Meta\.")
 DAMAGED = (OSError, EOFError, csv.Error, zlib.error, lzma.LZMAError, zipfile.BadZipFile)
 
 Paths = str | PathLike[str] | Iterable[str | PathLike[str]]
@@ -70,7 +71,7 @@ def read_files(paths: Paths, read: Callable[[Path], Rows]) -> dict[Path, Rows]:
     parts: dict[Path, Rows] = {}
     for path in _named(paths):
         with reading(path):
-            if not path.is_dir():
+            if not path.is_dir() or any(path.glob("*=*/**/*.parquet")):  # as id=7/part.parquet
                 parts[path] = read(path)
                 continue
         parts |= _read_folder(path, read)
@@ -148,7 +149,7 @@ def together(parts: dict[Path, Rows], join: bool) -> Rows:
             f"the files have one id at the same times, so each {label} takes its file's name"
         )
         for name, frame, part in zip(names, frames, parts.values(), strict=True):
-            nameless = join and part.id_column is None
+            nameless = join and not part.roles.get("id")
             renamed = [name if nameless else f"{name}/{old}" for old in frame[label].cat.categories]
             frame[label] = frame[label].cat.rename_categories(renamed)
     whole = pd.concat([frame.drop(columns=["scene", "id"]) for frame in frames], ignore_index=True)

@@ -4,26 +4,107 @@ import json
 import re
 import tempfile
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
+from xml.etree import ElementTree
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 
-from tmnlite.data.readers import mocap
-from tmnlite.data.readers.arrays import array_table
+from tmnlite.data.readers import mocap, text
 from tmnlite.data.readers.cells import NotTracks
-from tmnlite.data.readers.columns import listed
-from tmnlite.data.readers.delimited import HEADERLESS, read_delimited, read_ind
-from tmnlite.data.readers.layout import open_bytes, open_text, read_head
-from tmnlite.data.readers.rows import Options, Rows, check_size
+from tmnlite.data.readers.columns import NAMES, PLANAR, RESHAPE, VELOCITY, listed, track_roles
+from tmnlite.data.readers.guesses import CLEARLY, roughness
+from tmnlite.data.readers.rows import SAMPLE, Options, Rows, check_size
 from tmnlite.data.readers.tables import standardise
 from tmnlite.data.writing import escape, extensions
 from tmnlite.errors import InputError
 
+# The formats with no header: the widths and separators by which each is known, and its columns.
+HEADERLESS = {
+    "eth": ([4], text.SEPARATORS, "time id x y"),
+    "petrack": ([4, 5], text.SEPARATORS, "id time x y z"),
+    "trajair": ([7], " ", "time id x y z wind_x wind_y"),
+    "sdd": ([10], " ", "id xmin ymin xmax ymax time lost occluded generated class"),
+    "mot": ([9, 10], ",", "time id bb_left bb_top bb_width bb_height confidence class visibility"),
+    "geolife": ([7], ",", "latitude longitude unused altitude_ft days date time"),
+    "ngsim": (
+        [18],
+        " ",
+        "id time Total_Frames Global_Time x y Global_X Global_Y v_Length v_Width v_Class v_Vel "
+        "v_Acc Lane_ID Preceding Following Space_Headway Time_Headway",
+    ),
+}
+NUMBER_THEM = "add a header, or number them as in --columns id=1,time=2,longitude=3,latitude=4"
+CORNER = {"xmin": "x", "ymin": "y", "bb_left": "x", "bb_top": "y"}  # which moves as its box does
+NO_SENSE = 0.5  # a roughness
+GEOLIFE_NO_ALTITUDE = -777
 EDINBURGH_PIXEL = 0.0247  # metres
+
+
+def read_delimited(path: Path, options: Options, format: str | None = None) -> Rows:
+    """A table with a header; or without one, if `format` or the motion names its columns."""
+    layout = text.find_layout(text.read_head(path), [*NAMES, *options.columns.values()])
+    layout, notes = replace(layout, decimal=options.decimal or layout.decimal), []
+    ind = {"heading": "deg"} if {"recordingId", "xCenter"} <= set(layout.names) else {}
+    options = replace(options, decimal=layout.decimal, units=ind | layout.units)
+    if not layout.has_header and not any(name[:1].isdigit() for name in options.columns.values()):
+        if format is None:
+            format = _guess_format(text.read_table(path, layout, [], SAMPLE), layout.separator)
+            names = ", ".join(_names_of(format, len(layout.names)))
+            notes = [f"there is no header, so the columns are taken as {names} (--format {format})"]
+        layout = replace(layout, names=_names_of(format, len(layout.names)))
+    roles = track_roles(layout.names, options.columns)
+    labels = [name for role in ("site", "scene", "id") for name in roles.get(role, [])]
+    labels += roles["time"] if options.date_format else []
+    table = text.read_table(path, layout, labels)
+    if format == "geolife" and "altitude_ft" in table:
+        table = table.drop(columns=["unused", "days"])
+        table = table.replace({"altitude_ft": GEOLIFE_NO_ALTITUDE}, np.nan)
+    rows = standardise(table, options)
+    if any(table[name].dtype != "category" for name in rows.roles.get("id", [])):
+        # The ids were found by their values, as numbers. Parse them again, as they are spelled.
+        rows = standardise(text.read_table(path, layout, labels + rows.roles["id"]), options)
+    return replace(rows, notes=notes + rows.notes)
+
+
+def _guess_format(table: pd.DataFrame, separator: str) -> str:
+    """Of the formats with this width and separator, the one whose tracks make the most sense."""
+    width, scores = table.shape[1], {}
+    dated = any(re.match(r"\d+[-/:]\d+[-/:]", str(cell)) for cell in table.iloc[0, 1:])
+    values = table.apply(pd.to_numeric, errors="coerce").astype(float)  # a bad cell is named later
+    for format, (widths, separators, _) in HEADERLESS.items():
+        if width in widths and separator in separators and dated == (format == "geolife"):
+            if dated:
+                return format
+            names = [CORNER.get(name, name) for name in _names_of(format, width)]
+            frame = values.set_axis(names, axis=1)
+            if not (frame["id"] % 1).any():  # ids are whole numbers, or text
+                ids = pd.Categorical(table.iloc[:, names.index("id")])
+                scores[format] = roughness(frame.assign(id=ids))
+    best = min(
+        scores, key=lambda name: scores[name] * (1 if name == "eth" else CLEARLY), default=""
+    )
+    # A few rows, or one frame, show no motion. They pass, unless the order of columns rests on it.
+    too_few = best != "petrack" and (len(table) < 20 or (width == 4 and table["1"].nunique() == 1))
+    if not best or (scores[best] > NO_SENSE and not too_few):
+        problem = f"{width} columns with no header make no sense as tracks in any known format"
+        raise NotTracks(f"{problem}; {NUMBER_THEM}; {RESHAPE}")
+    return best
+
+
+def _names_of(format: str, width: int) -> list[str]:
+    widths, _, names = HEADERLESS[format]
+    if format == "mot" and width in (6, 7, 8, 10):  # results end in a place, which is mostly -1
+        return [*names.split()[:7], "world_x", "world_y", "world_z"][:width]
+    if width not in widths:
+        raise NotTracks(
+            f"{width} columns with no header, where {names} were expected; {NUMBER_THEM}"
+        )
+    return names.split()[:width]
 
 
 def read_frame(frame: pd.DataFrame, options: Options) -> Rows:
@@ -49,26 +130,29 @@ def _library(what: str) -> Iterator[None]:
 
 
 def read_parquet(path: Path, options: Options) -> Rows:
-    with _library("Parquet"), open_bytes(path) as file:
+    """A file; or a folder of them that is one table, with columns in its folders' names."""
+    with _library("Parquet"), nullcontext(path) if path.is_dir() else text.open_bytes(path) as file:
         import pyarrow.parquet
 
-        parquet = pyarrow.parquet.ParquetFile(file)
-        check_size(parquet.metadata.num_rows)
-        frame = parquet.read(use_threads=False).to_pandas()
+        parts = pyarrow.parquet.ParquetDataset(file)
+        check_size(sum(part.count_rows() for part in parts.fragments))
+        # As floats, which pandas makes of whole numbers with a null, long ids would merge.
+        whole = {pyarrow.int64(): pd.Int64Dtype(), pyarrow.uint64(): pd.UInt64Dtype()}
+        frame = parts.read(use_threads=False).to_pandas(types_mapper=whole.get)
     return read_frame(frame, options)
 
 
 def read_workbook(path: Path, options: Options) -> Rows:
     """The first sheet that holds tracks, read as its CSV would be: titles, units and all."""
-    with _library("a workbook"), open_bytes(path) as file:
+    with _library("a workbook"), text.open_bytes(path) as file:
         sheets = pd.read_excel(file, None, header=None, dtype=object, na_filter=False)
     refusals = []
     with tempfile.TemporaryDirectory() as folder:
-        text = Path(folder, "sheet.csv")
+        copy = Path(folder, "sheet.csv")
         for name, sheet in sheets.items():
-            sheet.map(escape).to_csv(text, header=False, index=False)
+            sheet.map(escape).to_csv(copy, header=False, index=False)
             try:
-                rows = read_delimited(text, replace(options, decimal=options.decimal or "."))
+                rows = read_delimited(copy, replace(options, decimal=options.decimal or "."))
             except NotTracks as error:
                 refusals.append(error)
                 continue
@@ -80,29 +164,34 @@ def read_workbook(path: Path, options: Options) -> Rows:
 
 def read_gpx(path: Path, options: Options) -> Rows:
     """Each track is an agent. Routes and waypoints are plans, not measurements."""
-    with _library("GPX"), open_text(path) as file:
-        import gpxpy
-
-        tracks = gpxpy.parse(file.read()).tracks
-    names = [track.name for track in tracks]
+    with _library("GPX"), text.open_bytes(path) as file:  # XML names its own encoding
+        tracks = ElementTree.fromstring(file.read().lstrip()).findall("{*}trk")
+    names = [track.findtext("{*}name") for track in tracks]
     ids = names if 1 < len(names) == len(set(filter(None, names))) else range(len(tracks))
     points = [
-        (point.time, name, point.latitude, point.longitude, point.elevation)
+        (
+            point.findtext("{*}time"),
+            name,
+            point.get("lat"),
+            point.get("lon"),
+            point.findtext("{*}ele"),
+        )
         for name, track in zip(ids, tracks, strict=True)
-        for point in track.walk(only_points=True)
+        for point in track.iterfind(".//{*}trkpt")
     ]
     table = pd.DataFrame(points, columns=["time", "id", "latitude", "longitude", "ele"])
+    table["time"] = pd.to_datetime(table["time"], format="ISO8601", errors="coerce", utc=True)
     if table["time"].isna().all():
         raise NotTracks("it has no track point with a time; export the recording, not a route")
     table.index = pd.RangeIndex(1, len(table) + 1, name="point")
-    rows = standardise(table.assign(time=pd.to_datetime(table["time"], utc=True)), options)
-    return replace(rows, id_column="id" if len(tracks) > 1 else None)
+    rows = standardise(table, replace(options, decimal="."))
+    return rows if len(tracks) > 1 else replace(rows, roles=rows.roles | {"id": []})
 
 
 def read_edinburgh(path: Path, options: Options) -> Rows:
     """Lines of `TRACK.R1=[[x y t];[x y t]];`, in pixels."""
     ids, points, lines = [], [], []
-    with open_text(path) as file:
+    with text.open_text(path) as file:
         for number, line in enumerate(file, 1):
             if not line.lstrip().startswith("TRACK"):
                 continue
@@ -125,7 +214,7 @@ def read_edinburgh(path: Path, options: Options) -> Rows:
 def read_trajnet(path: Path, options: Options) -> Rows:
     """TrajNet++'s JSON lines. Its `scene` records are overlapping windows on one recording."""
     rows = {}
-    with open_text(path) as file:
+    with text.open_text(path) as file:
         for number, line in enumerate(file, 1):
             try:
                 record = json.loads(line) if line.strip() else {"scene": {}}
@@ -138,13 +227,50 @@ def read_trajnet(path: Path, options: Options) -> Rows:
                     f'line {number} is not like {{"track": {{"f": 0, "p": 1, "x": 0.5, "y": 2}}}}'
                 ) from None
     index = pd.Index(list(rows), name="line")
-    return standardise(pd.DataFrame(list(rows.values()), index, HEADERLESS["eth"]), options)
+    return standardise(pd.DataFrame(list(rows.values()), index, ["time", "id", "x", "y"]), options)
 
 
 def read_amc(path: Path, options: Options) -> Rows:
     """Motion capture: each joint is an agent, and the skeleton is the graph."""
     table, bones = mocap.read_motion(path)
     return replace(standardise(table, options), graph=bones)
+
+
+def array_table(
+    positions: ArrayLike, velocities: ArrayLike | None = None, headings: ArrayLike | None = None
+) -> pd.DataFrame:
+    """See `Tracks.from_arrays`."""
+    values = _real(positions, "positions")
+    widths = (2, 3, 4, 6) if velocities is None else (2, 3)
+    if values.ndim not in (3, 4) or values.shape[-1] not in widths:
+        raise InputError(
+            f"the array has shape {values.shape}; it must be (scene, time, agent, value) or "
+            "(time, agent, value), with values x, y[, z] and then perhaps vx, vy[, vz]"
+        )
+    width = values.shape[-1]
+    check_size(values.size // width)
+    names = PLANAR[:width] if width < 4 else PLANAR[: width // 2] + VELOCITY[: width // 2]
+    columns = dict(zip(names, values.reshape(-1, width).T, strict=True))
+    if velocities is not None:
+        given = _real(velocities, "velocities", values.shape)
+        columns.update(zip(VELOCITY, given.reshape(-1, width).T, strict=False))
+    if headings is not None:
+        columns["heading"] = _real(headings, "headings", values.shape[:-1]).ravel()
+    scene, time, agent = np.indices((1, *values.shape[:-1])[-3:], dtype=np.int32).reshape(3, -1)
+    table = pd.DataFrame({"scene": scene, "time": time, "id": agent} | columns, copy=False)
+    return table[~np.isnan(values).all(axis=-1).ravel()]
+
+
+def _real(values: ArrayLike, name: str, shape: tuple[int, ...] | None = None) -> np.ndarray:
+    try:
+        array = np.asarray(values)
+    except ValueError:
+        raise InputError(f"{name} have unequal lengths; pad absent agents with NaN") from None
+    if array.dtype.kind not in "fiu":
+        raise InputError(f"{name} must be real numbers, not {array.dtype}")
+    if shape not in (None, array.shape):
+        raise InputError(f"{name} must have shape {shape}, not {array.shape}")
+    return np.where(values.mask, np.nan, array) if np.ma.isMaskedArray(values) else array
 
 
 def read_npy(path: Path, options: Options) -> Rows:
@@ -159,7 +285,7 @@ def read_npy(path: Path, options: Options) -> Rows:
 FORMATS: dict[str, Callable[[Path, Options], Rows]] = {
     "csv": read_delimited,
     **{format: partial(read_delimited, format=format) for format in HEADERLESS},
-    "ind": read_ind,
+    "ind": read_delimited,
     "edinburgh": read_edinburgh,
     "trajnet": read_trajnet,
     "gpx": read_gpx,
@@ -177,13 +303,13 @@ SUFFIXES |= {".plt": "geolife"}
 def recognise(path: Path) -> str:
     """A file's format, from its extension and its first lines."""
     suffix = extensions(path)[0]
-    if format := SUFFIXES.get(suffix):
+    if format := "parquet" if path.is_dir() else SUFFIXES.get(suffix):
         return format
     if suffix == ".asf":
         raise InputError("a skeleton holds no motion; give the .amc files beside it")
     if suffix in (".xls", ".ods", ".npz", ".pkl", ".geojson", ".kml", ".tar"):
         raise InputError(f"{suffix} files are not read as tracks; save the table as CSV")
-    head = [line.lstrip() for line in read_head(path) if line.strip()]
+    head = [line.lstrip() for line in text.read_head(path) if line.strip()]
     if any(line.startswith(("TRACK.R", "Properties.R")) for line in head):
         return "edinburgh"
     if re.match(r"(<\?xml[^>]*>)?\s*<gpx\s", " ".join(head[:3])):
@@ -194,7 +320,7 @@ def recognise(path: Path) -> str:
 def is_forecast(path: Path) -> bool:
     """Whether a table begins with the columns that `predict` writes."""
     format = SUFFIXES[extensions(path)[0]]
-    with _library("a table"), open_bytes(path) as file:
+    with _library("a table"), text.open_bytes(path) as file:
         if format == "parquet":
             import pyarrow.parquet
 

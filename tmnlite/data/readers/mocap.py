@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from tmnlite.data.readers.layout import open_text
+from tmnlite.data.readers.text import open_text
 from tmnlite.data.writing import stem
 from tmnlite.errors import InputError
 

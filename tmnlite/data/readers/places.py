@@ -6,7 +6,7 @@ import pandas as pd
 from tmnlite.arrays import Array
 from tmnlite.data.projection import Projection, from_middle
 from tmnlite.data.readers.columns import GEOGRAPHIC, PLANAR, REPORTS, VELOCITY, listed
-from tmnlite.data.readers.rows import Options, Rows, moves, owners
+from tmnlite.data.readers.rows import SAMPLE, Options, Rows, moves, owners, steps
 from tmnlite.errors import InputError
 
 OLDEST = 15  # seconds; an older position is stale
@@ -23,8 +23,7 @@ def settle(rows: Rows, options: Options) -> None:
     if "visible" in rows.frame:
         rows.leave_out("marked_outliers", rows.frame["visible"].to_numpy() == 0)
     geographic = "latitude" in rows.frame
-    if geographic:
-        rows.leave_out("missing_fixes", _no_fix(rows.frame))
+    rows.leave_out("missing_fixes", (_no_fix if geographic else _absent)(rows.frame))
     if "position_time" in rows.frame:
         rows.leave_out("stale_positions", _stale(rows.frame))
     if rows.frame.empty:
@@ -55,6 +54,22 @@ def _no_fix(frame: pd.DataFrame) -> Array:
         if np.sum(away > 1) > np.sum(away <= 1):
             off |= zero
     return off
+
+
+def _absent(frame: pd.DataFrame) -> Array:
+    """Rows at 0, 0 or -1, -1, if agents leap to them: trackers write these for "not seen"."""
+    x = frame["x"].to_numpy()
+    marked = x == frame["y"].to_numpy()
+    marked[marked] = np.isin(x[marked], (0, -1))
+    if not marked.any():
+        return marked
+    near = slice(begin := max(int(marked.argmax()) - SAMPLE // 2, 0), begin + SAMPLE)
+    earlier, later, length, elapsed = steps(frame.iloc[near])
+    ends, speed = marked[near][[earlier, later]].sum(axis=0), length / np.maximum(elapsed, 1e-9)
+    leaps, others = speed[ends == 1], speed[(ends == 0) & (length > 0)]
+    return marked & bool(
+        len(leaps) and len(others) and np.median(leaps) > 10 * np.quantile(others, 0.9)
+    )
 
 
 def _stale(frame: pd.DataFrame) -> Array:
@@ -157,7 +172,7 @@ def _reported_velocity(rows: Rows, options: Options) -> None:
     if unit := _unit(frame, ["x", "y"], velocity, SPEEDS):
         rows.frame = rows.frame.assign(vx=unit * velocity[:, 0], vy=unit * velocity[:, 1])
         source = ("vx", "vy") if "vx" in frame and not asked else ("speed", "course", "climb")
-        if names := [rows.reports[role] for role in source if role in rows.reports]:
+        if names := [rows.roles[role][0] for role in source if role in frame and role in REPORTS]:
             rows.notes.append(f"the velocity is taken from {listed(names)}")
         if up is not None:
             usual = CLIMBS[int(up.name == "climb" and rows.altitude_unit == "ft")]

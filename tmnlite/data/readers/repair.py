@@ -8,7 +8,8 @@ import numpy as np
 import pandas as pd
 
 from tmnlite.data.clock import infer_step
-from tmnlite.data.readers.columns import PLANAR, VELOCITY
+from tmnlite.data.readers.cells import recurring
+from tmnlite.data.readers.columns import PLANAR, VELOCITY, is_time
 from tmnlite.data.readers.rows import Rows
 from tmnlite.errors import InputError
 
@@ -19,7 +20,7 @@ MANY = 2_000_000  # rows, from which a sort in linear time repays importing it
 BLOCK = 2**16  # rows copied at a time, to stay within the cache
 
 
-def build_tracks(rows: Rows, step: float | None) -> dict[str, Any]:
+def build_tracks(rows: Rows, step: float | str | None) -> dict[str, Any]:
     """Repair the rows, counting what that took. With no `step`, it is inferred."""
     frame = rows.frame
     if "scene" not in frame:
@@ -41,9 +42,12 @@ def build_tracks(rows: Rows, step: float | None) -> dict[str, Any]:
     if "vx" in frame:
         velocity = _merge(_gather(frame, VELOCITY, order), repeated)
     if "heading" in frame:
-        heading = _merge_angles(frame["heading"].to_numpy()[order], repeated)
+        heading = _merge(_gather(frame, ("heading",), order), repeated, angles=True)[:, 0]
 
+    if len(order) < len(frame):
+        rows.flag("incomplete_rows", ~complete)
     if repeated.any():
+        rows.flag("repeated_times", order[repeated])
         time, order = time[~repeated], order[~repeated]
         start -= np.searchsorted(np.flatnonzero(repeated), start)
     return {
@@ -56,12 +60,8 @@ def build_tracks(rows: Rows, step: float | None) -> dict[str, Any]:
         "scene": scene,
         "ids": agents["id"].to_numpy(object),
         "scene_names": scene_names,
-        "step": infer_step(time, start) if step is None else float(step),
-        "repairs": {
-            "incomplete_rows": len(frame) - len(repeated),
-            "unsorted_rows": unsorted,
-            "repeated_times": int(repeated.sum()),
-        },
+        "step": infer_step(time, start) if step is None else rows.clock.interval("step", step),
+        "repairs": {"incomplete_rows": 0, "unsorted_rows": unsorted, "repeated_times": 0},
         "source_tracks": source_tracks,
     }
 
@@ -138,31 +138,20 @@ def _gather(frame: pd.DataFrame, names: tuple[str, ...], order: np.ndarray) -> n
     return values
 
 
-def _merge(values: np.ndarray, repeated: np.ndarray) -> np.ndarray:
+def _merge(values: np.ndarray, repeated: np.ndarray, angles: bool = False) -> np.ndarray:
     """Average the known values of each agent and time. Exact copies give exactly their value."""
     if not repeated.any():
         return values
-    merged, again = values[~repeated], np.flatnonzero(repeated)
-    into = again - np.arange(1, len(again) + 1)  # each repeat's place in `merged`
-    groups, group = np.unique(into, return_inverse=True)
-    some, total = merged[groups], np.zeros((len(groups), values.shape[1]))
-    members = np.concatenate([some, values[again]])
-    group = np.append(np.arange(len(groups)), group)
-    np.fmin.at(some, group, members)  # any known one will do to measure the others from
-    known = total.copy()
-    np.add.at(total, group, np.nan_to_num(members - some[group]))
-    np.add.at(known, group, ~np.isnan(members))
-    merged[groups] = some + total / np.maximum(known, 1)
+    shared = repeated | np.roll(repeated, -1)
+    members, first = values[shared], ~repeated[shared]
+    start = np.flatnonzero(first)
+    one = np.fmax.reduceat(members, start)  # any known one will do to measure the others from
+    away = members - one[first.cumsum() - 1]
+    away = (away + np.pi) % (2 * np.pi) - np.pi if angles else away
+    known = np.maximum(np.add.reduceat(~np.isnan(away), start), 1)
+    merged = values[~repeated]
+    merged[shared[~repeated]] = one + np.add.reduceat(np.nan_to_num(away), start) / known
     return merged
-
-
-def _merge_angles(angle: np.ndarray, repeated: np.ndarray) -> np.ndarray:
-    """Average on the circle, as turns away from one known angle of each time."""
-    if not repeated.any():
-        return angle
-    one = np.fmax.reduceat(angle, np.flatnonzero(~repeated))
-    turn = (angle - one[np.cumsum(~repeated) - 1] + np.pi) % (2 * np.pi) - np.pi
-    return one + _merge(turn[:, None], repeated)[:, 0]
 
 
 def _check_repeats(
@@ -173,13 +162,16 @@ def _check_repeats(
     clashes = clashes[(position[clashes] != position[clashes - 1]).any(axis=1)]
     if len(clashes) < 10:
         return
-    for name, column in extra.items():
-        codes = pd.factorize(column.astype(str))[0][order]
-        is_label = codes.max() < len(codes) / 10  # few values, unlike a measurement
-        if is_label and (codes[clashes] != codes[clashes - 1]).all():
+    advice = {name: f"time={name}" for name in filter(is_time, extra)}
+    for name, ids in recurring(extra).items():
+        if len(ids.categories) <= len(ids) / 10:  # few values, unlike a measurement
+            advice.setdefault(name, f"scene={name} or --columns id={name}+ID_COLUMN")
+    for name, remedy in advice.items():
+        one, other = (extra[name].iloc[order[rows]].astype(str) for rows in (clashes, clashes - 1))
+        if (one.to_numpy() != other.to_numpy()).all():
             raise InputError(
                 f"{len(clashes):,} rows put one id in two places at one time, and column {name!r} "
-                f"tells them apart; give --columns scene={name} or --columns id={name}+ID_COLUMN"
+                f"tells them apart; give --columns {remedy}"
             )
     if len(clashes) > len(position) / 4:
         log.warning(

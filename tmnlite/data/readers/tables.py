@@ -7,25 +7,10 @@ import numpy as np
 import pandas as pd
 
 from tmnlite.data.projection import METRES_PER
-from tmnlite.data.readers import cells
-from tmnlite.data.readers.agents import identify
-from tmnlite.data.readers.columns import (
-    GEOGRAPHIC,
-    LOOSELY,
-    PLANAR,
-    REPORTS,
-    TRACK_ROLES,
-    VELOCITY,
-    Roles,
-    degree_roles,
-    essence,
-    plain,
-    spellings,
-    track_roles,
-    words_and_unit,
-)
-from tmnlite.data.readers.dates import times
+from tmnlite.data.readers import cells, columns, guesses
+from tmnlite.data.readers.columns import GEOGRAPHIC, PLANAR, REPORTS, VELOCITY, Roles
 from tmnlite.data.readers.rows import Options, Rows, check_size
+from tmnlite.data.readers.times import times
 from tmnlite.errors import InputError
 
 UNIT_NAMES = {"feet": "ft", "metres": "m", "meters": "m"}
@@ -38,34 +23,33 @@ def standardise(table: pd.DataFrame, options: Options) -> Rows:
     if table.empty:
         raise cells.NotTracks("there are no rows of data")
     names = list(table.columns)
-    roles = track_roles(names, options.columns)
+    roles = columns.track_roles(names, options.columns)
     if "x" in roles and (degrees := _same_in_degrees(table, roles, options)):
         options = replace(options, columns=options.columns | degrees | {"x": "", "y": ""})
-        roles = track_roles(names, options.columns)
+        roles = columns.track_roles(names, options.columns)
     _date_and_time(table, roles, options)
-    if "heading" in roles and re.match("deg|°", _unit(roles["heading"][0], options)):
+    if "heading" in roles and re.match("deg|°", _unit(table, roles, "heading", options)):
         roles["heading_degrees"] = roles.pop("heading")
 
-    time, clock = times(_joined(table, roles["time"]), options.decimal, options.date_format)
-    others = {r: _values(table, r, chosen, options) for r, chosen in roles.items() if r != "time"}
-    frame = pd.DataFrame({"time": time} | others, index=table.index, copy=False)
+    values = {r: _values(table, r, chosen, options) for r, chosen in roles.items() if r != "time"}
+    frame = pd.DataFrame(values, index=table.index, copy=False)
     used = {name for role, chosen in roles.items() if role not in REPORTS for name in chosen}
-    spare = table[[name for name in names if name not in used and names.count(name) == 1]]
-    rows = Rows(frame, spare, clock, id_column=roles["id"][0] if "id" in roles else None)
-    for role in ("time", "x", "y", *GEOGRAPHIC[:2]):
-        if role in roles and role not in options.columns:
-            name = roles[role][0]
-            if len(roles[role]) == 1 and not spellings(name) & set(TRACK_ROLES[role]):
-                rows.notes.append(f"column {name!r} is taken as {role}; --columns overrides")
+    rows = Rows(frame, table[[n for n in names if n not in used and names.count(n) == 1]], roles)
+    for role in [r for r in ("time", "x", "y", *GEOGRAPHIC[:2]) if len(roles.get(r, ())) == 1]:
+        name = roles[role][0]
+        if role not in options.columns and not columns.spellings(name) & {*columns.NAMES}:
+            rows.take(role, name)
+    guesses.choose_time(table, rows, options)
+    written = options.decimal, options.date_format, _unit(table, roles, "time", options)
+    frame["time"], rows.clock = times(_joined(table, roles["time"]), *written)
     _drop_unusable_columns(rows, options)
-    rows.reports = {role: roles[role][0] for role in REPORTS if role in frame}
     if "heading_degrees" in frame:
         frame["heading"] = np.radians(np.fmod(frame.pop("heading_degrees"), 360))
     if "latitude" in frame:
         _check_degrees(table, roles, frame)
     if "altitude" in frame:
-        rows.altitude_unit = _altitude_unit(table, roles["altitude"][0], options, rows.notes)
-    identify(rows, options)
+        rows.altitude_unit = _altitude_unit(table, rows, options)
+    guesses.identify(rows, options)
     # A spare column with one of these names would be taken for that role once written out.
     reserved = {"", "scene", "site", "time", "id", "altitude_unit", *PLANAR}
     reserved |= {*frame, *options.columns} - {*REPORTS, "heading" * ("latitude" in frame)}
@@ -77,7 +61,9 @@ def _joined(table: pd.DataFrame, names: list[str]) -> pd.Series:
     first, *others = (table[name] for name in names)
     if not others:
         return first
-    return first.astype("string").str.cat([other.astype("string") for other in others], sep=" ")
+    # A date that a spreadsheet wrote has a midnight, which the time of day replaces.
+    first = first.astype("string").str.replace(r"[ T](0?0:00(:00)?|12:00:00 AM)$", "", regex=True)
+    return first.str.cat([other.astype("string") for other in others], sep=" ")
 
 
 def _values(
@@ -89,7 +75,7 @@ def _values(
     if len(names) == 2:  # a box's near edge, and its far edge or its size
         near, other = (cells.numbers(table[name], options.decimal) for name in names)
         return (
-            near + other / 2 if re.search("width|height", plain(names[1])) else (near + other) / 2
+            near + other / 2 if re.search("width|height", names[1].lower()) else (near + other) / 2
         )
     column = table[names[0]]
     try:
@@ -109,22 +95,21 @@ def _values(
 
 def _same_in_degrees(table: pd.DataFrame, roles: Roles, options: Options) -> dict[str, str]:
     """The columns of latitude and longitude, if x and y merely repeat them, or are them."""
-    found = degree_roles(list(table.columns), options.columns)
+    found = columns.degree_roles(list(table.columns), options.columns)
     if len(found) < 2 or len(roles["x"]) > 1:
         return {}
-    found = {role: found[role] for role in GEOGRAPHIC[:2]}
-    columns = [names[0] for names in (*found.values(), roles["y"], roles["x"])]
+    degrees = {role: found[role][0] for role in GEOGRAPHIC[:2]}
     try:
-        values = np.array([cells.numbers(table[n].head(1000), options.decimal) for n in columns])
+        some = table[[*degrees.values(), *roles["y"], *roles["x"]]].head(1000).dropna()
+        place, plane = np.split(
+            np.array([cells.numbers(c, options.decimal) for _, c in some.items()]), 2
+        )
     except InputError:
         return {}
-    values = values[:, ~np.isnan(values).any(axis=0)]  # (4, rows)
-    degrees, plane = values[:2], values[2:]
-    if not degrees.any():
+    if not place.any() or (np.median(abs(place), axis=1) > (90, 360)).any():
         return {}
-    same = any(np.median(abs(degrees - order).max(axis=0)) < 0.01 for order in (plane, plane[::-1]))
-    on_earth = (np.median(abs(degrees), axis=1) <= (90, 360)).all()
-    return {role: names[0] for role, names in found.items()} if same and on_earth else {}
+    same = any(np.median(abs(place - order).max(axis=0)) < 0.01 for order in (plane, plane[::-1]))
+    return degrees if same else {}
 
 
 def _date_and_time(table: pd.DataFrame, roles: Roles, options: Options) -> None:
@@ -134,10 +119,10 @@ def _date_and_time(table: pd.DataFrame, roles: Roles, options: Options) -> None:
         return bool(cells.filled(table[name].head(100)).str.contains(pattern).any())
 
     names = table.columns.drop_duplicates(keep=False)
-    dates = [name for name in names if essence(name) == "date"]
+    dates = [name for name in names if columns.essence(name) == "date"]
     if len(dates) == len(roles["time"]) == 1:
         if roles["time"] == dates and "time" not in options.columns and not like(dates[0], ":"):
-            clocks = [name for name in names if re.search(LOOSELY["time"], essence(name))]
+            clocks = [name for name in names if columns.is_time(name) and name not in dates]
             roles["time"] = [name for name in clocks if like(name, r"\d:\d\d")][:1] or dates
         if like(roles["time"][0], r"^\d\d?:\d\d"):
             roles["time"] = dates + roles["time"]
@@ -166,29 +151,25 @@ def _check_degrees(table: pd.DataFrame, roles: Roles, frame: pd.DataFrame) -> No
     """A rare or constant value off the globe marks a lost fix. Many mean other coordinates."""
     for role, limit in (("latitude", 90), ("longitude", 360)):
         off = frame[role].abs() > limit
-        if off.all() or frame[role][off].nunique() > max(2, len(frame) / 20):
+        if frame[role][off].nunique() > (1 if off.all() else max(2, len(frame) / 20)):
             problem = f"is not between -{limit} and {limit}; check which column is the {role}"
             cells.refuse(table[roles[role][0]], off, problem + ", or give --columns x=NAME,y=NAME")
 
 
-def _unit(name: str, options: Options) -> str:
-    return words_and_unit(name)[1] or options.units.get(name, "").strip("()[] ").lower()
+def _unit(table: pd.DataFrame, roles: Roles, role: str, options: Options) -> str:
+    """What the column's name, a row below the header or its publisher's custom says; or ""."""
+    name, names = roles[role][0], set(map(columns.plain, table.columns))
+    unsaid = (u for known, u in columns.UNSAID.get(role, {}).items() if {*known.split()} <= names)
+    below = options.units.get(name, "").strip("()[] ").lower()
+    return columns.words_and_unit(name)[1] or below or next(unsaid, "")
 
 
-def _altitude_unit(table: pd.DataFrame, name: str, options: Options, notes: list[str]) -> str:
+def _altitude_unit(table: pd.DataFrame, rows: Rows, options: Options) -> str:
     """The unit as given, or as the table settles it. It is never guessed from the values."""
-    names = {plain(column) for column in table.columns}
-    if options.altitude_unit:
-        unit = options.altitude_unit
-    elif "altitude_unit" in table:
+    name, unit = rows.roles["altitude"][0], options.altitude_unit
+    if not unit and "altitude_unit" in table:
         unit = " and ".join(cells.filled(table["altitude_unit"].drop_duplicates()))
-    elif _unit(name, options):
-        unit = _unit(name, options)
-    elif "baroaltitude" in names or plain(name) == "ele":  # OpenSky's state vectors, or GPX
-        unit = "m"
-    elif {"timestamp", "icao24", "latitude", "longitude", "altitude"} <= names:  # `traffic`
-        unit = "ft"
-    else:
+    if not (unit := unit or _unit(table, rows.roles, "altitude", options)):
         raise InputError(
             f"column {name!r} does not state its unit; give --altitude-unit m or ft, "
             "or --columns altitude= to do without it"
@@ -197,5 +178,5 @@ def _altitude_unit(table: pd.DataFrame, name: str, options: Options, notes: list
     if unit not in METRES_PER:
         raise InputError(f"altitudes cannot be in {unit[:40]!r}; give --altitude-unit m, ft or km")
     if not options.altitude_unit:
-        notes.append(f"column {name!r} is taken to be in {unit}; --altitude-unit overrides")
+        rows.notes.append(f"column {name!r} is taken to be in {unit}; --altitude-unit overrides")
     return unit
