@@ -133,7 +133,7 @@ def test_rows_out_of_range_never_reach_a_kernel():
         lambda: grid.future(np.array([3]), 2),
         lambda: grid.finished(one),
         lambda: resample(time, position, one, 5 * one, 1.0 * one, one, 1.0),
-        lambda: Tracker(1.0).add(time, position, None, np.array([0, 6]), one),
+        lambda: Tracker(1.0).add({"time": time, "position": position}, np.array([0, 6]), one),
     ):
         with pytest.raises(ValueError):
             call()

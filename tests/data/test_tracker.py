@@ -145,7 +145,8 @@ def test_a_longer_step_finds_no_gaps(caplog):
 def test_the_usual_move_is_the_upper_quartile_but_never_of_the_top_two(moves):
     n, tracker = len(moves), Tracker(1.0)  # each agent makes one move
     position = np.column_stack([np.ravel([[0, move] for move in moves]), np.zeros(2 * n)])
-    tracker.add(np.arange(2.0 * n), position, None, 2 * np.arange(n + 1), np.zeros(n, int))
+    rows = {"time": np.arange(2.0 * n), "position": position}
+    tracker.add(rows, 2 * np.arange(n + 1), np.zeros(n, int))
     expected = sorted(moves)[min(3 * n // 4, n - 3)]
     assert 1 - 1e-9 <= tracker.usual[-1, MOVE] / expected <= 2**0.25 + 1e-9
     assert not tracker.usual[:, SPEED].any()

@@ -1,4 +1,5 @@
 import pickle
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -137,24 +138,26 @@ def test_the_pretrained_models_step_rests_on_many_intervals():
     assert live.step == 12 and live.observed.length.tolist() == [4] * 3
 
 
-@pytest.mark.filterwarnings("ignore::RuntimeWarning")
-def test_a_stream_file_with_a_wrong_array_is_refused_or_harmless(tmp_path):
+def test_a_stream_file_with_a_wrong_array_is_refused(tmp_path):
     model, path = trained("precedent"), tmp_path / "stream.npz"
-    table, stream = dirty("gaps", 3)[["time", "id", "x", "y"]], trained("precedent").stream()
-    send(stream, table.query("time < 20"))
+    stream = model.stream()
+    send(stream, walkers().query("time < 12"))
     stream.save(path)
-    arrays, refused = dict(np.load(path)), 0
-    for name, array in arrays.items():
-        rising = np.arange(array.size).reshape(array.shape) - 3
-        for wrong in (None, np.append(array, array)[1:], rising, np.array(["text"])):
-            np.savez(path, **{k: x for k, x in (arrays | {name: wrong}).items() if x is not None})
-            try:
-                restored = model.stream(restore=path)
-            except InputError as error:
-                refused += path.name in str(error)
-            else:
-                send(restored, table.query("20 <= time < 30"))
-    assert refused > 2 * len(arrays)
+    arrays = dict(np.load(path))
+    for name in [name for name, array in arrays.items() if array.size][1::3]:
+        for wrong in ({}, {name: arrays[name][None]}, {name: np.full_like(arrays[name], -7)}):
+            np.savez(path, **{key: x for key, x in arrays.items() if key != name} | wrong)
+            with pytest.raises(InputError, match="stream.npz is damaged"):
+                model.stream(restore=path)
+
+
+@pytest.mark.parametrize("name", ["agents", "count", "counts", "heard", "time", "values", "usual"])
+def test_so_is_an_earlier_releases_which_has_no_digest(name, tmp_path):
+    released = Path(__file__).parent / "released/format3"
+    arrays = dict(np.load(released / "tmn.stream.npz"))
+    np.savez(tmp_path / "stream.npz", **arrays | {f"live/{name}": arrays[f"live/{name}"][:1]})
+    with pytest.raises(InputError, match="stream.npz is damaged"):
+        tmnlite.load(released / "tmn.npz").stream(restore=tmp_path / "stream.npz")
 
 
 def test_frames_may_be_empty_or_come_in_parts():

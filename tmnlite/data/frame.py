@@ -53,17 +53,6 @@ def extra_of(frame: Frame) -> dict[str, Array]:
     return {name[6:]: column for name, column in frame.items() if name.startswith("extra/")}
 
 
-def verify(frame: Frame, dimensions: int, *needed: str) -> None:
-    """Raise ValueError or KeyError unless these are rows, as a damaged file's may not be."""
-    kinds = {"id": "O", "agent": "i"} | {f"extra/{name}": "Ofiub" for name in extra_of(frame)}
-    for name in [*frame, "time", "position", *needed]:
-        shape = count(frame), *[dimensions] * (name in ("position", "velocity"))
-        if frame[name].shape != shape or frame[name].dtype.kind not in kinds.get(name, "f"):
-            raise ValueError(f"{name} has the wrong shape or type")
-    if not np.isfinite(frame["time"].sum() + frame["position"].sum()):
-        raise ValueError("times and positions must be finite")
-
-
 def checked(
     dimensions: int | None,  # by default 2 or 3, as the positions have
     ids: Iterable[Hashable],

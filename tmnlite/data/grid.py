@@ -3,7 +3,7 @@
 import logging
 from dataclasses import replace
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -15,30 +15,10 @@ from tmnlite.data.moments import Moments
 from tmnlite.data.projection import on_own_planes
 from tmnlite.data.sampling import LONGEST_GAP, resample, tidy
 from tmnlite.data.tracks import Tracks
-from tmnlite.data.windows import (
-    Finished,
-    Observed,
-    Paths,
-    as_angles,
-    as_vectors,
-    finished_tracks,
-    ranges,
-    tie_breakers,
-)
+from tmnlite.data.windows import Finished, Observed, Paths, as_angles, ranges
 from tmnlite.errors import InputError
 
 log = logging.getLogger("tmnlite")
-
-TRACKS_AT_ONCE = 2048
-
-
-class Accepted(NamedTuple):
-    """The rows that passed the gate. Track k has rows start[k]:start[k + 1]."""
-
-    time: Array  # (rows,)
-    position: Array  # (rows, D)
-    start: Array  # (tracks + 1,)
-    since: Array  # (rows,) when it may be used: its own time, unless it was pending at first
 
 
 class Grid:
@@ -68,17 +48,12 @@ class Grid:
         self._counted = False  # whether the user has been told of windows left out
         self._rows = rows = tracks.with_outliers() if replay else tracks
         tracked = rows.tracked(step)
-        time, start = tracked.accepted(rows.time), tracked.start
-        position, since = tracked.accepted(rows.position), tracked.usable_since(rows.time)
-        self.accepted = Accepted(time, position, start, since)
+        self.accepted = tracked.accepted(self.step)
 
         # (tracks,) each
-        self.agent, self.ends = tracked.tracks["agent"].copy(), tracked.tracks["ends"].copy()
+        self.agent, self._ends = tracked.tracks["agent"].copy(), tracked.tracks["ends"].copy()
         self.scene = tracks.scene[self.agent]
         self._moments = moments = Moments(rows, tracked, self.step, from_end)
-        opens = np.flatnonzero(np.diff(self.scene, prepend=-1))  # each scene's first track
-        earliest = np.minimum.reduceat(moments.first, opens)
-        self.first = moments.first - np.repeat(earliest, np.diff(opens, append=len(self.scene)))
         self.lengths = moments.lengths  # steps from its first row to its last
         count = moments.last - moments.first + 1
         self.start = np.concatenate([[0], np.cumsum(count)])  # (tracks + 1,)
@@ -87,10 +62,9 @@ class Grid:
         # (rows,) each. `known` is the latest accepted row. A forecast may be issued where
         # `present`. It is scored if issued where `_fresh`, with a row under a step old, on the
         # steps that are `measured`. In a regular grid, each step has a row of its own.
-        self.known, self.present, self._fresh, self.measured, self._regular = moments.locate(
-            rows.time, tracked, time, since
-        )
-        self._tracked = replace(tracked, until=np.empty(0))  # which is large, and done with
+        self.known, flags, own_rows = moments.locate(tracked, self.accepted)
+        self.present, self._fresh, self.measured = flags
+        self._regular = own_rows == len(self) == len(rows.time)
 
     @classmethod
     def of(
@@ -117,13 +91,18 @@ class Grid:
 
     def time(self, rows: Array) -> Array:
         """The time of each row, in the unit of the tracks."""
-        track = self.track[rows]
-        return self._moments.time[self._moments.first[track] + rows - self.start[track]]
+        return self._moments.time[self.moment[rows]]
 
     @cached_property
     def moment(self) -> Array:
         """(rows,) equal for the rows of one scene and step; increasing with scene, then step."""
         return ranges(self._moments.first, np.diff(self.start))
+
+    @cached_property
+    def first(self) -> Array:
+        """(tracks,) the step of its scene at which each begins."""
+        first = pd.Series(self._moments.first)
+        return (first - first.groupby(self.scene).transform("min")).to_numpy()
 
     # Whole columns. They are filled with hindsight, so no forecast may start from them.
 
@@ -133,21 +112,22 @@ class Grid:
 
     @cached_property
     def velocity(self) -> Array | None:
-        if self._velocity is None:
+        if (given := self.accepted.rows.get("velocity")) is None:
             return None
-        return velocities.filled(self._column(self._velocity), self._moves, self._stride)
+        given = given if self.velocity_unit == 1 else given / self.velocity_unit
+        return velocities.filled(self._column(given), self._moves, self._stride)
 
     @cached_property
     def heading(self) -> Array | None:
-        if self._facing is None:
+        if self.accepted.facing is None:
             return None
-        return as_angles(velocities.filled(self._column(self._facing), self._moves))
+        return as_angles(velocities.filled(self._column(self.accepted.facing), self._moves))
 
     @cached_property
     def extra(self) -> dict[str, Array]:
         """The other columns, each at its latest known value."""
         known = slice(None) if self._regular else self.known
-        return {name: column[known] for name, column in self._extra.items()}
+        return {name: column[known] for name, column in self.accepted.extra.items()}
 
     @property
     def filled(self) -> int:
@@ -179,23 +159,7 @@ class Grid:
         later = np.minimum(later, self.start[self.track + 1] - 1)
         return self.position[later] - self.position[np.maximum(later - 1, self.start[self.track])]
 
-    # The accepted rows' other columns. A velocity or a heading is NaN where it is unknown.
-
-    @cached_property
-    def _velocity(self) -> Array | None:
-        if self._rows.velocity is None:
-            return None
-        velocity = self._tracked.accepted(self._tracked.sound(self._rows.velocity))
-        return velocity if self.velocity_unit == 1 else velocity / self.velocity_unit
-
-    @cached_property
-    def _facing(self) -> Array | None:
-        heading = self._rows.heading
-        return None if heading is None else as_vectors(self._tracked.accepted(heading))
-
-    @cached_property
-    def _extra(self) -> dict[str, Array]:
-        return {name: self._tracked.accepted(column) for name, column in self._rows.extra.items()}
+    # The unit of given velocities
 
     @cached_property
     def gauge(self) -> velocities.Gauge:
@@ -316,32 +280,13 @@ class Grid:
     def observed(self, rows: Array, observe: int) -> Observed:
         """The last `observe` steps up to each row, from the rows accepted by then alone."""
         rows = indices("rows", rows, (None,), len(self))
-        track, moment, known = self.track[rows], self.moment[rows], self.known[rows]
-        length = np.minimum(rows - self.start[track] + 1, observe)
-        runs = (self.accepted.start[track], known, self.time(rows), length)
-
-        def sample(values: Array) -> Array:
-            return resample(self.accepted.time, values, *runs, self.step, observe)
-
-        position = sample(self.accepted.position)
-        velocity, heading = velocities.completed(
-            position,
-            length,
-            None if self._velocity is None else sample(self._velocity),
-            None if self._facing is None else sample(self._facing),
-            self._stride,
-        )
-        observed = Observed(
-            position=position,
-            length=length,
-            moment=moment,
-            velocity=velocity,
-            heading=heading,
-            ids=self.tracks.ids[self.agent[track]],
-            edges=self._graph.among(self.agent[track], moment, runs[2]) if self._graph else None,
-            extra={name: column[known] for name, column in self._extra.items()},
-        )
-        return on_own_planes(self.tracks.projection, observed, position[:, -1])
+        track, moment, now = self.track[rows], self.moment[rows], self.time(rows)
+        length, agent = np.minimum(rows - self.start[track] + 1, observe), self.agent[track]
+        runs = track, self.known[rows], now, length
+        observed = self.accepted.observed(*runs, observe, self.velocity_unit, self._stride)
+        edges = self._graph.among(agent, moment, now) if self._graph else None
+        observed = replace(observed, moment=moment, ids=self.tracks.ids[agent], edges=edges)
+        return on_own_planes(self.tracks.projection, observed, observed.position[:, -1])
 
     @cached_property
     def _graph(self) -> GivenGraph | None:
@@ -350,11 +295,9 @@ class Grid:
 
     def future(self, rows: Array, horizon: int) -> Paths:
         """The true next `horizon` steps after each row. Its track must last that long."""
-        rows = indices("rows", rows, (None,), len(self))
-        if (rows + horizon >= self.start[self.track[rows] + 1]).any():
+        if (rows + horizon > self._last_row(rows)).any():
             raise ValueError(f"a track ends within {horizon} steps of one of these rows")
-        ahead = rows[:, None] + np.arange(1, horizon + 1)  # (n, horizon)
-        return self._truth(rows, ahead)
+        return self.partial_future(rows, horizon)[0]
 
     def partial_future(self, rows: Array, horizon: int) -> tuple[Paths, Array]:
         """The next `horizon` steps after each row, and (n, horizon) which of them were measured.
@@ -369,41 +312,22 @@ class Grid:
         np.minimum(ahead, last, out=ahead)
         if not self._regular:
             measured &= self.measured[ahead]
-        return self._truth(rows, ahead), measured
-
-    def _truth(self, rows: Array, ahead: Array) -> Paths:
-        """The steps `ahead`, in the coordinates that `observed` gives at `rows`."""
         velocity = None if self.velocity is None else self.velocity.take(ahead, axis=0)
-        truth, projection = (
-            Paths(self.position.take(ahead, axis=0), velocity),
-            self.tracks.projection,
-        )
-        if not (projection and projection.whole_world):
-            return truth
-        runs = (
-            self.accepted.start[self.track[rows]],
-            self.known[rows],
-            self.time(rows),
-            0 * rows + 1,
-        )
-        origin = resample(self.accepted.time, self.accepted.position, *runs, self.step, 1)[:, 0]
-        return on_own_planes(projection, truth, origin)
+        truth, on_map = Paths(self.position.take(ahead, axis=0), velocity), self.tracks.projection
+        if on_map and on_map.whole_world:  # in the coordinates that `observed` gives at `rows`
+            truth = on_own_planes(on_map, truth, self.observed(rows, 1).position[:, 0])
+        return truth, measured
 
     # Finished tracks, for the memory
 
     def finished(self, tracks: Array) -> Finished:
         """These tracks, up to their ends."""
-        tracks = indices("tracks", tracks, (None,), len(self.agent))
-        time, position, start, _ = self.accepted
-        return finished_tracks(time, position, start[tracks], start[tracks + 1] - 1, self.step)
+        return self.accepted.finished(indices("tracks", tracks, (None,), len(self.agent)))
 
     @cached_property
     def finish_order(self) -> Array:
         """(tracks,) the order in which tracks are known to have ended."""
-        every = np.arange(len(self.agent))
-        parts = np.array_split(every, len(every) // TRACKS_AT_ONCE + 1)
-        ties = np.hstack([tie_breakers(self.finished(part)) for part in parts])
-        return np.lexsort([*ties, self.ends, self.scene])
+        return self.accepted.in_order(np.arange(len(self.agent)), self._ends, self.scene)
 
     @cached_property
     def _known_ended(self) -> Array:

@@ -4,11 +4,14 @@ import numpy as np
 import pandas as pd
 
 from tmnlite.arrays import Array
+from tmnlite.data.accepted import Accepted
 from tmnlite.data.sampling import LONGEST_MEASURED, ON_TIME, row_at
 from tmnlite.data.tracker import Tracked
 from tmnlite.data.tracks import Tracks
 from tmnlite.data.windows import ranges
 from tmnlite.fast.jit import in_place
+
+Arrays = tuple[Array, ...]
 
 ROUNDING = 1e-3  # of a step: what the arithmetic of large times may lose
 
@@ -61,20 +64,18 @@ class Moments:
         moment = self._on_the_beat(time - ON_TIME * self.step)
         return np.minimum(moment + (self.time.take(moment, mode="clip") < time), self._beyond)
 
-    def locate(
-        self, seen: Array, tracked: Tracked, time: Array, since: Array
-    ) -> tuple[Array, Array, Array, Array, bool]:
-        """Match each track's steps with its rows, whose times are `seen`, and with the accepted
-        ones, which have `time` and `since`. See `Grid` for what is returned."""
+    def locate(self, tracked: Tracked, accepted: Accepted) -> tuple[Array, Array, int]:
+        """For each step of each track: its latest accepted row, and whether it is present, fresh
+        and measured, as `Grid` has them. Then the count of steps that have a row of their own."""
         steps = int(np.sum(self.last - self.first + 1))
-        known, (present, fresh, measured) = np.empty(steps, np.int64), np.empty((3, steps), bool)
-        rows = tracked.tracks, seen, tracked.until, tracked.start, time, since
-        moments = self.time, self.first, self.last, self.nominal(self.first), self.step
-        own = _locate(*rows, *moments, known, present, fresh, measured)
-        return known, present, fresh, measured, own == steps == len(seen)
+        known, flags = np.empty(steps, np.int64), np.empty((3, steps), bool)
+        seen = tracked.tracks, tracked.rows["time"], tracked.until
+        rows = accepted.start, accepted.time, accepted.since
+        clock = self.time, self.first, self.last, self.nominal(self.first)
+        return known, flags, _locate(seen, rows, clock, self.step, known, flags)
 
 
-def _spells(scene: Array, appears: Array, last_seen: Array, ends: Array) -> tuple[Array, ...]:
+def _spells(scene: Array, appears: Array, last_seen: Array, ends: Array) -> Arrays:
     """Each track's spell, and each spell's first and last time. It is over when all have ended."""
     order = np.lexsort((appears, scene))
     busy_until = pd.Series(ends[order]).groupby(scene[order]).cummax().to_numpy()
@@ -105,23 +106,11 @@ def _wait_for_rows(
 
 @in_place
 def _locate(
-    tracks: Array,
-    seen: Array,
-    until: Array,
-    start: Array,
-    time: Array,
-    since: Array,
-    moment_time: Array,
-    first: Array,
-    last: Array,
-    begin: Array,
-    step: float,
-    known: Array,
-    present: Array,
-    fresh: Array,
-    measured: Array,
+    tracked: Arrays, accepted: Arrays, clock: Arrays, step: float, known: Array, flags: Array
 ) -> int:
-    """Fill the last four arrays. Return how many steps have a row of their own."""
+    (tracks, seen, until), (start, time, since) = tracked, accepted
+    moment_time, first, last, begin = clock
+    present, fresh, measured = flags[0], flags[1], flags[2]
     at = own = 0
     for k in range(len(tracks)):
         track, final = tracks[k], start[k + 1] - 1

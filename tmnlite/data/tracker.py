@@ -13,11 +13,13 @@ on a new one if the id has passed to another agent.
 """
 
 from dataclasses import dataclass, field
-from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
 from tmnlite.arrays import Array
+from tmnlite.data.accepted import Accepted
+from tmnlite.data.frame import Frame, taken
 from tmnlite.data.sampling import LONGEST_GAP, ON_TIME
 from tmnlite.data.windows import ranges
 from tmnlite.fast.jit import in_place, scalar
@@ -70,8 +72,7 @@ TRACK = np.dtype(
 )
 
 
-@dataclass(frozen=True)
-class Tracked:
+class Tracked(NamedTuple):
     """What became of a block of rows.
 
     A false start keeps all its rows, as forecasts were made from them, and the track after it
@@ -79,47 +80,25 @@ class Tracked:
     """
 
     tracks: Array  # of TRACK, in order of agent and time
-    since: Array  # (rows,) when each was accepted; infinite if it is pending or an outlier
+    rows: Frame  # with no wild velocity, and `since` when each was accepted, or else infinity
     until: Array  # (rows,) before when its agent then counted as present
     wild_velocity: Array  # (rows,)
 
-    @cached_property
-    def _runs(self) -> tuple[Array | None, Array]:
-        """The accepted rows track by track, or None if that is simply every row, and `start`."""
-        first, stop, accepted = self.tracks["first"], self.tracks["last"] + 1, self.since < np.inf
-        if accepted.all() and not self.tracks["cut"].any():
-            return None, np.append(first, len(accepted))
-        rows = np.flatnonzero(accepted)
-        first, stop = np.searchsorted(rows, [first, stop])
-        return rows[ranges(first, stop - first)], np.append(0, np.cumsum(stop - first))
-
-    @property
-    def start(self) -> Array:
-        """(tracks + 1,) track k has the accepted rows start[k]:start[k + 1]."""
-        return self._runs[1]
-
-    def accepted(self, column: Array) -> Array:
-        """The accepted rows of a column, track by track."""
-        rows = self._runs[0]
-        return column if rows is None else column.take(rows, axis=0)
-
-    def usable_since(self, time: Array) -> Array:
-        """For each accepted row, the time from which its track may use it."""
-        if self._runs[0] is None and np.array_equal(self.since, time):
-            return time
-        opened = np.repeat(time[self.tracks["opened"]], np.diff(self.start))
-        return np.maximum(self.accepted(self.since), opened)
-
-    def sound(self, velocity: Array) -> Array:
-        """The given velocities, with NaN for the wild ones."""
-        wild = self.wild_velocity
-        return np.where(wild[:, None], np.nan, velocity) if wild.any() else velocity
+    def accepted(self, step: float) -> Accepted:
+        tracks, time, accepted = self.tracks, self.rows["time"], self.rows["since"] < np.inf
+        if accepted.all() and not tracks["cut"].any():  # nothing need be copied
+            return Accepted(self.rows, np.append(tracks["first"], len(time)), step)
+        row = np.flatnonzero(accepted)
+        first, stop = row.searchsorted([tracks["first"], tracks["last"] + 1])
+        rows = taken(self.rows, row[ranges(first, stop - first)])
+        rows["since"] = np.maximum(rows["since"], time[tracks["opened"]].repeat(stop - first))
+        return Accepted(rows, np.append(0, np.cumsum(stop - first)), step)
 
     def outliers(self) -> Array:
         """(rows,) with hindsight, whether no sound track has the row."""
         false = np.flatnonzero(self.tracks["false_start"])
         first, stop = self.tracks["first"][false], self.tracks["first"][false + 1]
-        outlier = self.since == np.inf
+        outlier = self.rows["since"] == np.inf
         outlier[ranges(first, stop - first)] = True
         return outlier
 
@@ -127,6 +106,17 @@ class Tracked:
         """The rows at which an id passed to another agent."""
         before = np.flatnonzero(self.tracks["cut"] & ~self.tracks["false_start"])
         return self.tracks["first"][before + 1]
+
+
+class Block(NamedTuple):
+    """What the kernels are given."""
+
+    time: Array  # (rows,)
+    position: Array  # (rows, D)
+    velocity: Array  # (rows, D or 0)
+    since: Array  # (rows,) NaN for a new row
+    start: Array  # (agents + 1,)
+    scene: Array  # (agents,)
 
 
 @dataclass
@@ -143,40 +133,44 @@ class Tracker:
     histogram: Array = field(default_factory=lambda: np.zeros((2, BINS), np.int64))
     usual: Array = field(default_factory=lambda: np.array([[0, 0, -np.inf, 0]] * 2))
 
-    def add(
-        self,
-        time: Array,  # (rows,)
-        position: Array,  # (rows, D)
-        velocity: Array | None,  # (rows, D)
-        start: Array,  # (agents + 1,) agent k has rows start[k]:start[k + 1], in order of time
-        scene: Array,  # (agents,) never decreasing
-        since: Array | None = None,  # (rows,) NaN for a new row; by default all are
-    ) -> Tracked:
-        """Gate the new rows. Any others are those of live tracks, with the `since` that they had.
+    def __post_init__(self) -> None:
+        """The kernels trust these, and a file may hold anything."""
+        kinds = self.agents.dtype, self.histogram.dtype, self.histogram.shape, self.usual.shape
+        if kinds != (AGENT, np.int64, (2, BINS), (2, 4)) or not (
+            (self.agents["accepted"] >= 0).all() and (self.histogram >> 40 == 0).all()
+        ):
+            raise ValueError("this is not the state of a tracker")
 
-        The first agents are those of `self.agents`, and any more are new.
+    def add(self, rows: Frame, start: Array, scene: Array) -> Tracked:
+        """Gate the new rows. Any others are of live tracks, and have the `since` that they had.
+
+        Agent k has rows start[k]:start[k + 1], in order of time. `scene` has a number for each
+        agent, and never decreases. The first are those of `self.agents`, and any more are new.
         """
-        rows, n = len(time), len(scene)
-        velocity = np.empty((rows, 0)) if velocity is None else velocity
-        since = np.full(rows, np.nan) if since is None else since.copy()
+        n, position = len(rows["time"]), rows["position"]
+        velocity = rows.get("velocity", np.empty((n, 0)))
+        since = rows["since"].copy() if "since" in rows else np.full(n, np.nan)
         if not (
-            rows == len(position) == len(velocity) == len(since) == start[-1]
+            n == len(position) == len(velocity) == len(since) == start[-1]
             and position.shape[1] <= 3
-            and len(self.agents) <= n == len(start) - 1
+            and len(self.agents) <= len(scene) == len(start) - 1
         ):
             raise ValueError("the agents must cover the rows, which have at most 3 coordinates")
-        # New arrays, so that a copy of the tracker is a snapshot; and one layout for all callers,
+        # A new array, so that a copy of the tracker is a snapshot; and one layout for all callers,
         # so that the kernels are compiled once.
-        known, self.agents = self.agents, np.zeros(n, AGENT)
+        known, self.agents = self.agents, np.zeros(len(scene), AGENT)
         self.agents.view(np.uint8)[: known.nbytes] = known.view(np.uint8)
-        columns = (a if a.flags.carray else a.copy() for a in (time, position, velocity, start))
-        block = (*columns, scene.astype(np.int64), since, self.agents, float(self.step))
+        columns = rows["time"], position, velocity, since, start, scene.astype(np.int64)
+        block = Block._make(a if a.flags.carray else a.copy() for a in columns)
 
-        samples = np.empty((rows, 4))
-        usual = self._usual(samples[: _sample_moves(*block, samples)])
-        tracks, until, wild = np.empty(rows, TRACK), np.empty(rows), np.zeros(rows, bool)
-        count, self.begun = _gate(*block, usual, self.begun, tracks, until, wild)
-        return Tracked(tracks[:count].copy(), since, until, wild)
+        given, samples = (block, self.agents, float(self.step)), np.empty((n, 4))
+        usual = self._usual(samples[: _sample_moves(*given, samples)])
+        tracks, until, wild = np.empty(n, TRACK), np.empty(n), np.zeros(n, bool)
+        opened, self.begun = _gate(*given, usual, self.begun, tracks, until, wild)
+        rows = rows | {"since": block.time if np.array_equal(since, block.time) else since}
+        if wild.any():
+            rows["velocity"] = np.where(wild[:, None], np.nan, velocity)
+        return Tracked(tracks[:opened].copy(), rows, until, wild)
 
     def _usual(self, samples: Array) -> Array:
         """The usual sizes after each sample, in order of scene and time. `self.usual` keeps the
@@ -195,12 +189,7 @@ class Tracker:
 
 @in_place
 def _gate(
-    time: Array,
-    position: Array,
-    velocity: Array,
-    start: Array,
-    scene: Array,
-    since: Array,
+    block: Block,
     agents: Array,
     step: float,
     usual: Array,
@@ -210,7 +199,7 @@ def _gate(
     wild_velocity: Array,
 ) -> tuple[int, int]:
     """Fill in `since` and the last three arrays. Return the count of `tracks`, and `begun`."""
-    count = 0
+    (time, position, velocity, since, start, scene), count = block, 0
     for k in range(len(agents)):
         agent, live = agents[k], False  # whether tracks[count - 1] is this agent's
         recent, opening = agent["recent"], agent["opening"]
@@ -391,22 +380,12 @@ def _last_wild(sizes: Array, latest: int, usual: float) -> int:
 
 
 @in_place
-def _sample_moves(
-    time: Array,
-    position: Array,
-    velocity: Array,
-    start: Array,
-    scene: Array,
-    since: Array,
-    agents: Array,
-    step: float,
-    samples: Array,
-) -> int:
+def _sample_moves(block: Block, agents: Array, step: float, samples: Array) -> int:
     """Sample each id's 1st, 2nd, 4th, 8th... move, and return how many there are.
 
     So the cost is small, and one long stay does not outweigh many short ones.
     """
-    count = 0
+    (time, position, velocity, since, start, scene), count = block, 0
     for k in range(len(agents)):
         agent = agents[k]
         number, last_seen = agent["rows"], agent["last_seen"]

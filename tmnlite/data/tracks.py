@@ -128,7 +128,7 @@ class Tracks:
 
     def tracked(self, step: float) -> Tracked:
         """These rows as one block of a `Tracker`."""
-        return Tracker(step).add(self.time, self.position, self.velocity, self.start, self.scene)
+        return Tracker(step).add(replace(self, source=None).columns(), self.start, self.scene)
 
     # Outliers
 
@@ -143,10 +143,9 @@ class Tracks:
             "wild_velocities": np.flatnonzero(tracked.wild_velocity & ~outlier),
             "reused_ids": tracked.handovers(),
         }
-        velocity = None if self.velocity is None else tracked.sound(self.velocity)
         outlier[early], kept = True, np.ones(len(outlier), bool)
         kept[late] = False  # for good, since a scene's last time is when `predict` forecasts
-        tracks = replace(self, velocity=velocity)
+        tracks = replace(self, velocity=tracked.rows.get("velocity"))
         tracks = tracks._selected(kept, outlier) if len(late) else tracks._set_aside(outlier)
         return tracks, {fault: self.source[rows] for fault, rows in found.items()}
 
@@ -219,30 +218,26 @@ class Tracks:
         mask = np.asarray(row_mask)
         if mask.dtype != bool or mask.shape != self.time.shape:
             raise InputError(f"select needs one boolean for each of the {len(self.time)} rows")
-        if self.outliers is None:
-            return self._selected(mask)
-        # An outlier goes with the row beside it or, if all rows up to some time are chosen, with
-        # those. But it never makes a scene end later.
-        scene, beside = np.repeat(self.scene, np.diff(self.start)), self._beside_outliers()
-        last = self._spans(scene[mask], self.time[mask], self.time[mask])[1]
-        with_all = not (~mask & (self.time <= last[scene])).any()
-        in_time = self.outliers.rows.time <= last[scene[beside]]
-        return self._selected_with(mask, in_time & (mask[beside] | with_all))
+        return self._part(mask)
 
     def until(self, time: Any) -> Tracks:
         """Keep the rows at or before a time: a number, or a date if the data has dates."""
         if time is None:
             return self
-        time = self.clock.parse(time)
-        if self.outliers is None:
-            return self._selected(self.time <= time)
-        return self._selected_with(self.time <= time, self.outliers.rows.time <= time)
+        return self._part(self.time <= self.clock.parse(time), self.clock.parse(time))
 
-    def _selected_with(self, clean: np.ndarray, outliers: np.ndarray) -> Tracks:
-        assert self.outliers
-        place = self.outliers.place
-        outlier = np.insert(np.zeros(len(clean), bool), place, True)
-        return self.with_outliers()._selected(np.insert(clean, place, outliers), outlier)
+    def _part(self, mask: np.ndarray, end: float = np.nan) -> Tracks:
+        """An outlier goes with the row beside it or, if all rows up to some time are chosen, with
+        those. But it never makes a scene end later than they do, or than `end`."""
+        if self.outliers is None:
+            return self._selected(mask)
+        scene, beside = np.repeat(self.scene, np.diff(self.start)), self._beside_outliers()
+        last = np.fmax(self._spans(scene[mask], self.time[mask], self.time[mask])[1], end)
+        with_all = not (~mask & (self.time <= last[scene])).any()
+        rows, place = self.outliers
+        kept = (rows.time <= last[scene[beside]]) & (mask[beside] | with_all)
+        outlier = np.insert(np.zeros(len(mask), bool), place, True)
+        return self.with_outliers()._selected(np.insert(mask, place, kept), outlier)
 
     def _selected(self, mask: np.ndarray, outlier: np.ndarray | None = None) -> Tracks:
         rows = np.flatnonzero(mask)

@@ -7,7 +7,6 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tmnlite.arrays import Array
-from tmnlite.data.sampling import resample, steps_within
 
 REMEMBERED_STEPS = 1024  # of a finished track, counted from its end
 QUANTILE_LEVELS = (0.5, 0.7, 0.8, 0.9, 0.95, 0.99)  # at which a model may predict its own error
@@ -59,30 +58,6 @@ class Paths(NamedTuple):
         """Several sets of paths as one."""
         columns: Any = zip(*parts, strict=True)
         return Paths._make(None if column[0] is None else join(column) for column in columns)
-
-
-def finished_tracks(
-    time: Array, position: Array, first: Array, last: Array, step: float
-) -> Finished:
-    """The tracks in rows first[k] to last[k], each sampled back from its own last row."""
-    length = np.minimum(steps_within(time[last] - time[first], step), REMEMBERED_STEPS)
-    start = np.concatenate([[0], np.cumsum(length)])
-    return Finished(resample(time, position, first, last, time[last], length, step), start)
-
-
-def tie_breakers(finished: Finished) -> Array:
-    """Keys for np.lexsort, (keys, tracks), that order tracks which end together.
-
-    Duration decides, then distance travelled, then distance gained, so that neither renaming nor
-    turning the scene changes the order. Coordinates decide only between equal motions.
-    """
-    position, first, last = finished.position, finished.start[:-1], finished.start[1:] - 1
-    moved = np.linalg.norm(np.diff(position, axis=0, prepend=position[:1]), axis=1)
-    moved[first] = 0
-    travelled = np.add.reduceat(moved, first)
-    gained = np.linalg.norm(position[last] - position[first], axis=1)
-    rounded = np.array([gained, travelled], np.float32)  # hides the rounding errors of a turn
-    return np.vstack([position[first].T, position[last].T, rounded, last - first])
 
 
 def ranges(first: Array, count: Array) -> Array:

@@ -231,7 +231,8 @@ class Model:
         if not self.unit_free:
             spec.check_place(tracks.position)
         grid = Grid.of(tracks, self.step, from_end, replay=True, pace=self.velocity_scale)
-        spec.check_motion(*grid.accepted[:3], any_length=self.unit_free)
+        rows = grid.accepted
+        spec.check_motion(rows.time, rows.position, rows.start, any_length=self.unit_free)
         say_converted(grid.velocity_unit)
         return grid
 

@@ -39,7 +39,7 @@ def scenes_of(grid: Grid) -> Iterator[Rows]:
     tracks, rows = grid.tracks, grid.accepted
     ids, sites = tracks.ids[grid.agent], tracks.extra.get("site")
     track = np.repeat(np.arange(len(ids), dtype=np.int32), np.diff(rows.start))
-    classes = class_codes(grid._extra, len(track))
+    classes = class_codes(rows.extra, len(track))
     scenes, first_track = np.unique(grid.scene, return_index=True)
     starts = rows.start[np.append(first_track, len(ids))]
     for scene, (first, stop) in zip(scenes, pairwise(starts), strict=True):

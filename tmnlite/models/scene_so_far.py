@@ -8,8 +8,8 @@ import pandas as pd
 
 from tmnlite.arrays import Array
 from tmnlite.data.clock import Clock, infer_step
-from tmnlite.data.frame import Frame, count, joined, taken, verify
-from tmnlite.data.live import LiveTracks
+from tmnlite.data.frame import Frame, count, joined, taken
+from tmnlite.data.live import Arrival, LiveTracks
 from tmnlite.data.sampling import LONGEST_GAP
 from tmnlite.data.tracker import AGREEING
 from tmnlite.errors import InputError
@@ -83,17 +83,21 @@ class SceneSoFar:
             self.first_rows, self.next_look = {}, np.inf
         return step
 
-    def admit(self, model: Model, frame: Frame, tracks: LiveTracks) -> None:
-        """Take the tracks that follow from a frame, unless they show it to be in other units."""
+    def admit(self, model: Model, frame: Frame, now: float) -> Arrival:
+        """Add a frame to the tracks, unless they then show it to be in other units."""
+        tracks, arrival = self.tracks.add(frame, now)
         if not self.steady:
             self._check_gaps(frame)
         if not self.units_fit and (self.frames < CHECK_EVERY or self.frames % CHECK_EVERY == 0):
-            time, position, start = tracks.motion()
+            rows = arrival.accepted
             if not model.unit_free:
-                model.spec.check_place(position)
-            self.units_fit = model.spec.check_motion(time, position, start, model.unit_free)
+                model.spec.check_place(rows.position)
+            self.units_fit = model.spec.check_motion(
+                rows.time, rows.position, rows.start, model.unit_free
+            )
         self.tracks, self.rows = tracks, self.rows + count(frame)
         self.frames += bool(count(frame))
+        return arrival
 
     def _check_gaps(self, frame: Frame) -> None:
         """One long gap is an absence. If every gap is long, the unit of time is wrong."""
@@ -112,17 +116,10 @@ class SceneSoFar:
                 f"of {before.step:g}; check the unit of time, then call new_scene()"
             )
 
-    def edges_among(self, ids: Array) -> Array:
+    def edges_among(self, ids: Array) -> Array | None:
         """(2, E) senders and receivers, as places in `ids`."""
+        if self.pairs is None:
+            return None
         place = {name: i for i, name in enumerate(ids)}
-        ends = {(place[a], place[b]) for a, b in self.pairs or () if a in place and b in place}
+        ends = {(place[a], place[b]) for a, b in self.pairs if a in place and b in place}
         return np.array(sorted(ends), np.int64).reshape(-1, 2).T
-
-    def verify(self, like: LiveTracks) -> None:
-        """Raise ValueError unless the tracks are of this kind, as a damaged file's may not be."""
-        tracks, dimensions = self.tracks, like.rows["position"].shape[1]
-        if (tracks.step, tracks.observe, tracks.keep) != (like.step, like.observe, like.keep):
-            raise ValueError("the tracks are for another model")
-        tracks.verify(dimensions)
-        for frame in filter(None, (self.held, self.first_rows)):
-            verify(frame, frame["position"].shape[1] if self.next_look == 0 else dimensions, "id")

@@ -22,7 +22,7 @@ from tmnlite.data.forecast import Forecast
 from tmnlite.data.frame import Frame, clock_of, count, extra_of, joined, taken
 from tmnlite.data.live import Arrival, LiveTracks
 from tmnlite.data.projection import Projection, on_own_planes
-from tmnlite.data.sampling import LONGEST_GAP, ON_TIME
+from tmnlite.data.sampling import LONGEST_GAP, ON_TIME, steps_within
 from tmnlite.data.spec import DataSpec, describe
 from tmnlite.data.tracker import AGREEING, Tracker
 from tmnlite.data.tracks import Tracks
@@ -71,11 +71,11 @@ class Stream:
             return
         self._scene.next_look = 0  # the first rows may choose a step, the axes or a map
         if restore is not None:
-            with stream_file.opened(restore, model, self._scene.tracks.keep) as state:
+            with stream_file.opened(restore, model) as state:
                 self._restore(state)
                 self._before.extend(under(f"undo{n}/", state) for n in range(AGREEING - 1))
                 self.repairs.update({k: int(n) for k, n in under("repairs/", state).items()})
-                self._forecast([])  # which would meet any fault in the memory
+                self._forecast(self._scene.tracks.add({}, -np.inf)[1], [])  # to meet any fault now
 
     @property
     def scene(self) -> int:
@@ -130,12 +130,13 @@ class Stream:
             left_out["wild_times"] = self._undo_leap(frame["time"] if n else np.array([tick]))
             kept, self._scene = self._scene, replace(self._scene, clock=clock, pairs=pairs)
             frame, wild = self._scene.held_back(frame)
-            left_out.update(self._take_in_parts(frame, -np.inf if n else tick), wild_times=wild)
+            arrivals = self._take_in_parts(frame, -np.inf if n else tick)
         except InputError:
             self._scene = kept
             raise
-        self._count(left_out)
-        return self._forecast(frame["id"].tolist())
+        for counts in (left_out, {"wild_times": wild}, *(one.left_out for one in arrivals)):
+            self._count(counts)
+        return self._forecast(arrivals[-1], frame["id"].tolist())
 
     def new_scene(self) -> None:
         """End every track, and let time start again. The memory carries on."""
@@ -162,10 +163,7 @@ class Stream:
         if model.dimensions:  # the pretrained model has none until it meets data
             self._regions = LiveRegions(model, *self._request, history)
             past = None if history is None else model.grid(history)
-        keep = max(model.observe, model.new_memory().steps)
-        tracks = LiveTracks.empty(
-            Tracker(model.step or 1.0), model.observe, keep, model.dimensions or 2
-        )
+        tracks = self._no_tracks()
         self._scene, ended = SceneSoFar(tracks), 0
         if history and past:
             rows = past.tracks.with_outliers()
@@ -180,6 +178,13 @@ class Stream:
         if not history:
             self._session.memory.new_scene()
         self._session.memory.catch_up()
+
+    def _no_tracks(self, begun: int = 0) -> LiveTracks:
+        model = self.model
+        none = {"id": np.empty(0, object), "agent": np.empty(0, np.int64), "time": np.empty(0)}
+        none |= {"since": np.empty(0), "position": np.empty((0, model.dimensions or 2))}
+        keep = max(model.observe, model.new_memory().steps)
+        return LiveTracks(Tracker(model.step or 1.0, begun), model.observe, keep, none)
 
     def _suit(self, frame: Frame, now: float) -> Frame:
         """Suit the model to the first rows. If that changes it, return them all, to take again."""
@@ -199,35 +204,35 @@ class Stream:
 
     # Wild times. A leap that ends every track may be undone until two more times have come.
 
-    def _take_in_parts(self, frame: Frame, tick: float) -> Counter[str]:
+    def _take_in_parts(self, frame: Frame, tick: float) -> list[Arrival]:
         """Take the rows, and the state before any leap among their last two times."""
         tracks, time = self._scene.tracks, frame["time"]
         now, far = time.max(initial=tick), LONGEST_GAP * tracks.step
-        before, left_out = {}, Counter[str]()
+        before, arrivals = {}, []
         since = tracks.now if self._scene.frames else -np.inf
         if now > since + far:
             times = np.unique(np.append(time[time > since], [since, now]))[-AGREEING:]
             if len(leaps := np.flatnonzero(np.diff(times) > far)):
                 if (edge := times[leaps[0]]) > since:
-                    left_out, since = self._take(taken(frame, time <= edge), edge), edge
+                    arrivals, since = [self._take(taken(frame, time <= edge), edge)], edge
                     frame = taken(frame, time > edge)
                 before = self._state() | {"since": np.array(since)}
         try:
-            left_out.update(self._take(frame, now))
+            arrivals.append(self._take(frame, now))
         except InputError:
             if before:  # a scene's first frame changes much before its units are checked
                 self._restore(before)
             raise
         if now > since:
             self._before.append(before)
-        return left_out
+        return arrivals
 
     def _undo_leap(self, time: Array) -> int:
         """Go back, if the rows have, to where the stream was. Return how many rows that drops."""
         scene, tracks = self._scene, self._scene.tracks
         back = time[time < tracks.now - LONGEST_GAP * tracks.step]
         scene.behind = scene.behind + len(back) if 2 * len(back) > len(time) else 0
-        if scene.behind and 2 * scene.behind >= len(tracks.present()):
+        if scene.behind and 2 * scene.behind >= np.sum(tracks.tracker.agents["until"] > tracks.now):
             for before in filter(None, reversed(self._before)):
                 if before["since"] - LONGEST_GAP * tracks.step <= back.max():
                     self._restore(before)
@@ -237,8 +242,8 @@ class Stream:
 
     # A frame
 
-    def _take(self, frame: Frame, now: float) -> Counter[str]:
-        """Add the rows to the tracks and the memory. Return the counts of those left out."""
+    def _take(self, frame: Frame, now: float) -> Arrival:
+        """Add the rows to the tracks and the memory."""
         if self._scene.from_history and now > -np.inf:
             self._meet_history(frame["time"], now)
         if self._scene.next_look < np.inf and count(frame):
@@ -248,10 +253,7 @@ class Stream:
             frame = frame | {"position": projection.to_metres(frame["position"])}
             if "velocity" in frame:
                 frame["velocity"] = projection.along_map(frame["position"], frame["velocity"])
-        tracks, arrival = self._scene.tracks.add(frame, now)
-        self._scene.admit(self.model, frame, tracks)
-        self._remember(arrival)
-        return Counter(arrival.left_out)
+        return self._remembered(self._scene.admit(self.model, frame, now))
 
     def _meet_history(self, time: Array, now: float) -> None:
         """The history's live tracks carry on if it leads up to the first frame."""
@@ -264,54 +266,65 @@ class Stream:
             self._end_scene()
             self._scene.clock, self._scene.pairs = clock, pairs
 
-    def _remember(self, arrival: Arrival) -> None:
-        rows = (arrival.rows[name] for name in ("serial", "time", "since", "position"))
-        self._session.memory.write(Block.of_frame(*rows, extra_of(arrival.rows), arrival.finished))
+    def _remembered(self, arrival: Arrival) -> Arrival:
+        rows = (arrival.new[name] for name in ("serial", "time", "since", "position"))
+        self._session.memory.write(Block.of_frame(*rows, extra_of(arrival.new), arrival.finished))
+        return arrival
 
     def _end_scene(self) -> None:
         scene, tracks = self._scene, self._scene.tracks
-        self._remember(tracks.add({}, np.inf)[1])
+        self._remembered(tracks.add({}, np.inf)[1])
         self._session.memory.new_scene()
         self._session.memory.catch_up()
         if self._regions:
             self._regions.new_scene()
-        tracker, dimensions = Tracker(tracks.step, tracks.tracker.begun), self.model.dimensions or 2
-        fresh = LiveTracks.empty(tracker, tracks.observe, tracks.keep, dimensions)
+        fresh = self._no_tracks(tracks.tracker.begun)
         if not scene.from_history:  # or else the frames owe nothing to its unit of velocity
             fresh.gauge = tracks.gauge
         self._scene = SceneSoFar(fresh, scene.number, next_look=0 if scene.step_unknown else np.inf)
 
-    def _count(self, left_out: Counter[str]) -> None:
-        for fault, rows in (+left_out).items():
+    def _count(self, left_out: Mapping[str, int]) -> None:
+        for fault in filter(left_out.get, left_out):
             if fault not in self.repairs:
                 remedy = "; if time has begun again, call new_scene()" * (fault == "late_rows")
                 log.warning(f"leaving out {fault.replace('_', ' ')}, and counting them{remedy}")
-            self.repairs[fault] += rows
+            self.repairs[fault] += left_out[fault]
 
-    def _forecast(self, first: list[Hashable]) -> Forecast:
-        """Of all who are present, with these ids first."""
-        model, scene, tracks = self.model, self._scene, self._scene.tracks
-        present = tracks.present(first)
-        agents, n = tracks.tracker.agents[present], len(present)
-        unit = tracks.gauge.unit(model.velocity_scale)
-        if unit != scene.velocity_unit:
+    def _forecast(self, arrival: Arrival, first: list[Hashable]) -> Forecast:
+        """Of all who are present: any with these ids, and then the others, oldest first."""
+        model, scene, tracks, rows = self.model, self._scene, self._scene.tracks, arrival.accepted
+        present, last = arrival.present, rows.start[arrival.present + 1] - 1
+        if (ids := rows.rows["id"][last].tolist()) != first:
+            place = {name: n for n, name in enumerate(dict.fromkeys(first))}
+            order = np.lexsort([rows.rows["serial"][last], [place.get(i, len(place)) for i in ids]])
+            present, last = present[order], last[order]
+        ids, serial, now = (
+            rows.rows["id"][last],
+            rows.rows["serial"][last],
+            np.full(len(last), tracks.now),
+        )
+
+        scale = model.velocity_scale or tracks.gauge.pace or 1.0
+        if (unit := tracks.gauge.unit(model.velocity_scale)) != scene.velocity_unit:
             scene.velocity_unit = unit
             say_converted(unit)
-        observed = tracks.observed(present, unit, model.velocity_scale or tracks.gauge.pace or 1.0)
+        length = np.minimum(
+            steps_within(now - rows.time[rows.start[present]], tracks.step), model.observe
+        )
+        runs = present, last, now, length
+        observed = rows.observed(*runs, model.observe, unit, lambda: scale * tracks.step)
+        observed = replace(observed, ids=ids, edges=scene.edges_among(ids))
         observed = on_own_planes(model.projection, observed, observed.position[:, -1])
-        if scene.pairs is not None:
-            observed = replace(observed, edges=scene.edges_among(tracks.ids[present]))
 
-        dimensions = observed.position.shape[2]
-        paths = Paths(np.empty((0, model.horizon, dimensions)))
-        latest = agents["serial"], agents["time"], agents["position"][:, :dimensions]
-        if n:
+        latest = serial, rows.time[last], rows.position[last]
+        paths = Paths(np.empty((0, model.horizon, rows.position.shape[1])))
+        if len(ids):
             readers = Readers.of_frame(observed, tracks.now, *latest)
             paths = self._session.forecast(observed, self._session.memory.read(readers))
         if paths.velocity is not None:
             paths = paths._replace(velocity=paths.velocity * unit)
 
-        labels = tracks.ids[present], np.full(n, scene.number), np.full(n, tracks.now)
+        labels = ids, np.full(len(ids), scene.number), now
         forecast = Forecast(*labels, tracks.step, observed, paths, scene.clock, model.projection)
         forecast = replace(forecast, surprise=self._alerts.surprise(forecast, *latest))
         return self._regions.add_to(forecast, *latest) if self._regions else forecast
@@ -334,9 +347,7 @@ class Stream:
             raise InputError("it was saved at another step or on another map than the model's")
         if spec != self.model.spec:
             self._start(given.with_spec(spec), self._no_history)
-        scene = stream_file.restored(SceneSoFar(self._scene.tracks), under("scene/", state))
-        scene.verify(like=self._scene.tracks)
-        self._scene = scene
+        self._scene = stream_file.restored(SceneSoFar(self._no_tracks()), under("scene/", state))
         self._session.memory.restore(under("memory/", state))
         self._alerts.restore(under("alerts/", state))
         if self._regions:

@@ -1,6 +1,6 @@
 """A saved stream: one .npz of plain arrays. Nothing in it is ever unpickled.
 
-header       JSON: the format, the model that it belongs to, and all that is not numbers
+header       JSON: the format, the model that it belongs to, all that is not numbers, and a digest
 PART/NAME    the arrays of numbers in each part of the stream's state
 """
 
@@ -9,7 +9,7 @@ import json
 import zipfile
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import fields, is_dataclass, replace
+from dataclasses import is_dataclass, replace
 from typing import Any, TypeVar
 
 import numpy as np
@@ -18,16 +18,14 @@ import pandas as pd
 from tmnlite.arrays import Array
 from tmnlite.data.clock import Clock
 from tmnlite.data.frame import taken
-from tmnlite.data.live import LiveTracks
 from tmnlite.data.projection import Projection
-from tmnlite.data.tracker import AGENT, Tracker
+from tmnlite.data.tracker import AGENT
 from tmnlite.data.windows import as_angles, ranges
 from tmnlite.errors import InputError
 from tmnlite.files import PathLike
 from tmnlite.models import archive
-from tmnlite.models.archive import prefixed, under
+from tmnlite.models.archive import under
 from tmnlite.models.base import Model
-from tmnlite.models.scene_so_far import SceneSoFar
 
 FORMAT = 2  # every earlier format must keep opening. Releases 0.3 and 0.4 wrote 1.
 FIRST_PRETRAINED = "632ced99b020"  # the digest by which format 1 knew the pretrained model
@@ -40,12 +38,13 @@ def save(path: PathLike, model: Model, state: Mapping[str, Array]) -> None:
     objects = {name: array.tolist() for name, array in state.items() if array.dtype == object}
     numbers = {name: array for name, array in state.items() if name not in objects}
     header = {"stream": FORMAT, "model": _identity(model), "objects": objects}
+    header["digest"] = _digest(objects, numbers)
     text = json.dumps(header, default=_plain).encode()
     archive.write({path: {"header": np.array(text), **numbers}})
 
 
 @contextmanager
-def opened(path: PathLike, model: Model, keep: int) -> Iterator[dict[str, Array]]:
+def opened(path: PathLike, model: Model) -> Iterator[dict[str, Array]]:
     """The state that `model`'s stream saved. Any fault met while using it is blamed on the file."""
     with archive.opened(path, "was not written by stream.save") as arrays:
         header = json.loads(arrays["header"].item())
@@ -57,9 +56,11 @@ def opened(path: PathLike, model: Model, keep: int) -> Iterator[dict[str, Array]
                 "it is another model's stream; load that model, or start this one's afresh "
                 "with recent tracks as its history"
             )
-        objects = {name: as_objects(values) for name, values in header["objects"].items()}
-        state = dict(arrays) | objects
-        yield state if header["stream"] == FORMAT else _upgraded(state, model.observe, keep)
+        state = {name: array for name, array in arrays.items() if name != "header"}
+        if header["stream"] > 1 and header["digest"] != _digest(header["objects"], state):
+            raise ValueError("the arrays are not those that were saved")
+        state |= {name: as_objects(values) for name, values in header["objects"].items()}
+        yield state if header["stream"] > 1 else _upgraded(state)
 
 
 def flattened(state: Any, name: str = "") -> dict[str, Array]:
@@ -79,30 +80,24 @@ def flattened(state: Any, name: str = "") -> dict[str, Array]:
 
 
 def restored(like: State, arrays: Mapping[str, Array]) -> State:
-    """The reverse of `flattened`, for a dataclass with fields of the same kinds as these."""
-
-    def part(name: str, old: Any) -> Any:
-        if isinstance(old, np.ndarray):
-            new, grows = arrays[name], name in ("agents", "ids")
-            if new.dtype != old.dtype or new.shape[grows:] != old.shape[grows:] or not new.ndim:
-                raise ValueError(f"{name} has the wrong shape or type")
-            return new
-        if isinstance(old, Clock):
+    """The reverse of `flattened`, for a dataclass. A field with no array stays as it is."""
+    fields = {}
+    for name, old in vars(like).items():
+        inner = under(f"{name}/", arrays)
+        if name in arrays and isinstance(old, Clock):
             kind, zone = arrays[name]
-            return Clock(kind, zone and pd.Timestamp(0, tz=zone).tzinfo)
-        if hasattr(old, "restore"):
-            (new := copy.copy(old)).restore(under(f"{name}/", arrays))
-            return new
-        if isinstance(old, dict) or is_dataclass(old):
-            inner = under(f"{name}/", arrays)
-            return inner if isinstance(old, dict) else restored(old, inner)
-        return arrays[name][0] if old is None else type(old)(arrays[name][0])
-
-    assert is_dataclass(like) and not isinstance(like, type)
-    return replace(like, **{one.name: part(one.name, vars(like)[one.name]) for one in fields(like)})
+            fields[name] = Clock(kind, zone and pd.Timestamp(0, tz=zone).tzinfo)
+        elif name in arrays:
+            fields[name] = arrays[name] if isinstance(old, np.ndarray) else arrays[name].item()
+        elif inner and hasattr(old, "restore"):
+            fields[name] = copy.copy(old)
+            fields[name].restore(inner)
+        elif inner:
+            fields[name] = restored(old, inner) if is_dataclass(old) else inner
+    return replace(like, **fields)  # type: ignore[type-var]
 
 
-def _upgraded(state: dict[str, Array], observe: int, keep: int) -> dict[str, Array]:
+def _upgraded(state: dict[str, Array]) -> dict[str, Array]:
     """From format 1, which had a slot for each id, and its pending rows apart from the rest."""
     old, said, (step, D, centre) = under("live/", state), under("scene/", state), state["suited_to"]
     agents, n, now = np.zeros(len(old["ids"]), AGENT), len(old["ids"]), float(old["now"])
@@ -113,7 +108,7 @@ def _upgraded(state: dict[str, Array], observe: int, keep: int) -> dict[str, Arr
     agent = np.repeat(np.tile(np.arange(n), 2), np.append(old["count"], waiting))
     pending = old["heard"][agent[len(old["time"]) :], ranges(-waiting, waiting)]
     time, values = np.append(old["time"], pending[:, 0]), np.vstack([old["values"], pending[:, 1:]])
-    rows = {"agent": agent, "time": time, "position": values[:, :D].reshape(len(time), D or 2)}
+    rows = {"agent": agent, "id": old["ids"][agent], "time": time, "position": values[:, :D]}
     rows["since"] = np.append(old["time"], np.full(len(pending), np.inf))
     if old["given"][0]:
         rows["velocity"] = values[:, D : 2 * D]
@@ -123,25 +118,24 @@ def _upgraded(state: dict[str, Array], observe: int, keep: int) -> dict[str, Arr
     rows = taken(rows, agent.argsort(kind="stable"))
 
     usual = np.column_stack([old["usual"], [-np.inf, now], [0, 0]])
-    tracker = Tracker(step, int(old["begun"]), agents, old["counts"], usual)
-    scene = SceneSoFar(LiveTracks(tracker, observe, keep, rows, now, old["ids"]))
-    scene.tracks.gauge.restore(under("gauge/", state))
+    tracker = {"begun": old["begun"], "agents": agents, "histogram": old["counts"], "usual": usual}
+    tracks = {"tracker": tracker, "rows": rows, "now": now, "ids": old["ids"]}
+    scene = {"tracks": tracks | {"gauge": under("gauge/", state)}, "next_look": np.inf}
+    spec = step, D, centre
     if said["step_unknown"] or not D:  # no id had come twice, so its rows are taken again
-        rows["id"] = old["ids"][rows.pop("agent")]
         if centre:
             rows["position"] = Projection(*centre).to_degrees(rows["position"])
-        tracks = LiveTracks.empty(Tracker(1.0), observe, keep, 2)
-        scene, D = SceneSoFar(tracks, first_rows=rows if n else {}, next_look=0), None
-    same = ("number", "frames", "from_history", "steady", "units_fit", "velocity_unit")
-    vars(scene).update({name: said[name].item() for name in same})
-    scene.pairs = tuple(said["pairs"]) if "pairs" in said else None
-    parts = flattened({"scene": scene, "spec": (step, D, centre) if D else (None, None, None)})
-    return (
-        state
-        | parts
-        | {"scene/clock": said["clock"]}
-        | prefixed("memory/", under("watcher/", state))
-    )
+        del rows["agent"], rows["since"]
+        scene, spec = {"first_rows": rows if n else {}, "next_look": 0}, (None, None, None)
+    if "pairs" in said:
+        scene["pairs"] = tuple(said["pairs"])
+    return state | flattened({"scene": scene, "spec": spec, "memory": under("watcher/", state)})
+
+
+def _digest(objects: Mapping[str, Any], numbers: Mapping[str, Array]) -> str:
+    kinds = {name: [array.shape, str(array.dtype)] for name, array in numbers.items()}
+    text = json.dumps([objects, kinds], sort_keys=True, default=_plain).encode()
+    return archive.digest([np.array(text), *(numbers[name] for name in sorted(numbers))])
 
 
 def as_objects(values: Any) -> Array:
