@@ -101,6 +101,8 @@ def _upgraded(state: dict[str, Array]) -> dict[str, Array]:
     """From format 1, which had a slot for each id, and its pending rows apart from the rest."""
     old, said, (step, D, centre) = under("live/", state), under("scene/", state), state["suited_to"]
     agents, n, now = np.zeros(len(old["ids"]), AGENT), len(old["ids"]), float(old["now"])
+    if not n == len(old["agents"]) == len(old["heard"]) == len(old["until"]) == len(old["serial"]):
+        raise ValueError("each id must have a slot")
     agents[list(agents.dtype.names or ())[:-2]] = old["agents"]
     agents["until"], agents["serial"] = old["until"], old["serial"]
 
