@@ -61,19 +61,26 @@ class Calibrator:
         self.scores = np.empty((0, horizon))  # NaN at the steps that were not measured
         self.motion = np.empty((0, dimensions))
         self.due = np.empty(0)  # the moment from which each outcome is known
+        self.unit = 0.0  # the site's speed at the first outcome; see `_in_one_unit`
         self._use(0)
 
     def update(self, discs: Discs, truth: Array, due: Array | None = None) -> None:
         """Take outcomes: at once, or from the moments `due`, which never go back."""
-        self.add(discs.scores(truth), discs.motion(truth), due)
+        self.unit = self.unit or next((speed for speed in discs.tail[:, 0, 0] if speed > 0), 0.0)
+        self.add(self._in_one_unit(discs).scores(truth), discs.motion(truth), due)
 
     def add(self, scores: Array, motion: Array, due: Array | None = None) -> None:
         """The same, for outcomes that are scored already."""
         self.scores = np.concatenate([self.scores, scores])
         self.motion = np.concatenate([self.motion, motion])
-        self.due = np.append(self.due, np.full(len(scores), -np.inf) if due is None else due)
+        self.due = np.append(self.due, np.zeros(len(scores)) if due is None else due)
         if due is None:
-            self._use(len(self.due))
+            self.settle()
+
+    def settle(self) -> None:
+        """Take all the outcomes so far as known."""
+        self.due[:] = -np.inf
+        self._use(len(self.due))
 
     def radii(self, discs: Discs, moments: Array) -> Array:
         """`discs.radii`, each from the outcomes known at its moment. Moments never go back."""
@@ -85,9 +92,16 @@ class Calibrator:
             band = np.searchsorted(self.edges, discs.speed[first:stop])
             threshold[first:stop], longest[first:stop] = self.thresholds[band], self.longest
             if stop == len(moments):
-                return discs.radii(threshold, longest)
+                return self._in_one_unit(discs).radii(threshold, longest)
             self._use(int(np.searchsorted(self.due, moments[stop], "right")))
             first = stop
+
+    def _in_one_unit(self, discs: Discs) -> Discs:
+        """With the same tail at every site. Else a start in a car park would inflate a motorway."""
+        if not (self.unit and discs.quantiles.size):
+            return discs
+        speed = discs.tail[:, :1, :1]
+        return discs._replace(tail=discs.tail * self.unit / np.where(speed > 0, speed, np.inf))
 
     def _use(self, count: int) -> None:
         """Set the thresholds from the latest of the first `count` outcomes, and drop the older."""
@@ -112,12 +126,12 @@ class Calibrator:
 
     def state(self) -> dict[str, Array]:
         """For a stream, whose outcomes are all due already."""
-        return {"scores": self.scores, "motion": self.motion, "used": np.array(self.used)}
+        return {name: np.asarray(vars(self)[name]) for name in ("scores", "motion", "used", "unit")}
 
     def restore(self, state: Mapping[str, Array]) -> None:
         self.scores = state["scores"].reshape(-1, self.scores.shape[1])
         self.motion = state["motion"].reshape(len(self.scores), self.motion.shape[1])
-        self.due = np.zeros(len(self.scores))
+        self.due, self.unit = np.zeros(len(self.scores)), float(state["unit"])
         self._use(min(int(state["used"]), len(self.scores)))
 
 
@@ -234,9 +248,8 @@ def calibrator_of(
         scores, motion = _saved_outcomes(model)
         calibrator.add(scores[modes if modes and model.most_modes else 0], motion)
     if history and not calibrator.calibrated:
-        past = Calibrator(level, model.horizon, model.dimensions)
-        learn(past, model, modes, model.grid(history), as_history("none", model))
-        calibrator.add(past.scores, past.motion)
+        learn(calibrator, model, modes, model.grid(history), as_history("none", model))
+        calibrator.settle()
     return calibrator
 
 

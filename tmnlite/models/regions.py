@@ -21,7 +21,7 @@ from tmnlite.models.modes import Chooser, squared_lengths
 KNOTS = -np.log1p(-np.array([0, *QUANTILE_LEVELS]))  # the scores at 0 and at each quantile
 HEADROOM = np.array([1.0, 1.6])  # height is given a higher score, since the area is what costs
 TAIL = np.array([1.0, 10.0])  # in the site's usual moves; most agents hardly climb, but some do
-FAVOUR = 0.2  # a disc's radius grows as this power of its future's density
+FAVOUR = 1 / 3  # a disc's radius grows as this power of its future's density
 ROUNDING = 1 + 1e-6  # keeps a truth on the very edge inside, though scores are saved as float32
 
 
