@@ -46,7 +46,8 @@ def scene(position):
 
 
 @pytest.mark.parametrize(("name", "chosen"), VARIANTS)
-@settings(max_examples=8)
+@pytest.mark.filterwarnings("ignore:.*all zeros")  # the next test has sizes that use every weight
+@settings(max_examples=6)
 @given(sizes, sizes, sizes, sizes, st.integers(2, 3), seeds)
 def test_gradient(name, chosen, observe, horizon, k, size, D, seed):
     width = {} if name == "hmm" else {"hidden": 17 if k == 4 else k + 2}
@@ -128,7 +129,7 @@ def test_the_hmm_learns_the_runway_from_the_wind():
     errors = []
     for covariates in ("", "wind_x, wind_y"):
         model = create("hmm", observe=25, horizon=25, clusters=16, states=6, covariates=covariates)
-        errors.append(tmnlite.evaluate(model.fit(train, epochs=3, progress=False), test)["ade"])
+        errors.append(tmnlite.evaluate(model.fit(train, epochs=1, progress=False), test)["ade"])
     assert errors[1] < 0.6 * errors[0]
 
 

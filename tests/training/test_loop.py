@@ -80,12 +80,12 @@ def test_ctrl_c_keeps_the_best_model_and_only_the_same_run_resumes(tmp_path, mon
     model, out = tiny("tmn"), tmp_path / "model.npz"
     usual = signal.signal(signal.SIGINT, signal.default_int_handler)
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        after_steps(patch, 25, lambda _: signal.raise_signal(signal.SIGINT))
+        after_steps(patch, 55, lambda _: signal.raise_signal(signal.SIGINT))
         model.fit(TRACKS, epochs=2, out=out, progress=False)
     assert signal.signal(signal.SIGINT, usual) is signal.default_int_handler
     errors = [check["validation"] for check in model.curve]
     score = model.validator(model.grid(TRACKS.split(0.9)[1]))
-    assert model.curve[-1]["step"] == 25 and score() == min(errors) < errors[0]
+    assert model.curve[-1]["step"] == 55 and score() == min(errors) < errors[0]
     assert_same_model(tmnlite.load(out), model)
 
     with pytest.raises(InputError, match="seed = 0, not 1"):
@@ -138,12 +138,12 @@ def test_only_a_finished_run_replaces_a_model(tmp_path, monkeypatch):
     assert names(tmp_path) == ["m.npz"]  # it had learnt nothing
 
     with monkeypatch.context() as patch, pytest.raises(loop.Diverged):
-        after_steps(patch, 25, lambda run: run.values.fill(np.nan))
+        after_steps(patch, 55, lambda run: run.values.fill(np.nan))
         fit(out=out)
-    stop_after(22, monkeypatch, out=out)
+    stop_after(52, monkeypatch, out=out)
     assert names(tmp_path) == ["m.npz", "m.npz.checkpoint", "m.stopped-2.npz", "m.stopped.npz"]
     assert out.read_bytes() == good
-    assert tmnlite.load(tmp_path / "m.stopped-2.npz").curve[-1]["step"] == 22
+    assert tmnlite.load(tmp_path / "m.stopped-2.npz").curve[-1]["step"] == 52
     assert_same_model(fit(out=out, resume=True), tmnlite.load(out))
 
 
