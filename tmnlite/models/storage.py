@@ -16,7 +16,7 @@ import logging
 import math
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -126,7 +126,7 @@ def _checked_spec(saved: dict[str, Any]) -> DataSpec:
     step = number("step", saved["step"], float, 1e-300, 1e300)
     dimensions = number("dimensions", saved["dimensions"], int, 2, 3)
     projection = saved["projection"] and Projection(**saved["projection"])
-    return DataSpec(**saved | {"step": step, "dimensions": dimensions, "projection": projection})
+    return replace(DataSpec(**saved), step=step, dimensions=dimensions, projection=projection)
 
 
 def _restore_memory(model: Model, path: PathLike, tie: str) -> None:

@@ -54,8 +54,10 @@ class Scene(NamedTuple):
 class Precedents(Memory):
     holds_neighbours = True
 
-    def __init__(self, model: Model) -> None:
-        self.model, self.spans = model, spans_of(model.observe, model.horizon)
+    def __init__(self, model: Model, stride: float | None) -> None:
+        """`stride` is as for `Gathering`."""
+        self.model, self.stride = model, stride
+        self.spans = spans_of(model.observe, model.horizon)
         self.sites: dict[str, LazySite] = {}
         self.scenes: list[Scene] = []  # those of the latest block, from the one being read
         self.open: Scene | None = None
@@ -95,7 +97,7 @@ class Precedents(Memory):
         model, wanted = self.model, readers.wanted
         observed = reckoned(model.facts["inputs"], readers.observed)
         gathering = Gathering(
-            observed, wanted, self.spans, model.settings, model.stride, model.projection
+            observed, wanted, self.spans, model.settings, self.stride, model.projection
         )
         place, time = readers.scene[wanted], readers.time[wanted]
         hashes = row_hashes(readers.last_time, readers.last_position)[wanted]
@@ -110,7 +112,7 @@ class Precedents(Memory):
             number, site, first_track = self.scenes[0]
             # The next readers are those in this scene who need none of its unwatched rows.
             in_scene = time[first : place.searchsorted(place[first], "right")]
-            stop = first + in_scene.searchsorted(site.watch_until(number, time[first]))
+            stop = first + int(in_scene.searchsorted(site.watch_until(number, time[first])))
             now, first = slice(first, stop), stop
             site.wait_until(time[stop - 1])
             track = readers.track[wanted[now]] - first_track

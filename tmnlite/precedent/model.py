@@ -187,7 +187,7 @@ class Precedent(Forecaster):
         return self.settings.capacity
 
     def new_memory(self) -> Precedents:
-        return Precedents(self)
+        return Precedents(self, self.step and self.stride)
 
     def explain(
         self, tracks: Data, at: Any = None, agent: Any = None, history: Data | None = None
@@ -215,7 +215,7 @@ class Precedent(Forecaster):
         if recall is None:  # at a site that has watched nothing
             nobody = np.zeros(len(observed.length), int)
             readers = Readers.of_frame(observed, 0, nobody, nobody, observed.position[:, -1])
-            recall = Precedents(self).read(readers)
+            recall = self.new_memory().read(readers)
         return self._run(observed, recall)[0]
 
     def _run(self, observed: Observed, situation: Situation) -> tuple[Paths, Cache]:

@@ -218,7 +218,7 @@ class Site:
             self.forgotten += old
             self.entries.forget(old)
             self.index.forget(self.forgotten)
-        self.copies.forget(self._clock(self.now) - 2)
+        self.copies.forget(float(self._clock(self.now)) - 2)
 
     def _travelled_before(self, entry: Array) -> Array:
         if not len(self.entries):
@@ -308,8 +308,8 @@ class Site:
             speed = entries["travelled"][-1:] / (self.index.count + len(position))
             per_code = self.other_class * speed[0, 0] * self.spans.horizon / 2**31
             stretch = np.append(per_code, self._stretch(position[-1:], speed))
-            labels = (entries[name] for name in ("clock", "piece", "classes"))
-            self.index.extend(self._key(position, velocity), *labels, stretch=stretch)
+            labels = entries["clock"], entries["piece"], entries["classes"]
+            self.index.extend(self._key(position, velocity), *labels, stretch)
 
     def _scale(self, here: Array, cut: Array) -> tuple[Array, Array]:
         """The site's speed, from this scene's sums and those of the scenes before `cut`.
