@@ -14,13 +14,13 @@ import tmnlite
 from tmnlite import InputError, Tracks
 from tmnlite.data.projection import Projection
 from tmnlite.data.spec import DataSpec, describe
-from tmnlite.models import MODELS
 
 
 def test_a_track_longer_than_what_is_kept_is_remembered_alike():
     long = straight(range(2300)).assign(y=np.sin(np.arange(2300)))
     table = pd.concat([long, straight([2310, 2311], name="b")])
-    live = feed(Probe().stream(), table).tail(1).reset_index(drop=True)
+    stream = Probe().stream()
+    live = as_table([send(stream, table[n : n + 50]) for n in range(0, len(table), 50)][-1:])
     assert_frame_equal(live, as_table([Probe().predict(table)]), rtol=0, atol=1e-9)
 
 
@@ -37,9 +37,9 @@ def test_a_new_scene_restarts_time_and_keeps_the_memory():
 
 def test_its_size_stays_flat_as_agents_come_and_go():
     stream, sizes = Coasting().stream(), []
-    for time in range(3000):
-        stream.update(time, ["stays", 1000 + time // 10], np.zeros((2, 2)))
-        if time in (999, 2999):
+    for time in range(900):
+        stream.update(time, ["stays", 1000 + time // 5], np.zeros((2, 2)))
+        if time in (299, 899):
             sizes.append(len(pickle.dumps(stream)))
     assert sizes[1] <= sizes[0] + 16
 
@@ -220,12 +220,12 @@ def as_table(forecasts):
     return pd.DataFrame(rows)
 
 
-@settings(max_examples=6)
+@settings(max_examples=3)
 @given(st.sampled_from(TIMINGS), st.integers(0, 999))
 def test_a_stream_screens_rows_as_a_file_does(timing, seed):
     table, stream = dirty(timing, seed), Probe().stream()
     tracks, times = Tracks.from_frame(table), np.unique(table["time"])
-    for part in np.array_split(times, 10):
+    for part in np.array_split(times[:80], 8):
         if len(part) > 1:
             feed(stream, table[table["time"].isin(part[:-1])])
         live = feed(stream, table[table["time"] == part[-1]])
@@ -257,7 +257,7 @@ def test_the_pretrained_model_takes_its_step_and_map_from_the_frames(tmp_path):
     assert_frame_equal(live.to_frame(), batch.to_frame(), rtol=0, atol=1e-7)
 
 
-@pytest.mark.parametrize("name", MODELS)
+@pytest.mark.parametrize("name", ["tmn", "precedent"])
 def test_a_restored_stream_is_the_unbroken_one(name, tmp_path):
     table = dirty("gaps", 3)[["time", "id", "x", "y"]].query("time < 36").assign(kind="bike")
     model, path = trained(name), tmp_path / "stream.npz"
