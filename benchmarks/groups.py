@@ -14,12 +14,13 @@ GROUPS = {  # each one's file, and the function there that gives its results
     "locs-paper": ("locs_speed", "paper_cases"),
     "tmn-growth": ("tmn_speed", "growth_cases"),
     "commands": ("commands", "cases"),
+    "live": ("live", "cases"),
     "scores": ("scores", "cases"),
     "scale": ("scale", "cases"),
 }
 QUICK = ["tmn", "locs", "threads", "compilation"]  # the default sizes, and live frames
 # Those with peers, or with ratios of their own. The others start their own processes.
-ONE_CORE = {"tmn", "locs", "precedent", "tmn-paper", "locs-paper", "tmn-growth"}
+ONE_CORE = {"tmn", "locs", "precedent", "tmn-paper", "locs-paper", "tmn-growth", "live"}
 
 
 def run(group: str, compiled: bool, to_stderr: bool) -> list[dict]:

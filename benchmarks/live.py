@@ -1,5 +1,6 @@
-"""The time of one live frame, and a stream's memory over many.
+"""Streams: the time of one frame, the command's rate, and a stream's memory over many frames.
 
+    python -m benchmarks live
     python -m benchmarks.live [--models tmn,locs] [--frames N]
 
 Agents come and go, so the frames include the memory's writes. With --frames, one stream runs for
@@ -10,13 +11,16 @@ import argparse
 import itertools
 import pickle
 import resource
+import subprocess
+import sys
 import time
 from collections.abc import Iterator
 
 import numpy as np
 import pandas as pd
 
-from tmnlite import Tracks
+from benchmarks.timing import Result
+from tmnlite import Tracks, pretrained
 from tmnlite.fast.machine import one_core_each
 from tmnlite.models import create
 
@@ -34,12 +38,16 @@ def frames(agents: int) -> Iterator[tuple[int, np.ndarray, np.ndarray]]:
         yield now, ids, (5 + 0.1 * age)[:, None] * np.column_stack([np.cos(angle), np.sin(angle)])
 
 
+def table_of(agents: int, count: int) -> pd.DataFrame:
+    return pd.concat(
+        pd.DataFrame({"time": now, "id": ids, "x": xy[:, 0], "y": xy[:, 1]})
+        for now, ids, xy in itertools.islice(frames(agents), count)
+    )
+
+
 def default_model(name: str):
     """A model of the default size. Its speed does not depend on how well it is trained."""
-    table = pd.concat(
-        pd.DataFrame({"time": now, "id": ids, "x": xy[:, 0], "y": xy[:, 1]})
-        for now, ids, xy in itertools.islice(frames(5), 3 * STAY)
-    )
+    table = table_of(5, 3 * STAY)
     settings = {"memory": "always"} if name == "tmn" else {}
     model = create(name, observe=OBSERVE, horizon=HORIZON, holdout=0, **settings)
     return model.fit(Tracks.from_frame(table), minutes=0.001, progress=False)
@@ -54,6 +62,36 @@ def frame_seconds(model, agents: int, count: int = 1000) -> np.ndarray:
             stream.update(*frame)
             seconds.append(time.perf_counter() - began)
     return np.array(seconds[-count:])
+
+
+def command_seconds(table: pd.DataFrame) -> float:
+    """The time of `tmnlite stream` on these messages, start-up included."""
+    command = [sys.executable, "-m", "tmnlite", "stream", "pretrained", "--horizon", "12"]
+    text, began = table.round(6).to_csv(index=False).encode(), time.perf_counter()
+    subprocess.run(command, input=text, stdout=subprocess.DEVNULL, check=True)
+    return time.perf_counter() - began
+
+
+def cases(compiled: bool) -> Iterator[Result]:
+    for agents in (1, 100, 500):
+        seconds = frame_seconds(pretrained(8, 12), agents, 200)
+        usual, note = float(np.median(seconds)), f"the slowest took {1e3 * seconds.max():.1f} ms"
+        target = ("10 ms", usual <= 0.01) if agents == 100 else ("", None)
+        yield Result(f"`stream.update`, {agents} agents, pretrained", usual, *target, note=note)
+
+    command_seconds(table_of(500, 40))  # which may compile
+    start_up = command_seconds(table_of(2, 3))
+    yield Result("`stream`, six messages", start_up, "", None)
+    plane = table_of(500, 200)
+    degrees = plane.assign(latitude=40 + plane["y"] / 1e3, longitude=plane["x"] / 1e3 - 74)
+    degrees["time"] = pd.to_datetime(1_700_000_000 + plane["time"], unit="s")
+    for kind, table in [
+        ("x and y", plane),
+        ("dates and degrees", degrees.drop(columns=["x", "y"])),
+    ]:
+        seconds = command_seconds(table) - start_up
+        case, rate = f"`stream`, 100,000 messages from 500 agents, {kind}", len(table) / seconds
+        yield Result(case, seconds, "5,000 a second", rate >= 5000, note=f"{rate:,.0f} a second")
 
 
 def watch_memory(model, count: int) -> None:
