@@ -53,3 +53,11 @@ def test_classes_reach_saved_memories_and_streams_whether_numbers_or_text(tmp_pa
     expected = model.predict(fork(8, 1, ("7", "8")), at=36).position
     assert_allclose(live.position, expected, atol=1e-4)
     assert np.abs(model.predict(table.drop(columns="class"), at=36).position - expected).max() > 0.1
+
+
+def test_any_column_can_be_named_as_the_class(tmp_path):
+    table = fork(4, 0)
+    table.rename(columns={"class": "route"}).to_csv(tmp_path / "buses.csv", index=False)
+    extra = tmnlite.read(tmp_path / "buses.csv", columns="class=route").extra
+    assert list(extra["class"]) == list(extra["route"]) == list(table["class"])
+    assert not tmnlite.Tracks.from_frame(table, columns="class=").extra

@@ -34,6 +34,7 @@ _KNOWN = {
     "position_time": "lastposupdate lastposition timeposition positiontime",
     "visible": "visible",
     "lost": "lost",
+    "class": "class",
 }
 TRACK_ROLES = {role: names.split() for role, names in _KNOWN.items()}
 PLANAR = ("x", "y", "z")

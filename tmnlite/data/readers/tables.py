@@ -28,6 +28,7 @@ def standardise(table: pd.DataFrame, options: Options) -> Rows:
         options = replace(options, columns=options.columns | degrees | {"x": "", "y": ""})
         roles = columns.track_roles(names, options.columns)
     _date_and_time(table, roles, options)
+    classes = {"class": table[roles.pop("class")[0]]} if "class" in roles else {}
     if "heading" in roles and re.match("deg|°", _unit(table, roles, "heading", options)):
         roles["heading_degrees"] = roles.pop("heading")
 
@@ -54,6 +55,7 @@ def standardise(table: pd.DataFrame, options: Options) -> Rows:
     reserved = {"", "scene", "site", "time", "id", "altitude_unit", *PLANAR}
     reserved |= {*frame, *options.columns} - {*REPORTS, "heading" * ("latitude" in frame)}
     rows.extra = rows.extra[[name for name in rows.extra if name.lower() not in reserved]]
+    rows.extra = rows.extra.assign(**classes)
     return rows
 
 
