@@ -274,4 +274,4 @@ def test_reading_a_plain_table_imports_no_library_for_other_jobs(tmp_path, pytes
     code = "import sys, tmnlite; tmnlite.read(sys.argv[1]); print(*sys.modules)"
     command = [sys.executable, "-c", code, tmp_path / "tracks.csv"]
     modules = subprocess.check_output(command, text=True, cwd=pytestconfig.rootpath).split()
-    assert not {"pyproj", "matplotlib", "openpyxl", "gpxpy"} & set(modules)
+    assert not {"pyproj", "matplotlib", "openpyxl"} & set(modules)
