@@ -25,7 +25,7 @@ OPTIONS: dict[str, tuple[str | None, str]] = {
         "edinburgh, trajnet, amc or npy",
     ),
     "--columns": ("MAP", "roles and their columns, as x=x_est,time=frame"),
-    "--step": ("STEP", "resample to this step, in the data's unit (seconds for dates)"),
+    "--step": ("STEP", "resample to this step: 1min, or a number in the data's unit of time"),
     "--altitude-unit": ("UNIT", "m, ft or km, where the table does not settle it"),
     "--date-format": ("FORMAT", "for ambiguous dates, as '%%d/%%m/%%Y %%H:%%M:%%S'"),
     "--decimal": ("MARK", ". or , where a number such as 1,234 is ambiguous"),
@@ -34,8 +34,8 @@ OPTIONS: dict[str, tuple[str | None, str]] = {
     "--graph": ("FILE.csv", "an edge table that says who may act on whom, as in a skeleton"),
     "--model": ("NAME", f"{', '.join(MODELS)} (default: {DEFAULT_MODEL})"),
     "--models": ("A,B,C", "names, as tmn, tmn:paper or tmn:hidden=64; saved models; pretrained"),
-    "--observe": ("N", "steps seen before each forecast"),
-    "--horizon": ("N", "steps to forecast"),
+    "--observe": ("STEPS", "how much is seen before each forecast, as 8 steps or 5min"),
+    "--horizon": ("STEPS", "how far to forecast, as 12 steps or 20min"),
     "--validate": ("DATA", "validation tracks (default: the latest part of the training data)"),
     "--test": ("DATA", "the tracks to score on"),
     "--history": ("DATA", "earlier tracks, which only fill the memory; none starts it empty"),
@@ -161,12 +161,20 @@ def _add(command: Any, flags: str, required: bool = False) -> None:
             "EDGES": {"nargs": 4, "type": float, "metavar": ("LEFT", "RIGHT", "BOTTOM", "TOP")},
             "A,B": {"type": _names, "metavar": value},
             "A,B,C": {"type": _names, "metavar": value},
-            "STEP": {"type": float, "metavar": value},
+            "STEP": {"type": _number_or_duration, "metavar": value},
+            "STEPS": {"type": _number_or_duration, "metavar": value},
             "N": {"type": int, "metavar": value},
         }
         command.add_argument(
             flag, help=meaning, **kinds.get(value, {"metavar": value}), required=required
         )
+
+
+def _number_or_duration(text: str) -> float | str:
+    try:
+        return int(text) if text.isdecimal() else float(text)
+    except ValueError:
+        return text
 
 
 def _names(text: str) -> list[str]:

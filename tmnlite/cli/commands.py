@@ -11,12 +11,13 @@ from typing import Any
 import tmnlite
 from tmnlite.cli.arguments import DEFAULT_MODEL
 from tmnlite.data import simulators
+from tmnlite.data.clock import Clock
 from tmnlite.data.edges import read_edges
 from tmnlite.data.given_graph import edge_agents
 from tmnlite.data.grid import Grid
 from tmnlite.data.readers import list_files
 from tmnlite.data.readers.columns import parse_columns
-from tmnlite.data.readers.rows import Options
+from tmnlite.data.readers.rows import Options, Rows
 from tmnlite.data.resample import resample_to_points
 from tmnlite.data.spec import describe
 from tmnlite.data.summary import in_words, summarise
@@ -101,9 +102,11 @@ def predict(args: Namespace) -> None:
     _check_explanations(model, args)
     tracks = _read(args, args.data)
     check_table(args.out, geographic=tracks.projection is not None)
+    _check_lengths(args, model, tracks.clock, "observe")
     model = model.bind(describe(tracks.until(args.at)))
     history = as_history(_history(args), model)
-    options = _given(args, "modes", "level", "horizon", "seed")
+    options = _given(args, "modes", "level", "seed")
+    options["horizon"] = None if args.trained == "pretrained" else args.horizon
     forecast = model.predict(tracks, args.at, args.samples, history, **options)
 
     # The figures come first, so that an unknown agent leaves nothing half done.
@@ -139,15 +142,13 @@ def stream(args: Namespace) -> None:
 
     _check_outputs(args, others=[args.state])
     model = _model(args)
-    if args.trained == "pretrained":
-        model = tmnlite.pretrained(args.observe, args.horizon, step=args.step)
-    elif args.step not in (None, model.step):
-        raise InputError(f"{args.trained} works at a step of {model.step:g}; drop --step")
     saved = args.state if args.state and args.state.exists() else None
     history = None if saved else _history(args)
 
-    def begin(geographic: bool) -> Any:
-        model.geographic = geographic
+    def begin(first: Rows) -> Any:
+        _check_lengths(args, model, first.clock, "observe", "horizon", "step")
+        model.geographic = first.projection is not None
+        model.spec = replace(model.spec, seconds=model.spec.seconds or first.clock.seconds)
         return model.stream(history, restore=saved, modes=args.modes, level=args.level)
 
     reading = _given(args, "altitude_unit", "date_format", "decimal")
@@ -174,11 +175,8 @@ def _check_explanations(model: Any, args: Namespace) -> None:
 def evaluate(args: Namespace) -> None:
     _check_outputs(args, places=[args.errors], figures=[args.plot], plot_formats=(".html",))
     model = _model(args)
-    if args.horizon not in (None, model.horizon):
-        raise InputError(
-            f"{args.trained} is scored on all its {model.horizon} steps; drop --horizon"
-        )
     tracks = _read(args, args.data)
+    _check_lengths(args, model, tracks.clock, "observe", "horizon")
     if args.errors:
         check_table(args.errors, geographic=tracks.projection is not None)
     options = _given(args, "stride", "max_windows", "samples", "threads", "modes", "level", "by")
@@ -221,14 +219,22 @@ def _model(args: Namespace) -> Any:
     """The model to forecast with, if it can give the modes and the level."""
     if args.trained != "pretrained":
         model = tmnlite.load(args.trained)
-        if args.observe not in (None, model.observe):
-            raise InputError(f"{args.trained} observes {model.observe} steps; drop --observe")
     elif args.horizon is None:
         raise InputError("pretrained needs --horizon N, the number of steps to forecast")
     else:
-        model = tmnlite.pretrained(args.observe, args.horizon)
+        step = args.step if args.command == "stream" else None  # a file is read at that step
+        model = tmnlite.pretrained(args.observe, args.horizon, step=step)
     check_request(model, args.modes, args.level)
     return model
+
+
+def _check_lengths(args: Namespace, model: Any, clock: Clock, *names: str) -> None:
+    """A trained model has its own of these, which the options may only repeat."""
+    spec = replace(model.spec, seconds=clock.seconds)
+    for name, value in _given(args, *names).items() if args.trained != "pretrained" else ():
+        asked = clock.interval(name, value) if name == "step" else spec.steps(name, value)
+        if asked != (own := getattr(model, name)):
+            raise InputError(f"{args.trained} has {name} {own:g}, not {asked:g}; drop --{name}")
 
 
 def _history(args: Namespace) -> Any:

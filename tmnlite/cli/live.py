@@ -31,8 +31,8 @@ MOST_BYTES = 2**20  # read at once
 SAVE_EVERY, SAVING_SHARE = 2.0, 0.05  # seconds; or less often, to take this share of the time
 
 
-def run(begin: Callable[[bool], Stream], options: Options, state: Path | None) -> None:
-    """`begin` makes the stream, once the first rows have shown whether they are geographic."""
+def run(begin: Callable[[Rows], Stream], options: Options, state: Path | None) -> None:
+    """`begin` makes the stream, once the first rows have shown their clock and coordinates."""
     feed: Feed | None = None
     live: Live | None = None
     with one_core_each(), tidy_exit():
@@ -42,7 +42,7 @@ def run(begin: Callable[[bool], Stream], options: Options, state: Path | None) -
                     feed = Feed(lines.pop(0), options)
                 rows = feed.read(lines) if feed and lines else {}
                 if feed and feed.last:
-                    live = live or Live(begin(feed.last.projection is not None), state)
+                    live = live or Live(begin(feed.last), state)
                     live.take(rows, feed.last, paused)
             if not live:
                 raise InputError("standard input had no rows of tracks; pipe a table into this")

@@ -80,7 +80,7 @@ def clock_of(time: Any) -> Clock:
     if isinstance(time, timedelta | np.timedelta64):
         return Clock("duration")
     if isinstance(time, Real):
-        return Clock()
+        return Clock.of_numbers(np.array([float(time)]))
     try:
         return Clock("date", pd.to_datetime(time, format="ISO8601").tzinfo)
     except (AttributeError, TypeError, ValueError):

@@ -7,16 +7,21 @@ Data in other units is converted where it settles its own unit, and otherwise re
     places             refused, if they lie far off a local map; see projection.py
 """
 
+import logging
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
 from tmnlite.arrays import Array
+from tmnlite.data.clock import in_units, is_duration
 from tmnlite.data.projection import NEAR_CENTRE, Projection, from_middle, metres_per_unit
 from tmnlite.data.tracks import Tracks
 from tmnlite.data.velocities import Gauge
 from tmnlite.data.windows import Observed, Paths
 from tmnlite.errors import InputError
+
+log = logging.getLogger("tmnlite")
 
 SAMPLE = 4096  # rows or stretches
 OTHER_UNIT = 8  # speeds that differ by this factor are taken to be in different units
@@ -32,6 +37,7 @@ class DataSpec:
     step: float | None = None
     dimensions: int | None = None
     projection: Projection | None = None  # the map, for latitude and longitude
+    seconds: float | None = None  # in one unit of time
 
     # The motion, in the data's units
     velocity_scale: float | None = None  # how far a given velocity of 1 goes in a unit of time
@@ -41,6 +47,17 @@ class DataSpec:
     distance: float | None = None  # from the origin: the median
     top_distance: float | None = None  # and the 99th percentile
     level: bool = False  # whether there is a z, and no agent ever changed it
+
+    def steps(self, name: str, length: Any) -> Any:
+        """A duration such as "20min" as the nearest number of steps. Anything else as it is."""
+        if not is_duration(length) or self.step is None:
+            return length
+        return max(round(in_units(name, length, self.seconds) / self.step), 1)
+
+    def say_steps(self, name: str, duration: Any, steps: int) -> None:
+        if self.step and self.seconds and is_duration(duration):
+            step = self.step * self.seconds
+            log.info(f"{name} {duration} is taken as {steps} step{'s' * (steps > 1)} of {step:g} s")
 
     def adopting(self, data: "DataSpec", any_map: bool) -> "DataSpec":
         """This spec, with what it leaves open taken from `data`. Refuses data of another kind.
@@ -178,7 +195,7 @@ class DataSpec:
 
 def describe(tracks: Tracks, motion: bool = False) -> DataSpec:
     """The tracks' step, dimensions and map. Training also measures their `motion`."""
-    spec = DataSpec(tracks.step, tracks.dimensions, tracks.projection)
+    spec = DataSpec(tracks.step, tracks.dimensions, tracks.projection, tracks.clock.seconds)
     if not motion:
         return spec
     if len(speeds := spec._steady_speeds(tracks.time, tracks.position, tracks.start)):

@@ -4,13 +4,14 @@ import logging
 import os
 import time
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from tmnlite.arrays import Array
-from tmnlite.data.spec import describe
+from tmnlite.data.spec import DataSpec, describe
 from tmnlite.errors import InputError
 from tmnlite.evaluation.metrics import interval
 from tmnlite.evaluation.scores import (
@@ -108,8 +109,8 @@ def compare(
     models: Sequence[Any] | Mapping[str, Any],
     train: Data | None,
     test: Data,
-    observe: int | None = None,
-    horizon: int | None = None,
+    observe: int | str | None = None,
+    horizon: int | str | None = None,
     *,
     seeds: int = 3,
     validate: Data | None = None,
@@ -132,7 +133,8 @@ def compare(
     preset, settings: for each model that is given by name and has them.
     """
     seeds = number("seeds", seeds, int, 1, 1000)
-    chosen = _entries(models, observe, horizon, preset, settings or {})
+    test, train = as_tracks(test), None if train is None else as_tracks(train)
+    chosen = _entries(models, observe, horizon, preset, settings or {}, describe(train or test))
     untrained = [label for label, model in chosen.items() if model.network is None]
     if untrained and train is None:
         raise InputError(f"{untrained[0]} is not trained yet; give the tracks to train it on")
@@ -140,7 +142,6 @@ def compare(
         check_request(model, modes, level)
     if epochs is None and minutes is None:
         minutes = DEFAULT_MINUTES
-    test = as_tracks(test)
     data: Any = [
         one if one is None or not untrained else as_tracks(one) for one in (train, validate)
     ]
@@ -203,10 +204,11 @@ def _judge(comparison: Comparison) -> None:
 
 def _entries(
     models: Sequence[Any] | Mapping[str, Any],
-    observe: int | None,
-    horizon: int | None,
+    observe: int | str | None,
+    horizon: int | str | None,
     preset: str | None,
     settings: Mapping[str, Any],
+    data: DataSpec,
 ) -> dict[str, Forecaster]:
     """Each model by its label. All have the same observe and horizon."""
     if isinstance(models, str):
@@ -217,7 +219,13 @@ def _entries(
         raise InputError("name each model to compare once, as in tmn,lstm, or give each a label")
     given = [load(one) if _is_file(one) else one for one in given]
 
-    shape: dict[str, Any] = {"observe": observe, "horizon": horizon}
+    # Durations are counted in the steps of a model that is trained already, or else of the data.
+    data = replace(data, step=next(filter(None, (getattr(x, "step", 0) for x in given)), data.step))
+    given = [one.counted(data) if isinstance(one, Forecaster) else one for one in given]
+    shape: dict[str, Any] = {}
+    for name, length in {"observe": observe, "horizon": horizon}.items():
+        shape[name] = data.steps(name, length)
+        data.say_steps(name, length, shape[name])
     for label, one in zip(labels, given, strict=True):
         for name in shape if isinstance(one, Forecaster) else ():
             if shape[name] not in (None, own := getattr(one, name)):

@@ -2,12 +2,14 @@
 
 import copy
 from collections.abc import Callable, Iterator, Mapping
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any, ClassVar, Protocol, Self, cast
 
 import numpy as np
 
 from tmnlite.arrays import Array, indices
 from tmnlite.data.backtest import backtest, error_in_view
+from tmnlite.data.clock import is_duration, seconds_of
 from tmnlite.data.grid import Grid
 from tmnlite.data.projection import Projection
 from tmnlite.data.spec import DataSpec, describe
@@ -28,6 +30,12 @@ if TYPE_CHECKING:
 
 MOST_STEPS = 10_000  # observed or forecast
 SAMPLED_FORECASTS = 1024  # enough to judge a model by
+
+
+def steps_or_duration(name: str, value: Any) -> Any:
+    if is_duration(value) and seconds_of(name, value):
+        return str(value)
+    return number(name, value, int, 1, MOST_STEPS)
 
 
 class Examples(Protocol):
@@ -70,15 +78,17 @@ class Model:
 
     def __init__(
         self,
-        observe: int,
-        horizon: int,
+        observe: int | str,
+        horizon: int | str,
         seed: int = 0,
         preset: str | None = None,
         parts: Mapping[str, type] | None = None,
         **settings: Any,
     ) -> None:
-        self.observe: int = number("observe", observe, int, 1, MOST_STEPS)
-        self.horizon: int = number("horizon", horizon, int, 1, MOST_STEPS)
+        # A duration such as "20min" stays text until the model meets data; see `counted`.
+        self.observe: int = steps_or_duration("observe", observe)
+        self.horizon: int = steps_or_duration("horizon", horizon)
+        self.shape_for: Callable[[DataSpec], tuple[float, int, int]] | None = None
         self.seed: int = number("seed", seed, int, 0, 2**53)
         chosen = self.presets[choice("preset", preset, self.presets)] if preset else {}
         self.settings: Any = self.Settings.of({**chosen, **settings})
@@ -95,6 +105,11 @@ class Model:
         self.network: Any = None
         self.curve: list[dict[str, float | None]] = []  # step, loss and validation at each check
         self.beats_constant_velocity: bool | None = None  # as judged by the latest `fit`
+
+    @property
+    def durations(self) -> dict[str, str]:
+        lengths: dict[str, Any] = {"observe": self.observe, "horizon": self.horizon}
+        return {name: length for name, length in lengths.items() if is_duration(length)}
 
     @property
     def step(self) -> float:
@@ -198,9 +213,29 @@ class Model:
     def bind(self, data: DataSpec) -> Self:
         """The model for such data: itself or, if it adopts a step, axes or a map, a copy."""
         self.require_weights()
-        model = self.with_spec(self.spec.adopting(data, self.unit_free))
+        model = self.counted(data)
+        model = model.with_spec(model.spec.adopting(data, self.unit_free))
         if model.projection != self.projection:
             model.remembered = []  # the data lies far from all that it has seen
+        return model
+
+    def counted(self, data: DataSpec, say: bool = True) -> Self:
+        """Itself or, if it was given durations, a copy that has them in steps for such data.
+
+        The pretrained model counts them by its `shape_for`, which gives step, observe and horizon.
+        """
+        if not self.durations and not self.shape_for:
+            return self
+        data = replace(data, seconds=self.spec.seconds or data.seconds)
+        step, observe, horizon = data.step, self.observe, self.horizon
+        if self.shape_for:
+            step, observe, horizon = self.shape_for(data)
+        model = copy.copy(self)
+        model.spec, model.shape_for = replace(self.spec, step=step, seconds=data.seconds), None
+        for name, length in {"observe": observe, "horizon": horizon}.items():
+            setattr(model, name, steps_or_duration(name, model.spec.steps(name, length)))
+        for name, duration in self.durations.items() if say else ():
+            model.spec.say_steps(name, duration, getattr(model, name))
         return model
 
     def with_spec(self, spec: DataSpec) -> Self:

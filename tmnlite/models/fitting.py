@@ -3,6 +3,7 @@
 import copy
 import logging
 import math
+import os
 from collections.abc import Callable
 from dataclasses import asdict, fields, replace
 from typing import Any, NamedTuple
@@ -60,6 +61,11 @@ def fit(
     start: Any = None,
 ) -> None:
     model = copy.copy(user_model)  # so that bad input leaves a trained model as it was
+    if model.durations or model.shape_for:  # a saved model to start from has a step of its own
+        saved = isinstance(start, str | os.PathLike) and start not in ("scratch", "pretrained")
+        earlier = storage.load(start, type(model), model.parts) if saved else start
+        step = getattr(earlier, "step", None) or tracks.step
+        model = model.counted(replace(describe(tracks), step=step))
     if resume and out is None:
         raise InputError("to resume, give the same `out` as the run that was stopped")
     files = None if out is None else Outputs(model, out, resume)

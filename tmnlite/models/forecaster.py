@@ -1,6 +1,6 @@
 """`Forecaster`: what users call on any model. base.py has what each model writes."""
 
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import Any, Self
 
 from tmnlite.data.forecast import Forecast
@@ -58,7 +58,7 @@ class Forecaster(Model):
         *,
         modes: int | None = None,
         level: float | None = None,
-        horizon: int | None = None,
+        horizon: int | str | None = None,
         seed: int | None = None,
     ) -> Forecast:
         """Forecast each agent present at its scene's last time, or `at`, from rows up to then.
@@ -67,11 +67,14 @@ class Forecaster(Model):
         history: earlier tracks, in place of any saved with the model; "none" for no memory.
         modes: so many distinct futures, with their probabilities.
         level: add discs that hold the truth this often, such as 0.9.
-        horizon: fewer steps than the model's own.
+        horizon: fewer steps than the model's own, or a shorter duration, such as "5min".
         """
-        request = prediction.Request.of(self, samples, modes, level, horizon, seed)
         tracks = as_tracks(tracks)
         model = self.bind(describe(tracks.until(at)))
+        spec = replace(model.spec, seconds=model.spec.seconds or tracks.clock.seconds)
+        steps = spec.steps("horizon", horizon)
+        request = prediction.Request.of(model, samples, modes, level, steps, seed)
+        spec.say_steps("horizon", horizon, steps)
         return prediction.predict(model, tracks, at, as_history(history, model), request)
 
     def stream(

@@ -131,11 +131,12 @@ def chosen_row(grid: Grid, rows: Array, agent: Any, observe: int) -> Array:
     By default it is the last scene's newest agent with a whole observed past, or else its oldest.
     """
     if agent is not None:
-        ids = [str(name) for name in grid.tracks.ids[grid.agent[grid.track[rows]]]]
-        if str(agent) not in ids:
+        # Some files write whole ids as 6.0, which users will type as 6.
+        ids = [str(id).removesuffix(".0") for id in grid.tracks.ids[grid.agent[grid.track[rows]]]]
+        if (wanted := str(agent).removesuffix(".0")) not in ids:
             some = ", ".join(repr(name) for name in ids[-5:])
             raise InputError(f"no agent {agent!r} is present at the forecast time; try {some}")
-        rows = rows[np.array(ids) == str(agent)]
+        rows = rows[np.array(ids) == wanted]
     track = grid.track[rows]
     seen = rows - grid.start[track] + 1
     return rows[np.lexsort([-seen, np.minimum(seen, observe), grid.scene[track]])[-1:]]

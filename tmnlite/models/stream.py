@@ -63,10 +63,12 @@ class Stream:
         self._given, self._request = model, (modes, level)
         self._no_history = None if history or not model.dimensions else history  # as for "none"
         self.repairs: Counter[str] = Counter()
+        self._said = False  # how many steps any durations are
         # The state before each of the latest times, if that time was a leap, and otherwise empty.
         self._before: deque[dict[str, Array]] = deque(maxlen=AGREEING - 1)
 
-        self._start(model.bind(describe(history)) if history else model, history)
+        unbound = model.counted(DataSpec(1.0, seconds=1.0), say=False)  # until rows give a step
+        self._start(model.bind(describe(history)) if history else unbound, history)
         if history:
             return
         self._scene.next_look = 0  # the first rows may choose a step, the axes or a map
@@ -194,11 +196,14 @@ class Stream:
             return frame
         place = np.quantile(rows["position"][:, :2], 0.5, axis=0, method="lower").tolist()
         projection = Projection(*place) if self._geographic else None
-        data = DataSpec(scene.inferred_step(given.step), rows["position"].shape[1], projection)
+        step, dimensions = scene.inferred_step(given.step), rows["position"].shape[1]
+        data = DataSpec(step, dimensions, projection, scene.clock.seconds)
+        say = scene.next_look == np.inf or not (self._said or scene.step_unknown)  # first and last
+        given, self._said = given.counted(data, say), self._said or say
         if (spec := given.spec.adopting(data, given.unit_free)) == self.model.spec:
             return frame
         self._start(given.with_spec(spec), self._no_history)
-        self._scene = replace(scene, tracks=self._scene.tracks, rows=0, steady=not given.step)
+        self._scene = replace(scene, tracks=self._scene.tracks, rows=0, steady=not self._given.step)
         wild = rows["time"] > now + LONGEST_GAP * self.model.step  # the old step hid their leap
         return taken(rows, ~wild) if wild.sum() < AGREEING else rows
 
@@ -335,10 +340,12 @@ class Stream:
         model, memory, regions = self.model, self._session.memory, self._regions or {}
         spec = model.step, model.dimensions, model.projection and astuple(model.projection)
         parts = {"spec": spec, "scene": self._scene, "memory": memory, "regions": regions}
+        parts["seconds"] = model.spec.seconds
         return stream_file.flattened(parts | {"alerts": self._alerts})
 
     def _restore(self, state: Mapping[str, Array]) -> None:
-        (step, dimensions, centre), given = state["spec"][0], self._given
+        (step, dimensions, centre), (seconds,) = state["spec"][0], state.get("seconds", [None])
+        given = self._given.counted(DataSpec(step, seconds=seconds), say=False)
         projection = centre and Projection(*centre)
         spec = replace(given.spec, step=step, dimensions=dimensions, projection=projection)
         adopted = given.spec.adopting(spec, given.unit_free) if dimensions else given.spec

@@ -68,7 +68,7 @@ def flattened(state: Any, name: str = "") -> dict[str, Array]:
     if isinstance(state, np.ndarray):
         return {name: state}
     if isinstance(state, Clock):
-        return {name: as_objects([state.kind, _zone_name(state.zone)])}
+        return {name: as_objects([state.kind, _zone_name(state.zone), state.unit])}
     if hasattr(state, "state"):
         state = state.state()
     elif is_dataclass(state):
@@ -85,8 +85,8 @@ def restored(like: State, arrays: Mapping[str, Array]) -> State:
     for name, old in vars(like).items():
         inner = under(f"{name}/", arrays)
         if name in arrays and isinstance(old, Clock):
-            kind, zone = arrays[name]
-            fields[name] = Clock(kind, zone and pd.Timestamp(0, tz=zone).tzinfo)
+            kind, zone, *unit = arrays[name]
+            fields[name] = Clock(kind, zone and pd.Timestamp(0, tz=zone).tzinfo, *unit)
         elif name in arrays:
             fields[name] = arrays[name] if isinstance(old, np.ndarray) else arrays[name].item()
         elif inner and hasattr(old, "restore"):

@@ -1,10 +1,15 @@
 """The weights that ship with the package. pretraining.py makes them."""
 
+import math
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
+from tmnlite.data.clock import in_units, is_duration
 from tmnlite.data.spec import DataSpec
 from tmnlite.errors import InputError
+from tmnlite.models.base import steps_or_duration
 from tmnlite.models.storage import load
 from tmnlite.precedent.model import Precedent
 from tmnlite.settings import number
@@ -14,22 +19,46 @@ OBSERVES, HORIZONS = (2, 64), (1, 128)  # the range that they were trained for
 
 
 def pretrained(
-    observe: int | None = None, horizon: int = 12, *, step: Any = None, geographic: bool = False
+    observe: Any = None, horizon: Any = 12, *, step: Any = None, geographic: bool = False
 ) -> Precedent:
     """A `Precedent` that needs no training. It takes its step, axes and map from the data it meets.
 
     observe: by default two thirds of the horizon, from 8 to 32 steps.
     step: the time between two steps, if not the data's own.
     geographic: whether a stream's positions are latitude, longitude and perhaps altitude.
+
+    Each of the three may be a duration, such as "20min". If that would be more steps than the
+    weights were trained for, and no step is given, the step is a multiple of the data's.
     """
-    horizon = _within("horizon", horizon, HORIZONS)
-    observe = min(max(2 * horizon // 3, 8), 32) if observe is None else observe
     model: Any = load(WEIGHTS, Precedent)
-    model.observe, model.horizon = _within("observe", observe, OBSERVES), horizon
-    step = None if step is None else number("step", step, float, 1e-300, 1e300)
-    model.spec, model.geographic = DataSpec(step, velocity_scale=1.0), bool(geographic)
+    model.observe = observe if observe is None else steps_or_duration("observe", observe)
+    model.horizon, model.geographic = steps_or_duration("horizon", horizon), bool(geographic)
+    given = (
+        None if step is None or is_duration(step) else number("step", step, float, 1e-300, 1e300)
+    )
+    model.spec = DataSpec(given, velocity_scale=1.0)
+    if any(map(is_duration, (observe, horizon, step))):
+        model.shape_for = partial(_shape, model.observe, model.horizon, given or step)
+    else:
+        _, model.observe, model.horizon = _shape(observe, horizon, given, model.spec)
     model.facts.pop("other_class", None)
     return model
+
+
+def _shape(observe: Any, horizon: Any, step: Any, data: DataSpec) -> tuple[Any, int, int]:
+    """The step, observe and horizon for such data."""
+    if is_duration(step):
+        step = in_units("step", step, data.seconds)
+    elif step is None and data.step:
+        lengths = [("observe", observe, OBSERVES[1]), ("horizon", horizon, HORIZONS[1])]
+        excess = [data.steps(name, x) / most for name, x, most in lengths if is_duration(x)]
+        step = data.step * math.ceil(max(excess))
+    data = replace(data, step=step)
+    horizon = _within("horizon", data.steps("horizon", horizon), HORIZONS)
+    if is_duration(observe):
+        observe = max(data.steps("observe", observe), OBSERVES[0])
+    observe = min(max(2 * horizon // 3, 8), 32) if observe is None else observe
+    return step, _within("observe", observe, OBSERVES), horizon
 
 
 def _within(name: str, value: Any, limits: tuple[int, int]) -> int:

@@ -39,7 +39,7 @@ def test_a_layout_with_no_header_is_announced(load, caplog):
 @pytest.mark.parametrize("order", ["x y id time", "time x y id", "id x y time"])
 @pytest.mark.parametrize("digits", [0, 3])
 def test_a_layout_whose_tracks_make_no_sense_is_refused(load, order, digits):
-    table = walkers().assign(x=lambda t: 7 * t["x"], y=lambda t: 7 * t["y"]).round(digits)
+    table = walkers().assign(x=lambda t: 7 * t["x"] + 60 * np.sin(t["time"])).round(digits)
     with pytest.raises(InputError, match="no header make no sense.*--columns"):
         load(table[order.split()], header=False)
     numbered = {role: n for n, role in enumerate(order.split(), 1)}

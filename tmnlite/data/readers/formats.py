@@ -17,7 +17,7 @@ from numpy.typing import ArrayLike
 from tmnlite.data.readers import mocap, text
 from tmnlite.data.readers.cells import NotTracks
 from tmnlite.data.readers.columns import NAMES, PLANAR, RESHAPE, VELOCITY, listed, track_roles
-from tmnlite.data.readers.guesses import CLEARLY, roughness
+from tmnlite.data.readers.guesses import CLEARLY, nonsense
 from tmnlite.data.readers.rows import SAMPLE, Options, Rows, check_size
 from tmnlite.data.readers.tables import standardise
 from tmnlite.data.writing import escape, extensions
@@ -40,7 +40,7 @@ HEADERLESS = {
 }
 NUMBER_THEM = "add a header, or number them as in --columns id=1,time=2,longitude=3,latitude=4"
 CORNER = {"xmin": "x", "ymin": "y", "bb_left": "x", "bb_top": "y"}  # which moves as its box does
-NO_SENSE = 0.5  # a roughness
+NO_SENSE = 0.5
 GEOLIFE_NO_ALTITUDE = -777
 EDINBURGH_PIXEL = 0.0247  # metres
 
@@ -84,12 +84,12 @@ def _guess_format(table: pd.DataFrame, separator: str) -> str:
             frame = values.set_axis(names, axis=1)
             if not (frame["id"] % 1).any():  # ids are whole numbers, or text
                 ids = pd.Categorical(table.iloc[:, names.index("id")])
-                scores[format] = roughness(frame.assign(id=ids))
+                scores[format] = nonsense(frame.assign(id=ids))
     best = min(
         scores, key=lambda name: scores[name] * (1 if name == "eth" else CLEARLY), default=""
     )
-    # A few rows, or one frame, show no motion. They pass, unless the order of columns rests on it.
-    too_few = best != "petrack" and (len(table) < 20 or (width == 4 and table["1"].nunique() == 1))
+    # A few rows or frames show no motion. They pass, unless the order of columns rests on it.
+    too_few = best != "petrack" and (len(table) < 20 or (width == 4 and table["1"].nunique() <= 3))
     if not best or (scores[best] > NO_SENSE and not too_few):
         problem = f"{width} columns with no header make no sense as tracks in any known format"
         raise NotTracks(f"{problem}; {NUMBER_THEM}; {RESHAPE}")

@@ -35,6 +35,16 @@ def roughness(frame: pd.DataFrame) -> float:
     return float(np.mean(np.minimum(length / far, 1) * usual / np.maximum(elapsed, usual)))
 
 
+def nonsense(frame: pd.DataFrame) -> float:
+    """For a table with no names at all: its roughness, and two more signs of columns mixed up."""
+    earlier, later, _, elapsed = steps(frame)
+    lone = 1 - len(later) / len(frame)
+    # Real times run one way through the file, or at least are regular.
+    backward, regular = later < earlier, pd.Series(elapsed).round(3).duplicated()
+    disorder = len(later) and min(backward.mean(), 1 - backward.mean(), 1 - regular.mean())
+    return roughness(frame) + lone + 2 * disorder
+
+
 def choose_time(table: pd.DataFrame, rows: Rows, options: Options) -> None:
     """Of several clocks, keep the likeliest by name, unless another fits clearly better."""
     named = rows.roles["time"]
