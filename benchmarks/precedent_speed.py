@@ -126,7 +126,7 @@ def search(table: pd.DataFrame, rows: int) -> float:
     later = model.grid(tmnlite.Tracks.from_frame(table[-150_000:]))
     seen = later.observed(later.windows(OBSERVE, 1)[:SEARCHES], 3).position
     velocity, nothing = (seen[:, -1] - seen[:, 0]) / 2, np.zeros(SEARCHES, np.int64)
-    company = np.column_stack([speeds(velocity), nothing + 1])
+    company = np.tile([*speeds(velocity).mean(axis=0), 1], (SEARCHES, 1))
     query = Asking(nothing, nothing + 1.0, nothing, nothing), seen[:, -1], velocity, company
     began = time.perf_counter()
     found = site.fetch(*query, model.settings.precedents)
