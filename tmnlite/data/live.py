@@ -13,7 +13,7 @@ from tmnlite.arrays import Array
 from tmnlite.data.accepted import Accepted
 from tmnlite.data.frame import Frame, count, extra_of, joined, taken
 from tmnlite.data.sampling import LONGEST_GAP, LONGEST_MEASURED
-from tmnlite.data.tracker import FORGOTTEN, GATE, MOVE, OPENING, Tracker
+from tmnlite.data.tracker import FORGOTTEN, GATE, MOVE, OPENING, SLOW, Tracker
 from tmnlite.data.velocities import Gauge
 from tmnlite.data.windows import Finished, ranges
 
@@ -158,7 +158,7 @@ class LiveTracks:
             seen, ids = seen[order], np.append(self.ids, frame["id"])[order]
             gap = np.diff(seen) / step
             for n in np.flatnonzero((gap > LONGEST_MEASURED) & (seen[1:] > self.now)):
-                present = len(set(ids[seen.searchsorted(seen[n] - step) : n + 1]))
+                present = len(set(ids[seen.searchsorted(seen[n] - SLOW * step) : n + 1]))
                 if 2 * (len(gap) - n) < present and present * gap[n] > GATE:
                     return time > seen[n]
         return np.zeros(len(time), bool)

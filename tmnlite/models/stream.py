@@ -125,7 +125,7 @@ class Stream:
         faults = frames.faults(frame, self._geographic)
         if (unusable := sum(faults.values())).any():
             frame = taken(frame, unusable == 0)
-        left_out = Counter({fault: int(rows.sum()) for fault, rows in faults.items()})
+        left_out = {fault: int(rows.sum()) for fault, rows in faults.items()}
 
         self._scene = copy.copy(kept)
         try:
@@ -303,25 +303,19 @@ class Stream:
             place = {name: n for n, name in enumerate(dict.fromkeys(first))}
             order = np.lexsort([rows.rows["serial"][last], [place.get(i, len(place)) for i in ids]])
             present, last = present[order], last[order]
-        ids, serial, now = (
-            rows.rows["id"][last],
-            rows.rows["serial"][last],
-            np.full(len(last), tracks.now),
-        )
+        ids, now = rows.rows["id"][last], np.full(len(last), tracks.now)
 
         scale = model.velocity_scale or tracks.gauge.pace or 1.0
         if (unit := tracks.gauge.unit(model.velocity_scale)) != scene.velocity_unit:
             scene.velocity_unit = unit
             say_converted(unit)
-        length = np.minimum(
-            steps_within(now - rows.time[rows.start[present]], tracks.step), model.observe
-        )
-        runs = present, last, now, length
+        steps = steps_within(now - rows.time[rows.start[present]], tracks.step)
+        runs = present, last, now, np.minimum(steps, model.observe)
         observed = rows.observed(*runs, model.observe, unit, lambda: scale * tracks.step)
         observed = replace(observed, ids=ids, edges=scene.edges_among(ids))
         observed = on_own_planes(model.projection, observed, observed.position[:, -1])
 
-        latest = serial, rows.time[last], rows.position[last]
+        latest = rows.rows["serial"][last], rows.time[last], rows.position[last]
         paths = Paths(np.empty((0, model.horizon, rows.position.shape[1])))
         if len(ids):
             readers = Readers.of_frame(observed, tracks.now, *latest)
