@@ -115,7 +115,7 @@ class Tuning(NamedTuple):
     @staticmethod
     def on(grid: Grid, observe: int, horizon: int, span: int) -> "Tuning":
         """The filter and the fan with the lowest error for everyone in view in `grid`."""
-        trial, D = _trial(grid, observe, horizon), grid.tracks.dimensions
+        trial, D = trial_windows(grid, observe, horizon), grid.tracks.dimensions
         if not len(trial.rows):
             return Tuning(span, np.ones(D), np.ones(1, complex))
         errors = []  # of each filter: from above, and in height
@@ -149,7 +149,7 @@ class Tuning(NamedTuple):
 
 def best_smoothing(grid: Grid, observe: int, horizon: int) -> int:
     """The span that gives `constant_velocity` its lowest error for everyone in view in `grid`."""
-    trial = _trial(grid, observe, horizon)
+    trial = trial_windows(grid, observe, horizon)
     if len(trial.rows) == 0 or observe < 3:
         return 1
     spans = np.unique(np.linspace(1, observe - 1, TRIAL_SPANS).round().astype(int))
@@ -157,7 +157,7 @@ def best_smoothing(grid: Grid, observe: int, horizon: int) -> int:
     return int(spans[np.argmin([error_in_view([line.instead(trial)]) for line in lines])])
 
 
-def _trial(grid: Grid, observe: int, horizon: int) -> Outcomes:
+def trial_windows(grid: Grid, observe: int, horizon: int) -> Outcomes:
     """Some evenly spread windows, for `Baseline.instead` to put forecasts in."""
     rows = grid.windows_in_view(observe, horizon)
     rows = rows[np.linspace(0, len(rows) - 1, min(len(rows), TRIAL_WINDOWS)).astype(np.int64)]

@@ -8,7 +8,7 @@ import pandas as pd
 
 from tmnlite.arrays import Array
 from tmnlite.data.backtest import Outcomes, backtest
-from tmnlite.data.baselines import Tuning, best_smoothing, velocity_units
+from tmnlite.data.baselines import Tuning, best_smoothing, trial_windows, velocity_units
 from tmnlite.data.edges import read_edges
 from tmnlite.data.forecast import Forecast
 from tmnlite.data.grid import Grid
@@ -218,10 +218,9 @@ class Tally:
         model, past = self.model, _earlier(self.model, self.grid, history)
         self.calibrator = calibration.calibrator_of(model, self.modes, level, history)
         self.apart = calibration.apart(self.grid, self.rows, model.observe, model.horizon)
-        rows = calibration.separate_windows(model, past)
-        self.radii = [
-            calibration.fixed_radii(x, past, rows, level) for x in self.baselines.values()
-        ]
+        trial = trial_windows(past, model.observe, model.horizon)
+        lines = [baseline.instead(trial) for baseline in self.baselines.values()]
+        self.radii = [calibration.fixed_radii(line, level) for line in lines]
         self.coverage = [Coverage(level, model.horizon, self.group) for _ in self.errors]
 
     def add(self, outcomes: Outcomes) -> None:
@@ -251,15 +250,13 @@ class Tally:
 
         true, apart = calibration.known_truth(outcomes), self.apart[part]
         moment = self.grid.moment[rows]
-        self.calibrator.update(
-            discs.of(apart), true[apart], moment[apart] + model.horizon + SETTLING
-        )
+        due = moment[apart] + model.horizon + SETTLING
+        self.calibrator.update(discs.of(apart), true[apart], due)
         radii = self.calibrator.radii(discs, moment)
         self.coverage[0].add(part, discs.centre, radii, true)
         for coverage, line, fixed in zip(self.coverage[1:], lines, self.radii, strict=True):
-            coverage.add(
-                part, line.forecast.position[:, None], np.tile(fixed, (len(rows), 1, 1, 1)), true
-            )
+            centre = line.forecast.position[:, None]
+            coverage.add(part, centre, np.tile(fixed, (len(rows), 1, 1, 1)), true)
         self.shown_radii.append(radii[self.shown[part]])
         moved = observed.position[:, -1] - observed.position[:, 0]
         self.speed[part] = np.linalg.norm(moved[:, :2], axis=1)

@@ -21,7 +21,7 @@ import numpy as np
 
 from tmnlite.arrays import Array, shaped
 from tmnlite.data.backtest import Outcomes, backtest
-from tmnlite.data.baselines import Baseline, Tuning
+from tmnlite.data.baselines import Tuning
 from tmnlite.data.grid import Grid
 from tmnlite.data.tracks import Tracks
 from tmnlite.data.windows import Observed, Paths
@@ -253,12 +253,11 @@ def calibrator_of(
     return calibrator
 
 
-def fixed_radii(baseline: Baseline, grid: Grid, rows: Array, level: float) -> Array:
-    """(horizon, D - 1) a baseline's disc at each step, the same for all, from these windows."""
-    pieces = list(backtest(baseline, grid, rows[:: len(rows) // KEPT[1] + 1]))
-    usual = usual_error(pieces, baseline.observe)[-1]
-    scores = [Discs.around(x.forecast, x.observed, usual).scores(known_truth(x)) for x in pieces]
-    threshold = quantile(np.concatenate(scores), level)[:, None]
+def fixed_radii(one: Outcomes, level: float) -> Array:
+    """(horizon, D - 1) the one disc at each step that a baseline's outcomes call for."""
+    usual = usual_error([one], one.observed.position.shape[1])[-1]
+    scores = Discs.around(one.forecast, one.observed, usual).scores(known_truth(one))
+    threshold = quantile(scores, level)[:, None]
     return ROUNDING * threshold * usual * HEADROOM[: usual.shape[1]]
 
 

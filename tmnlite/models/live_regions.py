@@ -6,6 +6,7 @@ import numpy as np
 
 from tmnlite.arrays import Array
 from tmnlite.data.forecast import Forecast
+from tmnlite.data.frame import Frame, joined, taken
 from tmnlite.data.projection import to_own_plane
 from tmnlite.data.sampling import LONGEST_MEASURED, ON_TIME
 from tmnlite.data.tracks import Tracks
@@ -29,7 +30,7 @@ class LiveRegions:
         self.model, (self.modes, self.level) = model, check_request(model, modes, level)
         # A row for each forecast: its `Discs`, its track, when it was issued, the truth so far, and
         # the time and place of its agent's latest row.
-        self.watched: dict[str, Array] = {}
+        self.watched: Frame = {}
         if self.level:
             self.calibrator = calibrator_of(model, self.modes, self.level, history)
 
@@ -58,7 +59,7 @@ class LiveRegions:
         if self.watched:
             self._score(np.ones(len(self.watched["track"]), bool))
 
-    def _watch(self, rows: dict[str, Array], fit: Array) -> None:
+    def _watch(self, rows: Frame, fit: Array) -> None:
         """Watch those `fit` for it, if there is room, but each agent only once at a time."""
         busy = self.watched.get("track", np.empty(0))
         agents = np.flatnonzero(fit & ~np.isin(rows["track"], busy))
@@ -66,11 +67,7 @@ class LiveRegions:
             lot = np.random.default_rng(np.abs(rows["issued"][:1]).view(np.int64))
             agents = lot.permutation(agents)[: WATCHED - len(busy)]
         if len(agents):
-            old = self.watched
-            self.watched = {
-                name: np.concatenate([old.get(name, new[:0]), new[agents]])
-                for name, new in rows.items()
-            }
+            self.watched = joined(self.watched, taken(rows, agents))
 
     def _follow(self, track: Array, time: Array, place: Array) -> None:
         """Note the truth at the steps that lie between each agent's last two rows."""
@@ -92,7 +89,7 @@ class LiveRegions:
             discs = Discs._make(self.watched[name][seen] for name in Discs._fields)
             truth = to_own_plane(self.model.projection, discs.origin, self.watched["truth"][seen])
             self.calibrator.update(discs, truth, np.zeros(len(truth)))
-            self.watched = {name: array[~done] for name, array in self.watched.items()}
+            self.watched = taken(self.watched, ~done)
 
     def state(self) -> dict[str, Array]:
         """All that `restore` needs, as plain numbers."""
