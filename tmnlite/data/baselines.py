@@ -157,9 +157,9 @@ def best_smoothing(grid: Grid, observe: int, horizon: int) -> int:
     return int(spans[np.argmin([error_in_view([line.instead(trial)]) for line in lines])])
 
 
-def trial_windows(grid: Grid, observe: int, horizon: int) -> Outcomes:
-    """Some evenly spread windows, for `Baseline.instead` to put forecasts in."""
-    rows = grid.windows_in_view(observe, horizon)
+def trial_windows(grid: Grid, observe: int, horizon: int, rows: Array | None = None) -> Outcomes:
+    """Some of `rows`, or of all windows, for `Baseline.instead` to put forecasts in."""
+    rows = grid.windows_in_view(observe, horizon) if rows is None else rows
     rows = rows[np.linspace(0, len(rows) - 1, min(len(rows), TRIAL_WINDOWS)).astype(np.int64)]
     truth, measured = grid.partial_future(rows, horizon)
     return Outcomes(rows, grid.observed(rows, observe), truth, truth, measured)

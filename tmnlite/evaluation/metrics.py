@@ -216,7 +216,7 @@ def interval(values: Array, track: Array, *seeds: Array) -> list[float] | None:
     over each of `seeds`, which has a score for each seed, is added.
     """
     windows = np.bincount(track)
-    if (tracks := np.count_nonzero(windows)) < 2:
+    if (tracks := int(np.count_nonzero(windows))) < 2:
         return None
     # variance = Σ (a track's total - mean x its windows)² / windows², the cluster-robust estimate
     centre = float(values.mean())

@@ -218,7 +218,8 @@ class Tally:
         model, past = self.model, _earlier(self.model, self.grid, history)
         self.calibrator = calibration.calibrator_of(model, self.modes, level, history)
         self.apart = calibration.apart(self.grid, self.rows, model.observe, model.horizon)
-        trial = trial_windows(past, model.observe, model.horizon)
+        rows = self.rows if past is self.grid else None
+        trial = trial_windows(past, model.observe, model.horizon, rows)
         lines = [baseline.instead(trial) for baseline in self.baselines.values()]
         self.radii = [calibration.fixed_radii(line, level) for line in lines]
         self.coverage = [Coverage(level, model.horizon, self.group) for _ in self.errors]

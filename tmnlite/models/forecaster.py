@@ -69,6 +69,8 @@ class Forecaster(Model):
         level: add discs that hold the truth this often, such as 0.9.
         horizon: fewer steps than the model's own, or a shorter duration, such as "5min".
         """
+        steps = horizon if isinstance(horizon, int) else None  # a duration must wait for the data
+        prediction.Request.of(self, samples, modes, level, steps, seed)
         tracks = as_tracks(tracks)
         model = self.bind(describe(tracks.until(at)))
         spec = replace(model.spec, seconds=model.spec.seconds or tracks.clock.seconds)
