@@ -50,7 +50,7 @@ def prepared(case: str, **changes):
     model.assemble()
     rng, values = np.random.default_rng(0), model.params.values
     values[values == 0] = rng.uniform(-0.01, 0.01, np.sum(values == 0))
-    examples = Scenes(grid, observe, horizon, observe, horizon, crowd=0)
+    examples = Scenes(grid, grid.windows(observe, horizon), observe, horizon, crowd=0)
     return model, examples.draw(model.settings.batch, rng)
 
 

@@ -8,16 +8,16 @@ from jax.nn import elu, log_softmax, relu, sigmoid, softmax
 
 from benchmarks.tmn_jax import lstm_cell
 from tmnlite.layers.batch_norm import EPSILON
-from tmnlite.layers.pairs import NEAR, TOUCHING
-from tmnlite.locs.elbo import StepError
-from tmnlite.locs.rollout import PathError
+from tmnlite.locs.features import NEAR, TOUCHING
+from tmnlite.locs.loss import PATH_SMOOTHING, STEP_SMOOTHING
 
 
 class Twin:
     """Made inside a traced function, from weights `w` laid out by `locs_torch.converted`."""
 
     def __init__(self, w, model, graph) -> None:
-        self.w, self.settings, self.geometry = w, model.settings, model.network.geometry
+        self.w, self.settings, self.design = w, model.settings, model.network.design
+        self.scales = model.network.scales
         self.statistics = {name: jnp.float32(x) for name, x in model.statistics.items()}
         self.nodes, self.j, self.i = graph
         self.degree = graph.edges // graph.nodes
@@ -64,7 +64,7 @@ class Twin:
             local, speed = turn(axes[:, i], vectors), length(u)
             pose = published_pose(local[:, :, 0], local[:, :, 2:], distance[..., 0])
             return speed, jnp.concatenate([local[:, :, 0], pose, local[:, :, 1], speed[:, i]], -1)
-        reach = self.geometry.scales.reach
+        reach = self.scales.reach
         direction = r * distance / (distance**2 + (TOUCHING * reach) ** 2)
         vectors = [r / (reach + distance), axes[:, j, 0], direction, u[:, j] - u[:, i], u[:, i]]
         local = turn(axes[:, i], jnp.stack(vectors, 2))
@@ -74,16 +74,16 @@ class Twin:
 
     def advance(self, p, u, axes, s):
         d = self.mlp("out", s, relu, 3).reshape(*s.shape[:2], 2, -1)
-        d = self.geometry.advance.size * turn(axes.mT, d)
+        d = self.design.advance.size * turn(axes.mT, d)
         u = u + d[:, :, 1]
-        return p + d[:, :, 0] + self.geometry.advance.stride * u, u
+        return p + d[:, :, 0] + self.design.advance.stride * u, u
 
     def embed(self, own, a, from_batch):
-        pose, W = self.geometry.features.pose, self.w["encoder.filter.W"]
+        pose, W = self.design.sizes.pose, self.w["encoder.filter.W"]
         h = elu(self.linear("encoder.filter.1", a[..., pose]))
         h = jnp.concatenate([h, jnp.ones_like(h[..., :1])], -1)
         e = collapse(a[..., None] * h[..., None, :], 2) @ W.reshape(-1, W.shape[2])
-        velocity = own[..., : self.geometry.features.velocity_size]
+        velocity = own[..., : self.design.sizes.velocity]
         n = self.mean(e) + self.linear("encoder.own", velocity)
         n = self.norm("encoder.node_norm", self.mlp("encoder.node", n, elu, 2, True), from_batch)
         sent, received = (n @ W for W in self.w["encoder.edge.ends.W"])
@@ -134,7 +134,7 @@ class Twin:
             nll = jnp.square(error).sum(-1).mean() / (2 * settings.variance)
             nll += math.log(2 * math.pi * settings.variance) / 2
         else:
-            nll = settings.sharpness * self.distance(error, "step_error", StepError.SMOOTHING)
+            nll = settings.sharpness * self.distance(error, "step_error", STEP_SMOOTHING)
 
         log_q = log_softmax(posterior)
         q = jnp.exp(log_q)
@@ -161,10 +161,10 @@ class Twin:
             p, was, trend, axes = (x[-1:] for x in motion)
             p, u = self.advance(p, was, axes, s)
             trend = (
-                self.geometry.advance.decay[:, None] * trend
-                + self.geometry.advance.gain[:, None] * (u - was)[:, :, None]
+                self.design.advance.decay[:, None] * trend
+                + self.design.advance.gain[:, None] * (u - was)[:, :, None]
             )
-            speed, softness = length(u), getattr(self.geometry.frames, "softness", 0) ** 2
+            speed, softness = length(u), getattr(self.design.frames, "softness", 0) ** 2
             ahead = (speed * u + softness * axes[:, :, 0]) / (speed**2 + softness)
             axes = jnp.stack([ahead, ahead[..., ::-1] * jnp.array([-1.0, 1.0])], 2)
             return ((p, u, trend, axes), edges, s), p[0]
@@ -174,7 +174,7 @@ class Twin:
 
     def rollout_loss(self, motion, truth):
         error = self.rollout(motion, len(truth)) - truth
-        distance = self.distance(error, "rollout_error", PathError.SMOOTHING)
+        distance = self.distance(error, "rollout_error", PATH_SMOOTHING)
         return self.settings.rollout_weight * distance
 
     def distance(self, error, usual, smoothing):

@@ -13,9 +13,8 @@ import torch
 from torch.nn import functional as F
 
 from tmnlite.layers.batch_norm import EPSILON
-from tmnlite.layers.pairs import NEAR, TOUCHING
-from tmnlite.locs.elbo import StepError
-from tmnlite.locs.rollout import PathError
+from tmnlite.locs.features import NEAR, TOUCHING
+from tmnlite.locs.loss import PATH_SMOOTHING, STEP_SMOOTHING
 
 
 def converted(named: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
@@ -37,7 +36,8 @@ class Twin(torch.nn.Module):
     def __init__(self, model, graph) -> None:
         """`graph` is one step's. All its nodes must hear equally many."""
         super().__init__()
-        self.settings, self.geometry = model.settings, model.network.geometry
+        self.settings, self.design = model.settings, model.network.design
+        self.scales = model.network.scales
         weights = converted(model.params.named(model.params.values))
         self.w = {name: torch.nn.Parameter(torch.from_numpy(x)) for name, x in weights.items()}
         self.all = torch.nn.ParameterList(self.w.values())
@@ -45,7 +45,7 @@ class Twin(torch.nn.Module):
         self.use(graph)
         self.decay, self.gain = (
             torch.tensor(x[:, None]).float()
-            for x in (self.geometry.advance.decay, self.geometry.advance.gain)
+            for x in (self.design.advance.decay, self.design.advance.gain)
         )
 
     def use(self, graph) -> "Twin":
@@ -116,7 +116,7 @@ class Twin(torch.nn.Module):
             speed = u.norm(dim=-1, keepdim=True)
             pose = published_pose(local[:, :, 0], local[:, :, 2:], distance[..., 0])
             return speed, torch.cat([local[:, :, 0], pose, local[:, :, 1], ends(speed)[1]], dim=-1)
-        reach = self.geometry.scales.reach
+        reach = self.scales.reach
         direction = r * distance / (distance**2 + (TOUCHING * reach) ** 2)
         vectors = [r / (reach + distance), axes_j[:, :, 0], direction, u_j - u_i, u_i]
         local = turn(axes_i, torch.stack(vectors, dim=2)).flatten(2)
@@ -125,22 +125,22 @@ class Twin(torch.nn.Module):
 
     def advance(self, p, u, axes, s):
         d = self.mlp("out", s, F.relu, 3).unflatten(-1, (2, -1))
-        d_p, d_u = (self.geometry.advance.size * turn(axes.mT, d)).unbind(dim=2)
-        return p + d_p + self.geometry.advance.stride * (u + d_u), u + d_u
+        d_p, d_u = (self.design.advance.size * turn(axes.mT, d)).unbind(dim=2)
+        return p + d_p + self.design.advance.stride * (u + d_u), u + d_u
 
     def next_axes(self, u, last):
         speed = u.norm(dim=-1, keepdim=True)
-        softness = getattr(self.geometry.frames, "softness", 0) ** 2
+        softness = getattr(self.design.frames, "softness", 0) ** 2
         ahead = (speed * u + softness * last[:, :, 0]) / (speed**2 + softness)
         return torch.stack([ahead, ahead.flip(-1) * LEFT], dim=2)
 
     # The network
 
     def embed(self, own, a, from_batch):
-        pose, W = self.geometry.features.pose, self.w["encoder.filter.W"]
+        pose, W = self.design.sizes.pose, self.w["encoder.filter.W"]
         h = F.pad(F.elu(self.linear("encoder.filter.1", a[..., pose])), (0, 1), value=1.0)
         e = (a[..., None] * h[..., None, :]).flatten(2) @ W.flatten(0, 1)
-        velocity = own[..., : self.geometry.features.velocity_size]
+        velocity = own[..., : self.design.sizes.velocity]
         n = self.mean(e) + self.linear("encoder.own", velocity)
         n = self.norm("encoder.node_norm", self.mlp("encoder.node", n, F.elu, 2, True), from_batch)
         sent, received = (n @ W for W in self.w["encoder.edge.ends.W"])
@@ -202,7 +202,7 @@ class Twin(torch.nn.Module):
             nll = error.square().sum(dim=-1).mean() / (2 * settings.variance)
             nll = nll + math.log(2 * math.pi * settings.variance) / 2
         else:
-            nll = settings.sharpness * self.distance(error, "step_error", StepError.SMOOTHING)
+            nll = settings.sharpness * self.distance(error, "step_error", STEP_SMOOTHING)
 
         log_q, log_p = (x.movedim(-1, 0).log_softmax(dim=0) for x in (posterior, prior))
         q = log_q.exp()
@@ -233,7 +233,7 @@ class Twin(torch.nn.Module):
 
     def rollout_loss(self, motion, truth):
         error = self.rollout(motion, len(truth)) - truth
-        distance = self.distance(error, "rollout_error", PathError.SMOOTHING)
+        distance = self.distance(error, "rollout_error", PATH_SMOOTHING)
         return self.settings.rollout_weight * distance
 
     def distance(self, error, usual, smoothing):

@@ -10,7 +10,7 @@ axes of its own, the columns of Q, with the first along its velocity u. Then
 
 Turn the scene by R, and Q becomes R Q. Since (R Q)ᵀ R = Qᵀ, a does not change, so d does not, and
 the answer becomes R Q d. That is the whole proof. It needs only that the axes turn with the scene.
-The library's version is layers/frames.py.
+The library's version is locs/frames.py.
 """
 
 import matplotlib.pyplot as plt

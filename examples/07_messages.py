@@ -14,7 +14,7 @@ that edge's own matrix. This is the anisotropic filter:
     h_e = [elu(pose_e W1 + b1), 1]
     m_e = a_e Σ_g h_eg W[:, g]
 
-The library's versions are layers/messages.py and layers/filters.py.
+The library's versions are layers/messages.py and locs/filter.py.
 """
 
 import matplotlib.pyplot as plt

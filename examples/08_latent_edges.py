@@ -13,7 +13,7 @@ we raise a bound in its place. Put p(x) = p(z) p(x | z) / p(z | x) inside a mean
 
 The bound is tight when q is the true posterior. Here there is one edge, so that we can compute
 everything exactly and see how good the short cuts are. The library's version is
-layers/categorical.py, and locs/elbo.py puts it together.
+layers/categorical.py, and locs/loss.py puts it together.
 """
 
 import matplotlib.pyplot as plt

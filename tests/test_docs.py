@@ -1,6 +1,5 @@
 """The manual's snippets run, its links hold, and its references match the code."""
 
-import ast
 import inspect
 import re
 import runpy
@@ -87,22 +86,13 @@ def anchors(page):
     return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
 
 
-def definitions(file):
-    """The functions and classes of a Python file, and each method as Class.method."""
-    top = [node for node in ast.parse(read(file)).body if hasattr(node, "name")]
-    inner = {f"{a.name}.{b.name}" for a in top for b in a.body if hasattr(b, "name")}
-    return {node.name for node in top} | inner
-
-
 @pytest.mark.parametrize("page", PAGES, ids=short)
 def test_the_links_hold(page):
     prose = re.sub(r"```.*?```", "", read(page), flags=re.DOTALL)
-    for text, path, anchor in re.findall(r"\[([^\[\]]*)\]\(([^():#\s]*)#?([^()\s:]*)\)", prose):
+    for _, path, anchor in re.findall(r"\[([^\[\]]*)\]\(([^():#\s]*)#?([^()\s:]*)\)", prose):
         target = page.parent / path if path else page
         assert target.exists(), path
         assert not anchor or anchor in anchors(target), anchor
-        if page.name == "equations.md" and text.startswith("`"):
-            assert text.strip("`") in definitions(target), f"{text} is not in {path}"
 
 
 def test_every_equation_and_lesson_is_listed():

@@ -50,7 +50,7 @@ def copy(tmp_path):
     """A package with our jit.py, and the files above."""
     (package := tmp_path / "tmnlite").mkdir()
     (package / "fast").mkdir()
-    for name in ("__init__.py", "fast/jit.py"):
+    for name in ("__init__.py", "fast/jit.py", "fast/counting.py"):
         shutil.copy(Path(tmnlite.__file__).parent / name, package / name)
     texts = {"asker": STEP, "callee": CALLEE, "helper": HELPER.format(1), "part": PART.format(1)}
     for name, text in texts.items():
@@ -78,3 +78,26 @@ def test_it_runs_with_nowhere_to_write(copy):
     before = set(copy.parent.rglob("*"))
     assert ask(copy, copy / "asker.py" / "cache") == "11 0 17"  # not even root can make that folder
     assert set(copy.parent.rglob("*")) == before
+
+
+COUNTED = """import numpy as np
+from numba.core.runtime import rtsys
+from tmnlite.fast.jit import kernel
+
+@kernel
+def pieces(pair, index):
+    (x, y), new = pair, np.empty(3)
+    return x[1:], (y, y.T), new if index else x[index], new[:1]
+
+results = [pieces((np.ones((2, 3)), np.ones((2, 3))), n % 2) for n in range(100)]
+assert all((rows == 1).all() and (both[1] == 1).all() for rows, both, _, _ in results)
+del results
+counts = rtsys.get_allocation_stats()
+print(counts.mi_alloc > 0, counts.mi_alloc - counts.mi_free)
+"""
+
+
+def test_borrowed_arrays_outlive_the_call_and_are_freed_in_the_end(copy):
+    env = os.environ | {"NUMBA_NRT_STATS": "1", "NUMBA_DISABLE_JIT": "0"}
+    command = [sys.executable, "-B", "-c", COUNTED]
+    assert subprocess.check_output(command, cwd=copy.parent, env=env, text=True) == "True 0\n"

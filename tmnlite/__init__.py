@@ -17,7 +17,7 @@ _HOMES = {
     "pretrained": "precedent.pretrained",
     "TMN": "tmn",
     "LSTM": "tmn",
-    "LoCS": "locs",
+    "LoCS": "locs.model",
     "TreeLoCS": "baselines.tree_locs",
 }
 _PACKAGES = ("check", "layers", "memory", "models", "plots")

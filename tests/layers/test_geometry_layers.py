@@ -8,11 +8,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tmnlite import check
-from tmnlite.data.graphs import Graph, complete
-from tmnlite.layers.frames import FreeFrames, PublishedFrames, UprightFrames, WorldFrames
-from tmnlite.layers.pairs import ContinuousFeatures, Motion
-from tmnlite.layers.published_pairs import PublishedFeatures
-from tmnlite.layers.vectors import Turn, direction, direction_backward
+from tmnlite.layers.graphs import Graph, nearest
+from tmnlite.layers.vectors import Turn
+from tmnlite.locs.features import Advance, Features
+from tmnlite.locs.frames import FreeFrames, UprightFrames, direction, direction_backward
+from tmnlite.locs.published import PublishedFeatures, PublishedFrames, WorldFrames
 
 seeds, rows, dimensions = st.integers(0, 2**31), st.integers(1, 6), st.sampled_from([2, 3])
 
@@ -74,31 +74,33 @@ def test_features(kind, n, D, seed):
     rng = np.random.default_rng(seed)
     features = PublishedFeatures(D, speed_only="speed" in kind)
     if kind == "continuous":
-        features = ContinuousFeatures(D, trends=2, reach=rng.uniform(0.5, 50))
-    graph = complete(np.zeros(n, int))
+        features = Features(rng.uniform(0.5, 50), np.empty(0))
+    graph = nearest(np.zeros((n, D)), np.zeros(n, int), 0)
     kept = rng.random(graph.edges) < 0.7
     graph = Graph(n, graph.sender[kept], graph.receiver[kept])
+    motion = (rng.normal(size=shape) for shape in [(n, D), (n, D), (n, 2, D), (n, D, D)])
+    check.layer(features, *motion, graph, seed=seed, tolerance=1e-5)
 
-    def forward(*motion):
-        own, a = np.empty((n, features.own_size)), np.empty((graph.edges, features.edge_size))
-        features.fill(Motion(*motion), graph, own, a)
-        return (own, a), Motion(*motion)
 
-    def backward(dfeatures, motion):
-        features.fill_backward(*dfeatures, motion, graph, dmotion := motion.zeros())
-        return dmotion
+@given(rows, dimensions, seeds)
+def test_advance(n, D, seed):
+    rng = np.random.default_rng(seed)
+    advance = Advance(0.3, 1.5, *rng.random((2, 2)))
 
-    unpacked = SimpleNamespace(forward=forward, backward=backward)
-    shapes = (n, D), (n, D), (n, 2, D), (n, D, D)
-    check.layer(unpacked, *(rng.normal(size=shape) for shape in shapes), seed=seed, tolerance=1e-5)
+    def backward(dmoved, cache):
+        dmotion, dd = advance.backward(dmoved, cache)
+        return *dmotion, dd
+
+    layer = SimpleNamespace(forward=lambda *x: advance.forward(x[:4], x[4]), backward=backward)
+    shapes = (n, D), (n, D), (n, 2, D), (n, D, D), (n, 2 * D)
+    check.layer(layer, *(rng.normal(size=shape) for shape in shapes), seed=seed)
 
 
 def test_published_features_in_3d():
     """The receiver heads along y. The sender is level with it, dead ahead, and climbs along -x."""
     p, u = np.array([[1.0, 1, 1], [1, 3, 1]]), np.array([[0.0, 2, 0], [-1, 0, 1]])
-    axes, a = PublishedFrames().forward(u, np.zeros((2, 3, 3)))[0], np.empty((1, 13))
-    motion = Motion(p, u, np.zeros((2, 0, 3)), axes)
-    PublishedFeatures(3, speed_only=True).fill(motion, Graph(2, [1], [0]), np.empty((2, 1)), a)
+    axes, graph = PublishedFrames().forward(u, None)[0], Graph(2, [1], [0]).checked()
+    (_, a), _ = PublishedFeatures(3, speed_only=True).forward(p, u, None, axes, graph)
     np.testing.assert_allclose(a, [[2, 0, 0, 0.5, -0.25, 0, 2, 0, 0.5, 0, 1, 1, 2]], atol=1e-15)
 
 

@@ -10,17 +10,16 @@ from hypothesis import strategies as st
 from scipy.special import expit, rel_entr, softmax
 
 from tmnlite import check
-from tmnlite.data.graphs import Graph
-from tmnlite.layers.batch_norm import BatchNorm
+from tmnlite.layers.batch_norm import BatchNorm, Running, batch_norm, batch_norm_backward
 from tmnlite.layers.categorical import KL, Softmax, gumbel, kl_to_fixed
-from tmnlite.layers.filters import AnisotropicFilter
-from tmnlite.layers.gru import GRU, gru_steps, gru_steps_backward
+from tmnlite.layers.graphs import Graph
+from tmnlite.layers.gru import GRU, gru, gru_backward
 from tmnlite.layers.lstm import LSTM
-from tmnlite.layers.messages import IncomingMean, PairLinear
+from tmnlite.layers.messages import IncomingMean, pair_linear, pair_linear_backward
 from tmnlite.layers.packing import Packing
-from tmnlite.layers.parameters import Parameters
-from tmnlite.layers.running import Running
-from tmnlite.layers.timeline import NEW, Timeline
+from tmnlite.layers.parameters import Parameters, gradients, transposed
+from tmnlite.locs.filter import AnisotropicFilter
+from tmnlite.locs.graph import NEW, Timeline
 
 seeds, sizes, counts = st.integers(0, 2**31), st.integers(1, 6), st.integers(0, 9)
 
@@ -43,7 +42,7 @@ def test_anisotropic_filter(edges, posed, hidden, outputs, seed):
     layer.block = 4
     np.testing.assert_allclose(layer.forward(a)[0], np.einsum("ef,efh->eh", a, matrices))
     check.layer(layer, a, params=params, seed=seed)
-    sizes = posed + 2, layer.pose, hidden, outputs
+    sizes = posed + 2, slice(*layer.pose), hidden, outputs
     assert_trustworthy(lambda params: AnisotropicFilter(params, *sizes), a, seed=seed)
 
 
@@ -62,56 +61,54 @@ def test_incoming_mean(nodes, edges, width, seed):
 @given(sizes, counts, widths, widths, seeds)
 def test_pair_linear(nodes, edges, inputs, outputs, seed):
     rng, params = start(seed)
-    layer, graph = PairLinear(params, inputs, outputs), random_graph(rng, nodes, edges)
-
-    def forward(x):
-        return layer.forward(x, graph), x
-
-    x, W = rng.normal(size=(nodes, inputs)), layer.W.value
-    np.testing.assert_allclose(forward(x)[0], x[graph.sender] @ W[0] + x[graph.receiver] @ W[1])
-    both = SimpleNamespace(forward=forward, backward=lambda *a: layer.backward(*a, graph))
-    check.layer(both, x, params=params, seed=seed)
-
-
-def normalised(layer, x, from_batch):
-    used = layer.fill(x, from_batch, y := np.empty_like(x))
-    return y, (x, from_batch, used)
+    W, graph = params.uniform("W", (2, inputs, outputs), inputs), random_graph(rng, nodes, edges)
+    layer = SimpleNamespace(
+        forward=lambda x: (pair_linear(W.value, x, graph), x),
+        backward=lambda dy, x: pair_linear_backward(dy, x, graph, transposed(W), W.grad),
+    )
+    x = rng.normal(size=(nodes, inputs))
+    ends = x[graph.sender] @ W.value[0] + x[graph.receiver] @ W.value[1]
+    np.testing.assert_allclose(layer.forward(x)[0], ends)
+    check.layer(layer, x, params=params, seed=seed)
 
 
 @given(sizes, widths, st.booleans(), seeds)
-def test_batch_norm_gradient(rows, width, from_batch, seed):
+def test_batch_norm_gradient(rows, width, training, seed):
     rng, params = start(seed)
-    layer = BatchNorm(params, Running(), width)
-    for array in (layer.gamma.value, layer.beta.value, layer.mean.value, layer.variance.value):
+    norm = BatchNorm(params, Running({}), "norm", width)
+    for array in norm.weights():
         array[:] = rng.uniform(0.5, 2, width)
-    both = SimpleNamespace(
-        forward=lambda x: normalised(layer, x, from_batch),
-        backward=lambda dy, cache: layer.fill_backward(dy, *cache),
+    layer = SimpleNamespace(
+        forward=lambda x: batch_norm(norm.weights(), x, training),
+        backward=lambda *given: batch_norm_backward(
+            *given, norm.weights(), norm.weights(gradients)
+        ),
     )
     x = rng.normal(size=(rows, width))
-    check.layer(both, x, params=params, seed=seed, step=1e-5, tolerance=1e-4)
+    check.layer(layer, x, params=params, seed=seed, step=1e-5, tolerance=1e-4)
 
 
 def test_batch_norm_statistics_change_only_on_update():
-    running, x = Running(), np.random.default_rng(0).normal(3, 2, (50, 17))
-    layer = BatchNorm(Parameters(0, np.float64), running, 17)
-    y, _ = normalised(layer, x, True)
+    running, x = Running({}), np.random.default_rng(0).normal(3, 2, (50, 17))
+    norm = BatchNorm(Parameters(0, np.float64), running, "norm", 17)
+    y, cache = batch_norm(norm.weights(), x, True)
+    norm.note(cache)
     np.testing.assert_allclose([y.mean(axis=0), y.std(axis=0) - 1], 0, atol=1e-5)
-    np.testing.assert_allclose(normalised(layer, x, False)[0], x, atol=1e-4)
+    np.testing.assert_allclose(batch_norm(norm.weights(), x, False)[0], x, atol=1e-4)
     for _ in range(300):
-        normalised(layer, x, True)
+        norm.note(cache)
         running.update()
-    np.testing.assert_allclose(normalised(layer, x[:1], False)[0], y[:1], atol=1e-9)
+    np.testing.assert_allclose(batch_norm(norm.weights(), x[:1], False)[0], y[:1], atol=1e-9)
 
 
 @given(counts, widths, widths, seeds)
 def test_gru_cell(rows, inputs, hidden, seed):
     rng, params = start(seed)
-    gru = GRU(params, inputs, hidden)
+    cell = GRU(params, inputs, hidden)
     x, (m, h0) = rng.normal(size=(rows, inputs)), rng.normal(size=(2, rows, hidden))
-    (xr, xu, xn), (mr, mu, mn) = np.c_[x, np.ones(rows)] @ gru.Wx.value, m @ gru.Wm.value
+    (xr, xu, xn), (mr, mu, mn) = np.c_[x, np.ones(rows)] @ cell.Wx.value, m @ cell.Wm.value
     r, u = expit(xr + mr), expit(xu + mu)
-    np.testing.assert_allclose(gru.forward(x, m, h0)[0], (1 - u) * np.tanh(xn + r * mn) + u * h0)
+    np.testing.assert_allclose(cell.forward(x, m, h0)[0], (1 - u) * np.tanh(xn + r * mn) + u * h0)
     assert_trustworthy(lambda params: GRU(params, inputs, hidden), x, m, h0, seed=seed)
 
 
@@ -120,7 +117,9 @@ def coming_and_going(rng, steps, things):
     present = rng.random((steps, things)) < 0.7
     row = np.where(present, present.cumsum().reshape(present.shape) - 1, NEW)
     previous = np.vstack([np.full(things, NEW), row[:-1]])[present]
-    timeline = Timeline.of(np.append(0, present.sum(axis=1).cumsum()), previous)
+    place = np.where(present, present.cumsum(axis=1) - 1, NEW)
+    before = np.vstack([np.full(things, NEW), place[:-1]])[present]
+    timeline = Timeline(np.append(0, present.sum(axis=1).cumsum()), before)
     np.testing.assert_array_equal(timeline.previous(), previous)
     return timeline, row
 
@@ -142,25 +141,19 @@ def test_a_thing_that_reappears_starts_afresh(steps, things, k, backwards, seed)
 @given(st.integers(2, 6), sizes, sizes, widths, seeds)
 def test_gru_over_a_timeline(steps, things, inputs, k, seed):
     rng, params = start(seed)
-    whole, gru = coming_and_going(rng, steps, things)[0], GRU(params, inputs, k)
-    timeline, handed_over = whole.part(slice(1, steps)), whole.starts[1]
-
-    def forward(x, h0):
-        saved = *timeline, x, h0, np.empty((4 * len(x), k)), np.empty((len(x), k))
-        gru_steps(gru.Wx.value, gru.Wm.value, *saved)
-        return saved[-1], saved
-
-    def backward(dh, saved):
-        dx, dh0 = np.empty_like(x), np.zeros_like(h0)
-        gru_steps_backward(*gru.for_backward(), *saved, dh.copy(), dx, dh0)
-        return dx, dh0
-
-    x, h0 = rng.normal(size=(len(timeline.before), inputs)), rng.normal(size=(handed_over, k))
-    h = forward(x, h0)[0]
+    whole, cell = coming_and_going(rng, steps, things)[0], GRU(params, inputs, k)
+    handed_over = whole.starts[1]  # the rows of the first step
+    later = whole.starts[1:] - handed_over, whole.before[handed_over:]
+    wT, dw = cell.weights(transposed), cell.weights(gradients)
+    layer = SimpleNamespace(
+        forward=lambda x, h0: gru(cell.weights(), x, x[:0], *later, h0),
+        backward=lambda dh, cache: gru_backward(dh, cache, wT, dw)[::2],
+    )
+    x, h0 = rng.normal(size=(len(later[1]), inputs)), rng.normal(size=(handed_over, k))
+    h = layer.forward(x, h0)[0]
     before = np.vstack([h0, h, np.zeros(k)])[whole.previous()[handed_over:]]
-    np.testing.assert_allclose(h, gru.forward(x, before, before)[0], atol=1e-14)
-    both = SimpleNamespace(forward=forward, backward=backward)
-    check.layer(both, x, h0, params=params, seed=seed)
+    np.testing.assert_allclose(h, cell.forward(x, before, before)[0], atol=1e-14)
+    check.layer(layer, x, h0, params=params, seed=seed)
 
 
 @given(sizes, counts | widths, st.sampled_from([0.5, 1.0]), seeds)

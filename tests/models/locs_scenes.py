@@ -4,7 +4,8 @@ import numpy as np
 
 from tmnlite.data.spec import DataSpec
 from tmnlite.data.windows import Observed
-from tmnlite.locs import LoCS
+from tmnlite.locs.examples import Runs
+from tmnlite.locs.model import LoCS
 from tmnlite.locs.scales import Scales
 
 TINY = {"hidden": 5, "filter_hidden": 3, "edge_hidden": 3, "head_hidden": 4}
@@ -35,3 +36,8 @@ def observed(position, **more):
     agents, steps, _ = position.shape
     whole = {"length": np.full(agents, steps), "moment": np.zeros(agents, np.int64)}
     return Observed(position, **{**whole, **more})
+
+
+def known_steps(model, position, **more):
+    """The motion and the graph of that scene."""
+    return model.known_steps(Runs.of(observed(position, **more), model.network.scales))[:2]

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 import pytest
-from locs_scenes import TINY, observed, random_model, walkers
+from locs_scenes import TINY, known_steps, observed, random_model, walkers
 from scenes import assert_training_gradient, shaken_on_walkers
 
 import tmnlite
@@ -13,7 +13,6 @@ from tmnlite import LoCS, Tracks
 from tmnlite.data.grid import Grid
 from tmnlite.data.simulators import simulate
 from tmnlite.errors import InputError
-from tmnlite.locs.graph import Nodes
 from tmnlite.locs.scales import Scales
 
 
@@ -66,8 +65,7 @@ def test_only_agents_within_the_radius_are_heard_and_the_graph_follows_the_forec
 def test_the_default_graph_grows_in_step_with_a_crowd():
     model = random_model(2, dtype="float32")
     crowd = observed(walkers(np.random.default_rng(0), 500, 4, 2))
-    geometry = model.network.geometry
-    assert geometry.observe(Nodes.of(crowd, geometry.scales))[1].graph.edges < 500 * 4 * 4.1
+    assert known_steps(model, crowd.position)[1].graph.edges < 500 * 4 * 4.1
     assert np.isfinite(model.forecast(crowd).position).all()
 
 
@@ -137,11 +135,11 @@ def test_one_wild_row_decides_no_scale(column, normalise):
 
 
 def test_a_still_agent_takes_its_frame_from_its_heading_its_past_or_its_neighbours():
-    geometry = random_model(2).network.geometry
+    model = random_model(2)
 
     def ahead(position, **more):
-        motion, dynamic = geometry.observe(Nodes.of(observed(position, **more), geometry.scales))
-        return motion.axes[dynamic.nodes.steps[-1]][0, 0]
+        (*_, axes), dynamic = known_steps(model, position, **more)
+        return axes[dynamic.nodes.starts[-2], 0]
 
     still = np.repeat([[[0.0, 0]], [[-3, 0]]], 4, axis=1)
     stopped = still.copy()
@@ -154,7 +152,7 @@ def test_a_still_agent_takes_its_frame_from_its_heading_its_past_or_its_neighbou
 
 def test_samples_differ_by_about_the_error_seen_in_training():
     model = random_model(2, horizon=10, scales=Scales(change=1e-6))
-    model.network.rollout_error.value[:] = 0.3
+    model.statistics["rollout_error"][:] = 0.3
     alone = observed(walkers(np.random.default_rng(0), 400, 4, 2), moment=np.arange(400))
     best = model.forecast(alone).position
     first, again, other = (model.forecast(alone, rng=np.random.default_rng(s)) for s in (0, 0, 1))
@@ -206,3 +204,12 @@ def test_a_model_for_a_fixed_site_knows_where_it_is():
     here = grid.observed(grid.company(grid.start[5:6] + model.observe), model.observe)
     there = model.forecast(replace(here, position=here.position + 5)).position
     assert np.abs(there - 5 - model.forecast(here).position).max() > 1e-3
+
+
+@pytest.mark.parametrize("name", ["locs", "egnn"])
+def test_every_measured_step_teaches_even_that_of_a_lone_agent_about_to_leave(name):
+    model, _ = shaken_on_walkers(name, 2, 0)
+    lone = walkers(np.random.default_rng(0), 1, 30, 2).swapaxes(0, 1)
+    examples = model.examples(Grid.of(Tracks.from_arrays(lone)))
+    ahead = examples.draw(30, np.random.default_rng(0)).ahead
+    assert set(ahead) == set(range(1, model.horizon + 1))

@@ -32,9 +32,9 @@ def draw(grid, size=40, seed=0, **settings):
 
 def everything(batch):
     """All that training reads of a batch."""
-    observed, (nodes, target, _) = batch.observed, batch.whole(SCALES, 0 * batch.rows)
+    observed, (runs, _) = batch.observed, batch.whole(SCALES, 0 * batch.rows)
     past = observed.position, observed.velocity, as_vectors(observed.heading)
-    return *past, batch.truth()[0], nodes.position, nodes.velocity, nodes.facing, target
+    return *past, batch.truth(SCALES)[0], runs.p, runs.u, as_vectors(runs.heading)
 
 
 @pytest.mark.parametrize("dimensions", [2, 3])
@@ -53,9 +53,9 @@ def test_a_varied_example_is_an_example_of_the_varied_scene(dimensions):
 @pytest.mark.parametrize("given", [0, 1])
 def test_true_velocities_are_the_moves_between_true_positions(given):
     batch = draw(scenes(2), mirror=True, stretch=2)
-    velocity = batch.true_velocity(SCALES._replace(given_velocity=given))
-    (position, scored), last = batch.truth(), batch.observed.position[None, :, -1]
-    moved = np.diff(position, axis=0, prepend=last) / SCALES.speed
+    (p, velocity), scored = batch.truth(SCALES._replace(given_velocity=given))
+    last = batch.observed.position[None, :, -1]
+    moved = np.diff(p * SCALES.length, axis=0, prepend=last) / SCALES.speed
     np.testing.assert_allclose(velocity[scored], moved[scored], atol=1e-12)
 
 

@@ -4,8 +4,10 @@ import numpy as np
 import pytest
 from locs_scenes import random_model
 
-from tmnlite.locs.elbo import TrueSteps, elbo
-from tmnlite.locs.graph import Nodes
+from tmnlite.layers.parameters import gradients, transposed, values
+from tmnlite.locs import loss as loss_module
+from tmnlite.locs.examples import Runs
+from tmnlite.locs.loss import TrueSteps, elbo
 from tmnlite.locs.scales import Scales
 
 SCENES, STEPS, NODES, H = 2, 5, 4, 6
@@ -107,31 +109,42 @@ def test_the_published_network_is_reproduced(data_dir, decoder, monkeypatch):
     model = random_model(
         2, scales=Scales(), preset="paper-particles", decoder=decoder, **sizes, **loss
     )
-    weights, values = model.params.weights, ours(expected, "param", decoder)
-    assert set(values) == set(weights)
+    weights, theirs = model.params.weights, ours(expected, "param", decoder)
+    assert set(theirs) == set(weights)
     for name, weight in weights.items():
-        weight.value[...] = values[name]
+        weight.value[...] = theirs[name]
 
     states, agents = expected["states"], SCENES * NODES
     rows = states[:, :-1].swapaxes(1, 2).reshape(-1, 2, 2)
     scene = np.repeat(np.arange(SCENES), NODES)
-    nodes = Nodes(rows[:, 0], rows[:, 1], scene, np.zeros(agents, int), np.full(agents, STEPS))
+    start, first, length = STEPS * np.arange(agents), 0 * scene, np.full(agents, STEPS)
+    runs = Runs(rows[:, 0], rows[:, 1], None, scene, start, first, length, None)
+    motion, dynamic, _ = model.known_steps(runs)
     target, noise = by_node(states[:, 1:]), by_edge(expected["gumbel"]).T
-    known = *model.network.geometry.observe(nodes), target, np.ones(len(target), bool)
-    move, seen = model.network.move, []
-    monkeypatch.setattr(model.network, "move", lambda now: seen.append(now) or move(now))
-    nll, kl, _ = elbo(model.network, TrueSteps(*known, noise, [slice(0, STEPS)]))
+    true = TrueSteps(motion, dynamic, target, np.ones(len(target), bool), noise, [(0, STEPS)])
+
+    def watch(name, stage):
+        def watched(*arguments):
+            seen[name], cache = stage(*arguments)
+            return seen[name], cache
+
+        monkeypatch.setattr(loss_module, name, watched)
+
+    net, seen, context = model.network, {}, np.empty((agents, 0))
+    for name in ("prior", "posterior", "move"):
+        watch(name, getattr(loss_module, name))
+    views, parts = list(map(net.weights, (values, transposed, gradients))), net.parts(None, True)
+    nll, kl = elbo(net, views, parts, true, context, context)
 
     def same(actual, desired):
         np.testing.assert_allclose(actual, desired, rtol=0, atol=1e-9)
 
-    (now,) = seen
-    padded = np.zeros((len(now.a), 11))
-    padded[:, FEATURES] = now.a
+    padded = np.zeros((dynamic.graph.edges, 11))
+    padded[:, FEATURES] = parts.features.forward(*motion, dynamic.graph)[0][1]
     same(padded, by_edge(expected["edge_features"]))
-    same(now.prior.T, by_edge(expected["prior_logits"]))
-    same(now.posterior.T, by_edge(expected["posterior_logits"]))
-    same(np.hstack(now.moved[:2]), by_node(expected["next_states"]))
+    same(seen["prior"][0].T, by_edge(expected["prior_logits"]))
+    same(seen["posterior"].T, by_edge(expected["posterior_logits"]))
+    same(np.hstack(seen["move"][:2]), by_node(expected["next_states"]))
     same([nll, kl, nll + kl], [expected[key] for key in ("nll", "kl", "loss")])
     for name, grad in ours(expected, "grad", decoder).items():
         same(weights[name].grad, grad)

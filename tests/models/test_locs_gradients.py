@@ -8,15 +8,12 @@ from locs_scenes import TINY, observed, random_model, walkers
 
 from tmnlite import Tracks, check
 from tmnlite.data.grid import Grid
-from tmnlite.layers.parameters import Parameters
-from tmnlite.layers.running import Running
-from tmnlite.locs import base
-from tmnlite.locs import rollout as rollout_module
-from tmnlite.locs.elbo import elbo
-from tmnlite.locs.graph import Nodes
-from tmnlite.locs.rollout import rollout, rollout_backward
+from tmnlite.layers import graphs
+from tmnlite.layers.parameters import gradients, transposed
+from tmnlite.locs import model as model_module
+from tmnlite.locs.examples import Scenes
+from tmnlite.locs.network import rollout_backward
 from tmnlite.locs.scales import Scales
-from tmnlite.locs.step import Network
 from tmnlite.training.loop import Shard
 
 seeds = st.integers(0, 2**31)
@@ -38,7 +35,8 @@ def batch_of(model, rng):
     for scene, agents in zip(scenes, (5, rng.integers(1, 4), 1), strict=True):
         scene[:, :agents] = walkers(rng, agents, steps, D).swapaxes(0, 1)
     scenes[0, :1, 1] = scenes[0, -2:, 2] = np.nan
-    return model.examples(Grid.of(Tracks.from_arrays(scenes))).draw(4, rng)
+    grid, window = Grid.of(Tracks.from_arrays(scenes)), (model.observe, model.horizon)
+    return Scenes(grid, grid.windows(*window), *window, crowd=0).draw(3, rng)
 
 
 def gradient(model, batch):
@@ -56,7 +54,7 @@ def test_training_gradient(dimensions, variant, seed):
     batch = batch_of(model, np.random.default_rng(seed))
     gradient(model, batch)
     arrays = {name: (w.value, w.grad) for name, w in model.params.weights.items()}
-    assert all(grad.any() for _, grad in arrays.values())
+    assert [name for name, (_, grad) in arrays.items() if not grad.any()] == []
     check.gradients(lambda: gradient(model, batch), arrays, directions=1, tolerance=1e-5, seed=seed)
 
 
@@ -75,67 +73,55 @@ def test_float32_gradients_are_float64s(variant):
         assert error < 1e-3 * np.linalg.norm(weight.grad) + floor, name
 
 
+def rolled_out(model, position):
+    """A forecast, and a function from the gradient of its path to that of the weights."""
+    net, seen = model.network, observed(position)
+    parts, context = net.parts(model._search(seen.moment), True), np.empty((len(position), 0))
+    path, cache = model._rollout(net.weights(), parts, seen, context, model.horizon, keep=True)
+
+    def backward(dpath):
+        model.params.grads[:] = 0
+        wT, dw = net.weights(transposed), net.weights(gradients)
+        rollout_backward(dpath, cache, wT, dw, parts, context)
+        return model.params.grads.copy()
+
+    return path, backward
+
+
 @pytest.mark.parametrize("variant", VARIANTS)
 def test_a_second_backward_pass_gives_the_same_gradient(variant):
-    model, rng, kept = random_model(2, **VARIANTS[variant], **TINY), np.random.default_rng(0), []
-    geometry = model.network.geometry
-    past = geometry.observe(Nodes.of(observed(walkers(rng, 5, 4, 2)), geometry.scales))
-    path = rollout(model.network, *past, 3, kept=kept)
-    np.testing.assert_array_equal(path, rollout(model.network, *past, 3))  # with buffers reused
-    upstream, gradients = rng.normal(size=path.shape), []
-    for _ in range(2):
-        model.params.grads[:] = 0
-        rollout_backward(model.network, kept, upstream)
-        gradients.append(model.params.grads.copy())
-    assert gradients[0].any()
-    np.testing.assert_array_equal(*gradients)
+    model, rng = random_model(2, **VARIANTS[variant], **TINY), np.random.default_rng(0)
+    position = walkers(rng, 5, 4, 2)
+    path, backward = rolled_out(model, position)
+    np.testing.assert_array_equal(path[0], model.forecast(observed(position))[0].swapaxes(0, 1))
+    upstream = rng.normal(size=path.shape)
+    assert backward(upstream).any()
+    np.testing.assert_array_equal(backward(upstream), backward(upstream))
 
 
 def test_the_gradient_survives_steps_with_no_edges():
     """Two walkers come within the radius of each other, and part again."""
     model = random_model(2, 4, 9, radius=3, scales=Scales(change=0.01, reach=3.0), **TINY)
-    walker, net = np.column_stack([np.arange(-7.0, -3), np.full(4, 0.5)]), model.network
-    past = net.geometry.observe(Nodes.of(observed(np.stack([walker, -walker])), Scales()))
-    kept, upstream = [], np.random.default_rng(0).normal(size=(2, 9, 2, 2))
-    rollout(net, *past, 9, kept=kept)
-    assert [len(kept[t].a) for t in (1, 4, 8)] == [0, 2, 0]
-    rollout_backward(net, kept, upstream)
-    arrays = {"weights": (model.params.values, model.params.grads)}
-    check.gradients(lambda: np.sum(upstream * rollout(net, *past, 9)), arrays)
+    walker = np.column_stack([np.arange(-7.0, -3), np.full(4, 0.5)])
+    both, upstream = np.stack([walker, -walker]), np.random.default_rng(0).normal(size=(2, 9, 2, 2))
+    path, backward = rolled_out(model, both)
+    apart = np.linalg.norm(path[0, :, 0] - path[0, :, 1], axis=1)
+    assert (apart[[0, 3, 7]] < 3).tolist() == [False, True, False]
+    arrays = {"weights": (model.params.values, backward(upstream))}
+    check.gradients(lambda: np.sum(upstream * rolled_out(model, both)[0]), arrays)
 
 
 @pytest.mark.parametrize("variant", ["default", "published recurrent"])
-def test_working_in_small_parts_changes_nothing(variant, monkeypatch):
+def test_small_pieces_and_the_kd_tree_change_nothing(variant, monkeypatch):
     model = random_model(2, 5, 3, forgetful=0, **VARIANTS[variant], **TINY)
     batch = batch_of(model, np.random.default_rng(0))
-    monkeypatch.setattr(base, "PART", 1)
-    monkeypatch.setattr(rollout_module, "EDGES_AT_ONCE", 1)
-    monkeypatch.setattr(base, "gumbel", lambda rng, shape, dtype: np.zeros(shape))
-    assert len(model._true_steps(batch, None).parts) > 1
+    monkeypatch.setattr(model_module, "gumbel", lambda rng, shape, dtype: np.zeros(shape))
     loss, grads = gradient(model, batch), model.params.grads.copy()
-    monkeypatch.setattr(base, "PART", 10**9)
-    monkeypatch.setattr(rollout_module, "EDGES_AT_ONCE", 10**9)
+    edges = model.infer_edges(batch.grid.tracks)["probability"]
+    for name in ("PIECE", "ROWS_AT_ONCE", "EDGES_AT_ONCE"):
+        monkeypatch.setattr(model_module, name, 1)
+    monkeypatch.setattr(graphs, "LARGE_GROUP", 1)
+    assert len(model.true_steps(batch, None).pieces) > 1
     assert gradient(model, batch) == pytest.approx(loss, rel=1e-12)
     np.testing.assert_allclose(model.params.grads, grads, atol=1e-10)
-
-
-@settings(max_examples=5)
-@given(st.sampled_from([2, 3]), seeds)
-def test_a_context_vector_gets_its_gradient(dimensions, seed):
-    rng, model = np.random.default_rng(seed), random_model(dimensions, coast=False)
-    geometry, params = model.network.geometry, Parameters(seed, np.float64)
-    net = Network(params, Running(), geometry, context=2)
-
-    past = geometry.observe(Nodes.of(observed(walkers(rng, 3, 4, dimensions)), geometry.scales))
-    context, upstream, kept = rng.normal(size=(3, 2)), rng.normal(size=(2, 3, 3, dimensions)), []
-    rollout(net, *past, 3, context, kept=kept)
-    dcontext = rollout_backward(net, kept, upstream)
-    assert dcontext.any()
-    check.gradients(
-        lambda: np.sum(upstream * rollout(net, *past, 3, context)), {"c": (context, dcontext)}
-    )
-
-    true = model._true_steps(batch_of(model, rng), rng)
-    context = rng.normal(size=(true.dynamic.agent.max() + 1, 2))
-    dcontext = elbo(net, true, context)[2]
-    check.gradients(lambda: sum(elbo(net, true, context)[:2]), {"context": (context, dcontext)})
+    np.testing.assert_allclose(model.infer_edges(batch.grid.tracks)["probability"], edges)

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from scenes import HORIZON, OBSERVE, assert_training_gradient, shaken_on_walkers, tiny
 
 from tmnlite import InputError
-from tmnlite.locs import rollout
+from tmnlite.locs import network
 
 VARIANTS = [(2, {"neighbours": 2}), (3, {"decoder": "recurrent", "edge_types": 3})]
 both = pytest.mark.parametrize("name", ["nri", "dnri"])
@@ -38,18 +38,11 @@ def test_only_dnris_inferred_edges_change(name):
 @pytest.mark.parametrize("sampled", [False, True])
 def test_only_dnris_edges_change_in_a_forecast(name, sampled, monkeypatch):
     model, grid = shaken_on_walkers(name, 2, 0, graph="complete")
-    decode, types = model.network.decode, []
-    monkeypatch.setattr(model.network, "decode", lambda now: types.append(+now.z) or decode(now))
+    decode, types = network.decode, []
+    monkeypatch.setattr(network, "decode", lambda *given: types.append(given[6]) or decode(*given))
     model.forecast(crowded(grid), rng=np.random.default_rng(0) if sampled else None)
-    assert len(types) == HORIZON and types[-1].size
-    assert (np.ptp(types[1:], axis=0).max() == 0) == (name == "nri")
-
-
-def test_nri_may_read_the_past_in_parts(monkeypatch):
-    model, grid = shaken_on_walkers("nri", 2, 0)
-    whole = model.forecast(crowded(grid)).position
-    monkeypatch.setattr(rollout, "EDGES_AT_ONCE", 1)
-    np.testing.assert_allclose(model.forecast(crowded(grid)).position, whole, atol=1e-12)
+    assert len(types) == OBSERVE + HORIZON - 1 and types[-1].size
+    assert (np.ptp(types[-HORIZON:], axis=0).max() == 0) == (name == "nri")
 
 
 @both

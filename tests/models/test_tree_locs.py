@@ -12,9 +12,9 @@ from test_locs_symmetry import SCENES
 
 import tmnlite
 from tmnlite import InputError, Tracks, check
-from tmnlite.baselines.tree_locs import model as model_module
+from tmnlite.baselines import tree_locs
 from tmnlite.data.windows import Finished
-from tmnlite.locs import base as locs_module
+from tmnlite.locs import model as locs_module
 
 seeds = st.integers(0, 2**31)
 shaken = cache(lambda D, **more: shaken_on_walkers("tree-locs", D, 0, **more))
@@ -29,7 +29,7 @@ def test_the_gradient_reaches_the_track_encoder_through_the_tree(dimensions, pla
         "tree-locs", dimensions, seed, place=place, elbo_agents=16, **small
     )
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(locs_module, "PART", 500)  # the context must be cut up with the batch
+        patch.setattr(locs_module, "PIECE", 500)  # the context must be cut up with the batch
         assert_training_gradient(model, grid, seed)
 
 
@@ -90,7 +90,7 @@ def test_predict_is_equivariant_and_ignores_names(D):
 
 
 def test_training_reads_the_memory_that_a_forecast_would(monkeypatch):
-    monkeypatch.setattr(model_module, "YOUNG_SHARE", 0)
+    monkeypatch.setattr(tree_locs, "YOUNG_SHARE", 0)
     (model, grid), rng = shaken(2, thinning=0, slots=4), np.random.default_rng(0)
     batch = model.examples(grid).draw(40, rng)
     finished, filled = model.memories(batch, rng)

@@ -10,10 +10,10 @@ from typing import Any, ClassVar, NamedTuple
 import numpy as np
 
 from tmnlite.arrays import Array
-from tmnlite.data import graphs
-from tmnlite.data.graphs import Graph
 from tmnlite.data.grid import Grid
 from tmnlite.data.windows import Observed
+from tmnlite.layers import graphs
+from tmnlite.layers.graphs import Graph
 from tmnlite.settings import Settings, setting
 from tmnlite.tmn.examples import Batch, Batches
 from tmnlite.tmn.model import VelocityModel

@@ -15,23 +15,31 @@ squashed, φh is a GRU, and `near` stands for the squared distance and weighs ea
 """
 
 from dataclasses import dataclass
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from tmnlite.arrays import Array
-from tmnlite.baselines.crowds import CrowdSettings, Social
+from tmnlite.arrays import Array, shaped
+from tmnlite.baselines.crowds import CrowdSettings
 from tmnlite.baselines.gru import Cell
 from tmnlite.data.baselines import constant_velocity
-from tmnlite.data.graphs import Graph
 from tmnlite.data.grid import Grid
-from tmnlite.data.windows import Observed
+from tmnlite.data.windows import Observed, Paths
 from tmnlite.layers.affine import Affine
+from tmnlite.layers.graphs import Graph, nearest
+from tmnlite.layers.losses import path_loss
 from tmnlite.layers.messages import IncomingMean, sum_into
 from tmnlite.layers.mlp import MLP, TANH, Dense
 from tmnlite.layers.parameters import Parameters
+from tmnlite.locs.examples import Batch, Scenes
+from tmnlite.models.forecaster import Forecaster
 from tmnlite.settings import setting
+from tmnlite.tmn.features import Scales
+from tmnlite.tmn.model import require_room
+from tmnlite.training.loop import Shard
 from tmnlite.training.settings import TrainingSettings
+
+WORK = 120_000  # the default gradient steps times a window's length, which sets their cost
 
 
 @dataclass(frozen=True)
@@ -39,9 +47,6 @@ class EGNNSettings(CrowdSettings, TrainingSettings):
     hidden: int = setting(32, "the width of states and messages", 1, 1024)
     loss: str = setting("distance", "mean distance, or its square", "distance", "square")
     learning_rate: float = setting(2e-3, "the learning rate at its highest", 0, 1e30)
-    off_map: ClassVar[float] = 1.0  # it is never told where it is
-    backwards: ClassVar[float] = 0.0
-    networks: ClassVar[int] = 1
 
 
 class Bodies(NamedTuple):
@@ -95,12 +100,14 @@ class Layer:
 
 
 class EquivariantNetwork:
-    def __init__(self, params: Parameters, model: Social) -> None:
-        k, self.horizon, self.dtype = model.settings.hidden, model.horizon, params.dtype
-        self.embed = MLP(params.scope("embed"), (3 * model.observe, k, k), TANH, TANH)
-        self.layer = Layer(params.scope("layer"), k, model.stride, min(4 / model.horizon, 0.5))
+    def __init__(
+        self, params: Parameters, k: int, observe: int, horizon: int, stride: float
+    ) -> None:
+        self.horizon, self.dtype = horizon, params.dtype
+        self.embed = MLP(params.scope("embed"), (3 * observe, k, k), TANH, TANH)
+        self.layer = Layer(params.scope("layer"), k, stride, min(4 / horizon, 0.5))
 
-    def forward(self, bodies: Bodies, recall: None = None) -> tuple[Array, Any]:
+    def forward(self, bodies: Bodies) -> tuple[Array, Any]:
         """Each step's velocity, (horizon, n, D)."""
         past, v, r = (a.astype(self.dtype) for a in (bodies.past, bodies.velocity, bodies.offset))
         h, embedded = self.embed.forward(past)
@@ -120,29 +127,68 @@ class EquivariantNetwork:
         self.embed.backward(dh, embedded, want_dx=False)
 
 
-class EGNN(Social):
+class ByAgents(Scenes):
+    """LoCS's examples, counted in agents and not in scenes."""
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def draw(self, size: int, rng: np.random.Generator) -> Batch:
+        return super().draw(int(np.ceil(size / self.usual_agents())), rng)
+
+
+class EGNN(Forecaster):
     """Agents that speed up, slow down, and push each other along the lines between them."""
 
     name = "egnn"
     Settings = EGNNSettings
-    work = 120_000
+    social = True
 
     def measure(self, grid: Grid) -> dict[str, Array]:
-        scales = super().measure(grid)
-        # One scale for all axes, or a turn would not be a turn.
-        scales["speed"][:] = np.sqrt(np.mean(scales["speed"] ** 2))
-        return scales
+        """One scale for all axes, or a turn would not be a turn."""
+        speed = Scales.of(grid).speed
+        return {"speed": np.full(len(speed), np.sqrt(np.mean(speed**2)))}
 
-    def _network(self, params: Parameters) -> EquivariantNetwork:
-        return EquivariantNetwork(params, self)
+    def build(self, params: Parameters) -> EquivariantNetwork:
+        settings, steps = self.settings, self.observe + self.horizon
+        require_room(8 * settings.batch * steps * settings.hidden * settings.neighbours)
+        self.speed = shaped("speed", self.statistics["speed"], (self.dimensions,), np.float64)
+        self.radius = settings.radius or float(self.speed[0]) * self.horizon / 2
+        stride = float(self.speed[0]) / self.radius
+        return EquivariantNetwork(params, settings.hidden, self.observe, self.horizon, stride)
 
-    def _numbers_held(self) -> int:
-        return super()._numbers_held() * self.settings.neighbours
+    def examples(self, grid: Grid) -> Scenes:
+        rows = grid.windows_in_view(min(self.observe, 2), self.horizon)
+        return ByAgents(grid, rows, self.observe, self.horizon, 2 * self.settings.neighbours)
 
-    def inputs(self, observed: Observed, on_map: Array) -> tuple[Bodies, Array]:
-        position, speed, graph = observed.position, self.scales.speed[0], self.graph(observed)
-        now = position[:, -1]
-        n, D = now.shape
+    def default_steps(self, examples: int) -> int:
+        most = WORK // (self.observe + self.horizon + 10) + 100
+        return min(max(16 * examples // self.settings.batch, 1000), most)
+
+    def gradient(
+        self, network: EquivariantNetwork, batch: Batch, shard: Shard | None = None
+    ) -> float:
+        (future, measured), now = (
+            batch.grid.partial_future(batch.rows, self.horizon),
+            batch.observed,
+        )
+        truth = (future.position - now.position[:, -1:]).swapaxes(0, 1)
+        v, cache = network.forward(self._bodies(now))
+        loss, dv = path_loss(v, self.speed, truth, measured.T & batch.informed, self.settings.loss)
+        network.backward(dv, cache)
+        return loss
+
+    def forecast(
+        self, observed: Observed, recall: Any = None, rng: np.random.Generator | None = None
+    ) -> Paths:
+        v, _ = self.network.forward(self._bodies(observed))
+        return Paths(
+            observed.position[:, -1:] + self.speed * v.cumsum(0, np.float64).swapaxes(0, 1)
+        )
+
+    def _bodies(self, observed: Observed) -> Bodies:
+        position, now, speed = observed.position, observed.position[:, -1], self.speed[0]
+        graph = nearest(now / speed, observed.moment, self.settings.neighbours)
         velocity = (constant_velocity(observed, 1, self.smoothing)[:, 0] - now) / speed
         steps = np.maximum(np.arange(-self.observe - 1, 0), -observed.length[:, None])
         moved = np.diff(np.take_along_axis(position, steps[..., None], axis=1), axis=1) / speed
@@ -150,4 +196,4 @@ class EGNN(Social):
         lengths = np.linalg.norm([moved, moved - velocity[:, None]], axis=-1)
         past = np.hstack([*np.log1p(lengths), np.diff(steps) > 0])
         offset = (now[graph.receiver] - now[graph.sender]) / self.radius
-        return Bodies(past, velocity, graph, offset), np.tile(np.eye(D), (n, 1, 1))
+        return Bodies(past, velocity, graph, offset)

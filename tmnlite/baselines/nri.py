@@ -1,82 +1,105 @@
-"""Neural relational inference (Kipf et al.): `dnri`, with one type for an edge's whole life."""
+"""Neural relational inference, in the world's frame: LoCS's network without the local frames.
+
+`dnri` (Graber and Schwing) has edges that change at each step, and `nri` (Kipf et al.) one type for
+an edge's whole life.
+"""
+
+from dataclasses import dataclass
+from typing import Any, ClassVar
 
 import numpy as np
 
 from tmnlite.arrays import Array
-from tmnlite.baselines.dnri import GlobalForecaster
+from tmnlite.data.grid import Grid
+from tmnlite.layers.graphs import Graph
 from tmnlite.layers.messages import sum_into
 from tmnlite.layers.parameters import Parameters
-from tmnlite.layers.running import Running
-from tmnlite.layers.timeline import NEW, Timeline
-from tmnlite.locs.buffers import Buffers, State
-from tmnlite.locs.geometry import Geometry
-from tmnlite.locs.graph import DynamicGraph
-from tmnlite.locs.step import Network
+from tmnlite.locs.examples import measure_site
+from tmnlite.locs.features import DECAYS, Motion, Sizes
+from tmnlite.locs.graph import NEW, DynamicGraph, Timeline
+from tmnlite.locs.model import LatentEdgeForecaster
+from tmnlite.locs.network import Network
+from tmnlite.locs.scales import Places, Scales
+from tmnlite.locs.settings import LoCSSettings
+
+
+@dataclass(frozen=True)
+class GlobalSettings(LoCSSettings):
+    """LoCS's settings, less those about frames and filters. A ClassVar is not a setting."""
+
+    frame: ClassVar[str] = "world"  # type: ignore[misc]
+    features: ClassVar[str] = "continuous"  # type: ignore[misc]
+    place: ClassVar[bool] = False  # type: ignore[misc]
+    softness: ClassVar[float] = 0.0  # type: ignore[misc]
+    filter: ClassVar[str] = "isotropic"  # type: ignore[misc]
+    filter_hidden: ClassVar[int] = 0  # type: ignore[misc]
+
+
+class GlobalFeatures:
+    """With the state x = [place, u]:  own_i = [x_i, trend_i],  a_ji = [x_j, x_i]."""
+
+    def __init__(self, places: Places, D: int) -> None:
+        self.places, self.sizes = places, Sizes((2 + len(DECAYS)) * D, 2 * D, 4 * D, slice(0, 0))
+
+    def forward(
+        self, p: Array, u: Array, trend: Array, axes: Array, graph: Graph
+    ) -> tuple[tuple[Array, Array], Any]:
+        x = np.hstack([place := self.places.forward(p), u])
+        own = np.hstack([x, trend.reshape(len(x), len(DECAYS) * p.shape[1])])
+        return (own, np.hstack([x[graph.sender], x[graph.receiver]])), (place, graph)
+
+    def backward(self, dfeatures: tuple[Array, Array], cache: Any) -> Motion:
+        (d_own, da), (place, (n, sender, receiver)), D = dfeatures, cache, cache[0].shape[1]
+        dx, dtrend, dx_j, dx_i = (
+            d_own[:, : 2 * D],
+            d_own[:, 2 * D :],
+            da[:, : 2 * D],
+            da[:, 2 * D :],
+        )
+        dx = dx + sum_into(n, dx_j, sender) + sum_into(n, dx_i, receiver)
+        dp = self.places.backward(dx[:, :D], place)
+        return dp, dx[:, D:], dtrend.reshape(n, len(DECAYS), D), np.zeros((n, D, D))
+
+
+class DNRI(LatentEdgeForecaster):
+    """Latent edges that change from step to step, inferred and used in global coordinates."""
+
+    name = "dnri"
+    Settings = GlobalSettings
+    knows_the_site = True
+
+    def measure(self, grid: Grid) -> dict[str, Array]:
+        return super().measure(grid) | measure_site(grid)
+
+    def _features(self, params: Parameters, scales: Scales) -> tuple[Any, Sizes]:
+        features = GlobalFeatures(Places(self.statistics, self.dimensions), self.dimensions)
+        return self._checked(features, features.sizes)
 
 
 def births(edges: Timeline) -> Array:
     """(rows,) for an edge at any step, the row at which that edge appeared."""
     birth, previous = np.arange(len(edges.before)), edges.previous()
-    for now in edges.steps:
+    for t in range(len(edges.starts) - 1):
+        now = edges.rows(t, t + 1)
         birth[now] = np.where(previous[now] == NEW, birth[now], birth[previous[now]])
     return birth
 
 
-def life_means(x: Array, edges: Timeline) -> Array:
-    """Each column of x as the mean over its edge's life. The map is its own transpose."""
-    birth = births(edges)
-    return sum_into(len(birth), x.T, birth)[birth].T / np.bincount(birth)[birth].astype(x.dtype)
-
-
-class StaticGeometry(Geometry):
-    def graph_is_fixed(self, moment: Array) -> bool:
-        return True
-
-
 class StaticNetwork(Network):
-    """The posterior's logits are a mean over the edge's life.
+    same_types = True
 
-    A forecast step has no encoder: it takes z from the step before, and hands dz back to it.
-    """
-
-    def posterior(self, now: Buffers) -> None:
-        super().posterior(now)
-        now.posterior[:] = life_means(now.posterior, now.dynamic.edges)
-
-    def posterior_backward(self, now: Buffers, dposterior: Array) -> tuple[Array, Array]:
-        return super().posterior_backward(now, life_means(dposterior, now.dynamic.edges))
-
-    def embed(self, now: Buffers) -> None:
-        if now.observed:
-            super().embed(now)
-
-    def embed_backward(self, now: Buffers, dg: Array) -> tuple[Array, Array]:
-        if now.observed:
-            return super().embed_backward(now, dg)
-        return np.zeros_like(now.velocity), np.zeros_like(now.a)
-
-    def infer(self, now: Buffers) -> None:
-        if now.observed:
-            super().infer(now)
-        else:
-            now.z[:] = now.before.z
-
-    def infer_backward(
-        self, now: Buffers, dz: Array, dafter: State, dkl: tuple[Array, Array] | None = None
-    ) -> tuple[Array, State]:
-        dz[:, dz.shape[1] - dafter.z.shape[1] :] += dafter.z
-        if now.observed:
-            return super().infer_backward(now, dz, dafter, dkl)
-        return now.g[:0], self.nothing._replace(z=dz)
+    def pooled(self, logits: Array, edges: Timeline) -> Array:
+        """Each edge's logits as their mean over its life."""
+        birth = births(edges)
+        total = sum_into(len(birth), logits.T, birth)[birth].T
+        return np.ascontiguousarray(total / np.bincount(birth)[birth], logits.dtype)
 
 
-class NRI(GlobalForecaster):
+class NRI(DNRI):
     """Latent edges that never change, inferred and used in global coordinates."""
 
     name = "nri"
-
-    def build(self, params: Parameters) -> Network:
-        return StaticNetwork(params, Running(self.statistics), self._geometry(StaticGeometry))
+    Network = StaticNetwork
 
     def _gumbel(self, dynamic: DynamicGraph, rng: np.random.Generator) -> Array:
         """An edge's type is drawn once, so all its steps share the noise of its first."""

@@ -12,6 +12,7 @@ minutes to compile. Here each kernel is compiled once, and its callers jump to t
 """
 
 import copy
+import gc
 import hashlib
 import logging
 import os
@@ -27,10 +28,12 @@ from typing import Any, TypeVar, cast
 import numba
 from llvmlite import binding
 from numba import types
-from numba.core import caching, event, registry
+from numba.core import caching, environment, event, registry
 from numba.core.typing import templates
 from numba.extending import lower_builtin, register_jitable
 from platformdirs import user_cache_dir
+
+from tmnlite.fast.counting import Compiler, Door
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -40,6 +43,7 @@ OPTIONS: dict[str, Any] = {
     "error_model": "numpy",  # without it, a loop that divides is not vectorised
     "fastmath": {"nsz", "arcp", "contract", "afn", "reassoc"},  # but NaN stays NaN
     "no_cfunc_wrapper": True,  # one thing less to compile
+    "pipeline_class": Compiler,
 }
 
 
@@ -77,7 +81,9 @@ class _Compiled(registry.CPUDispatcher):
     """What `numba.njit` makes, with a cache that is never stale."""
 
     def __init__(self, function: Any, **options: Any) -> None:
-        super().__init__(function, targetoptions={"nopython": True, **OPTIONS, **options})
+        # Numba would take those that are left unsaid from whichever kernel calls this one first.
+        chosen = {"nopython": True, "forceinline": False, "_nrt": True, **OPTIONS, **options}
+        super().__init__(function, {}, chosen, chosen.pop("pipeline_class"))
         if folder := _cache_folder(Path(function.__code__.co_filename)):
             usual, numba.config.CACHE_DIR = numba.config.CACHE_DIR, folder
             try:
@@ -87,12 +93,15 @@ class _Compiled(registry.CPUDispatcher):
 
 
 class Kernel(_Compiled):
+    """Python's door to a kernel. It holds only the code that converts Python's objects."""
+
     named: dict[str, "Kernel"] = {}  # noqa: RUF012 (all of them, for code that comes from the cache)
 
     def __init__(self, function: Any, **options: Any) -> None:
         super().__init__(function, **options)
         self.name, self.options = f"{function.__module__}.{function.__qualname__}", options
         self.template = type(self.name, (_Call,), {"key": self})
+        self._compiler.compile = self._convert_and_call
         lower_builtin(self, types.VarArg(types.Any))(self.call)
         Kernel.named[self.name] = self
 
@@ -105,24 +114,45 @@ class Kernel(_Compiled):
         return types.Function(self.template)
 
     @cached_property
-    def _for_kernels(self) -> _Compiled:
-        """Without the code that converts Python's objects, which can take longest to compile."""
+    def _body(self) -> _Compiled:
         return _Compiled(self.py_func, no_cpython_wrapper=True, **self.options)
 
     def compiled(self, arguments: tuple[Any, ...]) -> Any:
-        """Numba's record of the machine code for arguments of these types."""
-        self._for_kernels.compile(arguments)
-        return self._for_kernels.overloads[arguments]
+        """Numba's record of the kernel's own machine code, for arguments of these types."""
+        self._body.compile(arguments)
+        return self._body.overloads[arguments]
 
     def call(self, context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        """Write a call to this kernel into another. It goes by a name that `_link` defines."""
+        """Write a call to this kernel into another."""
         signature = signature.as_function()
-        callee = copy.copy(self.compiled(signature.args).fndesc)
-        callee.mangled_name = f"tmnlite_{uuid.uuid4().hex}"
-        link = partial(_link, self.name, signature.args, callee.mangled_name)
-        link()
-        context.active_code_library._reload_init.add(link)  # run before it is read from the cache
+        callee = self._linked(signature.args, context.active_code_library)
         return context.call_internal(builder, callee, signature, values)
+
+    def _convert_and_call(self, arguments: tuple[Any, ...], _: None) -> Any:
+        context = self.targetctx.subtarget(enable_nrt=self.options.get("_nrt", True))
+        library = Door(context.codegen(), self.name)
+        library.enable_object_caching()
+        callee = self._linked(tuple(arguments), library)
+        constants = environment.Environment.from_fndesc(callee)
+        with context.push_code_library(library):
+            context.create_cpython_wrapper(library, callee, constants, None, release_gil=True)
+        return self.compiled(tuple(arguments))._replace(
+            entry_point=context.get_executable(library, callee, constants),
+            library=library,
+            fndesc=callee,
+            environment=constants,
+            metadata=None,
+            reload_init=list(library._reload_init),
+        )
+
+    def _linked(self, arguments: tuple[Any, ...], caller: Any) -> Any:
+        """Describe the machine code, under a new name by which the library `caller` finds it."""
+        callee, name = copy.copy(self.compiled(arguments).fndesc), f"7tmnlite33k{uuid.uuid4().hex}E"
+        callee.mangled_name, callee.env_name = f"_ZN{name}", f"_ZN08NumbaEnv{name}"
+        link = partial(_link, self.name, arguments, callee.mangled_name)
+        link()
+        caller._reload_init.add(link)  # is run before the caller is read from the cache
+        return callee
 
 
 class Step(Kernel):
@@ -229,10 +259,10 @@ def _with_imports(source: Path, found: set[Path]) -> set[Path]:
     return found
 
 
-class _CompileNotice(event.Listener):
-    """Says, once, why the first run is slow."""
+class _WhileCompiling(event.Listener):
+    """Says, once, why the first run is slow, and pauses the collector, which took a fifth of it."""
 
-    said = False
+    said, depth, collecting = False, 0, True
 
     def on_start(self, event: Any) -> None:
         module = str(event.data["dispatcher"].py_func.__module__)
@@ -241,9 +271,15 @@ class _CompileNotice(event.Listener):
             logging.getLogger("tmnlite").info(
                 "compiling for this processor, which takes some seconds; later runs reuse the code"
             )
+        if not self.depth:
+            self.collecting = gc.isenabled()
+            gc.disable()
+        self.depth += 1
 
     def on_end(self, event: Any) -> None:
-        pass
+        self.depth -= 1
+        if not self.depth and self.collecting:
+            gc.enable()
 
 
-event.register("numba:compile", _CompileNotice())
+event.register("numba:compile", _WhileCompiling())

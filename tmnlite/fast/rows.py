@@ -57,3 +57,40 @@ def add_to(total: Array, x: Array) -> None:
 def _add_to(total: Array, x: Array) -> None:
     for n in lanes(len(total)):
         total[n] += x[n]
+
+
+@in_place
+def add_columns(y: Array, first: int, x: Array) -> None:
+    """Add x to as many columns of y, from the `first` on."""
+    for row in range(len(x)):
+        sums = y[row, first:]
+        for c in lanes(x.shape[1]):
+            sums[c] += x[row, c]
+
+
+@kernel
+def columns(x: Array, first: int, stop: int) -> Array:
+    """A contiguous copy of x[:, first:stop]."""
+    y, chosen = empty((len(x), stop - first), x), x[:, first:]
+    for row in range(len(x)):
+        for c in lanes(stop - first):
+            y[row, c] = chosen[row, c]
+    return y
+
+
+@kernel
+def side_by_side(left: Array, right: Array) -> Array:
+    y = zeros((len(left), left.shape[1] + right.shape[1]), left)
+    add_columns(y, 0, left)
+    add_columns(y, left.shape[1], right)
+    return y
+
+
+@kernel
+def transpose(x: Array) -> Array:
+    """A contiguous copy of xᵀ."""
+    y = empty((x.shape[1], len(x)), x)
+    for row in range(len(x)):
+        for column in range(len(y)):
+            y[column, row] = x[row, column]
+    return y

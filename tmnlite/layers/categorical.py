@@ -9,8 +9,9 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from tmnlite.arrays import Array, shaped
+from tmnlite.fast.allocate import empty
 from tmnlite.fast.elementary import exp
-from tmnlite.fast.jit import in_place
+from tmnlite.fast.jit import kernel
 from tmnlite.fast.lanes import lanes, where
 from tmnlite.layers.messages import sum_into
 
@@ -22,9 +23,10 @@ def gumbel(rng: np.random.Generator, shape: tuple[int, ...], dtype: DTypeLike) -
     return -np.log(rng.standard_exponential(shape) + TINY).astype(dtype)
 
 
-@in_place
-def softmax(logits: Array, temperature: float, z: Array) -> None:
+@kernel
+def softmax(logits: Array, temperature: float) -> Array:
     """z = softmax(logits / τ). With Gumbel noise added to the logits, z is a relaxed sample."""
+    z = empty(logits.shape, logits)
     for e in lanes(z.shape[1]):
         greatest = logits[0, e]  # taken out, so that exp cannot overflow
         for k in range(1, len(z)):
@@ -35,10 +37,20 @@ def softmax(logits: Array, temperature: float, z: Array) -> None:
             total = total + z[k, e]
         for k in range(len(z)):
             z[k, e] /= total
+    return z
 
 
+@kernel
 def softmax_backward(dz: Array, z: Array, temperature: float) -> Array:
-    return z * (dz - (z * dz).sum(axis=0)) / temperature
+    """dlogits = z (dz - z · dz) / τ"""
+    dlogits = empty(z.shape, z)
+    for e in lanes(z.shape[1]):
+        along = z[0, e] * dz[0, e]
+        for k in range(1, len(z)):
+            along = along + z[k, e] * dz[k, e]
+        for k in range(len(z)):
+            dlogits[k, e] = z[k, e] * (dz[k, e] - along) / temperature
+    return dlogits
 
 
 class Softmax:
@@ -48,12 +60,8 @@ class Softmax:
         self.temperature = float(temperature)
 
     def forward(self, logits: Array) -> tuple[Array, Array]:
-        types = max(len(logits), 1)
-        logits = shaped(
-            "logits", logits, (types, np.size(logits) // types), np.result_type(logits, np.float32)
-        )
-        z = np.empty_like(logits)
-        softmax(logits, self.temperature, z)
+        shape, dtype = (max(len(logits), 1), None), np.result_type(logits, np.float32)
+        z = softmax(shaped("logits", logits, shape, dtype), self.temperature)
         return z, z
 
     def backward(self, dz: Array, z: Array) -> Array:
@@ -79,7 +87,7 @@ def kl_to_fixed(q_logits: Array, fixed: Array, group: Array | None) -> tuple[flo
         mean = sum_into(len(size), q.T, group).T / size
     log_ratio = np.log(mean + TINY) - np.log(fixed).astype(q.dtype)[:, None]
     # The slope in the mean is log_ratio + 1, and the softmax takes no notice of the 1.
-    dq = log_ratio if group is None else (log_ratio / size)[:, group]
+    dq = log_ratio if group is None else (log_ratio / size).take(group, axis=1)
     return float((mean * log_ratio).sum()), softmax_backward(dq, q, 1.0)
 
 

@@ -137,17 +137,6 @@ def lstm_backward(
     return dx, dlast_h, dlast_c
 
 
-def lstm_steps(w: LSTMWeights, starts: Array, before: Array, x: Array, *arrays: Array) -> None:
-    first_h, first_c, gates, h, c = arrays
-    gates[...], h[...], c[...] = lstm(w, x, starts, before, first_h, first_c)[1][-3:]
-
-
-def lstm_steps_backward(wT: LSTMWeights, dw: LSTMWeights, *arrays: Array) -> None:
-    starts, before, x, *kept, dh, dc, dx, dh0, dc0 = arrays
-    cache = x, starts, before, *kept
-    dx[...], dh0[...], dc0[...] = lstm_backward(dh, dc, cache, wT, dw, True)
-
-
 class LSTM:
     def __init__(self, params: Parameters, inputs: int, hidden: int) -> None:
         self.inputs, self.hidden, self.dtype = inputs, hidden, params.dtype
@@ -157,12 +146,6 @@ class LSTM:
 
     def weights(self, view: View = values) -> LSTMWeights:
         return LSTMWeights(view(self.Wx), view(self.Wh))
-
-    def transposed(self) -> LSTMWeights:
-        return self.weights(transposed)
-
-    def gradients(self) -> LSTMWeights:
-        return self.weights(gradients)
 
     def forward(
         self,

@@ -4,118 +4,114 @@ Edge e runs from sender j to receiver i. Copying rows from nodes to edges, and a
 edges into nodes, are each other's backward pass.
 """
 
-from typing import Any
+import math
+from typing import NamedTuple
 
 import numpy as np
 
 from tmnlite.arrays import Array, indices, shaped
-from tmnlite.data.graphs import Graph
-from tmnlite.fast.jit import kernel, scalar
+from tmnlite.fast.allocate import empty, zeros
+from tmnlite.fast.jit import kernel
 from tmnlite.fast.lanes import dot, lanes
 from tmnlite.fast.products import product
 from tmnlite.fast.rows import add_at
-from tmnlite.layers.parameters import Parameters
+from tmnlite.layers.graphs import Graph
+
+
+class Mean(NamedTuple):
+    """y_i = the mean of the messages m_e on the edges into node i, or zero if there are none."""
+
+    width: int
+
+    @kernel
+    def forward(self, m: Array, graph: Graph) -> tuple[Array, tuple[Array, Array]]:
+        y, count = zeros((graph.nodes, self.width), m), zeros(graph.nodes, m)
+        receiver = graph.receiver
+        for e in range(len(m)):
+            count[receiver[e]] += 1
+        for e in range(len(m)):
+            i, share = receiver[e], 1 / count[receiver[e]]
+            for n in lanes(self.width):
+                y[i, n] += share * m[e, n]
+        return y, (receiver, count)
+
+    @kernel
+    def backward(self, dy: Array, cache: tuple[Array, Array]) -> Array:
+        receiver, count = cache
+        dm = empty((len(receiver), self.width), dy)
+        for e in range(len(dm)):
+            i, share = receiver[e], 1 / count[receiver[e]]
+            for n in lanes(self.width):
+                dm[e, n] = share * dy[i, n]
+        return dm
 
 
 @kernel
-def incoming_mean(m: Array, z: Array, receiver: Array, y: Array) -> None:
-    """Add to y_i the mean of z_e m_e over the edges into i. m is (edges, H), and y (nodes, H)."""
-    count = _count(receiver, len(y))
+def weigh(m: Array, z: Array) -> Array:
+    """y_e = z_e m_e, for messages m (edges, H) and weights z (edges,)."""
+    y = empty(m.shape, m)
     for e in range(len(m)):
-        i = receiver[e]
-        share = z[e] / count[i]
         for n in lanes(m.shape[1]):
-            y[i, n] += share * m[e, n]
+            y[e, n] = z[e] * m[e, n]
+    return y
 
 
 @kernel
-def incoming_mean_backward(
-    dy: Array, m: Array, z: Array, receiver: Array, dm: Array, dz: Array
-) -> None:
-    """Fills dm and dz."""
-    count = _count(receiver, len(dy))
+def weigh_backward(dy: Array, m: Array, z: Array) -> tuple[Array, Array]:
+    """Return dm and dz."""
+    dz = empty(len(m), m)
     for e in range(len(m)):
-        i = receiver[e]
-        share = z[e] / count[i]
-        dz[e] = dot(dy[i], m[e]) / count[i]
-        for n in lanes(m.shape[1]):
-            dm[e, n] = share * dy[i, n]
-
-
-@scalar
-def _count(receiver: Array, nodes: int) -> Array:
-    """The number of edges into each node."""
-    count = np.zeros(nodes)
-    for i in receiver:
-        count[i] += 1
-    return count
+        dz[e] = dot(dy[e], m[e])
+    return weigh(dy, z), dz
 
 
 class IncomingMean:
     """y_i = the mean of weight_e value_e over the edges into node i, or zero if there are none."""
 
-    def forward(self, value: Array, weight: Array, graph: Graph) -> tuple[Array, Any]:
-        dtype = np.result_type(value, np.float32)
+    def forward(self, value: Array, weight: Array, graph: Graph) -> tuple[Array, tuple]:
+        graph, dtype = graph.checked(), np.result_type(value, np.float32)
         m = shaped("value", value, (graph.edges, value.shape[-1]), dtype)
         z = shaped("weight", weight, (graph.edges,), dtype)
-        y = np.zeros((graph.nodes, m.shape[1]), dtype)
-        incoming_mean(m, z, graph.receiver, y)
-        return y, (m, z, graph)
+        y, mean_cache = Mean(m.shape[1]).forward(weigh(m, z), graph)
+        return y, (m, z, y.shape, mean_cache)
 
-    def backward(self, dy: Array, cache: Any) -> tuple[Array, Array]:
+    def backward(self, dy: Array, cache: tuple) -> tuple[Array, Array]:
         """Return dvalue and dweight."""
-        m, z, graph = cache
-        dy = shaped("dy", dy, (graph.nodes, m.shape[1]), m.dtype)
-        dm, dz = np.empty_like(m), np.empty_like(z)
-        incoming_mean_backward(dy, m, z, graph.receiver, dm, dz)
-        return dm, dz
-
-
-class PairLinear:
-    """y_e = x_j W_sender + x_i W_receiver: a linear layer on [x_j, x_i]. Nothing is checked.
-
-    Each product is taken once a node, not once an edge.
-    """
-
-    def __init__(self, params: Parameters, inputs: int, outputs: int, gain: float = 1.0) -> None:
-        self.W = params.uniform("W", (2, inputs, outputs), inputs, gain)  # sender's, receiver's
-
-    def forward(self, x: Array, graph: Graph) -> Array:
-        y = np.empty((len(graph.sender), self.W.value.shape[2]), x.dtype)
-        _pair_linear(x, self.W.value, graph.sender, graph.receiver, y)
-        return y
-
-    def backward(self, dy: Array, x: Array, graph: Graph) -> Array:
-        dx, WT = np.empty_like(x), self.W.value.mT.copy()
-        _pair_linear_backward(dy, x, WT, self.W.grad, graph.sender, graph.receiver, dx)
-        return dx
+        m, z, shape, mean_cache = cache
+        dweighed = Mean(shape[1]).backward(shaped("dy", dy, shape, m.dtype), mean_cache)
+        return weigh_backward(dweighed, m, z)
 
 
 @kernel
-def _pair_linear(x: Array, W: Array, sender: Array, receiver: Array, y: Array) -> None:
-    xW = np.empty((2, len(x), y.shape[1]), y.dtype)
+def pair_linear(W: Array, x: Array, graph: Graph) -> Array:
+    """y_e = x_j W[0] + x_i W[1], a linear layer on [x_j, x_i], with one product for each node."""
+    (_, sender, receiver), outputs = graph, W.shape[2]
+    xW, y = empty((2, len(x), outputs), x), empty((len(sender), outputs), x)
     for end in range(2):
         product(xW[end], x, W[end], False)
     for e in range(len(y)):
-        for n in lanes(y.shape[1]):
+        for n in lanes(outputs):
             y[e, n] = xW[0, sender[e], n] + xW[1, receiver[e], n]
+    return y
 
 
 @kernel
-def _pair_linear_backward(
-    dy: Array, x: Array, WT: Array, dW: Array, sender: Array, receiver: Array, dx: Array
-) -> None:
+def pair_linear_backward(dy: Array, x: Array, graph: Graph, WT: Array, dW: Array) -> Array:
+    dx = empty(x.shape, x)
     for end in range(2):
         # Each node collects its edges' dy; from there on, it is an ordinary linear layer.
-        dxW = np.zeros((len(x), dy.shape[1]), dy.dtype)
-        add_at(dxW, receiver if end else sender, dy)
+        dxW = zeros((len(x), dy.shape[1]), x)
+        add_at(dxW, graph.receiver if end else graph.sender, dy)
         product(dW[end], x.T, dxW, True)
         product(dx, dxW, WT[end], end > 0)
+    return dx
 
 
 def sum_into(rows: int, values: Array, index: Array) -> Array:
     """y[n] = Σ values[e] over the e with index[e] = n: the backward pass of values = y[index]."""
-    values = shaped("values", values, (None, None), np.result_type(values, np.float32))
-    y = np.zeros((rows, values.shape[1]), values.dtype)
-    add_at(y, indices("index", index, (len(values),), rows), values)
-    return y
+    values = np.ascontiguousarray(values, np.result_type(values, np.float32))
+    y = np.zeros((rows, math.prod(values.shape[1:])), values.dtype)
+    add_at(
+        y, indices("index", index, (len(values),), rows), values.reshape(len(values), y.shape[1])
+    )
+    return y.reshape(rows, *values.shape[1:])

@@ -9,8 +9,6 @@
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from tmnlite.arrays import Array, own, shaped
 from tmnlite.fast.allocate import empty
 from tmnlite.fast.jit import kernel, scalar
@@ -155,14 +153,6 @@ class Dense:
         dy, wT = shaped("dy", dy, y.shape, y.dtype), self.weights(transposed)
         return dense_plus_backward(dy, (x, s, y), wT, self.weights(gradients), want_dx)
 
-    def fill(self, x: Array, y: Array, extra: Array | None = None) -> None:
-        y[...] = self.forward(x, extra)[0]
-
-    def fill_backward(
-        self, dy: Array, x: Array, y: Array, want_dx: bool = True
-    ) -> tuple[Array, Array]:
-        return self.backward_with_extra(dy, (self, (x, y, y)), want_dx)
-
 
 class MLP:
     """Dense layers called 1, 2, ... `sizes` runs from the input's to the output's."""
@@ -194,20 +184,4 @@ class MLP:
     def backward(self, dy: Array, caches: list[Any], want_dx: bool = True) -> Array:
         for layer, cache in zip(self.layers[::-1], caches[::-1], strict=True):
             dy = layer.backward(dy, cache, want_dx or layer is not self.layers[0])
-        return dy
-
-    def buffers(self, rows: int) -> list[Array]:
-        """Each layer's y, for `fill`."""
-        biases = [layer.b.value for layer in self.layers]
-        return [np.empty((rows, len(b)), b.dtype) for b in biases]
-
-    def fill(self, x: Array, ys: list[Array]) -> Array:
-        for layer, y in zip(self.layers, ys, strict=True):
-            layer.fill(x, y)
-            x = y
-        return x
-
-    def fill_backward(self, dy: Array, x: Array, ys: list[Array], want_dx: bool = True) -> Array:
-        for n in reversed(range(len(ys))):
-            dy, _ = self.layers[n].fill_backward(dy, ys[n - 1] if n else x, ys[n], want_dx or n > 0)
         return dy

@@ -9,8 +9,9 @@ what keeps a turned or far-off scene from rounding differently.
 import numpy as np
 
 from tmnlite.arrays import Array, indices, shaped
-from tmnlite.fast.jit import in_place, scalar
+from tmnlite.fast.jit import scalar
 from tmnlite.fast.vector import Vector, xyz
+from tmnlite.layers.messages import sum_into
 
 
 def dimensions(vectors: Array) -> int:
@@ -31,7 +32,7 @@ def put(row: Array, v: Vector) -> None:
 
 
 @scalar
-def add_to(row: Array, v: Vector) -> None:
+def add(row: Array, v: Vector) -> None:
     put(row, vector(row) + v)
 
 
@@ -39,24 +40,6 @@ def add_to(row: Array, v: Vector) -> None:
 def cross(a: Vector, b: Vector) -> Vector:
     """y = a × b. Backwards, da = b × dy and db = dy × a."""
     return xyz(a[1] * b[2] - a[2] * b[1], a[2] * b[0] - a[0] * b[2], a[0] * b[1] - a[1] * b[0])
-
-
-@scalar
-def direction(v: Vector, fallback: Vector, softness: float) -> Vector:
-    """The direction of v, giving way smoothly to `fallback` as v shrinks to nothing.
-
-    With no fallback, y shrinks like |v|², faster than v itself. So where v should be zero and is
-    only rounding error, a rollout damps that error instead of growing a direction from it.
-    """
-    return (np.sqrt(v @ v) * v + softness**2 * fallback) / (v @ v + softness**2)
-
-
-@scalar
-def direction_backward(dy: Vector, v: Vector, y: Vector, softness: float) -> tuple[Vector, Vector]:
-    """Return dv and dfallback."""
-    length, below = np.sqrt(v @ v), v @ v + softness**2
-    unit = v / max(length, 1e-300)
-    return (length * dy + (dy @ v) * unit - 2 * (dy @ y) * v) / below, softness**2 / below * dy
 
 
 @scalar
@@ -70,7 +53,7 @@ def to_local(axes: Array, v: Vector) -> Vector:
 def to_local_backward(dy: Vector, axes: Array, v: Vector, daxes: Array) -> Vector:
     """Add dy vᵀ to daxes, and return dv = Q dy."""
     for a in range(len(daxes)):
-        add_to(daxes[a], dy[a] * v)
+        add(daxes[a], dy[a] * v)
     return to_world(axes, dy)
 
 
@@ -85,7 +68,7 @@ def to_world(axes: Array, v: Vector) -> Vector:
 def to_world_backward(dy: Vector, axes: Array, v: Vector, daxes: Array) -> Vector:
     """Add v dyᵀ to daxes, and return dv = Qᵀ dy."""
     for a in range(len(daxes)):
-        add_to(daxes[a], v[a] * dy)
+        add(daxes[a], v[a] * dy)
     return to_local(axes, dy)
 
 
@@ -103,29 +86,8 @@ class Turn:
         x = shaped("x", x, (None, None, D), np.float64)  # (rows, vectors, D)
         matrix = shaped("matrix", matrix, (nodes, D, D), np.float64)
         owner = np.arange(nodes) if owner is None else indices("owner", owner, (len(x),), nodes)
-        y = np.empty_like(x)
-        _turn(matrix, x, owner, y)
-        return y, (matrix, x, owner)
+        return x @ matrix[owner].mT, (matrix, x, owner)
 
     def backward(self, dy: Array, cache: tuple[Array, Array, Array]) -> tuple[Array, Array]:
         matrix, x, owner = cache
-        dmatrix, dx = np.zeros_like(matrix), np.empty_like(x)
-        _turn_backward(shaped("dy", dy, x.shape, np.float64), matrix, x, owner, dmatrix, dx)
-        return dmatrix, dx
-
-
-@in_place
-def _turn(matrix: Array, x: Array, owner: Array, y: Array) -> None:
-    for m in range(len(x)):
-        for k in range(x.shape[1]):
-            put(y[m, k], to_local(matrix[owner[m]], vector(x[m, k])))
-
-
-@in_place
-def _turn_backward(
-    dy: Array, matrix: Array, x: Array, owner: Array, dmatrix: Array, dx: Array
-) -> None:
-    for m in range(len(x)):
-        axes, daxes = matrix[owner[m]], dmatrix[owner[m]]
-        for k in range(x.shape[1]):
-            put(dx[m, k], to_local_backward(vector(dy[m, k]), axes, vector(x[m, k]), daxes))
+        return sum_into(len(matrix), dy.mT @ x, owner), dy @ matrix[owner]

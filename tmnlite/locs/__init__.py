@@ -1,16 +1,14 @@
 """LoCS: roto-translated local coordinate frames (Kofinas, Nagaraja and Gavves, 2021).
 
-Start with step.py: the whole step, forwards and backwards. Then, in this order:
+The mathematics, in the order in which docs/locs.md derives it:
 
-    buffers    the arrays that the step works on
-    graph      the rows of a batch: who is present at each step, and the edges among them
-    geometry   frames and graphs for the observed steps
-    advance    from the network's answer back to the world
-    elbo       training one step ahead, with the truth as input
-    rollout    forecasting, and training on whole forecasts
-    base       the forecaster, with its settings, scales, examples and inferred edges
+    frames     each agent's own axes
+    features   what an agent sees in its frame, and how its answer goes back to the world
+    filter     the anisotropic filter
+    network    the encoder, the decoder, and a whole forecast, forwards and backwards
+    loss       the ELBO, and the error of whole forecasts
+    published  the paper's frames, features and decoders, where the defaults depart from them
+
+Around it, graph.py lays a batch out in space and time. examples.py draws batches from tracks,
+scales.py measures them, and model.py is the forecaster, with its settings.py.
 """
-
-from tmnlite.locs.model import LoCS
-
-__all__ = ["LoCS"]

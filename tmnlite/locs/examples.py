@@ -1,8 +1,10 @@
-"""Training examples: the agents of a scene at one moment, with their past and their future.
+"""What LoCS takes from tracks: its scales, and training examples.
 
-An agent counts for as much of the window as it is present, so short tracks teach too.
+An example is the agents of a scene at one moment, with their past and their future. An agent counts
+for as much of the window as it is in view, so short tracks and those about to end teach too.
 """
 
+import logging
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -10,10 +12,48 @@ import numpy as np
 
 from tmnlite.arrays import Array
 from tmnlite.data.grid import Grid
-from tmnlite.data.windows import Observed, ranges
-from tmnlite.locs.augmentation import Augmentation, scaled
-from tmnlite.locs.graph import Nodes, between_rows
+from tmnlite.data.windows import Observed, as_angles, as_vectors, ranges
+from tmnlite.errors import InputError
+from tmnlite.layers import graphs
 from tmnlite.locs.scales import Scales
+from tmnlite.locs.settings import LoCSSettings
+
+SAMPLED_ROWS = 20_000  # enough to tell how far apart neighbours are
+LEAST_CHANGE = 1e-3  # of the typical speed
+WILD = 10  # a vector this many times longer than nearly all the others is taken for a fault
+
+
+class Runs(NamedTuple):
+    """Stretches of tracks: agent n has length[n] rows from start[n] on, from step first[n] on."""
+
+    p: Array  # (rows, D) normalised
+    u: Array
+    heading: Array | None  # (rows,)
+    scene: Array  # (agents,) never decreasing
+    start: Array
+    first: Array
+    length: Array
+    edges: Array | None  # (2, E) a given graph among the rows
+
+    @classmethod
+    def of(cls, observed: Observed, scales: Scales) -> "Runs":
+        (agents, steps, D), length = observed.position.shape, observed.length
+        first = steps - length
+        start = np.arange(0, agents * steps, steps) + first
+        velocity = None if observed.velocity is None else observed.velocity.reshape(-1, D)
+        p, u = scales.normalised(observed.position.reshape(-1, D), velocity, start, length)
+        heading = None if observed.heading is None else observed.heading.ravel()
+        edges = _between_rows(observed.edges, start, first, length)
+        return cls(p, u, heading, observed.moment, start, first, length, edges)
+
+
+def _between_rows(edges: Array | None, start: Array, first: Array, length: Array) -> Array | None:
+    """Edges between agents as edges between their rows, at every step that both ends share."""
+    if edges is None:
+        return None
+    begin = first[edges].max(axis=0)
+    shared = np.maximum((first + length)[edges].min(axis=0) - begin, 0)
+    return np.stack([ranges((start - first)[end] + begin, shared) for end in edges])
 
 
 class Batch(NamedTuple):
@@ -23,75 +63,98 @@ class Batch(NamedTuple):
     ahead: Array  # (agents,) how many steps of its future are known, up to the horizon
     factor: Array  # (agents, D) what augmentation multiplies the grid's coordinates by
 
-    def truth(self) -> tuple[Array, Array]:
-        """The future positions, (steps, agents, D), and which of them count."""
-        steps = np.arange(1, self.ahead.max() + 1)[:, None]
-        rows = self.rows + np.minimum(steps, self.ahead)
-        # One position says nothing of where an agent is going.
-        informed = self.observed.length >= min(2, self.observed.position.shape[1])
-        scored = (steps <= self.ahead) & self.grid.measured[rows] & informed
-        return self.factor * self.grid.position[rows], scored
+    @property
+    def informed(self) -> Array:
+        """(agents,) One position says nothing of where an agent is going."""
+        return self.observed.length >= min(2, self.observed.position.shape[1])
 
-    def true_velocity(self, scales: Scales) -> Array:
-        """The network's velocities at the steps of `truth`."""
+    def truth(self, scales: Scales) -> tuple[Array, Array]:
+        """The network's future [p, u], (2, steps, agents, D), and which steps count."""
         grid, steps = self.grid, np.arange(1, self.ahead.max() + 1)[:, None]
         rows = self.rows + np.minimum(steps, self.ahead)
+        position = grid.position.take(rows, axis=0)
         if scales.given_velocity and grid.velocity is not None:
-            return self.factor * grid.velocity[rows] / scales.speed
-        moved = grid.position[rows] - grid.position[rows - 1]
-        return self.factor * moved / (scales.pace * scales.speed)
+            velocity = grid.velocity.take(rows, axis=0)
+        else:
+            velocity = (position - grid.position.take(rows - 1, axis=0)) / scales.pace
+        scored = (steps <= self.ahead) & grid.measured[rows] & self.informed
+        return self.factor * np.stack([position / scales.length, velocity / scales.speed]), scored
 
-    def whole(self, scales: Scales, part: Array) -> tuple[Nodes, Array, Array]:
-        """The first agents' past and future as nodes, each node's target, and whether it counts.
+    def whole(self, scales: Scales, piece: Array) -> tuple[Runs, Array]:
+        """The first agents' past and future, and whether each row counts as a target.
 
-        Agent n is in part[n]. Each part's steps are put after those of the part before.
+        A run's last row is only a target, so its length leaves that out. Agent n is in piece[n],
+        and each piece's steps are put after those of the one before.
         """
-        grid, observed, agents = self.grid, self.observed, len(part)
+        grid, observed, agents = self.grid, self.observed, len(piece)
         past, length = observed.length[:agents], (observed.length + self.ahead)[:agents]
-        rows = ranges(self.rows[:agents] - past + 1, length)
-        position, velocity, heading = scaled(
-            np.repeat(self.factor[:agents], length, axis=0),
-            grid.position[rows],
-            None if grid.velocity is None else grid.velocity[rows],
-            None if grid.heading is None else grid.heading[rows],
-        )
-        p, u = scales.normalised(position, velocity, length)
-
-        inputs = ranges(np.cumsum(length) - length, length - 1)  # a last row is only a target
-        first = part * (past.max() + self.ahead.max()) - past
+        rows, start = ranges(self.rows[:agents] - past + 1, length), length.cumsum() - length
+        given = (None if x is None else x[rows] for x in (grid.velocity, grid.heading))
+        factor = np.repeat(self.factor[:agents], length, axis=0)
+        position, velocity, heading = _scaled(factor, grid.position[rows], *given)
+        first = piece * (past.max() + self.ahead.max()) - past
         edges = None if observed.edges is None else observed.edges[:, observed.edges[0] < agents]
-        heading = None if heading is None else heading[inputs]
-        edges = between_rows(edges, first, length - 1)
-        nodes = Nodes(p[inputs], u[inputs], observed.moment, first, length - 1, heading, edges)
-
-        following = inputs[nodes.row] + 1
-        scored = grid.measured[rows[following]]
+        edges = _between_rows(edges, start, first, length - 1)
+        scored = grid.measured[rows]
         if not scales.given_velocity:  # a first row's borrowed velocity gives its target away
-            scored &= nodes.previous >= 0
-        return nodes, np.hstack([p, u])[following], scored
+            scored[start[length > 1] + 1] = False
+        p, u = scales.normalised(position, velocity, start, length)
+        return Runs(
+            p, u, heading, observed.moment[:agents], start, first, length - 1, edges
+        ), scored
+
+
+class Augmentation(NamedTuple):
+    """Variations on the training scenes, for a model that will be used somewhere else.
+
+    Turning and moving would teach nothing, since LoCS is exact under both.
+    """
+
+    mirror: bool = False
+    stretch: float = 1.0  # sizes run from 1 / stretch to stretch
+    jitter: float = 0.0  # the greatest σ of the noise on observed positions, in the data's units
+
+    def apply(self, observed: Observed, rng: np.random.Generator) -> tuple[Observed, Array]:
+        """Vary each example. Return it, and the factors (agents, D) that its future needs too."""
+        example, (agents, _, D) = observed.moment, observed.position.shape
+        examples, factor = example[-1] + 1, np.ones((agents, D))
+        if self.stretch > 1:
+            factor *= (self.stretch ** rng.uniform(-1, 1, examples))[example, None]
+        if self.mirror:  # x is level, whether y or z is up
+            factor[:, 0] *= rng.choice([-1, 1], examples)[example]
+        motion = observed.position, observed.velocity, observed.heading
+        position, velocity, heading = _scaled(factor[:, None], *motion)
+        if self.jitter:  # half of the examples stay clean, so the model learns to tell which
+            sigma = self.jitter * rng.uniform(-1, 1, examples).clip(0)
+            position += sigma[example, None, None] * rng.standard_normal(position.shape)
+        return replace(observed, position=position, velocity=velocity, heading=heading), factor
+
+
+def _scaled(
+    factor: Array, position: Array, velocity: Array | None, heading: Array | None
+) -> tuple[Array, Array | None, Array | None]:
+    """The same motion, with each axis multiplied by its factor."""
+    return (
+        factor * position,
+        None if velocity is None else factor * velocity,
+        None if heading is None else as_angles(factor[..., :2] * as_vectors(heading)),
+    )
 
 
 class Scenes:
-    """The moments at which some agent has `past` steps behind it and `future` ahead.
+    """The moments of `rows`, which are in order of moment.
 
     A scene of more than `crowd` agents counts as several examples, each a random agent with its
     nearest companions. So a batch's cost does not grow with the size of the scenes.
     """
 
     def __init__(
-        self,
-        grid: Grid,
-        observe: int,
-        horizon: int,
-        past: int,
-        future: int,
-        crowd: int,
+        self, grid: Grid, rows: Array, observe: int, horizon: int, crowd: int,
         augmentation: Augmentation | None = None,
-    ) -> None:
-        self.grid, self.observe, self.horizon = grid, observe, horizon
+    ) -> None:  # fmt: skip
+        self.grid, self.rows, self.observe, self.horizon = grid, rows, observe, horizon
         self.crowd, self.augmentation = crowd or len(grid), augmentation or Augmentation()
-        self.rows = grid.windows(past, future)  # in order of moment
-        _, first, count = np.unique(grid.moment[self.rows], return_index=True, return_counts=True)
+        _, first, count = np.unique(grid.moment[rows], return_index=True, return_counts=True)
         repeats = -(-count // self.crowd)
         self.first, self.count = np.repeat(first, repeats), np.repeat(count, repeats)
 
@@ -100,11 +163,11 @@ class Scenes:
 
     def usual_agents(self) -> float:
         """About how many agents an example has."""
-        return float(np.minimum(self.count, self.crowd).sum() / max(len(self), 1))
+        return float(np.minimum(self.count, self.crowd).sum() / max(len(self.first), 1))
 
     def draw(self, size: int, rng: np.random.Generator) -> Batch:
         grid = self.grid
-        chosen = rng.choice(len(self), min(size, len(self)), replace=False)
+        chosen = rng.choice(len(self.first), min(size, len(self.first)), replace=False)
         centres = self.rows[self.first[chosen] + rng.integers(self.count[chosen])]
         scenes = [grid.around(centre, self.crowd) for centre in centres]
         rows = np.concatenate(scenes)
@@ -113,3 +176,86 @@ class Scenes:
         ahead = np.minimum(grid.start[grid.track[rows] + 1] - 1 - rows, self.horizon)
         observed, factor = self.augmentation.apply(observed, rng)
         return Batch(grid, rows, observed, ahead, factor)
+
+
+def measure(grid: Grid, settings: LoCSSettings) -> Scales:
+    has_graph = grid.tracks.graph is not None
+    if settings.graph == "given" and not has_graph:
+        raise InputError("graph=given needs tracks that come with a graph; try graph=nearest")
+    given_graph = has_graph and settings.graph in ("given", "auto") and not settings.radius
+
+    later = np.flatnonzero(np.diff(grid.track) == 0) + 1  # rows with one before them
+    moved = grid.position[later] - grid.position[later - 1]
+    velocity, pace = _velocities(moved, None if grid.velocity is None else grid.velocity[later])
+    typical = _typical(velocity) or 1.0
+    changes = np.diff(velocity, axis=0)[np.diff(later) == 1]
+    change = max(_typical(changes), LEAST_CHANGE * typical)
+
+    if settings.normalise == "typical":
+        length, speed = typical * pace, typical
+    elif settings.normalise == "fastest":
+        length = speed = (
+            float(np.linalg.norm(velocity[_sane(velocity)], axis=1).max(initial=0)) or 1.0
+        )
+    else:
+        length = speed = 1.0
+    distance = _usual_distance(grid, length, settings.neighbours) or 10.0
+    given_velocity = velocity is not moved
+    return Scales(length, speed, pace, change / speed, distance, given_velocity, given_graph)
+
+
+def measure_site(grid: Grid) -> dict[str, Array]:
+    """The centre of the training data, and the usual distance from it along each axis."""
+    centre = np.median(grid.position, axis=0)
+    level, height = map(_typical, np.hsplit(grid.position - centre, [2]))
+    level = level / np.sqrt(2) or 1.0
+    return {
+        "centre": centre,
+        "extent": np.array([level, level, max(height, level / 100)])[: len(centre)],
+    }
+
+
+def _velocities(moved: Array, given: Array | None) -> tuple[Array, float]:
+    """The velocities to work with, and their pace: the ratio of distance moved to velocity."""
+    if given is None:
+        return moved, 1.0
+    sane = _sane(moved) & _sane(given)
+    along, square = np.vdot(moved[sane], given[sane]), np.vdot(given[sane], given[sane])
+    if along <= 0:
+        logging.getLogger("tmnlite").warning(
+            "the given velocities do not point the way that the agents move, so they are ignored"
+        )
+        return moved, 1.0
+    return given, float(along / square)
+
+
+def _typical(vectors: Array) -> float:
+    """The root mean square length, without the wild ones and with the longest cut down."""
+    vectors = vectors[_sane(vectors)]
+    square = np.einsum("nd,nd->n", vectors, vectors)
+    return float(np.sqrt(np.minimum(square, _ceiling(square)).mean())) if square.any() else 0.0
+
+
+def _sane(vectors: Array) -> Array:
+    square = np.einsum("nd,nd->n", vectors, vectors)
+    return square <= WILD**2 * _ceiling(square)
+
+
+def _ceiling(square: Array) -> float:
+    """The value that all but 0.5% of the positive ones stay under, and in any case all but four.
+
+    One bad position spoils two velocities, and three changes of velocity.
+    """
+    square = square[square > 0]
+    share = np.clip(1 - 4 / max(len(square) - 1, 1), 0.5, 0.995)
+    return float(np.quantile(square, share)) if len(square) else 0.0
+
+
+def _usual_distance(grid: Grid, length: float, neighbours: int) -> float:
+    """The median distance to a near neighbour, or 0 if no agent has one."""
+    moments = np.unique(grid.moment)[:: len(grid) // SAMPLED_ROWS + 1]
+    rows = grid.company(np.flatnonzero(np.isin(grid.moment, moments)))
+    position = grid.position[rows] / length
+    graph = graphs.nearest(position, grid.moment[rows], min(neighbours, 8))
+    distance = np.linalg.norm(position[graph.sender] - position[graph.receiver], axis=1)
+    return float(np.median(distance[distance > 0])) if distance.any() else 0.0

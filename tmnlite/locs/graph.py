@@ -1,81 +1,98 @@
-"""A batch as one graph in space and time, with no padding.
+"""A batch as one graph in space and time, with no padding, and the motion of its observed steps.
 
 A node is one agent at one step. Nodes are ordered by step, then scene, then agent, and edges by
 their receiver. So everything at one step is one slice, whatever the sizes of the scenes.
+Nothing here depends on a weight, so there is no backward pass.
 """
 
-from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
 
 from tmnlite.arrays import Array
-from tmnlite.data.graphs import Graph
-from tmnlite.data.windows import Observed, as_vectors, ranges
-from tmnlite.fast.jit import kernel
-from tmnlite.layers.timeline import NEW, Timeline
-from tmnlite.locs.scales import Scales
+from tmnlite.fast.allocate import empty, zeros
+from tmnlite.fast.jit import in_place, kernel, step
+from tmnlite.fast.rows import add_to
+from tmnlite.fast.vector import xyz
+from tmnlite.layers.graphs import Graph
+from tmnlite.layers.vectors import add, cross, put, vector
+from tmnlite.locs.features import Advance, Motion, lengths
+from tmnlite.locs.frames import Frames, direction
+
+NEW = -1
+CUE_SOFTNESS = 0.05  # where the neighbours' directions cancel to less, the cue fades out
 
 
-class Nodes:
-    """What is known of each node.
+class Timeline(NamedTuple):
+    """Things that come and go, such as agents or edges, in the order that an LSTM takes them.
 
-    It is made from the rows of tracks, end to end. Agent n is in scene[n], and has length[n] rows
-    from step first[n] on. `edges` (2, E) is a given graph among the rows.
+    Step t owns rows starts[t]:starts[t + 1]. before[r] is the same thing's row, counted within the
+    step before, or NEW. For example, if a leaves after step 1 and c comes at step 1:
+
+        rows     a0  b0 | a1  b1  c1 | b2  c2        starts  0, 2, 5, 7
+        before  NEW NEW |  0   1 NEW |  1   2
     """
 
-    def __init__(
-        self,
-        position: Array,  # (rows, D) normalised
-        velocity: Array,
-        scene: Array,  # (agents,) never decreasing
-        first: Array,
-        length: Array,
-        heading: Array | None = None,  # (rows,)
-        edges: Array | None = None,
-    ) -> None:
-        step, agent = ranges(first, length), np.arange(len(length)).repeat(length)
-        self.row = row = step.argsort(kind="stable")  # (nodes,) the row that each node came from
-        node = np.empty_like(row)  # (rows,) and the other way round
-        node[row] = np.arange(len(row))
+    starts: Array
+    before: Array
 
-        step, self.agent = step[row], agent[row]
-        self.position, self.velocity = position.take(row, axis=0), velocity.take(row, axis=0)
-        self.facing = None if heading is None else as_vectors(heading[row])  # (nodes, 2)
-        self.edges = None if edges is None else node[edges]
-        self.previous = np.where(step > first[self.agent], node[row - 1], NEW)  # the node before
+    def rows(self, first: int, stop: int) -> slice:
+        return slice(self.starts[first], self.starts[stop])
 
-        scene, opens = scene[self.agent], np.ones(len(row) + 1, bool)
-        opens[1:-1] = step[1:] != step[:-1]
-        self.timeline = Timeline.of(opens.nonzero()[0], self.previous)
-        opens[1:-1] |= scene[1:] != scene[:-1]
-        self.moment = opens[:-1].cumsum()
+    def previous(self) -> Array:
+        """`before`, counted from the first row of all."""
+        return np.where(self.before == NEW, NEW, self.before + _start_before(self.starts))
 
-    @classmethod
-    def of(cls, observed: Observed, scales: Scales) -> "Nodes":
-        """The observed steps. At the last of them, node order is the order of `observed`."""
-        steps, length = observed.position.shape[1], observed.length
-        first = steps - length
-        real = np.arange(steps) >= first[:, None]
-        velocity = None if observed.velocity is None else observed.velocity[real]
-        return cls(
-            *scales.normalised(observed.position[real], velocity, length),
-            observed.moment,
-            first,
-            length,
-            None if observed.heading is None else observed.heading[real],
-            between_rows(observed.edges, first, length),
-        )
+    def reversed(self) -> "Timeline":
+        """The timeline of the same rows in reverse order."""
+        rows, starts = len(self.before), len(self.before) - self.starts[::-1]
+        following = np.full(rows + 1, NEW)  # the spare last row takes the writes to NEW
+        following[self.previous()] = np.arange(rows)[::-1]
+        return Timeline(starts, np.maximum(following[:rows][::-1] - _start_before(starts), NEW))
 
 
-def between_rows(edges: Array | None, first: Array, length: Array) -> Array | None:
-    """Edges between agents as edges between their rows, at every step that both ends share."""
-    if edges is None:
-        return None
-    begin = first[edges].max(axis=0)
-    shared = np.maximum((first + length)[edges].min(axis=0) - begin, 0)
-    row_at_step_0 = np.cumsum(length) - length - first
-    return np.stack([ranges(row_at_step_0[end] + begin, shared) for end in edges])
+def _start_before(starts: Array) -> Array:
+    """For each row, the first row of the step before its own."""
+    return np.concatenate([starts[:1], starts[:-2]]).repeat(np.diff(starts))
+
+
+class Nodes(NamedTuple):
+    row: Array  # (nodes,) of the tracks, that it came from
+    previous: Array  # the same agent's node one step earlier, or NEW
+    agent: Array
+    moment: Array  # never decreasing; equal for nodes that share a scene and a step
+    timeline: Timeline
+
+
+@kernel
+def lay_out(scene: Array, start: Array, first: Array, length: Array) -> Nodes:
+    """Agent n is in scene[n], and has length[n] rows from start[n] on, the first at step first[n].
+
+    `scene` never decreases. The earliest step becomes step 0.
+    """
+    agents, earliest, end = len(scene), first[0], first[0]
+    for n in range(agents):
+        earliest, end = min(earliest, first[n]), max(end, first[n] + length[n])
+    starts, filled = zeros(end - earliest + 1, length), zeros(end - earliest, length)
+    for n in range(agents):
+        for k in range(length[n]):
+            starts[first[n] - earliest + k + 1] += 1
+    for t in range(len(filled)):
+        starts[t + 1] += starts[t]
+
+    nodes, opener = starts[-1], 0  # the first agent of the scene
+    row, previous, before = empty(nodes, length), empty(nodes, length), empty(nodes, length)
+    agent, moment = empty(nodes, length), empty(nodes, length)
+    for n in range(agents):
+        opener, node, place = n if scene[n] != scene[opener] else opener, NEW, NEW
+        for k in range(length[n]):
+            t = first[n] - earliest + k
+            new = starts[t] + filled[t]
+            row[new], agent[new], moment[new] = start[n] + k, n, t * agents + opener
+            previous[new], before[new] = node, place
+            node, place = new, filled[t]
+            filled[t] += 1
+    return Nodes(row, previous, agent, moment, Timeline(starts, before))
 
 
 class DynamicGraph(NamedTuple):
@@ -85,52 +102,132 @@ class DynamicGraph(NamedTuple):
     nodes: Timeline
     edges: Timeline
     agent: Array  # (nodes,)
-    moment: Array  # (nodes,) equal for nodes that share a scene and a step
+    moment: Array  # (nodes,)
 
-    @classmethod
-    def of(cls, nodes: Nodes, graph: Graph) -> "DynamicGraph":
-        sender, receiver = graph.sender, graph.receiver
-        previous = _find(sender, receiver, nodes.previous[sender], nodes.previous[receiver])
-        edges = Timeline.of(receiver.searchsorted(nodes.timeline.starts), previous)
-        return cls(graph, nodes.timeline, edges, nodes.agent, nodes.moment)
+    @kernel
+    def part(self, first: int, stop: int) -> "DynamicGraph":
+        """These steps alone. The first of them still points into the step before it."""
+        graph, nodes, edges, agent, moment = self
+        a, b, c, d = (
+            nodes.starts[first],
+            nodes.starts[stop],
+            edges.starts[first],
+            edges.starts[stop],
+        )
+        return DynamicGraph(
+            Graph(b - a, _less(graph.sender[c:d], a), _less(graph.receiver[c:d], a)),
+            Timeline(_less(nodes.starts[first : stop + 1], a), nodes.before[a:b]),
+            Timeline(_less(edges.starts[first : stop + 1], c), edges.before[c:d]),
+            agent[a:b],
+            moment[a:b],
+        )
 
-    @property
-    def steps(self) -> int:
-        return len(self.nodes.starts) - 1
-
-    def part(self, steps: slice) -> "DynamicGraph":
-        if steps.stop - steps.start == self.steps:
-            return self
-        rows = self.nodes.rows(steps)
-        graph = self.graph.part(rows, self.edges.rows(steps))
-        timelines = self.nodes.part(steps), self.edges.part(steps)
-        return DynamicGraph(graph, *timelines, self.agent[rows], self.moment[rows])
-
-    def split(self, edges: int) -> list[slice]:
-        """All the steps, in runs of about so many edges."""
-        if self.graph.edges < edges:
-            return [slice(0, self.steps)]
-        run = self.edges.starts[:-1] // edges
-        cuts = np.flatnonzero(np.diff(run, prepend=-1, append=-1))
-        return [slice(first, stop) for first, stop in pairwise(cuts)]
-
+    @kernel
     def next(self, graph: Graph) -> "DynamicGraph":
         """The step after this single step, with the same agents joined by `graph`."""
-        before = _find(self.graph.sender, self.graph.receiver, graph.sender, graph.receiver)
-        nodes = Timeline(self.nodes.starts, np.arange(graph.nodes))
-        edges = Timeline(np.array([0, len(before)]), before)
+        same, starts = empty(graph.nodes, self.agent), zeros(2, self.agent)
+        for n in range(graph.nodes):
+            same[n] = n
+        starts[1], nodes = len(graph.sender), Timeline(self.nodes.starts, same)
+        edges = Timeline(starts, _continued(self.graph, graph, same))
         return DynamicGraph(graph, nodes, edges, self.agent, self.moment)
 
 
 @kernel
-def _find(sender: Array, receiver: Array, j: Array, i: Array) -> Array:
-    """The number of each edge j -> i among (sender, receiver), or NEW where it is not there.
+def _less(numbers: Array, amount: int) -> Array:
+    result = empty(len(numbers), numbers)
+    for n in range(len(numbers)):
+        result[n] = numbers[n] - amount
+    return result
+
+
+@kernel
+def _continued(old: Graph, new: Graph, previous: Array) -> Array:
+    """For each new edge, the old one between the same two agents, or NEW.
 
     Both lists are in order of receiver and then sender, so one walk down them is enough.
     """
-    found, e, edges = np.empty(len(j), np.int64), 0, len(sender)
-    for n in range(len(j)):
-        while e < edges and (receiver[e] < i[n] or (receiver[e] == i[n] and sender[e] < j[n])):
+    (_, sender, receiver), found, e = old, empty(len(new.sender), previous), 0
+    for n in range(len(found)):
+        j, i = previous[new.sender[n]], previous[new.receiver[n]]
+        while e < len(sender) and (receiver[e] < i or (receiver[e] == i and sender[e] < j)):
             e += 1
-        found[n] = e if e < edges and receiver[e] == i[n] and sender[e] == j[n] else NEW
+        found[n] = e if e < len(sender) and receiver[e] == i and sender[e] == j else NEW
     return found
+
+
+@step
+def observe(
+    frames: Frames, advance: Advance, usual: float,
+    p: Array, u: Array, facing: Array, nodes: Nodes, graph: Graph,
+) -> tuple[Motion, DynamicGraph]:  # fmt: skip
+    """Give known steps their trends and frames. `facing`, (nodes, 2) headings, may have no rows."""
+    (count, D), previous, starts = p.shape, nodes.previous, nodes.timeline.starts
+    trend, cues = zeros((count, len(advance.decay), D), p), zeros((count, 2, D), p)
+    _trends(advance, u, previous, trend)
+    _cues(p, u, graph, usual, zeros(count, p), cues)
+    axes = zeros((count + 1, D, D), p)  # the last stays zero, for newcomers
+    for t in range(len(starts) - 1):
+        a, b = starts[t], starts[t + 1]
+        last = empty((b - a, D, D), p)
+        _fallbacks(axes, previous[a:b], facing[a:b], cues[a:b], last)
+        add_to(axes[a:b], frames.forward(u[a:b], last)[0])
+    edges = _edge_timeline(graph, previous, starts)
+    dynamic = DynamicGraph(graph, nodes.timeline, edges, nodes.agent, nodes.moment)
+    return (p, u, trend, axes[:count]), dynamic
+
+
+@kernel
+def _edge_timeline(graph: Graph, previous: Array, node_starts: Array) -> Timeline:
+    starts, before, e = zeros(len(node_starts), previous), _continued(graph, graph, previous), 0
+    for t in range(len(starts) - 1):
+        while e < len(before) and graph.receiver[e] < node_starts[t + 1]:
+            before[e] -= 0 if before[e] == NEW else starts[t - 1]
+            e += 1
+        starts[t + 1] = e
+    return Timeline(starts, before)
+
+
+@in_place
+def _trends(rule: Advance, u: Array, previous: Array, trend: Array) -> None:
+    """As `Advance` would have left them. A newcomer's are zero."""
+    for n in range(len(u)):
+        for k in range(0 if previous[n] == NEW else len(rule.decay)):
+            change = vector(u[n]) - vector(u[previous[n]])
+            put(trend[n, k], rule.decay[k] * vector(trend[previous[n], k]) + rule.gain[k] * change)
+
+
+@in_place
+def _cues(p: Array, u: Array, graph: Graph, usual: float, count: Array, cues: Array) -> None:
+    """Two directions that turn with the scene, for an agent whose own motion gives it none.
+
+    The first points at its neighbours. The second favours the near ones, and adds their velocity.
+    """
+    for e in range(len(graph.sender)):
+        j, i = graph.sender[e], graph.receiver[e]
+        r = vector(p[j]) - vector(p[i])
+        _, squeeze, to_unit = lengths(r, usual)
+        add(cues[i, 0], to_unit * r)
+        add(cues[i, 1], (to_unit - squeeze) * r + vector(u[j]))
+        count[i] += 1
+    for i in range(len(p)):
+        for k in range(2 if count[i] else 0):
+            mean = vector(cues[i, k]) / count[i]
+            put(cues[i, k], direction(mean, xyz(0.0, 0.0, 0.0), CUE_SOFTNESS))
+
+
+@in_place
+def _fallbacks(axes: Array, previous: Array, facing: Array, cues: Array, last: Array) -> None:
+    """What a slow agent's frame falls back on: its given heading, or else its last axes.
+
+    An axis of length 1 is certain, and one of length 0 unknown. A cue supplies what it lacks of 1.
+    """
+    for n in range(len(last)):
+        earlier = axes[previous[n]]
+        ahead = vector(facing[n] if len(facing) else earlier[0])
+        ahead = ahead + (1 - np.sqrt(ahead @ ahead)) * vector(cues[n, 0])
+        put(last[n, 0], ahead)
+        put(last[n, 1], vector(earlier[1]))
+        if len(earlier) > 2:
+            up = vector(earlier[2])
+            put(last[n, 2], up + (1 - np.sqrt(up @ up)) * cross(ahead, vector(cues[n, 1])))

@@ -1,12 +1,399 @@
-"""LoCS as a forecaster."""
+"""The forecaster around network.py, which LoCS, TreeLoCS, dNRI and NRI share."""
 
-from typing import Any, ClassVar
+import math
+from collections.abc import Callable
+from functools import partial
+from itertools import pairwise
+from typing import Any, ClassVar, NamedTuple
 
-from tmnlite.layers.parameters import Parameters
-from tmnlite.layers.running import Running
-from tmnlite.locs.base import LatentEdgeForecaster
+import numpy as np
+import pandas as pd
+
+from tmnlite.arrays import Array, shaped
+from tmnlite.data.grid import Grid
+from tmnlite.data.tracks import Tracks
+from tmnlite.data.windows import Observed, Paths, as_vectors
+from tmnlite.errors import InputError
+from tmnlite.fast.machine import one_core_each
+from tmnlite.layers import graphs
+from tmnlite.layers.batch_norm import Running
+from tmnlite.layers.categorical import gumbel, softmax
+from tmnlite.layers.messages import Mean
+from tmnlite.layers.mlp import ELU, MLP
+from tmnlite.layers.parameters import Parameters, gradients, transposed, values
+from tmnlite.layers.parts import Checked
+from tmnlite.locs import published
+from tmnlite.locs.examples import Augmentation, Batch, Runs, Scenes, measure, measure_site
+from tmnlite.locs.features import DECAYS, Advance, Features, Motion, Sizes
+from tmnlite.locs.filter import AnisotropicFilter
+from tmnlite.locs.frames import Frames
+from tmnlite.locs.graph import DynamicGraph, lay_out, observe
+from tmnlite.locs.loss import TrueSteps, elbo, path_loss
+from tmnlite.locs.network import (
+    Decoder,
+    Design,
+    Network,
+    embed,
+    posterior,
+    prior,
+    rollout,
+    rollout_backward,
+)
+from tmnlite.locs.scales import PlacedFeatures, Places, Scales
 from tmnlite.locs.settings import PRESETS, LoCSSettings
-from tmnlite.locs.step import Network
+from tmnlite.models.forecaster import Forecaster
+from tmnlite.training.loop import Shard
+
+FULL_HORIZON_AT = 0.8  # training rollouts start one step long, and grow until this far through
+VALIDATION_AGENTS = 600
+MOST_WORK = 2_000_000  # of default training, in nodes for each scene of a batch: about two minutes
+OVERHEAD = 6  # a scene costs as much as if it had this many more agents
+PIECE = 400_000  # nodes times the network's width, in one piece of the ELBO
+ROWS_AT_ONCE, EDGES_AT_ONCE = 20_000, 8192  # for `infer_edges`, unless a scene or step has more
+
+
+class LatentEdgeForecaster(Forecaster):
+    """A graph network that infers a type for each edge."""
+
+    social = stochastic = True
+    knows_the_site = False  # whether it reads places or other tracks, whatever its settings
+    Network: ClassVar[type[Network]] = Network
+
+    def __init__(
+        self, observe: int, horizon: int, seed: int = 0, preset: str | None = None, **settings: Any
+    ) -> None:
+        super().__init__(observe, horizon, seed, preset, **settings)
+        chosen = self.settings
+        if (chosen.mirror or chosen.stretch > 1) and (self.knows_the_site or chosen.place):
+            raise InputError(
+                f"mirror and stretch do not suit {self.name}{' with place=true' * chosen.place}, "
+                "which learns from the site as it really is; leave them out, or use plain locs"
+            )
+
+    # The network and its parts
+
+    def measure(self, grid: Grid) -> dict[str, Array]:
+        site = measure_site(grid) if self.settings.place else {}
+        return measure(grid, self.settings).statistics() | site
+
+    def build(self, params: Parameters) -> Network:
+        settings, scales, D = self.settings, Scales.of(self.statistics), self.dimensions
+        frames, (features, sizes) = self._frames(params), self._features(params, scales)
+        if params.weights:
+            raise InputError(
+                "the parts 'frames' and 'features' describe the data, and cannot have weights; "
+                "put what is learnt into 'filter' or 'aggregate'"
+            )
+        decay = np.array(DECAYS if settings.features == "continuous" else ())
+        size, stride = (scales.change, scales.stride) if settings.coast else (1.0, 0.0)
+        advance = Advance(size, stride, decay, np.sqrt(1 - decay) / scales.change)
+        decoder: Any = {
+            "gru": Decoder,
+            "markov": published.MarkovDecoder,
+            "recurrent": partial(published.RecurrentDecoder, mean=self._mean),
+        }[settings.decoder]
+        filter = partial(self._filter, sizes=sizes)
+        design = Design(frames, features, sizes, advance, filter, self._mean, decoder)
+        return self.Network(params, Running(self.statistics), settings, scales, D, design)
+
+    def _frames(self, params: Parameters) -> Any:
+        frame, D = self.settings.frame, self.dimensions
+        if "frames" in self.parts:
+            frames = self.parts["frames"](params, D)
+        elif frame in ("free", "upright"):
+            return Frames(float(self.settings.softness), frame == "free" and D == 3)
+        else:
+            frames = published.WorldFrames() if frame == "world" else published.PublishedFrames()
+        return Checked("frames", frames, lambda u, last: last.shape)
+
+    def _features(self, params: Parameters, scales: Scales) -> tuple[Any, Sizes]:
+        settings, D = self.settings, self.dimensions
+        features: Any = Features(scales.reach, np.empty(0, params.dtype))
+        sizes = features.sizes(D)
+        if "features" in self.parts:
+            own = self.parts["features"](params, D, scales.reach)
+            if not all(hasattr(own, name) for name in ("own_size", "edge_size")):
+                raise InputError("the part 'features' must have an own_size and an edge_size")
+            pose = getattr(own, "pose", slice(0, own.edge_size))
+            features, sizes = self._checked(
+                own, Sizes(own.own_size, own.own_size, own.edge_size, pose)
+            )
+        elif settings.features == "published":
+            angles = published.PublishedFeatures(D, speed_only=settings.frame == "published")
+            features, sizes = self._checked(angles, angles.sizes)
+        if settings.place:
+            placed = PlacedFeatures(features, sizes, Places(self.statistics, D))
+            features, sizes = self._checked(placed, placed.sizes)
+        return features, sizes
+
+    def _checked(self, features: Any, sizes: Sizes) -> tuple[Checked, Sizes]:
+        def shapes(*inputs: Any) -> list[tuple[int, int]]:
+            return [(inputs[-1].nodes, sizes.own), (inputs[-1].edges, sizes.edge)]
+
+        return Checked("features", features, shapes, self.settings.dtype), sizes
+
+    def _filter(self, params: Parameters, sizes: Sizes) -> Any:
+        settings, H = self.settings, self.settings.hidden
+        if "filter" in self.parts:
+            filter = self.parts["filter"](params, sizes.edge, sizes.pose, H)
+            return Checked("filter", filter, lambda a: (len(a), H))
+        if settings.filter == "isotropic":
+            return MLP(params, [sizes.edge, H, H], ELU)
+        return AnisotropicFilter(params, sizes.edge, sizes.pose, settings.filter_hidden, H)
+
+    def _mean(self, params: Parameters) -> Any:
+        H, kind = self.settings.hidden, self.parts.get("aggregate")
+        if kind is None:
+            return Mean(H)
+        return Checked("aggregate", kind(params, H), lambda m, graph: (graph.nodes, H))
+
+    # Forecasting
+
+    def known_steps(self, runs: Runs) -> tuple[Motion, DynamicGraph, Array]:
+        """Their motion and graph, and each node's row. The step trusts the shapes checked here."""
+        net, (p, u, heading, scene, start, first, length, edges) = self.network, runs
+        nodes = lay_out(shaped("moment", scene, length.shape, np.int64), start, first, length)
+        shape, row, design = (None, self.dimensions), nodes.row, net.design
+        p = shaped("position", p.take(row, axis=0), shape, np.float64)
+        u = shaped("velocity", u.take(row, axis=0), shape, np.float64)
+        facing = u[:0]
+        if heading is not None:
+            facing = as_vectors(shaped("heading", heading, (len(runs.p),), np.float64)[row])
+        if not net.scales.given_graph:
+            graph = self._search(nodes.moment).forward(p, nodes.moment)
+        elif edges is not None:
+            graph = graphs.given(len(row), *np.argsort(row)[np.searchsorted(np.sort(row), edges)])
+        else:
+            raise InputError(
+                "the model was trained on a given graph, and these tracks have none; give them "
+                "one, or train with graph=nearest"
+            )
+        known = observe(design.frames, design.advance, net.scales.reach, p, u, facing, nodes, graph)
+        return *known, row
+
+    def _search(self, moment: Array) -> graphs.AllPairs:
+        settings = self.settings
+        k = 0 if settings.radius or settings.graph == "complete" else settings.neighbours
+        return graphs.search(moment, k, settings.radius / self.network.scales.length or np.inf)
+
+    def _rollout(
+        self, w: Any, parts: Any, observed: Observed, context: Array, horizon: int,
+        noise: "Noise | None" = None, keep: bool = False,
+    ) -> tuple[Array, Any]:  # fmt: skip
+        net, k = self.network, parts.neighbours.k
+        motion, past, _ = self.known_steps(Runs.of(observed, net.scales))
+        everyone = not self.settings.radius and not (
+            k and graphs.any_larger(observed.moment, k + 1)
+        )
+        same_graph = everyone or net.same_types or net.scales.given_graph > 0
+        return rollout(
+            w, parts, motion, past, context, horizon, same_graph, net.same_types, noise, keep
+        )
+
+    def forecast(
+        self, observed: Observed, recall: Any = None, rng: np.random.Generator | None = None
+    ) -> Paths:
+        """`recall` is each agent's context, for a network that was built to take one."""
+        if not len(observed.length):
+            return Paths(np.empty((0, self.horizon, self.dimensions)))
+        (w, parts), scales = self.network.for_forecasts, self.network.scales
+        parts = parts._replace(neighbours=self._search(observed.moment))
+        noise = None if rng is None else Noise(self.network, self.horizon, rng)
+        path, _ = self._rollout(
+            w, parts, observed, self._context(recall, observed), self.horizon, noise
+        )
+        position, velocity = path.swapaxes(1, 2)  # each (agents, horizon, D)
+        with_velocity = scales.given_velocity and observed.velocity is not None
+        return Paths(position * scales.length, velocity * scales.speed if with_velocity else None)
+
+    def _context(self, context: Any, observed: Observed) -> Array:
+        shape, dtype = (len(observed.length), self.network.context), self.network.dtype
+        return shaped("context", context, shape, dtype) if shape[1] else np.empty(shape, dtype)
+
+    def infer_edges(self, tracks: Tracks) -> pd.DataFrame:
+        """The most likely type of every edge of the graph at every step, and its probability.
+
+        The columns are scene, time, sender, receiver, type and probability. This is the posterior,
+        which looks at each whole scene, the steps after the edge's own included.
+        """
+        grid = self.grid(tracks)
+        opens = np.flatnonzero(np.diff(grid.scene, prepend=-1))  # each scene's first track
+        cuts = [*opens[np.diff(grid.start[opens] // ROWS_AT_ONCE, prepend=-1) > 0], len(grid.scene)]
+        with one_core_each():
+            found = [self._posterior(grid, slice(*some)) for some in pairwise(cuts)]
+        sender, receiver, q = (np.concatenate(column, -1) for column in zip(*found, strict=True))
+        order = np.lexsort([receiver, sender, grid.moment[receiver]])
+        sender, receiver, q = sender[order], receiver[order], q[:, order]
+
+        tracks, agent = grid.tracks, grid.agent[grid.track]
+        ids = pd.Index(tracks.ids.tolist())
+        return pd.DataFrame(
+            {
+                "scene": pd.Index(tracks.scene_names.tolist())[tracks.scene[agent[receiver]]],
+                "time": tracks.clock.restore(grid.time(receiver)),
+                "sender": ids[agent[sender]],
+                "receiver": ids[agent[receiver]],
+                "type": q.argmax(axis=0),
+                "probability": q.max(axis=0),
+            }
+        )
+
+    def _posterior(self, grid: Grid, tracks: slice) -> tuple[Array, Array, Array]:
+        """Each edge's sender and receiver, as grid rows, and its posterior, (types, edges)."""
+        net, (w, parts) = self.network, self.network.for_forecasts
+        rows = np.arange(grid.start[tracks.start], grid.start[tracks.stop])
+        start, length = grid.start[tracks] - rows[0], np.diff(grid.start)[tracks]
+        velocity, heading = (None if x is None else x[rows] for x in (grid.velocity, grid.heading))
+        p, u = net.scales.normalised(grid.position[rows], velocity, start, length)
+        edges = grid.observed(rows, 1).edges if net.scales.given_graph else None
+        runs = Runs(p, u, heading, grid.scene[tracks], start, grid.first[tracks], length, edges)
+        motion, dynamic, row = self.known_steps(runs)
+
+        (own, a), _ = parts.features.forward(*motion, dynamic.graph)
+        g, layers = (
+            np.empty((len(a), self.settings.hidden), net.dtype),
+            (parts.filter, parts.encoder_mean),
+        )
+        cuts = np.flatnonzero(
+            np.diff(dynamic.edges.starts[:-1] // EDGES_AT_ONCE, prepend=-1, append=-1)
+        )
+        for steps in pairwise(cuts):
+            i, e = dynamic.nodes.rows(*steps), dynamic.edges.rows(*steps)
+            g[e], _ = embed(w.embedding, *layers, own[i], a[e], dynamic.part(*steps).graph, False)
+        (_, f, _), _ = prior(w.prior, g, dynamic.edges, net.no_f, net.no_f)
+        logits = net.pooled(
+            posterior(net.posterior_weights(), g, f, dynamic.edges)[0], dynamic.edges
+        )
+        _, sender, receiver = dynamic.graph
+        return rows[row[sender]], rows[row[receiver]], softmax(logits, 1.0)
+
+    # Training
+
+    def examples(self, grid: Grid) -> Scenes:
+        settings, scales = self.settings, self.network.scales
+        jitter = settings.jitter * scales.change * scales.speed * scales.pace
+        augmentation = Augmentation(settings.mirror, settings.stretch, jitter)
+        scenes = self._scenes(grid, settings.rollout_weight > 0, augmentation)
+        self._windows, self._agents = len(scenes.rows), scenes.usual_agents()
+        return scenes
+
+    def _scenes(
+        self, grid: Grid, for_rollouts: bool, augmentation: Augmentation | None = None
+    ) -> Scenes:
+        """Whether an agent is chosen never depends on how long it then stays in view."""
+        past, future, longest = self.observe, self.horizon, int(grid.lengths.max())
+        if max(past, 3) <= longest < past + future:  # tracks cover what is observed, but no more
+            future = min(future, longest // 2)
+            past = longest - future
+        elif for_rollouts and longest >= past + future:  # a short past is worth learning too
+            past = min(past, max(past // 4, 2))
+        rows = grid.windows_in_view(past, self.horizon)
+        if not for_rollouts:  # as in the paper, a window lies wholly within its scene's recording
+            track, end = grid.track[rows], np.zeros(grid.scene[-1] + 1, int)
+            np.maximum.at(end, grid.scene, grid.first + grid.lengths)
+            rows = rows[
+                grid.first[track] + rows - grid.start[track] + future < end[grid.scene[track]]
+            ]
+        whole = self.network.scales.given_graph or self.settings.graph == "complete"
+        crowd = 0 if whole else self.settings.crowd
+        return Scenes(grid, rows, self.observe, self.horizon, crowd, augmentation)
+
+    def default_steps(self, examples: int) -> int:
+        """It grows with the number of agents' windows, as far as their cost allows."""
+        affordable = MOST_WORK / ((self._agents + OVERHEAD) * (self.observe + self.horizon))
+        return int(np.clip(min(1.35 * self._windows**0.75, affordable), 200, 4000))
+
+    def gradient(self, network: Network, batch: Batch, shard: Shard) -> float:
+        return self._gradient(network, batch, shard, None)[0]
+
+    def _gradient(
+        self, net: Network, batch: Batch, shard: Shard, context: Array | None
+    ) -> tuple[float, Array]:
+        """The loss and, given a context (agents, width), the gradient with respect to that."""
+        context = self._context(context, batch.observed)
+        w, wT, dw = weights = [net.weights(view) for view in (values, transposed, gradients)]
+        parts, dcontext = (
+            net.parts(self._search(batch.observed.moment), True),
+            np.zeros_like(context),
+        )
+        true = self.true_steps(batch, shard.rng, shard.size / self.settings.batch)
+        loss = sum(elbo(net, weights, parts, true, context, dcontext))
+        if self.settings.rollout_weight:
+            truth, scored = batch.truth(net.scales)
+            steps = min(int(len(scored) * shard.progress / FULL_HORIZON_AT) + 1, len(scored))
+            path, cache = self._rollout(w, parts, batch.observed, context, steps, keep=True)
+            error, dpath = path_loss(net, path, truth[:, :steps], scored[:steps])
+            rollout_backward(dpath, cache, wT, dw, parts, dcontext)
+            loss += error
+        return loss, dcontext
+
+    def after_step(self) -> None:
+        self.network.running.update()
+
+    def true_steps(self, batch: Batch, rng: np.random.Generator, share: float = 1.0) -> TrueSteps:
+        """The ELBO's input: the first whole examples of one thread's `share` of a batch."""
+        settings, example = self.settings, batch.observed.moment
+        last = example[: math.ceil(share * settings.elbo_agents) or None][-1]
+        agents = int(np.searchsorted(example, last, "right"))
+        rows = (batch.observed.length + batch.ahead - 1)[:agents]
+        rows_before = (np.cumsum(rows) - rows)[np.searchsorted(example, example[:agents])]
+        piece = rows_before * settings.hidden // PIECE  # of each agent
+
+        runs, scored = batch.whole(self.network.scales, piece)
+        motion, dynamic, row = self.known_steps(runs)
+        cuts = np.flatnonzero(np.diff(piece[dynamic.agent], prepend=-1, append=-1))
+        pieces = list(pairwise(np.searchsorted(dynamic.nodes.starts, cuts)))
+        forgets = rng.random(agents) < settings.forgetful if settings.forgetful else None
+        target = np.hstack([runs.p, runs.u]).take(row + 1, axis=0)
+        true = TrueSteps(
+            motion, dynamic, target, scored[row + 1], self._gumbel(dynamic, rng), pieces
+        )
+        return true if forgets is None else true.without_past(forgets)
+
+    def _gumbel(self, dynamic: DynamicGraph, rng: np.random.Generator) -> Array:
+        return gumbel(rng, (self.settings.edge_types, dynamic.graph.edges), self.settings.dtype)
+
+    def validator(self, grid: Grid) -> Callable[[], float] | None:
+        """The error over everyone in view, on a fixed draw of examples like those of training."""
+        examples, scales = self._scenes(grid, for_rollouts=True), self.network.scales
+        if not examples:
+            return None
+        agents = len(examples.draw(16, np.random.default_rng(0)).rows) / min(16, len(examples))
+        batch = examples.draw(int(VALIDATION_AGENTS / agents) + 1, np.random.default_rng(0))
+        (truth, _), scored = batch.truth(scales)
+        if not scored.any():
+            return None
+
+        def mean_distance() -> float:
+            forecast = self.forecast(batch.observed).position.swapaxes(0, 1)[: len(truth)]
+            distance = np.linalg.norm(forecast - scales.length * truth, axis=-1)
+            return float(np.ma.array(distance, mask=~scored).mean(axis=1).mean())
+
+        return mean_distance
+
+
+class Noise(NamedTuple):
+    """For a sample: draw the edge types, and kick each velocity."""
+
+    net: Network
+    horizon: int
+    rng: np.random.Generator
+
+    def forward(self, logits: Array) -> Array:
+        noise = gumbel(self.rng, logits.shape, logits.dtype)
+        return softmax(logits + noise, self.net.settings.temperature)
+
+    def kick(self, motion: Motion) -> Motion:
+        """Kicks of size σ leave an agent about σ stride sqrt(1² + ... + t²) astray after t steps.
+
+        σ is set so that the mean of this over the horizon is the error seen in training.
+        """
+        (p, u, trend, axes), net = motion, self.net
+        if not net.settings.rollout_weight:
+            return motion
+        astray = np.sqrt(net.dimensions * np.cumsum(np.arange(1.0, self.horizon + 1) ** 2)).mean()
+        size = net.running.store["rollout_error"].item() / (astray * net.scales.stride)
+        return p, u + self.rng.normal(0, size, u.shape), trend, axes
 
 
 class LoCS(LatentEdgeForecaster):
@@ -19,6 +406,4 @@ class LoCS(LatentEdgeForecaster):
     name = "locs"
     Settings: ClassVar[Any] = LoCSSettings
     presets = PRESETS
-
-    def build(self, params: Parameters) -> Network:
-        return Network(params, Running(self.statistics), self._geometry())
+    part_names = ("frames", "features", "filter", "aggregate")

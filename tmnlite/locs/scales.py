@@ -1,23 +1,19 @@
-"""Speed normalisation, and the other facts that LoCS takes from its training data.
+"""Speed normalisation, and absolute position for the models that give up the symmetry.
 
 Every scale is one number, the same along all axes, so no direction is changed.
 """
 
-import logging
 from collections.abc import Mapping
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from tmnlite.arrays import Array
-from tmnlite.data import graphs
-from tmnlite.data.grid import Grid
-from tmnlite.errors import InputError
-from tmnlite.locs.settings import LoCSSettings
+from tmnlite.arrays import Array, shaped
+from tmnlite.layers.graphs import Graph
+from tmnlite.layers.vectors import Turn
+from tmnlite.locs.features import Motion, Sizes
 
-SAMPLED_ROWS = 20_000  # enough to tell how far apart neighbours are
-LEAST_CHANGE = 1e-3  # of the typical speed
-WILD = 10  # a vector this many times longer than nearly all the others is taken for a fault
+LIMIT = 3.0  # extents; a far-off place cannot swamp the network
 
 
 class Scales(NamedTuple):
@@ -47,87 +43,56 @@ class Scales(NamedTuple):
         return {name: np.array(value, np.float64) for name, value in self._asdict().items()}
 
     def normalised(
-        self, position: Array, velocity: Array | None, length: Array
+        self, position: Array, velocity: Array | None, start: Array, length: Array
     ) -> tuple[Array, Array]:
-        """The network's positions and velocities, (rows, D), for runs of `length` rows each.
+        """The network's p and u, (rows, D), for runs of `length` rows from each `start`.
 
         A model takes the kind of velocity that it was trained on. Lacking given ones it converts
         the backward difference. A run's first row has none, so it borrows its second's.
         """
         if velocity is None or not self.given_velocity:
-            velocity, first = np.zeros(position.shape), length.cumsum() - length
+            velocity = np.zeros(position.shape)
             velocity[1:] = (position[1:] - position[:-1]) / self.pace
-            velocity[first] = 0
-            velocity[first] = velocity[first + (length > 1)]
+            velocity[start] = 0
+            velocity[start] = velocity[start + (length > 1)]
         return position / self.length, velocity / self.speed
 
 
-def measure(grid: Grid, settings: LoCSSettings) -> Scales:
-    has_graph = grid.tracks.graph is not None
-    if settings.graph == "given" and not has_graph:
-        raise InputError("graph=given needs tracks that come with a graph; try graph=nearest")
-    given_graph = has_graph and settings.graph in ("given", "auto") and not settings.radius
+class Places:
+    """place = LIMIT tanh((p - centre) / (LIMIT extent)), for p in the network's lengths."""
 
-    later = np.flatnonzero(np.diff(grid.track) == 0) + 1  # rows with one before them
-    moved = grid.position[later] - grid.position[later - 1]
-    velocity, pace = _velocities(moved, None if grid.velocity is None else grid.velocity[later])
-    typical = _typical(velocity) or 1.0
-    changes = np.diff(velocity, axis=0)[np.diff(later) == 1]
-    change = max(_typical(changes), LEAST_CHANGE * typical)
-
-    if settings.normalise == "typical":
-        length, speed = typical * pace, typical
-    elif settings.normalise == "fastest":
-        length = speed = (
-            float(np.linalg.norm(velocity[_sane(velocity)], axis=1).max(initial=0)) or 1.0
+    def __init__(self, statistics: Mapping[str, Array], dimensions: int) -> None:
+        self.centre, self.extent = (
+            shaped(name, statistics[name], (dimensions,), np.float64) / statistics["length"]
+            for name in ("centre", "extent")
         )
-    else:
-        length = speed = 1.0
-    reach = _usual_distance(grid, length, settings.neighbours) or 10.0
-    return Scales(length, speed, pace, change / speed, reach, velocity is not moved, given_graph)
+
+    def forward(self, p: Array) -> Array:
+        return LIMIT * np.tanh((p - self.centre) / (LIMIT * self.extent))
+
+    def backward(self, dplace: Array, place: Array) -> Array:
+        return dplace * (1 - (place / LIMIT) ** 2) / self.extent
 
 
-def _velocities(moved: Array, given: Array | None) -> tuple[Array, float]:
-    """The velocities to work with, and their pace: the ratio of distance moved to velocity."""
-    if given is None:
-        return moved, 1.0
-    sane = _sane(moved) & _sane(given)
-    along, square = np.vdot(moved[sane], given[sane]), np.vdot(given[sane], given[sane])
-    if along <= 0:
-        logging.getLogger("tmnlite").warning(
-            "the given velocities do not point the way that the agents move, so they are ignored"
-        )
-        return moved, 1.0
-    return given, float(along / square)
+class PlacedFeatures:
+    """Local features, with own_i <- [own_i, place_i, u_i, Q_iᵀ place_i]."""
 
+    def __init__(self, local: Any, sizes: Sizes, places: Places) -> None:
+        self.local, self.places = local, places
+        self.sizes = sizes._replace(own=sizes.own + 3 * len(places.centre))
 
-def _typical(vectors: Array) -> float:
-    """The root mean square length, without the wild ones and with the longest cut down."""
-    vectors = vectors[_sane(vectors)]
-    square = np.einsum("nd,nd->n", vectors, vectors)
-    return float(np.sqrt(np.minimum(square, _ceiling(square)).mean())) if square.any() else 0.0
+    def forward(
+        self, p: Array, u: Array, trend: Array, axes: Array, graph: Graph
+    ) -> tuple[tuple[Array, Array], Any]:
+        (own, a), local_cache = self.local.forward(p, u, trend, axes, graph)
+        place = self.places.forward(p)
+        turned, turn_cache = Turn().forward(axes, place[:, None])
+        return (np.hstack([own, place, u, turned[:, 0]]), a), (local_cache, place, turn_cache)
 
-
-def _sane(vectors: Array) -> Array:
-    square = np.einsum("nd,nd->n", vectors, vectors)
-    return square <= WILD**2 * _ceiling(square)
-
-
-def _ceiling(square: Array) -> float:
-    """The value that all but 0.5% of the positive ones stay under, and in any case all but four.
-
-    One bad position spoils two velocities, and three changes of velocity.
-    """
-    square = square[square > 0]
-    share = np.clip(1 - 4 / max(len(square) - 1, 1), 0.5, 0.995)
-    return float(np.quantile(square, share)) if len(square) else 0.0
-
-
-def _usual_distance(grid: Grid, length: float, neighbours: int) -> float:
-    """The median distance to a near neighbour, or 0 if no agent has one."""
-    moments = np.unique(grid.moment)[:: len(grid) // SAMPLED_ROWS + 1]
-    rows = grid.company(np.flatnonzero(np.isin(grid.moment, moments)))
-    position = grid.position[rows] / length
-    graph = graphs.nearest(position, grid.moment[rows], min(neighbours, 8))
-    distance = np.linalg.norm(position[graph.sender] - position[graph.receiver], axis=1)
-    return float(np.median(distance[distance > 0])) if distance.any() else 0.0
+    def backward(self, dfeatures: tuple[Array, Array], cache: Any) -> Motion:
+        (d_own, da), (local_cache, place, turn_cache) = dfeatures, cache
+        dlocal, dplace, du_own, dturned = np.hsplit(d_own, np.arange(-3, 0) * place.shape[1])
+        dp, du, dtrend, daxes = self.local.backward((dlocal.copy(), da), local_cache)
+        daxes_turned, dunturned = Turn().backward(dturned[:, None], turn_cache)
+        dp += self.places.backward(dplace + dunturned[:, 0], place)
+        return dp, du + du_own, dtrend, daxes + daxes_turned

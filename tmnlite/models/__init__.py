@@ -13,7 +13,7 @@ MODELS = {
     "precedent": ("precedent", "Precedent"),
     "tmn": ("tmn", "TMN"),
     "lstm": ("tmn", "LSTM"),
-    "locs": ("locs", "LoCS"),
+    "locs": ("locs.model", "LoCS"),
     "tree-locs": ("baselines.tree_locs", "TreeLoCS"),
     "dmn": ("baselines.dmn", "DMN"),
     "hmm": ("baselines.hmm", "HMM"),
@@ -21,7 +21,7 @@ MODELS = {
     "sh-attention": ("baselines.sh_attention", "SHAttention"),
     "gru": ("baselines.gru", "GRU"),
     "nri": ("baselines.nri", "NRI"),
-    "dnri": ("baselines.dnri", "DNRI"),
+    "dnri": ("baselines.nri", "DNRI"),
     "egnn": ("baselines.egnn", "EGNN"),
 }
 

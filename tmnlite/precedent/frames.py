@@ -14,7 +14,7 @@ from tmnlite.fast.elementary import sqrt
 from tmnlite.fast.jit import in_place, scalar
 from tmnlite.fast.lanes import lanes, where
 from tmnlite.fast.vector import Vector, xyz
-from tmnlite.layers.frames import upright
+from tmnlite.locs.frames import upright
 from tmnlite.precedent.situation import Others, Situation
 from tmnlite.precedent.spans import LAGS, SHARED, SHARED_KNOTS, SHARED_LAGS
 

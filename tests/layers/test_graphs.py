@@ -3,8 +3,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tmnlite.data import graphs
 from tmnlite.errors import InputError
+from tmnlite.layers import graphs
 
 
 @st.composite
@@ -33,12 +33,12 @@ def assert_edges(draw, wanted):
 
 @given(crowds())
 def test_complete(crowd):
-    assert_edges(lambda: graphs.complete(crowd[1]), np.isfinite(distances(*crowd)))
+    assert_edges(lambda: graphs.nearest(*crowd, 0), np.isfinite(distances(*crowd)))
 
 
 @given(crowds(), st.sampled_from([0.5, 1, 2, 1e30]))
 def test_within_a_radius(crowd, radius):
-    assert_edges(lambda: graphs.within(*crowd, radius), distances(*crowd) <= radius)
+    assert_edges(lambda: graphs.nearest(*crowd, 0, radius), distances(*crowd) <= radius)
 
 
 @given(crowds(), st.integers(1, 6))
@@ -52,7 +52,7 @@ def test_given_edges_keep_their_direction_and_lose_loops_and_repeats():
     graph = graphs.given(3, np.array([0, 2, 0, 1]), np.array([1, 0, 1, 1]))
     assert (graph.sender.tolist(), graph.receiver.tolist()) == ([2, 0], [0, 1])
     with pytest.raises(ValueError, match="between"):
-        graphs.Graph(2, [0], [2])
+        graphs.Graph(2, [0], [2]).checked()
 
 
 @pytest.mark.parametrize("large", [300, 1])
@@ -61,9 +61,9 @@ def test_a_graph_too_large_to_hold_is_refused(large, monkeypatch):
     monkeypatch.setattr(graphs, "MOST_EDGES", 1000)
     position, group = np.zeros((100, 2)), np.zeros(100, int)
     for draw in (
-        lambda: graphs.complete(group),
-        lambda: graphs.within(position, group, 1),
+        lambda: graphs.nearest(position, group, 0),
+        lambda: graphs.nearest(position, group, 0, 1),
         lambda: graphs.nearest(position, group, 2),
     ):
-        with pytest.raises(InputError, match="over 1,000 edges"):
+        with pytest.raises(InputError, match="the graph would have over"):
             draw()

@@ -1,0 +1,111 @@
+"""The anisotropic filter: each edge gets a weight matrix of its own, chosen by the sender's pose.
+
+    a  (edges, F)      an edge's features, of which a[:, pose] are the pose
+    h  (edges, G)      elu(a[:, pose] W₁ + b₁)
+    W  (F, G + 1, H)   edge e's own matrix is Σ_k h_ek W[:, k] + W[:, G]
+    y  (edges, H)      y_e = (a_e ⊗ [h_e, 1]) W
+
+Lesson 7 derives it. The last line is one ordinary product, so no edge's matrix is ever built. The
+outer product a ⊗ [h, 1] is large, and cheap to make again, so it is made in blocks of edges.
+"""
+
+from typing import NamedTuple
+
+from tmnlite.arrays import Array, own, shaped
+from tmnlite.fast.allocate import empty, zeros
+from tmnlite.fast.jit import in_place, kernel
+from tmnlite.fast.lanes import dot, lanes
+from tmnlite.fast.products import product
+from tmnlite.fast.rows import add_columns, columns
+from tmnlite.layers.mlp import ELU, Dense, DenseWeights, dense, dense_backward, rows_at_once
+from tmnlite.layers.parameters import Parameters, gradients, transposed
+
+
+class Filter(NamedTuple):
+    """The two passes, with the weights that they read and the gradients that they add to."""
+
+    pose: tuple[int, int]  # its first column, and the one after its last
+    block: int
+    first: tuple[DenseWeights, ...]  # w, wT and dw
+    second: tuple[Array, ...]  # W as a matrix, its transpose, and its gradient
+
+    @kernel
+    def forward(self, a: Array) -> tuple[Array, tuple]:
+        W, block = self.second[0], self.block
+        h, first_cache = dense(self.first[0], columns(a, self.pose[0], self.pose[1]))
+        y, outer = empty((len(a), W.shape[1]), a), empty((min(len(a), block), len(W)), a)
+        for start in range(0, len(a), block):
+            stop = min(start + block, len(a))
+            _outer(a[start:stop], h[start:stop], outer)
+            product(y[start:stop], outer[: stop - start], W, False)
+        return y, (a, h, first_cache)
+
+    @kernel
+    def backward(self, dy: Array, cache: tuple, want_da: bool) -> Array:
+        """Return da. If it is not wanted, it has no rows."""
+        (a, h, first_cache), (_, WT, dW), block = cache, self.second, self.block
+        da, dh = empty((len(a) * want_da, a.shape[1]), a), zeros(h.shape, a)
+        outer = empty((min(len(a), block), len(dW)), a)
+        for start in range(0, len(a), block):
+            stop = min(start + block, len(a))
+            # y = outer W, so dW = outerᵀ dy and douter = dy Wᵀ, which takes outer's place
+            _outer(a[start:stop], h[start:stop], outer)
+            product(dW, outer[: stop - start].T, dy[start:stop], True)
+            product(outer[: stop - start], dy[start:stop], WT, False)
+            _outer_backward(outer, a[start:stop], h[start:stop], da[start:stop], dh[start:stop])
+        dpose = dense_backward(dh, first_cache, self.first[1], self.first[2], want_da)
+        add_columns(da, self.pose[0], dpose)  # the pose was used twice
+        return da
+
+
+@in_place
+def _outer(a: Array, h: Array, rows: Array) -> None:
+    """outer[e, f] = a_ef [h_e, 1], with one of the `rows` for each edge."""
+    (edges, F), G = a.shape, h.shape[1]
+    outer = rows.reshape(len(rows), F, G + 1)
+    for e in range(edges):
+        for f in range(F):
+            for k in lanes(G):
+                outer[e, f, k] = a[e, f] * h[e, k]
+            outer[e, f, G] = a[e, f]
+
+
+@in_place
+def _outer_backward(drows: Array, a: Array, h: Array, da: Array, dh: Array) -> None:
+    """outer_fk = a_f h_k, so da_f = Σ_k douter_fk h_k and dh_k = Σ_f douter_fk a_f."""
+    (edges, F), G = a.shape, h.shape[1]
+    douter = drows.reshape(len(drows), F, G + 1)
+    for e in range(edges):
+        for f in range(F if len(da) else 0):
+            da[e, f] = dot(douter[e, f, :G], h[e]) + douter[e, f, G]
+        for k in lanes(G):
+            total = dh[e, k]
+            for f in range(F):
+                total = total + douter[e, f, k] * a[e, f]
+            dh[e, k] = total
+
+
+class AnisotropicFilter:
+    def __init__(
+        self, params: Parameters, inputs: int, pose: slice, hidden: int, outputs: int
+    ) -> None:
+        self.pose = pose.indices(inputs)[:2]
+        self.first = Dense(params.scope("1"), self.pose[1] - self.pose[0], hidden, ELU)
+        self.W = params.uniform("W", (inputs, hidden + 1, outputs), hidden)
+        self.block = min(rows_at_once(self.W.value.size), 500)
+
+    def compiled(self, training: bool) -> Filter:
+        """Only `training` needs the transposes, which are copies of the weights as they are now."""
+        W, dW = (array.reshape(-1, array.shape[2]) for array in (self.W.value, self.W.grad))
+        w, dw = self.first.weights(), self.first.weights(gradients)
+        wT, WT = (self.first.weights(transposed), W.T.copy()) if training else (w, W)
+        return Filter(self.pose, self.block, (w, wT, dw), (W, WT, dW))
+
+    def forward(self, a: Array) -> tuple[Array, tuple]:
+        a = shaped("a", a, (None, len(self.W.value)), self.W.value.dtype)
+        y, cache = self.compiled(False).forward(a)
+        return y, (self, (y, cache))
+
+    def backward(self, dy: Array, cache: tuple) -> Array:
+        y, cache = own(self, cache)
+        return self.compiled(True).backward(shaped("dy", dy, y.shape, y.dtype), cache, True)

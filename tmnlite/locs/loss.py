@@ -1,0 +1,207 @@
+"""What training minimises. The evidence lower bound predicts each next step from the true states:
+
+    loss = nll(next state | z) + ½ KL(posterior ‖ prior) + ½ KL(posterior ‖ fixed prior)
+
+The first term is a mean over nodes, and the others over edges. With no fixed prior, the first KL
+has weight 1. By default, the error of a whole forecast is added.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from tmnlite.arrays import Array
+from tmnlite.layers.categorical import kl, kl_to_fixed, softmax, softmax_backward
+from tmnlite.layers.parameters import gradients, transposed, values
+from tmnlite.locs.features import Motion
+from tmnlite.locs.graph import NEW, DynamicGraph
+from tmnlite.locs.network import (
+    Network,
+    Parts,
+    Weights,
+    decode,
+    decode_backward,
+    embed,
+    embed_backward,
+    move,
+    move_backward,
+    posterior,
+    posterior_backward,
+    prior,
+    prior_backward,
+)  # fmt: skip
+
+LEAST_ERROR = 1e-3  # of the typical change of velocity; keeps a perfect fit's loss finite
+STEP_SMOOTHING = 3.0  # a plain distance would spend its effort on steps that are nearly right
+PATH_SMOOTHING = 0.05  # with more, an agent that will probably stay put creeps
+
+
+class TrueSteps(NamedTuple):
+    """Whole scenes, and where each node went next: the input for teacher forcing."""
+
+    motion: Motion
+    dynamic: DynamicGraph
+    target: Array  # (nodes, 2 D) the next position and velocity
+    scored: Array  # (nodes,) whether that target counts
+    gumbel: Array  # (types, edges)
+    pieces: list[tuple[int, int]]  # the steps of each: see `elbo`
+
+    def without_past(self, forgets: Array) -> "TrueSteps":
+        """Deny the decoder the trends and earlier states of the agents marked in `forgets`.
+
+        A push that lasts can be guessed from the last step's. With that clue gone, only an edge can
+        explain it, and the encoder learns to mark all of an interaction, not just its start.
+        """
+        (p, u, trend, axes), dynamic = self.motion, self.dynamic
+        forgets = forgets[dynamic.agent]
+        nodes = dynamic.nodes._replace(before=np.where(forgets, NEW, dynamic.nodes.before))
+        motion = p, u, np.where(forgets[:, None, None], 0, trend), axes
+        return self._replace(motion=motion, dynamic=dynamic._replace(nodes=nodes))
+
+
+def elbo(
+    net: Network, weights: list[Weights], parts: Parts, true: TrueSteps,
+    context: Array, dcontext: Array,
+) -> tuple[float, float]:  # fmt: skip
+    """Return the nll and the KL terms. `weights` are w, wT and dw. Adds to dw and dcontext.
+
+    A large batch has its scenes in several pieces, one after another in time. Only batch norm ties
+    them together, so all that follows the embedding is done a piece at a time, to save memory.
+    """
+    (w, wT, dw), dynamic, graph = weights, true.dynamic, true.dynamic.graph
+    q, qT, dq = map(net.posterior_weights, (values, transposed, gradients))
+    temperature, share = net.settings.temperature, true.scored / max(true.scored.sum(), 1)
+    (own, a), _ = parts.features.forward(*true.motion, graph)
+    training = graph.edges > 0
+    g, embed_cache = embed(w.embedding, parts.filter, parts.encoder_mean, own, a, graph, training)
+    dg = g  # once a piece is done with its g, dg takes the place
+
+    nll = divergence = distance = 0.0
+    for steps in true.pieces:
+        now, nodes, edges = (
+            dynamic.part(*steps),
+            dynamic.nodes.rows(*steps),
+            dynamic.edges.rows(*steps),
+        )
+        motion = tuple(array[nodes] for array in true.motion)
+        (prior_logits, f, _), prior_cache = prior(w.prior, g[edges], now.edges, net.no_f, net.no_f)
+        logits, posterior_cache = posterior(q, g[edges], f, now.edges)
+        logits = net.pooled(logits, now.edges)
+        z = softmax(logits + true.gumbel[:, edges], temperature)  # (types, edges)
+        s, decode_cache = decode(
+            w.messages,
+            parts.decoder_mean,
+            parts.update,
+            own[nodes],
+            context,
+            a[edges],
+            z,
+            net.no_s,
+            now,
+        )
+        (p, u, trend, axes), move_cache = move(w.out, parts.advance, parts.frames, s, motion)
+
+        error = np.hstack([p, u]) - true.target[nodes]
+        distance += _mean_length(error, share[nodes])
+        piece_nll, derror = _nll(net, error, share[nodes])
+        piece_kl, dlogits, dprior = _kl(net, logits, prior_logits, now, dynamic)
+        nll, divergence = nll + piece_nll, divergence + piece_kl
+
+        dp, du = map(np.ascontiguousarray, np.hsplit(derror, 2))
+        dmoved = dp, du, np.zeros(trend.shape), np.zeros(axes.shape)
+        ds, _ = move_backward(dmoved, move_cache, wT.out, dw.out, parts.advance, parts.frames)
+        _, _, dz, _ = decode_backward(
+            ds, decode_cache, wT.messages, dw.messages, parts.decoder_mean, parts.update,
+            dcontext, False,
+        )  # fmt: skip
+        dlogits = net.pooled(dlogits + softmax_backward(dz, z, temperature), now.edges)
+        dg_future, df = posterior_backward(dlogits, posterior_cache, qT, dq)
+        dg_past, _, _ = prior_backward(dprior, df, 0 * df, prior_cache, wT.prior, dw.prior)
+        np.add(dg_past, dg_future, out=dg[edges])
+    embed_backward(
+        dg, embed_cache, wT.embedding, dw.embedding, parts.filter, parts.encoder_mean, False
+    )
+
+    if training:
+        net.node_norm.note(embed_cache[1])
+        net.edge_norm.note(embed_cache[2])
+    if true.scored.any():
+        _note(net, "step_error", distance)
+    return nll, divergence
+
+
+def _nll(net: Network, error: Array, share: Array) -> tuple[float, Array]:
+    """Σ share · the negative log likelihood of an error, and its gradient."""
+    settings = net.settings
+    if settings.likelihood == "gaussian":
+        # nll = |error|² / 2σ² + ½ log 2πσ², with the constant counted once, as the authors do
+        total, derror = _size(error, share, np.sqrt(settings.variance), None)
+        return total + share.sum() * np.log(2 * np.pi * settings.variance) / 2, derror
+    # nll = sharpness (sqrt(|error / scale|² + 3²) + log scale), for the usual |error| of late
+    scale, share = net.running.store["step_error"].item(), settings.sharpness * share
+    total, derror = _size(error, share, scale, STEP_SMOOTHING)
+    return total + share.sum() * np.log(scale), derror
+
+
+def _kl(
+    net: Network, logits: Array, prior_logits: Array, now: DynamicGraph, whole: DynamicGraph
+) -> tuple[float, Array, Array]:
+    """These steps' part of the KL terms, and its gradients for the posterior and the prior."""
+    first, others = net.settings.no_edge_prior, net.settings.edge_types - 1
+    weight = (0.5 if first else 1.0) / max(whole.graph.edges, 1)
+    total, dlogits, dprior = (weight * value for value in kl(logits, prior_logits))
+    if first:
+        fixed, group = np.array([first] + [(1 - first) / others] * others), None
+        if net.settings.sparsity == "scene":  # a group is the edges of one scene at one step
+            group, weight = _opens(now).cumsum() - 1, 0.5 / max(int(_opens(whole).sum()), 1)
+        sparse, dsparse = kl_to_fixed(logits, fixed, group)
+        total, dlogits = total + weight * sparse, dlogits + weight * dsparse
+    return total, dlogits, dprior
+
+
+def _opens(dynamic: DynamicGraph) -> Array:
+    """(edges,) whether each is the first of its moment."""
+    return np.diff(dynamic.moment[dynamic.graph.receiver], prepend=-1) > 0
+
+
+def path_loss(net: Network, path: Array, truth: Array, scored: Array) -> tuple[float, Array]:
+    """weight (error / b + log b), where b is the usual error of late, and its gradient dpath.
+
+    `truth` is [p, u], like `path`, and `scored` (horizon, agents) says which steps count.
+
+    A distance is least at the likeliest outcome, and a square at the mean. The velocity's loss is
+    like a square, so where it could end up pointing anywhere, the forecast's is held back.
+    """
+    settings, error, dpath = net.settings, path - truth, np.zeros(path.shape)
+    if not scored.any():
+        return 0.0, dpath
+    share, square = scored / scored.sum(), settings.rollout_loss == "square"
+    scale = net.running.store["rollout_error"].item()
+    mean, dpath[0] = _size(error[0], share, scale, None if square else PATH_SMOOTHING)
+    _note(net, "rollout_error", scale * (np.sqrt(2 * mean) if square else mean))
+    loss = mean + np.log(scale)
+    if weight := settings.velocity_weight:
+        scale = net.running.store["velocity_error"].item()
+        mean, dpath[1] = _size(error[1], weight * share, scale, STEP_SMOOTHING)
+        _note(net, "velocity_error", _mean_length(error[1], share))
+        loss += mean + weight * np.log(scale)
+    return settings.rollout_weight * loss, settings.rollout_weight * dpath
+
+
+def _size(error: Array, share: Array, scale: float, smoothing: float | None) -> tuple[float, Array]:
+    """Σ share sqrt(|error / scale|² + smoothing²), or with None Σ share |error / scale|² / 2.
+
+    The first is like a square for errors under `smoothing` scales, and like a distance beyond.
+    """
+    square = np.einsum("...d,...d->...", error, error) / scale**2
+    size = square / 2 if smoothing is None else np.sqrt(square + smoothing**2)
+    slope = share if smoothing is None else share / size
+    return float(np.vdot(share, size)), error * (slope / scale**2)[..., None]
+
+
+def _mean_length(error: Array, share: Array) -> float:
+    return float(np.vdot(share, np.sqrt(np.einsum("...d,...d->...", error, error))))
+
+
+def _note(net: Network, name: str, usual: float) -> None:
+    net.running.noted[name] = LEAST_ERROR * net.scales.change + usual

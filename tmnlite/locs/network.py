@@ -1,0 +1,483 @@
+"""LoCS's network, each stage forwards and then backwards. Edge ji runs from sender j to receiver i.
+
+    1  local frames   own_i, a_ji = Q_iᵀ (i's motion, and j's relative to it)
+    2  embedding      e_ji = filter(a_ji)
+                      n_i  = norm(mlp(mean_j e_ji + affine(own_i)))
+                      g_ji = norm(mlp([n_j, n_i, e_ji]))
+    3  edge types     f, b = LSTMs over each edge's g, forwards and backwards in time
+                      prior = mlp(f),   posterior = mlp([f, b])
+                      z_ji = softmax(prior), or in the ELBO a draw from the posterior
+    4  decoder        m_i  = mean_j Σ_k z_k,ji message_k(a_ji)
+                      s_i  = GRU([own_i, m_i], s_i before), or one of the paper's two
+    5  world frame    d_i  = mlp(s_i),   [p', u'] = [p, u] + Q_i d_i,   Q_i' from u'
+
+`rollout` puts the stages together for a forecast, and loss.py for the ELBO. A stage's rows may span
+one step or many. `w` holds the weights, `wT` their transposes and `dw` their gradients.
+"""
+
+from collections.abc import Callable
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tmnlite.arrays import Array
+from tmnlite.fast.allocate import empty, zeros
+from tmnlite.fast.jit import kernel, step
+from tmnlite.fast.rows import add_at, add_columns, add_to, columns, side_by_side, take, transpose
+from tmnlite.fast.sealed import sealed
+from tmnlite.layers.batch_norm import (
+    BatchNorm,
+    NormWeights,
+    Running,
+    batch_norm,
+    batch_norm_backward,
+)
+from tmnlite.layers.categorical import softmax, softmax_backward
+from tmnlite.layers.graphs import AllPairs, Graph
+from tmnlite.layers.gru import GRU, GRUWeights, gru, gru_backward
+from tmnlite.layers.lstm import LSTM, LSTMWeights, lstm, lstm_backward
+from tmnlite.layers.messages import Mean, pair_linear, pair_linear_backward, weigh, weigh_backward
+from tmnlite.layers.mlp import (
+    ELU,
+    LINEAR,
+    MLP,
+    RELU,
+    Dense,
+    DenseWeights,
+    MLPWeights,
+    dense,
+    dense_backward,
+    dense_plus,
+    dense_plus_backward,
+    mlp,
+    mlp_backward,
+)  # fmt: skip
+from tmnlite.layers.parameters import Parameters, View, gradients, transposed, values
+from tmnlite.locs.features import Advance, Features, Motion, Sizes
+from tmnlite.locs.filter import AnisotropicFilter, Filter
+from tmnlite.locs.frames import Frames
+from tmnlite.locs.graph import DynamicGraph, Timeline
+from tmnlite.locs.scales import Scales
+from tmnlite.locs.settings import LoCSSettings
+
+
+class Embedding(NamedTuple):
+    own: DenseWeights
+    node: MLPWeights
+    node_norm: NormWeights
+    ends: Array  # the first layer on [n_j, n_i, e] is in two: this is for the nodes,
+    edge1: DenseWeights  # and this for e
+    edge2: DenseWeights
+    edge_norm: NormWeights
+
+
+class Head(NamedTuple):
+    lstm: LSTMWeights
+    mlp: MLPWeights
+
+
+class Weights(NamedTuple):
+    embedding: Embedding
+    prior: Head
+    messages: tuple[MLPWeights, ...]  # for each type of edge that sends one: the last types
+    out: MLPWeights
+
+
+class Parts(NamedTuple):
+    """What a setting or the user may replace. Each brings its own weights, if it has any."""
+
+    frames: Frames
+    features: Features
+    filter: Filter
+    encoder_mean: Mean
+    decoder_mean: Mean
+    update: "NodeGRU"
+    advance: Advance
+    neighbours: AllPairs
+
+
+# 2. The embedding: one round of message passing, with each step on its own
+
+
+@step
+def embed(
+    w: Embedding, filter: Filter, mean: Mean, own: Array, a: Array, graph: Graph, training: bool
+) -> tuple[Array, Any]:
+    e, filter_cache = filter.forward(a)  # (edges, H)
+    # n = norm(mlp(mean_j e + affine(own))). Of `own` it reads only the velocity: given the
+    # trends too, it learns to see an interaction only once the effect has shown.
+    mean_e, mean_cache = mean.forward(e, graph)  # (nodes, H)
+    x, own_cache = dense_plus(w.own, columns(own, 0, len(w.own.W)), mean_e)
+    x, node_cache = mlp(w.node, x)
+    n, n_cache = batch_norm(w.node_norm, x, training)  # (nodes, H)
+    # g = norm(mlp([n_j, n_i, e]))
+    x, edge1_cache = dense_plus(w.edge1, e, pair_linear(w.ends, n, graph))
+    x, edge2_cache = dense(w.edge2, x)
+    g, g_cache = batch_norm(w.edge_norm, x, training)  # (edges, H)
+    layers = filter_cache, mean_cache, own_cache, node_cache, n, graph, edge1_cache, edge2_cache
+    return g, (sealed(layers), n_cache, g_cache)
+
+
+@step
+def embed_backward(
+    dg: Array, cache: Any, wT: Embedding, dw: Embedding, filter: Filter, mean: Mean, want_da: bool
+) -> tuple[Array, Array]:
+    """Return the gradient of the first columns of `own`, and da."""
+    layers, n_cache, g_cache = cache
+    filter_cache, mean_cache, own_cache, node_cache, n, graph, edge1_cache, edge2_cache = (
+        layers.value
+    )
+    # g = norm(mlp([n_j, n_i, e]))
+    dx = batch_norm_backward(dg, g_cache, wT.edge_norm, dw.edge_norm)
+    dx = dense_backward(dx, edge2_cache, wT.edge2, dw.edge2, True)
+    de, dx = dense_plus_backward(dx, edge1_cache, wT.edge1, dw.edge1, True)
+    dn = pair_linear_backward(dx, n, graph, wT.ends, dw.ends)
+    # n = norm(mlp(mean_j e + affine(own))), which is e's second use
+    dx = batch_norm_backward(dn, n_cache, wT.node_norm, dw.node_norm)
+    dx = mlp_backward(dx, node_cache, wT.node, dw.node, True)
+    dvelocity, dmean_e = dense_plus_backward(dx, own_cache, wT.own, dw.own, want_da)
+    add_to(de, mean.backward(dmean_e, mean_cache))
+    return dvelocity, filter.backward(de, filter_cache, want_da)
+
+
+# 3. The edge types. The prior knows only the past, so a forecast can use it.
+
+
+@kernel
+def prior(
+    w: Head, g: Array, edges: Timeline, f0: Array, c0: Array
+) -> tuple[tuple[Array, ...], Any]:
+    """Return the logits, (types, edges), and the LSTM's f and c, which go on from f0 and c0."""
+    (f, c), lstm_cache = lstm(w.lstm, g, edges.starts, edges.before, f0, c0)  # (edges, k)
+    logits, mlp_cache = mlp(w.mlp, f)
+    return (transpose(logits), f, c), (lstm_cache, mlp_cache)
+
+
+@kernel
+def prior_backward(
+    dlogits: Array, df_later: Array, dc: Array, cache: Any, wT: Head, dw: Head
+) -> tuple[Array, Array, Array]:
+    """Return dg, df0 and dc0. `df_later` is from the next step, or from the posterior."""
+    lstm_cache, mlp_cache = cache
+    df = mlp_backward(transpose(dlogits), mlp_cache, wT.mlp, dw.mlp, True)
+    add_to(df, df_later)
+    return lstm_backward(df, dc, lstm_cache, wT.lstm, dw.lstm, True)
+
+
+def posterior(w: Head, g: Array, f: Array, edges: Timeline) -> tuple[Array, Any]:
+    """The logits, (types, edges). With the rows in reverse, an ordinary LSTM runs back in time."""
+    (b, _), lstm_cache = lstm(w.lstm, g[::-1].copy(), *edges.reversed(), f[:0], f[:0])
+    logits, mlp_cache = mlp(w.mlp, side_by_side(f, b[::-1].copy()))
+    return transpose(logits), (lstm_cache, mlp_cache)
+
+
+def posterior_backward(dlogits: Array, cache: Any, wT: Head, dw: Head) -> tuple[Array, Array]:
+    """Return dg and df."""
+    (lstm_cache, mlp_cache), k = cache, dw.lstm.Wh.shape[2]
+    dfb = mlp_backward(transpose(dlogits), mlp_cache, wT.mlp, dw.mlp, True)
+    df, db = dfb[:, :k].copy(), dfb[::-1, k:].copy()
+    return lstm_backward(db, zeros(db.shape, db), lstm_cache, wT.lstm, dw.lstm, True)[0][::-1], df
+
+
+# 4. The decoder
+
+
+@kernel
+def messages(w: tuple[MLPWeights, ...], a: Array, z: Array) -> tuple[Array, Any]:
+    """Σ_k z_k message_k(a): the first type that sends a message, and then the rest."""
+    message, cache = mlp(w[0], a)
+    total = weigh(message, z[-len(w)])
+    if len(w) == 1:
+        return total, ((message, cache),)
+    rest, caches = messages(w[1:], a, z)
+    add_to(total, rest)
+    return total, ((message, cache),) + caches  # noqa: RUF005 (Numba cannot unpack it)
+
+
+@kernel
+def messages_backward(
+    dtotal: Array, caches: Any, z: Array, wT: tuple, dw: tuple, dz: Array, want_da: bool
+) -> Array:
+    """Add to dz, and return da."""
+    message, cache = caches[0]
+    dmessage, dz_k = weigh_backward(dtotal, message, z[-len(dw)])
+    add_to(dz[-len(dw), : len(dz_k)], dz_k)
+    da = mlp_backward(dmessage, cache, wT[0], dw[0], want_da)
+    if len(dw) > 1:
+        add_to(da, messages_backward(dtotal, caches[1:], z, wT[1:], dw[1:], dz, want_da))
+    return da
+
+
+class NodeGRU(NamedTuple):
+    """s = GRU(x, s before). The paper's recurrent decoder also reads z, and so adds to dz."""
+
+    w: GRUWeights
+    wT: GRUWeights
+    dw: GRUWeights
+
+    @kernel
+    def forward(self, x: Array, s0: Array, z: Array, now: DynamicGraph) -> tuple[Array, Any]:
+        return gru(self.w, x, x[:0], now.nodes.starts, now.nodes.before, s0)
+
+    @kernel
+    def backward(self, ds: Array, cache: Any, dz: Array) -> tuple[Array, Array]:
+        dx, _, ds0 = gru_backward(ds, cache, self.wT, self.dw)
+        return dx, ds0
+
+
+@step
+def decode(
+    w: tuple[MLPWeights, ...], mean: Mean, update: NodeGRU,
+    own: Array, context: Array, a: Array, z: Array, s0: Array, now: DynamicGraph,
+) -> tuple[Array, Any]:  # fmt: skip
+    """Each node's state s. `context`, (agents, width), is more for it to read beside `own`."""
+    sent, messages_cache = messages(w, a, z)  # (edges, H)
+    m, mean_cache = mean.forward(sent, now.graph)  # (nodes, H)
+    x = side_by_side(side_by_side(own, take(context, now.agent)), m)
+    s, update_cache = update.forward(x, s0, z, now)  # (nodes, H)
+    return s, sealed((messages_cache, mean_cache, update_cache, z, now.agent, own.shape[1]))
+
+
+@step
+def decode_backward(
+    ds: Array, cache: Any, wT: tuple, dw: tuple, mean: Mean, update: NodeGRU,
+    dcontext: Array, want_da: bool,
+) -> tuple[Array, Array, Array, Array]:  # fmt: skip
+    """Add to dcontext. Return d_own, da, dz and ds0."""
+    messages_cache, mean_cache, update_cache, z, agent, own_ends = cache.value
+    dz, context_ends = zeros(z.shape, z), own_ends + dcontext.shape[1]
+    dx, ds0 = update.backward(ds, update_cache, dz)
+    add_at(dcontext, agent, columns(dx, own_ends, context_ends))
+    dsent = mean.backward(columns(dx, context_ends, dx.shape[1]), mean_cache)
+    da = messages_backward(dsent, messages_cache, z, wT, dw, dz, want_da)
+    return columns(dx, 0, own_ends), da, dz, ds0
+
+
+# 5. Back to the world's frame, and the local frames of the next step
+
+
+@step
+def move(
+    w: MLPWeights, advance: Advance, frames: Frames, s: Array, motion: Motion
+) -> tuple[Motion, Any]:
+    d, mlp_cache = mlp(w, s)  # (nodes, 2 D)
+    (p, u, trend), advance_cache = advance.forward(motion, d)
+    axes, frames_cache = frames.forward(u, motion[3])
+    return (p, u, trend, axes), sealed((mlp_cache, advance_cache, frames_cache))
+
+
+@step
+def move_backward(
+    dmoved: Motion, cache: Any, wT: MLPWeights, dw: MLPWeights, advance: Advance, frames: Frames
+) -> tuple[Array, Motion]:
+    """Return ds and dmotion."""
+    (dp, du_later, dtrend, daxes), (mlp_cache, advance_cache, frames_cache) = dmoved, cache.value
+    du, dlast = frames.backward(daxes, frames_cache)
+    add_to(du, du_later)  # u' is an output, and also turned the next frame
+    dmotion, dd = advance.backward((dp, du, dtrend), advance_cache)
+    add_to(dmotion[3], dlast)
+    return mlp_backward(dd, mlp_cache, wT, dw, True), dmotion
+
+
+# A forecast: take in the observed steps, and then feed the network its own answers
+
+
+@step
+def rollout(
+    w: Weights, parts: Parts, observed: Motion, past: DynamicGraph, context: Array, horizon: int,
+    same_graph: bool, same_types: bool, noise: Any, keep: bool,
+) -> tuple[Array, Any]:  # fmt: skip
+    """[p, u] as (2, horizon, agents, D), for the agents of the last observed step.
+
+    With `same_graph` or `same_types`, those stay as they were at that step. Given `noise`, the
+    forecast is a sample. Only with `keep` can there be a backward pass.
+    """
+    starts, (p, u, trend, axes), now = past.nodes.starts, observed, past
+    known, motion = len(starts) - 1, observed
+    path = zeros((2, horizon, starts[-1] - starts[-2], p.shape[1]), p)
+    s, f = empty((0, len(w.out[0].W)), context), empty((0, len(w.prior.mlp[0].W)), context)
+    c, z = f, empty((len(w.prior.mlp[2].b), 0), context)  # no rows means zero
+    decoded, encoded, moved = [], [], []
+    for t in range(known + horizon - 1):
+        if t < known:
+            rows, now = slice(starts[t], starts[t + 1]), past.part(t, t + 1)
+            motion = p[rows], u[rows], trend[rows], axes[rows]
+        else:
+            graph = now.graph if same_graph else parts.neighbours.forward(motion[0], now.moment)
+            now = now.next(graph)
+        (own, a), features_cache = parts.features.forward(*motion, now.graph)
+        encodes = len(a) > 0 and (t < known or not same_types)  # an agent alone needs no encoder
+        if encodes:
+            g, embed_cache = embed(
+                w.embedding, parts.filter, parts.encoder_mean, own, a, now.graph, False
+            )
+            (logits, f, c), prior_cache = prior(w.prior, g, now.edges, f, c)
+            z = softmax(logits, 1.0)
+            if noise is not None:
+                z = noise.forward(logits)
+            if keep:
+                encoded.append((embed_cache, prior_cache))
+        s, decode_cache = decode(
+            w.messages, parts.decoder_mean, parts.update, own, context, a, z, s, now
+        )
+        if keep:
+            decoded.append((features_cache, decode_cache, encodes, z))
+        if t >= known - 1:
+            if noise is not None:
+                motion = noise.kick(motion)
+            motion, move_cache = move(w.out, parts.advance, parts.frames, s, motion)
+            add_to(path[0, t + 1 - known], motion[0])
+            add_to(path[1, t + 1 - known], motion[1])
+            if keep:
+                moved.append(move_cache)
+    return path, sealed((decoded, encoded, moved, s, f, motion))
+
+
+@step
+def rollout_backward(
+    dpath: Array, cache: Any, wT: Weights, dw: Weights, parts: Parts, dcontext: Array
+) -> None:
+    """Add to dw and dcontext. Observed motion is data, so it needs no gradient."""
+    decoded, encoded, moved, s, f, (p, u, trend, axes) = cache.value
+    dmotion = zeros(p.shape, p), zeros(u.shape, p), zeros(trend.shape, p), zeros(axes.shape, p)
+    ds, df, dc, dz = zeros(s.shape, s), zeros(f.shape, s), zeros(f.shape, s), zeros((0, 0), s)
+    known, encoders = len(decoded) - len(moved) + 1, len(encoded)
+    for t in range(len(decoded) - 1, -1, -1):
+        (features_cache, decode_cache, encodes, z), dz_later = decoded[t], dz
+        if t >= known - 1:  # it moved to a step of the path, which was also the next step's input
+            add_to(dmotion[0], dpath[0, t + 1 - known])
+            add_to(dmotion[1], dpath[1, t + 1 - known])
+            ds_moving, dmotion = move_backward(
+                dmotion, moved[t + 1 - known], wT.out, dw.out, parts.advance, parts.frames
+            )
+            add_to(ds, ds_moving)
+        d_own, da, dz, ds = decode_backward(
+            ds, decode_cache, wT.messages, dw.messages, parts.decoder_mean, parts.update,
+            dcontext, t >= known,
+        )  # fmt: skip
+        if len(dz_later):  # the later step had no encoder, and used this z again
+            add_to(dz, dz_later)
+        if encodes:
+            encoders -= 1
+            embed_cache, prior_cache = encoded[encoders]
+            dlogits, dz = softmax_backward(dz, z, 1.0), dz[:0]
+            dg, df, dc = prior_backward(dlogits, df, dc, prior_cache, wT.prior, dw.prior)
+            dvelocity, da_embedded = embed_backward(
+                dg, embed_cache, wT.embedding, dw.embedding, parts.filter, parts.encoder_mean,
+                t >= known,
+            )  # fmt: skip
+            add_columns(d_own, 0, dvelocity)  # own and a were each used twice
+            add_to(da, da_embedded)
+        if t >= known:
+            dp, du, dtrend, daxes = parts.features.backward((d_own, da), features_cache)
+            add_to(dmotion[0], dp)
+            add_to(dmotion[1], du)
+            add_to(dmotion[2], dtrend)
+            add_to(dmotion[3], daxes)
+
+
+# The weights
+
+
+class Decoder:
+    """A perceptron for each type of edge that sends a message, and a GRU."""
+
+    def __init__(self, params: Parameters, settings: LoCSSettings, own: int, edge: int) -> None:
+        H, types = settings.hidden, range(settings.skip_first, settings.edge_types)
+        self.messages = [
+            MLP(params.scope(f"message{k}"), [edge, H, H], RELU, RELU).layers for k in types
+        ]
+        self.gru = GRU(params.scope("gru"), own + H, H)
+        if settings.decoder == "gru":
+            # Messages start with no effect, so a model that never saw a neighbour ignores them.
+            self.gru.Wx.value[:, own:-1] = 0
+
+    def compiled(self, training: bool) -> Any:
+        return NodeGRU(
+            *map(self.gru.weights, (values, transposed if training else values, gradients))
+        )
+
+
+class Design(NamedTuple):
+    """The parts that the settings and the user chose. Those with weights are yet to be made."""
+
+    frames: Any
+    features: Any
+    sizes: Sizes
+    advance: Advance
+    filter: Callable[[Parameters], Any]
+    mean: Callable[[Parameters], Any]
+    decoder: Callable[[Parameters, LoCSSettings, int, int], Any]
+
+
+class Network:
+    """`context` is the width of a vector for each agent that the decoder reads beside `own`."""
+
+    same_types = False  # whether a forecast keeps the graph and types of the last observed step
+
+    def __init__(
+        self, params: Parameters, running: Running, settings: LoCSSettings, scales: Scales,
+        dimensions: int, design: Design, context: int = 0,
+    ) -> None:  # fmt: skip
+        self.settings, self.scales, self.design, self.running = settings, scales, design, running
+        self.dimensions, self.dtype, self.context = dimensions, params.dtype, context
+        H, k, width = settings.hidden, settings.edge_hidden, settings.head_hidden
+        sizes, types, encoder = design.sizes, settings.edge_types, params.scope("encoder").scope
+
+        self.filter = design.filter(encoder("filter"))
+        self.own = Dense(encoder("own"), sizes.velocity, H, LINEAR, gain=1)
+        self.node = MLP(encoder("node"), [H, H, H], ELU, ELU)
+        self.node_norm = BatchNorm(params, running, "encoder.node_norm", H)
+        self.ends = encoder("edge.ends").uniform("W", (2, H, H), 3 * H)
+        self.edge1 = Dense(encoder("edge.1"), H, H, ELU, gain=3**-0.5)  # also a fan-in of 3 H
+        self.edge2 = Dense(encoder("edge.2"), H, H, ELU, gain=1)
+        self.edge_norm = BatchNorm(params, running, "encoder.edge_norm", H)
+        self.past = LSTM(encoder("past"), H, k)
+        self.prior = MLP(encoder("prior"), [k, width, width, types], ELU)
+        self.future = LSTM(encoder("future"), H, k)
+        self.posterior = MLP(encoder("posterior"), [2 * k, width, width, types], ELU)
+        self.decoder = design.decoder(
+            params.scope("decoder"), settings, sizes.own + context, sizes.edge
+        )
+        # With `coast`, training starts from d = 0, which is constant velocity.
+        widths = [H, H, H, 2 * dimensions]
+        self.out = MLP(params.scope("out"), widths, RELU, last_gain=0 if settings.coast else 1)
+        self.means = [design.mean(params.scope(f"{s}.aggregate")) for s in ("encoder", "decoder")]
+
+        self.no_s, self.no_f = np.empty((0, H), self.dtype), np.empty((0, k), self.dtype)  # zero
+
+        # The usual errors of late, one step ahead and over whole forecasts. They scale the losses.
+        running.add("step_error", scales.change)
+        running.add("rollout_error", 10 * scales.change)
+        if settings.velocity_weight:
+            running.add("velocity_error", scales.change)
+
+    def weights(self, view: View = values) -> Weights:
+        embedding = Embedding(
+            self.own.weights(view), self.node.weights(view), self.node_norm.weights(view),
+            view(self.ends), self.edge1.weights(view), self.edge2.weights(view),
+            self.edge_norm.weights(view),
+        )  # fmt: skip
+        prior = Head(self.past.weights(view), self.prior.weights(view))
+        sent = tuple(tuple(layer.weights(view) for layer in one) for one in self.decoder.messages)
+        return Weights(embedding, prior, sent, self.out.weights(view))
+
+    def posterior_weights(self, view: View = values) -> Head:
+        return Head(self.future.weights(view), self.posterior.weights(view))
+
+    def parts(self, neighbours: AllPairs, training: bool) -> Parts:
+        """For `training` they hold copies of the weights, and so are good for one gradient step."""
+        (frames, features, _, advance, *_), filter = self.design, self.filter
+        filter = filter.compiled(training) if isinstance(filter, AnisotropicFilter) else filter
+        update = self.decoder.compiled(training)
+        return Parts(frames, features, filter, *self.means, update, advance, neighbours)
+
+    @cached_property
+    def for_forecasts(self) -> tuple[Weights, Parts]:
+        """Views, which follow the weights as they change."""
+        return self.weights(), self.parts(AllPairs(0, 0.0, 0), training=False)
+
+    def pooled(self, logits: Array, edges: Timeline) -> Array:
+        """The posterior's logits as they are used. It must be linear, and its own transpose."""
+        return logits
