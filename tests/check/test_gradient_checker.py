@@ -6,7 +6,7 @@ from scenes import tiny, trained, walkers
 
 import tmnlite
 from tmnlite import check, models
-from tmnlite.layers.affine import Affine
+from tmnlite.layers.mlp import Affine
 from tmnlite.layers.parameters import Parameters
 
 

@@ -9,8 +9,8 @@ from tmnlite import check
 from tmnlite.fast import elementary
 from tmnlite.fast.products import product
 from tmnlite.layers.activations import ELU, ReLU, Sigmoid, Tanh
-from tmnlite.layers.affine import Affine
 from tmnlite.layers.losses import MeanDistance, MeanSquare
+from tmnlite.layers.mlp import Affine
 from tmnlite.layers.parameters import Parameters
 
 sizes = st.integers(1, 6)

@@ -14,9 +14,8 @@ from tmnlite.layers.batch_norm import BatchNorm, Running, batch_norm, batch_norm
 from tmnlite.layers.categorical import KL, Softmax, gumbel, kl_to_fixed
 from tmnlite.layers.graphs import Graph
 from tmnlite.layers.gru import GRU, gru, gru_backward
-from tmnlite.layers.lstm import LSTM
+from tmnlite.layers.lstm import LSTM, Packing
 from tmnlite.layers.messages import IncomingMean, pair_linear, pair_linear_backward
-from tmnlite.layers.packing import Packing
 from tmnlite.layers.parameters import Parameters, gradients, transposed
 from tmnlite.locs.filter import AnisotropicFilter
 from tmnlite.locs.graph import NEW, Timeline

@@ -7,9 +7,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.special import expit
 
-from tmnlite.layers.lstm import LSTM
-from tmnlite.layers.packing import Packing
-from tmnlite.layers.parameters import Parameters
+from tmnlite.layers.lstm import LSTM, Packing, lstm, lstm_backward
+from tmnlite.layers.parameters import Parameters, gradients, transposed
 
 lengths = st.lists(st.integers(1, 5), min_size=1, max_size=5)
 
@@ -29,11 +28,10 @@ def test_packed_sequences_equal_each_run_alone(dtype, tolerance, inputs, k, leng
     rng, packing = np.random.default_rng(seed), Packing(lengths)
     layer = LSTM(Parameters(seed, dtype), inputs, k)
     x = rng.normal(size=(len(lengths), max(lengths), inputs))
-    h0, c0 = rng.normal(size=(2, len(lengths), k))
-    (h, c), _ = layer.forward(x[packing.sequence, packing.step], packing, packing.last, (h0, c0))
+    (h, c), _ = layer.forward(x[packing.sequence, packing.step], packing, packing.last)
     assert h.dtype == dtype
     for n, length in enumerate(lengths):
-        expected = plain_lstm(layer, x[n, :length], h0[n], c0[n])
+        expected = plain_lstm(layer, x[n, :length], np.zeros(k), 0)
         np.testing.assert_allclose((h[n], c[n]), expected, atol=tolerance)
 
 
@@ -45,15 +43,25 @@ def test_gradient(inputs, k, lengths, how, seed):
 
 
 @given(widths, widths, lengths, seeds)
-def test_gradient_of_the_start(inputs, k, lengths, seed):
-    rng = np.random.default_rng(seed)
-    x, start = rng.normal(size=(sum(lengths), inputs)), rng.normal(size=(2, len(lengths), k))
+def test_from_a_given_start(inputs, k, lengths, seed):
+    rng, packing = np.random.default_rng(seed), Packing(lengths)
+    x, (h0, c0) = rng.normal(size=(sum(lengths), inputs)), rng.normal(size=(2, len(lengths), k))
 
     def make(params):
         layer = LSTM(params, inputs, k)
-        return SimpleNamespace(forward=layer.forward, backward=layer.backward_with_start)
+        return SimpleNamespace(
+            layer=layer,
+            forward=lambda x, *start: lstm(layer.weights(), x, *order, *start),
+            backward=lambda dy, cache: lstm_backward(
+                *dy, cache, layer.weights(transposed), layer.weights(gradients), True
+            ),
+        )
 
-    assert_trustworthy(make, x, Packing(lengths), None, start, seed=seed)
+    order, made = (packing.starts, packing.before), make(Parameters(seed, np.float64))
+    state, _ = made.forward(x, h0, c0)
+    expected = plain_lstm(made.layer, x[packing.starts[:-1]], h0[0], c0[0])  # the longest
+    np.testing.assert_allclose(np.array(state)[:, packing.starts[-2]], expected, atol=1e-12)
+    assert_trustworthy(make, x, h0, c0, seed=seed)
 
 
 def test_wrong_shapes_never_reach_the_kernel():
@@ -64,7 +72,5 @@ def test_wrong_shapes_never_reach_the_kernel():
         layer.forward(np.zeros((3, 2)), packing, np.array([3]))
     with pytest.raises(ValueError, match="at least one step"):
         Packing([2, 0])
-    with pytest.raises(ValueError, match="each sequence"):
-        layer.forward(np.zeros((3, 2)), packing, start=np.zeros((2, 1, 3)))
     with pytest.raises(ValueError, match="another layer"):
         LSTM(Parameters(), 2, 4).backward((0, 0), layer.forward(np.zeros((3, 2)), packing)[1])

@@ -25,11 +25,10 @@ from tmnlite.baselines.gru import Cell
 from tmnlite.data.baselines import constant_velocity
 from tmnlite.data.grid import Grid
 from tmnlite.data.windows import Observed, Paths
-from tmnlite.layers.affine import Affine
 from tmnlite.layers.graphs import Graph, nearest
 from tmnlite.layers.losses import path_loss
 from tmnlite.layers.messages import IncomingMean, sum_into
-from tmnlite.layers.mlp import MLP, TANH, Dense
+from tmnlite.layers.mlp import MLP, TANH, Affine, Dense
 from tmnlite.layers.parameters import Parameters
 from tmnlite.locs.examples import Batch, Scenes
 from tmnlite.models.forecaster import Forecaster
@@ -146,7 +145,7 @@ class EGNN(Forecaster):
 
     def measure(self, grid: Grid) -> dict[str, Array]:
         """One scale for all axes, or a turn would not be a turn."""
-        speed = Scales.of(grid).speed
+        speed = Scales.of(grid.position, grid.start).speed
         return {"speed": np.full(len(speed), np.sqrt(np.mean(speed**2)))}
 
     def build(self, params: Parameters) -> EquivariantNetwork:

@@ -80,7 +80,8 @@ class HMM(Forecaster):
     Settings = HMMSettings
 
     def measure(self, grid: Grid) -> dict[str, Array]:
-        settings, scales, rng = self.settings, Scales.of(grid), np.random.default_rng(self.seed)
+        settings, rng = self.settings, np.random.default_rng(self.seed)
+        scales = Scales.of(grid.position, grid.start)
         # A track of more than two windows counts as several.
         steps = 2 * (self.observe + self.horizon)
         ends = np.flatnonzero((grid.start[grid.track + 1] - 1 - np.arange(len(grid))) % steps == 0)

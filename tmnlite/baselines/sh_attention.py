@@ -16,10 +16,9 @@ from scipy.sparse import coo_array
 
 from tmnlite.arrays import Array
 from tmnlite.baselines.crowds import Crowd, CrowdSettings, Social
-from tmnlite.layers.lstm import LSTM
+from tmnlite.layers.lstm import LSTM, Packing
 from tmnlite.layers.messages import sum_into
 from tmnlite.layers.mlp import TANH, Dense
-from tmnlite.layers.packing import Packing
 from tmnlite.layers.parameters import Parameters
 from tmnlite.settings import setting
 from tmnlite.tmn.network import Decoder

@@ -16,10 +16,10 @@ import numpy as np
 from tmnlite.arrays import Array
 from tmnlite.baselines.crowds import Crowd, CrowdSettings, Social
 from tmnlite.baselines.unrolled import Unrolled
-from tmnlite.layers.lstm import LSTM
+from tmnlite.layers.lstm import LSTM, lstm_cell, lstm_cell_backward
 from tmnlite.layers.messages import sum_into
 from tmnlite.layers.mlp import RELU, Dense
-from tmnlite.layers.parameters import Parameters
+from tmnlite.layers.parameters import Parameters, gradients, transposed
 from tmnlite.settings import setting
 from tmnlite.tmn.settings import RecurrentSettings
 
@@ -48,16 +48,17 @@ class PoolingCell:
     def forward(self, x: Array, state: Array, standing: Standing) -> tuple[Array, Any]:
         H = sum_into(len(x) * self.cells, state[0, standing.agent], standing.cell)
         pooled, embedded = self.embed.forward(H.reshape(len(x), -1))
-        state, stepped = self.lstm.step(np.hstack([x, pooled]), state)
-        return state, (standing, embedded, stepped)
+        after, stepped = lstm_cell(self.lstm.weights(), np.hstack([x, pooled]), *state)
+        return np.array(after), (standing, embedded, stepped)
 
     def backward(self, dstate: Array, cache: Any) -> tuple[Array, Array]:
         standing, embedded, stepped = cache
-        dx, dstate = self.lstm.backward_with_start(dstate, stepped)
+        wT, dw = self.lstm.weights(transposed), self.lstm.weights(gradients)
+        dx, dh, dc = lstm_cell_backward(dstate[0], dstate[1], stepped, wT, dw, True)
         dH = self.embed.backward(dx[:, self.inputs :], embedded).reshape(len(dx) * self.cells, -1)
         # h_j gets the gradient of every cell that it was added to
-        dstate[0] += sum_into(len(dx), dH[standing.cell], standing.agent)
-        return dx[:, : self.inputs], dstate
+        dh += sum_into(len(dx), dH[standing.cell], standing.agent)
+        return dx[:, : self.inputs], np.array([dh, dc])
 
 
 class PoolingNetwork(Unrolled):

@@ -17,8 +17,7 @@ from tmnlite.data.windows import Finished, Observed, Paths
 from tmnlite.errors import InputError
 from tmnlite.layers.attention import Attention
 from tmnlite.layers.batch_norm import Running
-from tmnlite.layers.lstm import LSTM
-from tmnlite.layers.packing import Packing
+from tmnlite.layers.lstm import LSTM, Packing
 from tmnlite.layers.parameters import Parameters
 from tmnlite.locs.examples import Batch
 from tmnlite.locs.model import LatentEdgeForecaster, LoCS

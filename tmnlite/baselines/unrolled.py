@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from tmnlite.arrays import Array
-from tmnlite.layers.affine import Affine
+from tmnlite.layers.mlp import Affine
 from tmnlite.layers.parameters import Parameters
 from tmnlite.tmn.model import VelocityModel
 

@@ -12,7 +12,7 @@ from typing import Any
 # Each name is imported on first use, so that one layer does not wait for all the others.
 _HOMES = {
     "Parameters": "layers.parameters",
-    "Affine": "layers.affine",
+    "Affine": "layers.mlp",
     "ELU": "layers.activations",
     "ReLU": "layers.activations",
     "Sigmoid": "layers.activations",
@@ -20,7 +20,7 @@ _HOMES = {
     "MeanDistance": "layers.losses",
     "MeanSquare": "layers.losses",
     "LSTM": "layers.lstm",
-    "Packing": "layers.packing",
+    "Packing": "layers.lstm",
     "GRU": "layers.gru",
     "SLSTM": "layers.slstm",
     "Attention": "layers.attention",

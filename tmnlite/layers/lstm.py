@@ -15,6 +15,7 @@ Over time there is one row for each sequence at each step, and two arrays say wh
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from tmnlite.arrays import Array, indices, own, shaped
 from tmnlite.fast.allocate import empty, zeros
@@ -23,7 +24,6 @@ from tmnlite.fast.jit import kernel
 from tmnlite.fast.lanes import lanes
 from tmnlite.fast.products import product
 from tmnlite.fast.rows import add_to, take, take_backward
-from tmnlite.layers.packing import Layout, Packing
 from tmnlite.layers.parameters import Parameters, View, gradients, transposed, values
 
 State = tuple[Array, Array]  # h, c
@@ -137,6 +137,32 @@ def lstm_backward(
     return dx, dlast_h, dlast_c
 
 
+class Packing:
+    """Sequences of unequal length in one array: step by step, and within a step the longest first.
+
+        lengths (2, 3, 1)  ->  rows  b0 a0 c0 | b1 a1 | b2      starts (0, 3, 5, 6)
+
+    sequence  (rows,)        the sequence that each row belongs to
+    step      (rows,)        and its place in that sequence
+    rank      (sequences,)   each sequence's place within a step
+    last      (sequences,)   each sequence's final row
+    """
+
+    def __init__(self, lengths: ArrayLike) -> None:
+        lengths = shaped("lengths", lengths, (None,), np.int64)
+        if lengths.size and lengths.min() < 1:
+            raise ValueError("every sequence needs at least one step")
+        order = np.argsort(-lengths, kind="stable")
+        running = np.bincount(lengths)[:0:-1].cumsum()[::-1]  # (steps,)
+        self.starts = np.concatenate([[0], running.cumsum()])
+        self.step = np.repeat(np.arange(len(running)), running)
+        self.before = np.arange(len(self.step)) - self.starts[self.step]
+        self.sequence = order[self.before]
+        self.rank = np.empty_like(order)
+        self.rank[order] = np.arange(len(order))
+        self.last = self.starts[lengths - 1] + self.rank
+
+
 class LSTM:
     def __init__(self, params: Parameters, inputs: int, hidden: int) -> None:
         self.inputs, self.hidden, self.dtype = inputs, hidden, params.dtype
@@ -147,49 +173,18 @@ class LSTM:
     def weights(self, view: View = values) -> LSTMWeights:
         return LSTMWeights(view(self.Wx), view(self.Wh))
 
-    def forward(
-        self,
-        x: Array,
-        order: Packing | Layout,
-        rows: Array | slice | None = None,
-        start: Any = None,
-    ) -> tuple[tuple[Array, Array], Any]:
-        """Return (h, c) at the given distinct `rows`, or at all of them.
-
-        `start` is each sequence's (h, c) before its first step: zero unless given.
-        """
-        starts, before, k, dtype = order.starts, order.before, self.hidden, self.dtype
-        x = shaped("x", x, (len(before), self.inputs), dtype)
-        if start is None:
-            first_h = first_c = np.empty((0, k), dtype)
-        else:
-            first_h, first_c = shaped("start", start, (2, len(start[0]), k), dtype)
-            if len(x) and before[: starts[1]].max(initial=-1) >= len(first_h):
-                raise ValueError("start needs a row for each sequence")
-        (h, c), cache = lstm(self.weights(), x, starts, before, first_h, first_c)
-        if rows is None or isinstance(rows, slice):
-            rows = rows or slice(None)
-        else:
-            rows = indices("rows", rows, (None,), len(x))
-        return (h[rows], c[rows]), (self, (cache, rows))
-
-    def step(self, x: Array, state: Array) -> tuple[Array, Any]:
-        """`forward` for one step of every row. The state, h and c, is (2, rows, k)."""
-        order = Layout(np.array([0, len(x)]), np.arange(len(x)))
-        after, cache = self.forward(x, order, start=state)
-        return np.array(after), cache
+    def forward(self, x: Array, packing: Packing, rows: Array | None = None) -> tuple[State, Any]:
+        """Return (h, c) at the given distinct `rows`, or at all of them."""
+        x = shaped("x", x, (len(packing.before), self.inputs), self.dtype)
+        chosen = slice(None) if rows is None else indices("rows", rows, (None,), len(x))
+        zero = np.empty((0, self.hidden), self.dtype)
+        (h, c), cache = lstm(self.weights(), x, packing.starts, packing.before, zero, zero)
+        return (h[chosen], c[chosen]), (self, (cache, chosen))
 
     def backward(self, dstate: Any, cache: Any, want_dx: bool = True) -> Array:
         """Return dx, from (dh, dc) at the rows that `forward` returned. dc may be 0."""
-        return self.backward_with_start(dstate, cache, want_dx)[0]
-
-    def backward_with_start(
-        self, dstate: Any, cache: Any, want_dx: bool = True
-    ) -> tuple[Array, Array]:
-        """The same, but return dx and the gradient of `start`, (2, sequences, k)."""
-        cache, rows = own(self, cache)
+        cache, chosen = own(self, cache)
         dh, dc = np.zeros((2, *cache[-1].shape), self.dtype)
-        dh[rows], dc[rows] = dstate
+        dh[chosen], dc[chosen] = dstate
         wT, dw = self.weights(transposed), self.weights(gradients)
-        dx, *dstart = lstm_backward(dh, dc, cache, wT, dw, want_dx)
-        return dx, np.array(dstart)
+        return lstm_backward(dh, dc, cache, wT, dw, want_dx)[0]

@@ -9,13 +9,15 @@
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from tmnlite.arrays import Array, own, shaped
 from tmnlite.fast.allocate import empty
 from tmnlite.fast.jit import kernel, scalar
 from tmnlite.fast.lanes import lanes
 from tmnlite.fast.products import product
 from tmnlite.layers.activations import KINDS, activation, activation_backward
-from tmnlite.layers.parameters import Parameters, View, gradients, transposed, values
+from tmnlite.layers.parameters import Parameters, View, Weight, gradients, transposed, values
 
 LINEAR, RELU, ELU, TANH, SIGMOID, SILU = KINDS
 GAIN = 2.0  # first weights lie within ±GAIN / sqrt(inputs), which roughly keeps a signal's size
@@ -152,6 +154,18 @@ class Dense:
         x, s, y = own(self, cache)
         dy, wT = shaped("dy", dy, y.shape, y.dtype), self.weights(transposed)
         return dense_plus_backward(dy, (x, s, y), wT, self.weights(gradients), want_dx)
+
+
+class Affine(Dense):
+    """y = x W + b: a dense layer with no activation."""
+
+    def __init__(
+        self, params: Parameters, inputs: int, outputs: int, bias: bool = True, gain: float = 1.0
+    ) -> None:
+        self.W = params.uniform("W", (inputs, outputs), inputs, gain)
+        never_trained = Weight(*np.zeros((2, outputs), params.dtype))
+        self.b = params.uniform("b", (outputs,), inputs, gain) if bias else never_trained
+        self.activation = LINEAR
 
 
 class MLP:

@@ -18,8 +18,7 @@ from tmnlite.fast.elementary import ZERO, exp
 from tmnlite.fast.jit import in_place, kernel, scalar
 from tmnlite.fast.lanes import dot, lanes, where
 from tmnlite.fast.products import product
-from tmnlite.layers.affine import Affine
-from tmnlite.layers.mlp import SILU, Dense
+from tmnlite.layers.mlp import SILU, Affine, Dense
 from tmnlite.layers.parameters import Parameters
 from tmnlite.precedent.frames import Edges
 

@@ -15,9 +15,8 @@ from tmnlite.data.windows import QUANTILE_LEVELS
 from tmnlite.fast.elementary import ZERO
 from tmnlite.fast.jit import in_place
 from tmnlite.fast.lanes import lanes, total
-from tmnlite.layers.affine import Affine
 from tmnlite.layers.layer_norm import layer_norm, layer_norm_backward
-from tmnlite.layers.mlp import MLP, SIGMOID, SILU, Dense
+from tmnlite.layers.mlp import MLP, SIGMOID, SILU, Affine, Dense
 from tmnlite.layers.parameters import Parameters
 from tmnlite.precedent.attention import HEADS, CrossAttention, FutureAttention
 from tmnlite.precedent.frames import OFFERS, View, widths

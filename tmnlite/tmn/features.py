@@ -15,7 +15,6 @@ from typing import NamedTuple
 import numpy as np
 
 from tmnlite.arrays import Array, shaped
-from tmnlite.data.grid import Grid
 from tmnlite.fast.jit import in_place
 from tmnlite.tmn.network import Inputs, Sequences
 
@@ -33,10 +32,11 @@ class Scales(NamedTuple):
     speed: Array  # the usual displacement in a step
 
     @classmethod
-    def of(cls, grid: Grid) -> "Scales":
-        rows = np.linspace(0, len(grid) - 1, min(len(grid), SAMPLE)).astype(np.int64)
-        position = grid.position[rows]
-        moved = position - grid.position[np.maximum(rows - 1, grid.start[grid.track[rows]])]
+    def of(cls, tracks: Array, start: Array) -> "Scales":
+        """From regular steps: track i is tracks[start[i] : start[i + 1]]."""
+        rows = np.linspace(0, len(tracks) - 1, min(len(tracks), SAMPLE)).astype(np.int64)
+        position = tracks[rows]
+        moved = position - tracks[np.where(np.isin(rows, start), rows, rows - 1)]
         centre = np.median(position, axis=0)
         extent = _usual(position - centre)
         reach = np.quantile(abs(position - centre), 0.999, axis=0) + extent

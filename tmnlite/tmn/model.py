@@ -57,7 +57,7 @@ class VelocityModel(Forecaster):
         return features.width(self.dimensions, self.settings.features)
 
     def measure(self, grid: Grid) -> dict[str, Array]:
-        return features.Scales.of(grid)._asdict()
+        return features.Scales.of(grid.position, grid.start)._asdict()
 
     def build(self, params: Parameters) -> Any:
         if any(scale.shape != (self.dimensions,) for scale in self.scales):
