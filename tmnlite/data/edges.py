@@ -4,11 +4,9 @@ from pathlib import Path
 
 import pandas as pd
 
-from tmnlite.data.readers import cells
+from tmnlite.data.readers import cells, reading
 from tmnlite.data.readers.columns import TRACK_ROLES, listed, match
-from tmnlite.data.readers.files import reading
 from tmnlite.data.readers.text import find_layout, read_head, read_table
-from tmnlite.data.readers.times import times
 from tmnlite.errors import InputError
 from tmnlite.files import PathLike
 
@@ -42,7 +40,7 @@ def read_edges(path: PathLike) -> pd.DataFrame:
         for role, name in names.items():
             column = table[name]
             if role == "time":
-                edges[role] = times(column)[0]
+                edges[role] = cells.times(column)[0]
             elif role == "type":
                 edges[role] = kind = cells.numbers(column)
                 if (bad := (kind < 0) | (kind % 1 > 0)).any():

@@ -14,9 +14,8 @@ from numpy.typing import ArrayLike
 
 from tmnlite.data.clock import Clock, infer_step, is_duration
 from tmnlite.data.projection import Projection
-from tmnlite.data.readers import read_tracks
+from tmnlite.data.readers import Paths, read_tracks
 from tmnlite.data.readers.columns import parse_columns
-from tmnlite.data.readers.files import Paths
 from tmnlite.data.readers.formats import array_table
 from tmnlite.data.readers.rows import Options
 from tmnlite.data.tracker import AGREEING, Tracked, Tracker

@@ -10,7 +10,7 @@ from test_read_published import AMC, ASF, TRAJNET
 
 from tmnlite import InputError, Tracks, read
 from tmnlite.data.edges import read_edges
-from tmnlite.data.readers import FORMATS
+from tmnlite.data.readers.formats import FORMATS
 
 pytestmark = pytest.mark.filterwarnings("error")
 many = settings(max_examples=5 * settings.default.max_examples)

@@ -10,7 +10,8 @@ import pytest
 from pandas.testing import assert_frame_equal
 
 from tmnlite import InputError, Tracks, read
-from tmnlite.data.readers import files, repair, rows
+from tmnlite.data import readers
+from tmnlite.data.readers import repair, rows
 
 CLEAN = "time,id,x,y\n999,a,1.5,-2.25\n999,b,1200.5,0\n1000,a,1.75,-2.5\n1000,b,1201,0.125\n"
 BODY = CLEAN.partition("\n")[2]
@@ -110,7 +111,7 @@ def test_gzipped(load):
         ("1,2024-03-14 12:00:00,116.5,39.9\n", "no header.*longitude=3"),
         ("0,1,2,3,4\n", "5 columns with no header"),
         ("time,id,x,y,heading\n0,a,0,0,90\n1,a,0,1,90\n", "heading_degrees"),
-        ("time,id,x,y\n0,a,,1\n", "empty cell.*x"),
+        ("time,id,x,y\n0,a,,1\n", "empty cell.*position"),
     ],
 )
 def test_refusals_name_the_file_and_the_cause(load, text, message):
@@ -238,7 +239,7 @@ def test_limits(load, monkeypatch):
     monkeypatch.setattr(rows, "MAX_ROWS", 3)
     with pytest.raises(InputError, match="more than 3 rows"):
         load(CLEAN)
-    monkeypatch.setattr(files, "MAX_BYTES", 10)
+    monkeypatch.setattr(readers, "MAX_BYTES", 10)
     with pytest.raises(InputError, match="larger than"):
         load(CLEAN)
 

@@ -1,46 +1,60 @@
 """From the files that people have to `Tracks`.
 
 formats.py  a file -> a table, with text.py or mocap.py
-tables.py   a table -> `Rows`, with columns.py, cells.py, times.py and guesses.py
-files.py    several files' rows -> one set
+tables.py   a table -> `Rows`, with columns.py and cells.py
+here        several files' rows -> one set
 places.py   rows that are measurements, in metres
 repair.py   rows in any order -> tracks
+feed.py     the same for a table that arrives in pieces
 """
 
+import csv
 import logging
-from contextlib import nullcontext
+import lzma
+import re
+import zipfile
+import zlib
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import replace
+from os import PathLike
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from tmnlite.data.readers.cells import typed
-from tmnlite.data.readers.files import Paths, list_files, read_files, reading, together
-from tmnlite.data.readers.formats import FORMATS, array_table, read_frame, recognise
+from tmnlite.data.projection import METRES_PER
+from tmnlite.data.readers import formats
+from tmnlite.data.readers.cells import NotTracks, typed, unwind
 from tmnlite.data.readers.places import settle
 from tmnlite.data.readers.repair import build_tracks
-from tmnlite.data.readers.rows import FILE, Options, Rows
-from tmnlite.data.readers.times import unwind
-from tmnlite.data.writing import stem
+from tmnlite.data.readers.rows import FILE, Options, Rows, check_size
+from tmnlite.data.writing import extensions, stem
 from tmnlite.errors import InputError
 
-__all__ = ["FORMATS", "list_files", "read_tracks"]
-
 log = logging.getLogger("tmnlite")
+
+MAX_BYTES = 10 * 10**9
+DEPTH = 4  # of the folders within a folder that are searched
+# The names of files that describe the data, and may look like tracks.
+NOTES = re.compile(r"(?i:^(readme|licen[cs]e)\.txt$|(^|[^a-z])meta.?(data)?\.)|[a-z]Meta\.")
+DAMAGED = (OSError, EOFError, csv.Error, zlib.error, lzma.LZMAError, zipfile.BadZipFile)
+
+Paths = str | PathLike[str] | Iterable[str | PathLike[str]]
 
 
 def read_tracks(data: Paths | pd.DataFrame | np.ndarray, options: Options, make: Any) -> Any:
     """See `read`. `make` is the class `Tracks`, which imports this package."""
-    format = options.format
-    if format is not None and format not in FORMATS:
-        raise InputError(f"unknown format {format!r}; choose from {', '.join(FORMATS)}")
+    if options.format not in (None, *formats.FORMATS):
+        raise InputError(
+            f"unknown format {options.format!r}; choose from {', '.join(formats.FORMATS)}"
+        )
     files: list[Path] = []
     if isinstance(data, np.ndarray | pd.DataFrame):
-        rows = read_frame(array_table(data) if isinstance(data, np.ndarray) else data, options)
+        rows = formats.read_frame(data, options)
     else:
-        parts = read_files(data, lambda path: FORMATS[format or recognise(path)](path, options))
+        parts = _read_files(data, options)
         files, rows = list(parts), together(parts, options.join)
         del parts
     count = len(rows.frame)
@@ -82,8 +96,7 @@ def _sites(rows: Rows, separate: bool, file: str) -> None:
     site = frame.pop("site").astype("category") if "site" in frame else scene
     site, of_scene = site.cat.rename_categories(str), scene.cat.codes.to_numpy()
     if site.hasnans:  # it is enough to name a scene's site once
-        site = site.astype(object).groupby(of_scene).ffill()
-        site = site.fillna(site.groupby(of_scene).bfill())
+        site = site.astype(object).groupby(of_scene).ffill().groupby(of_scene).bfill()
         site = site.fillna(scene.astype(object)).astype("category")
     if (site.groupby(of_scene).nunique() > 1).any():
         both = site.astype("string") + "/" + scene.astype("string")
@@ -101,3 +114,166 @@ def _lines(flagged: dict[str, np.ndarray], files: list[Path]) -> pd.DataFrame:
             "line": labels % FILE,
         }
     )
+
+
+# Files and folders
+
+
+def _named(paths: Paths) -> list[Path]:
+    named = list(map(Path, [paths] if isinstance(paths, str | PathLike) else paths))
+    if not named:
+        raise InputError("no data was given; name a file or a folder")
+    return named
+
+
+def _levels(folder: Path) -> Iterator[list[Path]]:
+    """The files that may hold tracks, 2 before 10: the folder's own, then its folders', ..."""
+    for depth in range(DEPTH):
+        files = folder.glob("[!.]*/" * depth + "[!.~]*")
+        files = (
+            file for file in files if extensions(file)[0] in formats.SUFFIXES and file.is_file()
+        )
+        yield sorted(files, key=lambda f: re.sub(r"\d+", lambda n: n[0].zfill(20), str(f)))
+
+
+def _is_ours(file: Path) -> bool:
+    with suppress(InputError), reading(file):
+        return formats.is_forecast(file)
+    return False
+
+
+def list_files(paths: Paths) -> list[Path]:
+    """Every file that reading these may use, and that must therefore not be written over."""
+    found: list[Path] = []
+    for path in _named(paths):
+        with reading(path):
+            for files in _levels(path) if path.is_dir() else [[path]]:
+                found += [file for file in files if file == path or not _is_ours(file)]
+                if any(extensions(file)[0] != ".txt" for file in files):  # more than notes
+                    break
+    return found
+
+
+def _read_files(paths: Paths, options: Options) -> dict[Path, Rows]:
+    """Each file's rows. In a folder, a file that is no table of tracks is skipped and named."""
+    parts: dict[Path, Rows] = {}
+    for path in _named(paths):
+        with reading(path):
+            if not path.is_dir() or any(path.glob("*=*/**/*.parquet")):  # as id=7/part.parquet
+                parts[path] = formats.read_file(path, options)
+                continue
+        parts |= _read_folder(path, options)
+    return dict({path.resolve(): (path, rows) for path, rows in parts.items()}.values())
+
+
+def _read_folder(folder: Path, options: Options) -> dict[Path, Rows]:
+    parts, skipped = {}, []
+    for files in _levels(folder):
+        for file in files:
+            try:
+                with reading(file):
+                    if NOTES.search(file.name):
+                        raise NotTracks("by its name, it describes the data")
+                    if _is_ours(file):
+                        raise NotTracks("it is a saved forecast")
+                    parts[file] = formats.read_file(file, options)
+            except NotTracks as error:
+                skipped.append(str(error))
+        if parts:
+            for reason in skipped[:10]:
+                log.warning("skipped %s", reason.partition("; ")[0])
+            if len(skipped) > 10:
+                log.warning("skipped %d more files that hold no tracks", len(skipped) - 10)
+            return parts
+    if skipped:
+        raise InputError(max(skipped, key=lambda reason: "--columns" in reason))
+    raise InputError(f"{folder}: the folder has no file that ends in {', '.join(formats.SUFFIXES)}")
+
+
+@contextmanager
+def reading(path: Path) -> Iterator[None]:
+    """Turn whatever is wrong with a file into one line that starts with its name."""
+    try:
+        if path.exists() and not (path.is_file() or path.is_dir()):
+            raise InputError("not an ordinary file; save the data to a file first")
+        if path.stat().st_size > MAX_BYTES:
+            raise InputError(f"larger than {MAX_BYTES // 10**9} GB; use a part of it")
+        yield
+    except UnicodeError:
+        raise InputError(f"{path}: not UTF-8 text; save it as CSV in UTF-8") from None
+    except (InputError, *DAMAGED) as error:
+        kind = NotTracks if isinstance(error, NotTracks) else InputError
+        raise kind(f"{path}: {getattr(error, 'strerror', None) or error}") from None
+
+
+def together(parts: dict[Path, Rows], join: bool) -> Rows:
+    """Several files' rows as one table. A file with no scene column is a scene, unless `join`."""
+    (first_path, first), *others = parts.items()
+    if not others:
+        return first
+    check_size(sum(len(part.frame) for part in parts.values()))
+    kind = _kind(first)
+    for path, part in others:
+        if _kind(part) != kind:
+            raise InputError(
+                f"{path} has {_kind(part)}, but {first_path} has {kind}; "
+                "read them apart, or leave a column out as in --columns z="
+            )
+    stems = list(map(stem, parts))
+    names = stems if len(set(stems)) == len(stems) else list(map(str, parts))
+    frames = [part.frame for part in parts.values()]
+    notes = [note for part in parts.values() for note in part.notes]
+    if not join and any("scene" not in frame for frame in frames):
+        notes.append("each file is a scene of its own; if they share one clock, --join makes one")
+    unit = next((part.altitude_unit for part in parts.values() if "altitude" in part.frame), "m")
+    for name, frame, part in zip(names, frames, parts.values(), strict=True):
+        if "scene" not in frame:
+            frame["scene"] = pd.Categorical([0 if join else name]).repeat(len(frame))
+        if "altitude" in frame:
+            frame["altitude"] *= METRES_PER[part.altitude_unit] / METRES_PER[unit]
+    if _agents_clash(frames):
+        label = "id" if join else "scene"
+        notes.append(
+            f"the files have one id at the same times, so each {label} takes its file's name"
+        )
+        for name, frame, part in zip(names, frames, parts.values(), strict=True):
+            nameless = join and not part.roles.get("id")
+            renamed = [name if nameless else f"{name}/{old}" for old in frame[label].cat.categories]
+            frame[label] = frame[label].cat.rename_categories(renamed)
+    whole = pd.concat([frame.drop(columns=["scene", "id"]) for frame in frames], ignore_index=True)
+    for label in ("scene", "id"):
+        as_text = [frame[label].cat.rename_categories(str) for frame in frames]
+        as_text = [c.cat.set_categories(c.cat.categories.astype(object)) for c in as_text]
+        whole[label] = pd.api.types.union_categoricals(as_text)
+    extra = pd.concat([part.extra for part in parts.values()], ignore_index=True)
+    labels = [number * FILE + frame.index.to_numpy() for number, frame in enumerate(frames)]
+    whole.index = extra.index = pd.Index(np.concatenate(labels))
+    graphs = [part.graph for part in parts.values() if part.graph is not None]
+    graph = pd.concat(graphs).drop_duplicates(ignore_index=True) if graphs else None
+    return replace(first, frame=whole, extra=extra, graph=graph, altitude_unit=unit, notes=notes)
+
+
+def _kind(rows: Rows) -> str:
+    """What files must share to be read together."""
+    zone = "zoned " if rows.clock.zone else ""
+    axes = [axis for axis in ("x", "y", "z", "latitude", "longitude") if axis in rows.frame]
+    return f"{', '.join(axes)} and {zone}{rows.clock.kind}s for times"
+
+
+def _agents_clash(frames: list[pd.DataFrame]) -> bool:
+    """Whether two files hold one id in one scene over overlapping times, beyond copied rows."""
+    scenes = pd.Index(np.concatenate([frame["scene"].cat.categories for frame in frames]))
+    if scenes.is_unique:
+        return False
+
+    def overlap(parts: Iterable[pd.DataFrame]) -> bool:
+        agent = ["scene", "id"]
+        spans = (p.groupby(agent, observed=True)["time"].agg(["min", "max"]) for p in parts)
+        ordered = pd.concat(spans).reset_index().sort_values("min", ignore_index=True)
+        return bool((ordered["min"] <= ordered.groupby(agent, observed=True)["max"].shift()).any())
+
+    if not overlap(frames):
+        return False
+    shared = ["scene", "id", "time", "x", "y", "latitude", "longitude"]
+    rows = pd.concat([frame.filter(shared) for frame in frames], keys=range(len(frames)))
+    return overlap(part for _, part in rows.drop_duplicates().groupby(level=0))

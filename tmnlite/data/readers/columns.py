@@ -37,6 +37,7 @@ _KNOWN = {
     "class": "class",
 }
 TRACK_ROLES = {role: names.split() for role, names in _KNOWN.items()}
+LABELS = ("site", "scene", "id")
 PLANAR = ("x", "y", "z")
 GEOGRAPHIC = ("latitude", "longitude", "altitude")
 VELOCITY = ("vx", "vy", "vz")

@@ -1,6 +1,5 @@
 """A track table that arrives a few lines at a time, read by the same rules as a file."""
 
-import io
 import logging
 import re
 from dataclasses import replace
@@ -10,13 +9,12 @@ import numpy as np
 import pandas as pd
 
 from tmnlite.data.frame import Frame, taken
-from tmnlite.data.readers.cells import EMPTY, NotTracks, typed
-from tmnlite.data.readers.columns import PLANAR, TRACK_ROLES, VELOCITY, track_roles
+from tmnlite.data.readers import text
+from tmnlite.data.readers.cells import NotTracks, typed
+from tmnlite.data.readers.columns import LABELS, NAMES, PLANAR, VELOCITY, track_roles
 from tmnlite.data.readers.places import settle
 from tmnlite.data.readers.rows import Options, Rows
 from tmnlite.data.readers.tables import standardise
-from tmnlite.data.readers.text import find_layout
-from tmnlite.data.writing import unescape
 from tmnlite.errors import InputError
 
 log = logging.getLogger("tmnlite")
@@ -29,12 +27,11 @@ class Feed:
     """Skips a line that cannot be read. `last` has the clock and the map of the latest rows."""
 
     def __init__(self, header: str, options: Options) -> None:
-        known = [name for names in TRACK_ROLES.values() for name in names]
-        self.layout = find_layout([header], [*known, *options.columns.values()])
+        self.layout = text.find_layout([header], [*NAMES, *options.columns.values()])
         if not self.layout.has_header:
             raise InputError("the first line must be a header, such as time,id,x,y")
         roles = track_roles(self.layout.names, options.columns)
-        self.labels = [name for role in ("site", "scene", "id") for name in roles.get(role, [])]
+        self.labels = [name for role in LABELS for name in roles.get(role, [])]
         named = {"id": "+".join(roles["id"])} if "id" in roles else {}  # though none has come twice
         self.options = replace(options, columns=named | options.columns)
         self.earlier, self.lines, self.skipped = pd.DataFrame(), 1, 0
@@ -69,24 +66,13 @@ class Feed:
 
         pandas takes the width from an empty first row.
         """
-        mark, names = self.layout.separator, ["\0", *self.layout.names]
-        whole = [f"{n}{mark}{x}" for n, x in enumerate(lines, first) if x.count('"') % 2 == 0]
-        table = pd.read_csv(
-            io.StringIO("\n".join([mark.join(["0", *["NaN"] * len(names[1:])]), *whole])),
-            sep=r"\s+" if mark == " " else mark,
-            header=None,
-            decimal=self.options.decimal or ".",
-            dtype={n: object for n, name in enumerate(names) if name in self.labels},
-            na_values={n: [""] if name in self.labels else EMPTY for n, name in enumerate(names)},
-            keep_default_na=False,
-            skipinitialspace=True,
-            on_bad_lines="skip",
-            lineterminator="\n",
-        ).dropna(thresh=4)
-        if lost := len(lines) - len(table):
+        layout = replace(self.layout, skip=0, padded=True, decimal=self.options.decimal)
+        whole = ["" if text.misfit(line, layout) else line for line in lines]
+        if lost := whole.count("") - lines.count(""):
             self.skipped += lost
             log.warning(f"skipped {lost} lines from {first} on that do not fit the header")
-        return table.set_index(0).rename_axis("line").set_axis(names[1:], axis=1)
+        table = text.read_table("\n".join(whole).encode(), layout, self.labels)
+        return table.set_axis(table.index + first - 1)
 
 
 def _columns(rows: Rows) -> Frame:
@@ -110,4 +96,4 @@ def _columns(rows: Rows) -> Frame:
 @lru_cache(2**16)
 def _id(label: object) -> object:
     """As a file gives it, so that a history's tracks carry on."""
-    return typed(np.array([unescape(str(label).strip())], object))[0]
+    return typed(np.array([label], object))[0]

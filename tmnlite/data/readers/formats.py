@@ -2,7 +2,6 @@
 
 import json
 import re
-import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
 from dataclasses import replace
@@ -16,10 +15,17 @@ from numpy.typing import ArrayLike
 
 from tmnlite.data.readers import mocap, text
 from tmnlite.data.readers.cells import NotTracks
-from tmnlite.data.readers.columns import NAMES, PLANAR, RESHAPE, VELOCITY, listed, track_roles
-from tmnlite.data.readers.guesses import CLEARLY, nonsense
+from tmnlite.data.readers.columns import (
+    LABELS,
+    NAMES,
+    PLANAR,
+    RESHAPE,
+    VELOCITY,
+    listed,
+    track_roles,
+)
 from tmnlite.data.readers.rows import SAMPLE, Options, Rows, check_size
-from tmnlite.data.readers.tables import standardise
+from tmnlite.data.readers.tables import CLEARLY, nonsense, standardise
 from tmnlite.data.writing import escape, extensions
 from tmnlite.errors import InputError
 
@@ -42,10 +48,11 @@ NUMBER_THEM = "add a header, or number them as in --columns id=1,time=2,longitud
 CORNER = {"xmin": "x", "ymin": "y", "bb_left": "x", "bb_top": "y"}  # which moves as its box does
 NO_SENSE = 0.5
 GEOLIFE_NO_ALTITUDE = -777
-EDINBURGH_PIXEL = 0.0247  # metres
+PIXEL = 0.0247  # metres, at Edinburgh
+NUMBERED = ["line", "time", "id", "x", "y"]
 
 
-def read_delimited(path: Path, options: Options, format: str | None = None) -> Rows:
+def read_delimited(path: text.Source, options: Options, format: str | None = None) -> Rows:
     """A table with a header; or without one, if `format` or the motion names its columns."""
     layout = text.find_layout(text.read_head(path), [*NAMES, *options.columns.values()])
     layout, notes = replace(layout, decimal=options.decimal or layout.decimal), []
@@ -58,7 +65,7 @@ def read_delimited(path: Path, options: Options, format: str | None = None) -> R
             notes = [f"there is no header, so the columns are taken as {names} (--format {format})"]
         layout = replace(layout, names=_names_of(format, len(layout.names)))
     roles = track_roles(layout.names, options.columns)
-    labels = [name for role in ("site", "scene", "id") for name in roles.get(role, [])]
+    labels = [name for role in LABELS for name in roles.get(role, [])]
     labels += roles["time"] if options.date_format else []
     table = text.read_table(path, layout, labels)
     if format == "geolife" and "altitude_ft" in table:
@@ -107,8 +114,9 @@ def _names_of(format: str, width: int) -> list[str]:
     return names.split()[:width]
 
 
-def read_frame(frame: pd.DataFrame, options: Options) -> Rows:
-    """A DataFrame, with any named index among its columns."""
+def read_frame(frame: pd.DataFrame | np.ndarray, options: Options) -> Rows:
+    """An array; or a DataFrame, with any named index among its columns."""
+    frame = array_table(frame) if isinstance(frame, np.ndarray) else frame
     levels = [name for name in frame.index.names if name is not None and name not in frame]
     flat = (frame.reset_index(levels) if levels else frame).reset_index(drop=True)
     return standardise(flat.rename(columns=str), options)
@@ -147,18 +155,16 @@ def read_workbook(path: Path, options: Options) -> Rows:
     with _library("a workbook"), text.open_bytes(path) as file:
         sheets = pd.read_excel(file, None, header=None, dtype=object, na_filter=False)
     refusals = []
-    with tempfile.TemporaryDirectory() as folder:
-        copy = Path(folder, "sheet.csv")
-        for name, sheet in sheets.items():
-            sheet.map(escape).to_csv(copy, header=False, index=False)
-            try:
-                rows = read_delimited(copy, replace(options, decimal=options.decimal or "."))
-            except NotTracks as error:
-                refusals.append(error)
-                continue
-            if others := [other for other in sheets if other != name and sheets[other].size]:
-                rows.notes.append(f"{path}: read the sheet {name!r}, and not {listed(others)}")
-            return rows
+    for name, sheet in sheets.items():
+        content = sheet.map(escape).to_csv(header=False, index=False).encode()
+        try:
+            rows = read_delimited(content, replace(options, decimal=options.decimal or "."))
+        except NotTracks as error:
+            refusals.append(error)
+            continue
+        if others := [other for other in sheets if other != name and sheets[other].size]:
+            rows.notes.append(f"{path}: read the sheet {name!r}, and not {listed(others)}")
+        return rows
     raise refusals[0]
 
 
@@ -190,30 +196,25 @@ def read_gpx(path: Path, options: Options) -> Rows:
 
 def read_edinburgh(path: Path, options: Options) -> Rows:
     """Lines of `TRACK.R1=[[x y t];[x y t]];`, in pixels."""
-    ids, points, lines = [], [], []
+    points = []
     with text.open_text(path) as file:
         for number, line in enumerate(file, 1):
-            if not line.lstrip().startswith("TRACK"):
-                continue
-            track = re.fullmatch(r"TRACK\.R(\d+)=\[(.*)\];?", line.strip())
-            rows = [point.strip("[] ").split() for point in track[2].split(";")] if track else []
-            if not track or any(len(row) != 3 for row in rows):
-                raise InputError(f"line {number} is not of the form TRACK.R1=[[x y t];[x y t]];")
-            ids += [track[1]] * len(rows)
-            lines += [number] * len(rows)
-            points += rows
-    table = pd.DataFrame(points, columns=["x", "y", "time"], index=pd.Index(lines, name="line"))
-    try:
-        table = table.astype(np.float64)
-    except ValueError as error:
-        raise InputError(f"a point of a TRACK line is not three numbers: {error}") from None
-    table[["x", "y"]] *= EDINBURGH_PIXEL
-    return standardise(table.assign(id=ids), options)
+            if line.lstrip().startswith("TRACK"):
+                try:
+                    [(name, track)] = re.findall(r"^TRACK\.R(\d+)=\[(.*)\];?$", line.strip())
+                    for point in track.split(";"):
+                        x, y, time = map(float, point.strip("[] ").split())
+                        points.append((number, time, name, x * PIXEL, y * PIXEL))
+                except ValueError:
+                    raise InputError(
+                        f"line {number} is not like TRACK.R1=[[x y t];[x y t]];"
+                    ) from None
+    return standardise(pd.DataFrame(points, columns=NUMBERED).set_index("line"), options)
 
 
 def read_trajnet(path: Path, options: Options) -> Rows:
     """TrajNet++'s JSON lines. Its `scene` records are overlapping windows on one recording."""
-    rows = {}
+    points = []
     with text.open_text(path) as file:
         for number, line in enumerate(file, 1):
             try:
@@ -221,13 +222,12 @@ def read_trajnet(path: Path, options: Options) -> Rows:
                 if "scene" not in record or "track" in record:
                     track = record["track"]
                     if track.get("prediction_number") is None:
-                        rows[number] = (track["f"], str(track["p"]), track["x"], track["y"])
+                        points.append((number, track["f"], str(track["p"]), track["x"], track["y"]))
             except (ValueError, KeyError, TypeError, AttributeError, RecursionError):
                 raise InputError(
                     f'line {number} is not like {{"track": {{"f": 0, "p": 1, "x": 0.5, "y": 2}}}}'
                 ) from None
-    index = pd.Index(list(rows), name="line")
-    return standardise(pd.DataFrame(list(rows.values()), index, ["time", "id", "x", "y"]), options)
+    return standardise(pd.DataFrame(points, columns=NUMBERED).set_index("line"), options)
 
 
 def read_amc(path: Path, options: Options) -> Rows:
@@ -300,7 +300,11 @@ SUFFIXES |= {f".{format}": format for format in ("gpx", "parquet", "xlsx", "amc"
 SUFFIXES |= {".plt": "geolife"}
 
 
-def recognise(path: Path) -> str:
+def read_file(path: Path, options: Options) -> Rows:
+    return FORMATS[options.format or _recognise(path)](path, options)
+
+
+def _recognise(path: Path) -> str:
     """A file's format, from its extension and its first lines."""
     suffix = extensions(path)[0]
     if format := "parquet" if path.is_dir() else SUFFIXES.get(suffix):

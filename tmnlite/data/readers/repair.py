@@ -74,6 +74,7 @@ def _complete_rows(frame: pd.DataFrame) -> np.ndarray:
     complete = ~reduce(np.logical_or, empty.values())
     if (lost := len(frame) - np.count_nonzero(complete)) > len(frame) / 10:
         emptiest = max(empty, key=lambda name: empty[name].sum())
+        emptiest = "position" if emptiest in "xy" else emptiest
         if lost == len(frame):
             raise InputError(f"every row has an empty cell, mostly for {emptiest}; fill them in")
         log.warning("left out %d of %d rows, mostly for an empty %s", lost, len(frame), emptiest)

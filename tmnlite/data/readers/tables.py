@@ -1,4 +1,8 @@
-"""One table, from any format, brought to the track table's names and to numbers."""
+"""One table, from any format, brought to the track table's names and to numbers.
+
+Names only suggest which columns are the time and the id. Each such guess is checked against the
+motion: under the right one, agents move in short steps. `roughness` measures that.
+"""
 
 import re
 from dataclasses import replace
@@ -7,12 +11,14 @@ import numpy as np
 import pandas as pd
 
 from tmnlite.data.projection import METRES_PER
-from tmnlite.data.readers import cells, columns, guesses
-from tmnlite.data.readers.columns import GEOGRAPHIC, PLANAR, REPORTS, VELOCITY, Roles
-from tmnlite.data.readers.rows import Options, Rows, check_size
-from tmnlite.data.readers.times import times
+from tmnlite.data.readers import cells, columns
+from tmnlite.data.readers.columns import GEOGRAPHIC, LABELS, PLANAR, REPORTS, VELOCITY, Roles
+from tmnlite.data.readers.rows import SAMPLE, Options, Rows, check_size, steps
 from tmnlite.errors import InputError
 
+NO_ID = [*cells.EMPTY, "-1"]  # what trackers write for a detection that belongs to no track
+CLASHES = 0.1  # the share of steps that take no time, above which the rows are not one agent's
+CLEARLY = 2  # a name is overruled by a column under which the motion is this much smoother
 UNIT_NAMES = {"feet": "ft", "metres": "m", "meters": "m"}
 TRUTH = {"true": 1.0, "1": 1.0, "1.0": 1.0, "false": 0.0, "0": 0.0, "0.0": 0.0}
 
@@ -40,9 +46,12 @@ def standardise(table: pd.DataFrame, options: Options) -> Rows:
         name = roles[role][0]
         if role not in options.columns and not columns.spellings(name) & {*columns.NAMES}:
             rows.take(role, name)
-    guesses.choose_time(table, rows, options)
+    _choose_time(table, rows, options)
     written = options.decimal, options.date_format, _unit(table, roles, "time", options)
-    frame["time"], rows.clock = times(_joined(table, roles["time"]), *written)
+    parts = [table[name] for name in roles["time"]]
+    dated = len(parts) == 2 and not options.date_format
+    time = cells.day_and_time(*parts) if dated else _joined(table, roles["time"])
+    frame["time"], rows.clock = cells.times(time, *written)
     _drop_unusable_columns(rows, options)
     if "heading_degrees" in frame:
         frame["heading"] = np.radians(np.fmod(frame.pop("heading_degrees"), 360))
@@ -50,7 +59,7 @@ def standardise(table: pd.DataFrame, options: Options) -> Rows:
         _check_degrees(table, roles, frame)
     if "altitude" in frame:
         rows.altitude_unit = _altitude_unit(table, rows, options)
-    guesses.identify(rows, options)
+    _identify(rows, options)
     # A spare column with one of these names would be taken for that role once written out.
     reserved = {"", "scene", "site", "time", "id", "altitude_unit", *PLANAR}
     reserved |= {*frame, *options.columns} - {*REPORTS, "heading" * ("latitude" in frame)}
@@ -60,29 +69,24 @@ def standardise(table: pd.DataFrame, options: Options) -> Rows:
 
 
 def _joined(table: pd.DataFrame, names: list[str]) -> pd.Series:
-    first, *others = (table[name] for name in names)
-    if not others:
-        return first
-    # A date that a spreadsheet wrote has a midnight, which the time of day replaces.
-    first = first.astype("string").str.replace(r"[ T](0?0:00(:00)?|12:00:00 AM)$", "", regex=True)
-    return first.str.cat([other.astype("string") for other in others], sep=" ")
+    first, others = table[names[0]], table[names[1:]]
+    return first.astype("string").str.cat(others.astype("string"), " ") if names[1:] else first
 
 
 def _values(
     table: pd.DataFrame, role: str, names: list[str], options: Options
 ) -> np.ndarray | pd.Categorical:
     """A role's column, as labels or as float64."""
-    if role in ("site", "scene", "id"):
+    if role in LABELS:
         return cells.labels(_joined(table, names))
     if len(names) == 2:  # a box's near edge, and its far edge or its size
         near, other = (cells.numbers(table[name], options.decimal) for name in names)
-        return (
-            near + other / 2 if re.search("width|height", names[1].lower()) else (near + other) / 2
-        )
+        is_size = re.search("width|height", names[1].lower())
+        return near + other / 2 if is_size else (near + other) / 2
     column = table[names[0]]
     try:
         if role == "position_time":
-            return times(column, options.decimal, options.date_format)[0]
+            return cells.times(column, options.decimal, options.date_format)[0]
         if role not in ("visible", "lost"):
             return cells.numbers(column, options.decimal)
         text = cells.filled(column).str.lower()
@@ -103,11 +107,10 @@ def _same_in_degrees(table: pd.DataFrame, roles: Roles, options: Options) -> dic
     degrees = {role: found[role][0] for role in GEOGRAPHIC[:2]}
     try:
         some = table[[*degrees.values(), *roles["y"], *roles["x"]]].head(1000).dropna()
-        place, plane = np.split(
-            np.array([cells.numbers(c, options.decimal) for _, c in some.items()]), 2
-        )
+        values = np.array([cells.numbers(column, options.decimal) for _, column in some.items()])
     except InputError:
         return {}
+    place, plane = values[:2], values[2:]
     if not place.any() or (np.median(abs(place), axis=1) > (90, 360)).any():
         return {}
     same = any(np.median(abs(place - order).max(axis=0)) < 0.01 for order in (plane, plane[::-1]))
@@ -182,3 +185,135 @@ def _altitude_unit(table: pd.DataFrame, rows: Rows, options: Options) -> str:
     if not options.altitude_unit:
         rows.notes.append(f"column {name!r} is taken to be in {unit}; --altitude-unit overrides")
     return unit
+
+
+# Guesses
+
+
+def roughness(frame: pd.DataFrame) -> float:
+    """The mean step, as a share of the distance between any two rows: near 1 for shuffled rows.
+
+    It is infinite if hardly any id comes twice, or if ids are often in two places at once.
+    """
+    earlier, later, length, elapsed = steps(frame)
+    clashes = np.sum((elapsed == 0) & (length > 0))
+    if np.count_nonzero(elapsed) <= len(frame) / 10 or clashes > CLASHES * len(length):
+        return np.inf
+    place = frame.filter(["x", "y", "latitude", "longitude"]).to_numpy()
+    apart = np.linalg.norm(
+        place[earlier] - np.random.default_rng(0).permutation(place[later]), axis=1
+    )
+    far, usual = np.quantile(apart, 0.75) or np.inf, np.median(elapsed[elapsed > 0])
+    # No wild row may outweigh the rest, and an agent may go far in a long gap.
+    return float(np.mean(np.minimum(length / far, 1) * usual / np.maximum(elapsed, usual)))
+
+
+def nonsense(frame: pd.DataFrame) -> float:
+    """For a table with no names at all: its roughness, and two more signs of columns mixed up."""
+    earlier, later, _, elapsed = steps(frame)
+    lone = 1 - len(later) / len(frame)
+    # Real times run one way through the file, or at least are regular.
+    backward, regular = later < earlier, pd.Series(elapsed).round(3).duplicated()
+    disorder = len(later) and min(backward.mean(), 1 - backward.mean(), 1 - regular.mean())
+    return roughness(frame) + lone + 2 * disorder
+
+
+def _choose_time(table: pd.DataFrame, rows: Rows, options: Options) -> None:
+    """Of several clocks, keep the likeliest by name, unless another fits clearly better."""
+    named = rows.roles["time"]
+    others = [
+        name for name in rows.extra if columns.is_time(name) and [name] not in rows.roles.values()
+    ]
+    if "time" in options.columns or len(named) > 1 or not others:
+        return
+    scores, sample = {}, rows.frame.head(SAMPLE)
+    for name in named + others:
+        try:
+            time, _ = cells.times(table[name].head(SAMPLE), options.decimal, options.date_format)
+            scores[name] = roughness(sample.assign(time=time))
+        except InputError as error:  # dates with a fault further down are to be mended, not left
+            if name in named and not str(error).startswith(cells.place(table[name], 0)):
+                raise
+            scores[name] = np.inf
+    if CLEARLY * scores[best := min(scores, key=scores.__getitem__)] < scores[named[0]]:
+        rows.extra = rows.extra.join(table[named])
+        rows.take("time", best)
+
+
+def _identify(rows: Rows, options: Options) -> None:
+    """Give the frame an `id` column: the one named, the one that fits the motion, or a constant."""
+    frame = rows.frame
+    if "id" in frame:
+        _drop_untracked(frame)
+    if "id" not in options.columns:
+        # A database's `id` counts the rows.
+        counts_rows = "id" in frame and rows.roles["id"][0].lower() == "id"
+        counts_rows = counts_rows and 1 < len(frame["id"].cat.categories) == len(frame)
+        if name := _better_id(rows) if "id" in frame and not counts_rows else _find_id(rows):
+            frame["id"] = cells.labels(rows.extra[name])
+            rows.take("id", name)
+            _drop_untracked(frame)
+        elif counts_rows and len(frame) >= 10 and frame["time"].is_unique:
+            del frame["id"], rows.roles["id"]
+    if "id" not in frame:
+        rows.notes.append("no column tells agents apart, so the rows are taken as one agent's")
+        frame["id"] = pd.Categorical([0]).repeat(len(frame))
+
+
+def _drop_untracked(frame: pd.DataFrame) -> None:
+    """Empty an id such as `None` or -1, if it is in several places at once."""
+    ids = frame["id"].cat.categories
+    for name in ids[ids.isin([*NO_ID, -1])]:
+        own = frame[frame["id"] == name].drop_duplicates()
+        if own.filter(["scene", "time"]).duplicated().mean() > CLASHES and len(own) > 2:
+            frame["id"] = frame["id"].cat.remove_categories([name])
+
+
+def _is_id(name: str) -> bool:
+    last_word = columns.words_and_unit(name)[0][-1:]
+    return last_word in [("id",), ("identifier",)] or bool(
+        columns.spellings(name) & {*columns.TRACK_ROLES["id"][:-1]}
+    )
+
+
+def _better_id(rows: Rows) -> str | None:
+    """Another column that is named like an id, if it fits clearly better than the one that was."""
+    sample = rows.frame.head(SAMPLE)
+    labels = cells.recurring(rows.extra.head(SAMPLE).filter(filter(_is_id, rows.extra)))
+    scores = {name: roughness(sample.assign(id=ids)) for name, ids in labels.items()}
+    best = min(scores, key=lambda name: scores[name] or np.inf, default=None)  # 0 names a place
+    return best if best and 0 < CLEARLY * scores[best] < roughness(sample) else None
+
+
+def _find_id(rows: Rows) -> str | None:
+    """The column under which the motion is smoothest, if it is clearly smoother than under none."""
+    labels = cells.recurring(rows.extra)
+    known = (
+        name
+        for alias in columns.TRACK_ROLES["id"][:-1]
+        for name in labels
+        if alias in columns.spellings(name)
+    )
+    if name := next(known, None):
+        return name
+
+    frame = rows.frame.drop(columns="id", errors="ignore")
+    (earlier, later, length, elapsed), mixed, scores = steps(frame), roughness(frame), {}
+    for name, ids in labels.items():
+        own, across = roughness(frame.assign(id=ids)), ids.codes[earlier] != ids.codes[later]
+        # Agents seen together zigzag when mixed; agents seen in turn leap where they change.
+        leaps = across.any() and not across.all()
+        leaps = leaps and np.median(length[across]) > 2.5 * np.quantile(length[~across], 0.98)
+        if own < np.inf and (1.5 * own < mixed or leaps):
+            scores[name] = (own, not _is_id(name), -len(ids.categories))
+    if scores:
+        return min(scores, key=scores.__getitem__)
+    named = [name for name, ids in labels.items() if _is_id(name) and ids.codes.any()]
+    clash = np.sum((elapsed == 0) & (length > 0)) > CLASHES * len(length)
+    if "id" not in rows.frame and (clash or named):
+        why = "rows at one time lie in different places"
+        why = why if clash else f"{columns.listed(named)} may tell agents apart"
+        raise InputError(
+            f"no column for id, and {why}; give --columns id=NAME, or id= if all are one agent's"
+        )
+    return None

@@ -27,6 +27,8 @@ from tmnlite.errors import InputError
 
 log = logging.getLogger("tmnlite")
 
+Source = Path | bytes  # a file, or its content
+
 SEPARATORS = "\t;,| "  # a space stands for any run of white space
 HEAD_LINES = 100
 HEAD_CHARACTERS = 1_000_000
@@ -42,15 +44,16 @@ class Layout:
     names: list[str]  # "1", "2", ... where there is no header
     has_header: bool
     skip: int  # lines above the data
-    records_above: int  # fewer, if a quoted title runs over several lines
     longest: list[int]  # cell of each column in the first lines, unnamed columns too
     padded: bool  # spaces may stand before a quoted cell
     decimal: str | None  # None where the first lines leave it open
     units: dict[str, str]  # by name, from the last of several header rows
 
 
-def open_bytes(path: Path) -> IO[bytes]:
+def open_bytes(path: Source) -> IO[bytes]:
     """A file's content, unpacked if its name says that it is compressed."""
+    if isinstance(path, bytes):
+        return io.BytesIO(path)
     packed = extensions(path)[1]
     if packed != ".zip":
         return COMPRESSORS.get(packed, open)(path, "rb")
@@ -64,11 +67,11 @@ def open_bytes(path: Path) -> IO[bytes]:
             raise InputError("the archive is locked or of a rare kind; unpack it first") from None
 
 
-def open_text(path: Path) -> TextIO:
+def open_text(path: Source) -> TextIO:
     return io.TextIOWrapper(open_bytes(path), encoding="utf-8-sig")
 
 
-def read_head(path: Path) -> list[str]:
+def read_head(path: Source) -> list[str]:
     """The first lines."""
     with open_text(path) as file:
         head = file.read(HEAD_CHARACTERS)
@@ -117,12 +120,11 @@ def find_layout(head: list[str], known: Iterable[str]) -> Layout:
     longest = [max(map(len, column)) for column in columns]
     if len(longest) > MAX_COLUMNS:
         raise InputError(f"more than {MAX_COLUMNS:,} columns; {RESHAPE}")
-    above = len(list(csv.reader(head[:skip], delimiter=separator)))
     padded = any(separator + " " in line for line in head[skip:])
     decimal = _decimal(table[skip:], separator)
     below = [cells for cells in table[line + 1 : skip] if any(cells)]
     units = dict(zip(names, below[-1], strict=False)) if below else {}
-    return Layout(separator, names, bool(header), skip, above, longest, padded, decimal, units)
+    return Layout(separator, names, bool(header), skip, longest, padded, decimal, units)
 
 
 def _is_words(cells: list[str]) -> bool:
@@ -188,14 +190,14 @@ def _decimal(table: list[list[str]], separator: str) -> str | None:
 
 
 def read_table(
-    path: Path, layout: Layout, labels: list[str], most: int | None = None
+    path: Source, layout: Layout, labels: list[str], most: int = MAX_ROWS + 1
 ) -> pd.DataFrame:
     """Parse the table, indexed by line number. The `labels` columns keep their spelling."""
     exact = [number for number, name in enumerate(layout.names) if name in labels]
     # Short labels are parsed fastest as bytes. If one fills its room, it may have been cut.
     room = {n: 8 if layout.longest[n] < 7 else 16 for n in exact if layout.longest[n] < 14}
     table = _parse(path, layout, {n: f"S{room[n]}" if n in room else object for n in exact}, most)
-    if any(_bytes(table[n])[:, size - 1 :].any() for n, size in room.items()):
+    if any((_words(table[n])[size // 8 - 1 :] >> 56).any() for n, size in room.items()):
         table = _parse(path, layout, dict.fromkeys(exact, object), most)
     for number in table.columns[len(layout.names) :]:  # separators past the header's end
         if table.pop(number).count():
@@ -211,19 +213,16 @@ def read_table(
         _check_lines(path, layout)  # with no mark for an empty cell, the others would shift
     totals = table.iloc[-2:, 0].astype(str).str.lower().isin(["total", "totals", "sum"])
     if totals.tolist() == [False, True]:
-        log.info("%s: line %d is a spreadsheet's total, and is left out", path, table.index[-1])
+        log.info(f"line {table.index[-1]} is a spreadsheet's total, and is left out")
         return table.iloc[:-1]
     return table
 
 
-def _parse(path: Path, layout: Layout, exact: dict[int, Any], most: int | None) -> pd.DataFrame:
+def _parse(path: Source, layout: Layout, exact: dict[int, Any], most: int) -> pd.DataFrame:
     """Call pandas. The `exact` columns get these types, and no spelling makes them empty."""
     columns = range(len(layout.longest))
-    # Skipping lines slows the whole parse, so a header on the first line is replaced instead.
-    on_top = layout.has_header and layout.skip == 1 and len(layout.names) == len(columns)
-    on_top = on_top and layout.separator != " "  # where the header may start with a lone #
-    most = most or (MAX_ROWS + 1 if extensions(path)[1] else None)  # or the file's size limits them
-    with warnings.catch_warnings(), open_bytes(path) as file:
+    with warnings.catch_warnings(), open_text(path) as file:
+        list(islice(file, layout.skip))  # pandas' own skipping slows the whole parse
         warnings.simplefilter("ignore", pd.errors.DtypeWarning)  # the cell is named later
         warnings.simplefilter("error", pd.errors.ParserWarning)  # pandas would drop cells
         try:
@@ -231,10 +230,7 @@ def _parse(path: Path, layout: Layout, exact: dict[int, Any], most: int | None) 
                 file,
                 sep=r"\s+" if layout.separator == " " else layout.separator,
                 decimal=layout.decimal or ".",
-                encoding="utf-8",
                 nrows=most,
-                header=0 if on_top else None,
-                skiprows=None if on_top else layout.records_above or None,
                 names=columns,
                 index_col=False,
                 dtype=exact,
@@ -248,11 +244,11 @@ def _parse(path: Path, layout: Layout, exact: dict[int, Any], most: int | None) 
             raise InputError("the lines differ in their number of cells; make them equal") from None
 
 
-def _bytes(column: pd.Series) -> np.ndarray:
-    """A column of bytes as (rows, 8) or (rows, 16), padded with zeros."""
+def _words(column: pd.Series) -> np.ndarray:
+    """A column of bytes as (1 or 2, rows) integers, which are quick to compare."""
     labels = np.asarray(column).astype(bytes, copy=False)
-    size = 8 if labels.itemsize <= 8 else 16
-    return np.ascontiguousarray(labels, f"S{size}").view(np.uint8).reshape(-1, size)
+    words = 1 if labels.itemsize <= 8 else 2
+    return np.ascontiguousarray(labels, f"S{8 * words}").view("<i8").reshape(-1, words).T
 
 
 def _distinct(column: pd.Series) -> tuple[np.ndarray, list[str]]:
@@ -260,14 +256,13 @@ def _distinct(column: pd.Series) -> tuple[np.ndarray, list[str]]:
     if column.empty or not isinstance(column.iloc[0], bytes):
         codes, distinct = pd.factorize(column)
         return codes, distinct.tolist()
-    first, *second = _bytes(column).view(np.int64).T  # as integers, which are quick to compare
-    codes, words = pd.factorize(first)
-    if second:
-        second_codes, second_words = pd.factorize(second[0])
-        codes, pairs = pd.factorize(codes << 32 | second_codes)
-        words = np.column_stack([words[pairs >> 32], second_words[pairs % 2**32]])
-    written = words.view("S16" if second else "S8").ravel()
-    return codes, list(map(bytes.decode, written.tolist()))
+    first, *others = _words(column)
+    codes = pd.factorize(first)[0]
+    for word in others:
+        codes = pd.factorize(codes << 32 | pd.factorize(word)[0])[0]
+    example = np.empty(codes.max() + 1, np.intp)
+    example[codes] = np.arange(len(codes))
+    return codes, list(map(bytes.decode, column.to_numpy()[example].tolist()))
 
 
 def _tidy(column: pd.Series) -> pd.Categorical:
@@ -284,15 +279,22 @@ def _tidy(column: pd.Series) -> pd.Categorical:
     return pd.Categorical.from_codes(codes, labels, validate=False)
 
 
-def _check_lines(path: Path, layout: Layout) -> None:
+def _check_lines(path: Source, layout: Layout) -> None:
     """Name the first line that does not fit the header."""
-    width = len(layout.names)
     with open_text(path) as file:
         for number, line in islice(enumerate(file, 1), layout.skip, None):
-            count = used(split(line.rstrip("\n"), layout.separator))
-            if line.count('"') % 2:
-                raise InputError(f"line {number} has a quotation mark that is never closed")
-            if count > width or (layout.separator == " " and 0 < count < width):
-                quote = f"name every column, and quote any cell that holds {layout.separator!r}"
-                remedy = quote if count > width else "write NaN for an empty cell"
-                raise InputError(f"line {number} has {count} cells for {width} columns; {remedy}")
+            if problem := misfit(line.rstrip("\n"), layout):
+                raise InputError(f"line {number} has {problem}")
+
+
+def misfit(line: str, layout: Layout) -> str | None:
+    """What is wrong with a line's cells, if anything."""
+    count, width = used(split(line, layout.separator)), len(layout.names)
+    if line.count('"') % 2:
+        return "a quotation mark that is never closed"
+    if count > width:
+        remedy = f"name every column, and quote any cell that holds {layout.separator!r}"
+        return f"{count} cells for {width} columns; {remedy}"
+    if layout.separator == " " and 0 < count < width:
+        return f"{count} cells for {width} columns; write NaN for an empty cell"
+    return None
