@@ -94,6 +94,7 @@ def test_a_wild_or_missing_velocity_is_taken_from_the_move():
     table.loc[[6, 19], "vx"], table.loc[[0, 18], ["vx", "heading"]] = 9999, np.nan
     tracks = tracks_of(table)
     assert faults(tracks) == {"wild_velocities": 2} and len(tracks.time) == 60
+    assert tracks.to_frame()["vx"].max() == 3.6
     grid = Grid.of(tracks)
     observed = grid.observed(np.arange(1, 20), 5)
     for velocity, heading in [(grid.velocity, grid.heading), (observed.velocity, observed.heading)]:
@@ -150,3 +151,9 @@ def test_the_usual_move_is_the_upper_quartile_but_never_of_the_top_two(moves):
     expected = sorted(moves)[min(3 * n // 4, n - 3)]
     assert 1 - 1e-9 <= tracker.usual[-1, MOVE] / expected <= 2**0.25 + 1e-9
     assert not tracker.usual[:, SPEED].any()
+
+
+def test_a_later_jump_does_not_make_a_start_at_the_origin_a_missing_fix():
+    table = abreast()
+    table.loc[1, "y"] = 500
+    assert len(Coasting().predict(tracks_of(table), at=0)) == 3

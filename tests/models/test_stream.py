@@ -165,6 +165,7 @@ def test_frames_may_be_empty_or_come_in_parts():
     assert stream.update(0, [], []).to_frame().empty
     stream.update(1, ["a"], [[0, 0]], [[1, 0]])
     assert stream.update(1, ["b"], [[1, 1]], [[1, 0]]).ids.tolist() == ["b", "a"]
+    assert len(stream.update([], [], [])) == 2 and not stream.repairs
     assert stream.update(20, [], []).position.shape == (0, 4, 2)
 
 

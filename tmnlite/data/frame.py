@@ -88,7 +88,9 @@ def clock_of(time: Any) -> Clock:
 
 
 def times_of(time: Any, clock: Clock, n: int) -> Array:
-    """(n,) from a time for each row, as numbers on the clock, with NaN for what is no time."""
+    """One time, or one for each row, as numbers on the clock. A row's may be NaN."""
+    if not np.ndim(time):
+        return np.array([clock.parse(time)])
     if np.shape(time) != (n,):
         raise InputError(f"give one time, or one for each of the {n} ids")
     if "number" in (clock.kind, clock_of(time).kind):

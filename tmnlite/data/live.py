@@ -158,8 +158,9 @@ class LiveTracks:
             seen, ids = seen[order], np.append(self.ids, frame["id"])[order]
             gap = np.diff(seen) / step
             for n in np.flatnonzero((gap > LONGEST_MEASURED) & (seen[1:] > self.now)):
-                present = len(set(ids[seen.searchsorted(seen[n] - SLOW * step) : n + 1]))
-                if 2 * (len(gap) - n) < present and present * gap[n] > GATE:
+                present = set(ids[seen.searchsorted(seen[n] - SLOW * step) : n + 1])
+                few = 2 * (len(gap) - n) < len(present)
+                if few and len(present.difference(ids[n + 1 :])) * gap[n] > GATE:
                     return time > seen[n]
         return np.zeros(len(time), bool)
 

@@ -144,8 +144,7 @@ class Tracks:
         }
         outlier[early], kept = True, np.ones(len(outlier), bool)
         kept[late] = False  # for good, since a scene's last time is when `predict` forecasts
-        tracks = replace(self, velocity=tracked.rows.get("velocity"))
-        tracks = tracks._selected(kept, outlier) if len(late) else tracks._set_aside(outlier)
+        tracks = self._selected(kept, outlier) if len(late) else self._set_aside(outlier)
         return tracks, {fault: self.source[rows] for fault, rows in found.items()}
 
     def _stray_times(self, tracked: Tracked) -> tuple[np.ndarray, np.ndarray]:
@@ -355,9 +354,10 @@ class Tracks:
         return pd.DataFrame(table | columns)
 
     def to_frame(self) -> pd.DataFrame:
-        """The track table, agent by agent."""
+        """The track table, agent by agent. A wild velocity is left empty."""
+        velocity = None if self.velocity is None else self.tracked(self.step).rows["velocity"]
         heading = {} if self.heading is None else {"heading": self.heading}
-        frame = self.table(self.agent, self.time, self.position, self.velocity, **heading)
+        frame = self.table(self.agent, self.time, self.position, velocity, **heading)
         return frame.join(pd.DataFrame(self.extra))
 
     def save(self, path: str | Path) -> None:

@@ -120,8 +120,8 @@ class Stream:
             own = clock_of(time)
             as_history = kept.from_history and own.kind in ("number", clock.kind) and not own.zone
             clock = clock if as_history else own
-        tick = -np.inf if np.ndim(time) else clock.parse(time)
-        frame["time"] = frames.times_of(time, clock, n) if np.ndim(time) else np.full(n, tick)
+        times = frames.times_of(time, clock, n)
+        frame["time"], tick = np.resize(times, n), times[: 0 if n else 1]  # of a frame with no rows
         faults = frames.faults(frame, self._geographic)
         if (unusable := sum(faults.values())).any():
             frame = taken(frame, unusable == 0)
@@ -129,10 +129,10 @@ class Stream:
 
         self._scene = copy.copy(kept)
         try:
-            left_out["wild_times"] = self._undo_leap(frame["time"] if n else np.array([tick]))
+            left_out["wild_times"] = self._undo_leap(np.append(frame["time"], tick))
             kept, self._scene = self._scene, replace(self._scene, clock=clock, pairs=pairs)
             frame, wild = self._scene.held_back(frame)
-            arrivals = self._take_in_parts(frame, -np.inf if n else tick)
+            arrivals = self._take_in_parts(frame, tick.max(initial=-np.inf))
         except InputError:
             self._scene = kept
             raise

@@ -67,9 +67,9 @@ def _absent(frame: pd.DataFrame) -> Array:
     earlier, later, length, elapsed = steps(frame.iloc[near])
     ends, speed = marked[near][[earlier, later]].sum(axis=0), length / np.maximum(elapsed, 1e-9)
     leaps, others = speed[ends == 1], speed[(ends == 0) & (length > 0)]
-    return marked & bool(
-        len(leaps) and len(others) and np.median(leaps) > 10 * np.quantile(others, 0.9)
-    )
+    # One leap away says nothing: the agent may really have begun there, and its next row be wild.
+    told = len(others) and len(leaps) + marked[near][later[ends == 1]].sum() > 1
+    return marked & bool(told and np.median(leaps) > 10 * np.quantile(others, 0.9))
 
 
 def _stale(frame: pd.DataFrame) -> Array:
