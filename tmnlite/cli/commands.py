@@ -24,8 +24,8 @@ from tmnlite.data.summary import in_words, summarise
 from tmnlite.data.writing import beside, check_table, write_table
 from tmnlite.errors import InputError
 from tmnlite.files import check_output
-from tmnlite.models import create
 from tmnlite.models.calibration import check_request
+from tmnlite.models.forecaster import create
 from tmnlite.models.inputs import as_history, parse_settings
 
 log = logging.getLogger("tmnlite")

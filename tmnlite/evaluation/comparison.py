@@ -25,9 +25,9 @@ from tmnlite.evaluation.scores import (
     summary,
 )
 from tmnlite.evaluation.scoring import evaluate, windows_to_score
-from tmnlite.models import MODELS, create
+from tmnlite.models import MODELS
 from tmnlite.models.calibration import check_request, quietly
-from tmnlite.models.forecaster import Forecaster
+from tmnlite.models.forecaster import Forecaster, create
 from tmnlite.models.inputs import Data, as_tracks, is_none, parse_settings
 from tmnlite.models.storage import load
 from tmnlite.precedent.pretrained import pretrained

@@ -1,12 +1,9 @@
 """The forecasters, by name, and what it takes to write another."""
 
 from importlib import import_module
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from tmnlite.settings import choice
-
-if TYPE_CHECKING:
-    from tmnlite.models.forecaster import Forecaster
 
 # name: (module, class). A module is imported only when its model is asked for.
 MODELS = {
@@ -27,12 +24,13 @@ MODELS = {
 
 _HOMES = {
     "Forecaster": "models.forecaster",
+    "create": "models.forecaster",
     "Observed": "data.windows",
     "Paths": "data.windows",
     "setting": "settings",
 }
 
-__all__ = ["MODELS", "create", *_HOMES]
+__all__ = ["MODELS", *_HOMES]
 
 
 def __getattr__(name: str) -> Any:
@@ -41,7 +39,7 @@ def __getattr__(name: str) -> Any:
     raise AttributeError(f"module 'tmnlite.models' has no attribute {name!r}")
 
 
-def create(name: str, /, **arguments: Any) -> "Forecaster":
-    """An untrained model. `arguments` are observe, horizon, seed, preset and any settings."""
+def class_of(name: str) -> type[Any]:
+    """The class of the model that is called `name`."""
     module, model = MODELS[choice("model", name, MODELS)]
-    return getattr(import_module(f"tmnlite.{module}"), model)(**arguments)
+    return getattr(import_module(f"tmnlite.{module}"), model)

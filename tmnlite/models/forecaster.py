@@ -6,7 +6,7 @@ from typing import Any, Self
 from tmnlite.data.forecast import Forecast
 from tmnlite.data.spec import describe
 from tmnlite.files import PathLike
-from tmnlite.models import prediction, storage
+from tmnlite.models import class_of, prediction, storage
 from tmnlite.models.base import Model
 from tmnlite.models.inputs import Data, as_history, as_tracks
 from tmnlite.models.stream import Stream
@@ -132,3 +132,8 @@ class Forecaster(Model):
         shipped = type(self).__module__.startswith("tmnlite.")
         hidden |= set(vars(self if shipped else Model(1, 1)))
         return [name for name in super().__dir__() if name in OFFERED or name not in hidden]
+
+
+def create(name: str, /, **arguments: Any) -> Forecaster:
+    """An untrained model. `arguments` are observe, horizon, seed, preset and any settings."""
+    return class_of(name)(**arguments)

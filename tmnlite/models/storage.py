@@ -14,12 +14,11 @@ memory waits as MODEL.memory.npz.new until its model is in place, so a kill leav
 import json
 import logging
 import math
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import asdict, replace
-from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -29,16 +28,13 @@ from tmnlite.data.projection import Projection
 from tmnlite.data.spec import DataSpec
 from tmnlite.errors import InputError
 from tmnlite.files import PathLike, beside, blamed_on_writing, copy_permissions, unused_beside
-from tmnlite.models import MODELS, archive, create, migrations, recording
+from tmnlite.models import MODELS, archive, class_of, migrations, recording
 from tmnlite.models.archive import digest, prefixed, under, write
 from tmnlite.models.base import Model
 from tmnlite.models.migrations import FORMAT
 from tmnlite.models.parts import Parts
 from tmnlite.settings import number
 from tmnlite.stopping import stop_put_off, tidy_exit
-
-if TYPE_CHECKING:
-    from tmnlite.models.forecaster import Forecaster
 
 log = logging.getLogger("tmnlite")
 
@@ -88,7 +84,7 @@ def _tie(path: PathLike, key: str) -> str | None:
 
 def load(
     path: PathLike, kind: type[Any] | None = None, parts: Mapping[str, type] | None = None
-) -> "Forecaster":
+) -> Model:
     """Open a saved model, or the best model so far in a checkpoint.
 
     A file holds no code. So for a model of your own, give its class as `kind`, and for one
@@ -143,7 +139,7 @@ def _restore_memory(model: Model, path: PathLike, tie: str) -> None:
         log.warning(f"the model's memory starts empty: {error}")
 
 
-def _maker(name: str, kind: type[Any] | None) -> "Callable[..., Forecaster]":
+def _maker(name: str, kind: type[Any] | None) -> type[Model]:
     if kind is None and name not in MODELS:
         raise InputError(
             f"it holds an unknown model, {name!r}; upgrade tmnlite or, if the model is your own, "
@@ -151,7 +147,7 @@ def _maker(name: str, kind: type[Any] | None) -> "Callable[..., Forecaster]":
         )
     if kind is not None and kind.name != name:
         raise InputError(f"it holds the model {name!r}, not {kind.name!r}")
-    return kind or partial(create, name)
+    return kind or class_of(name)
 
 
 def contents(
