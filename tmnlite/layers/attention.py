@@ -192,6 +192,6 @@ class OwnScore:
         return dkeys
 
 
-def rows_first(nodes: Array, shape: tuple[int, int, int], dtype: np.dtype) -> Array:
+def rows_first(nodes: Array, shape: tuple[int, ...], dtype: np.dtype) -> Array:
     """M (rows, N, k), from nodes (N, rows, k). For those that a memory gave, nothing is copied."""
     return shaped("nodes, with the rows first,", np.swapaxes(nodes, 0, 1), shape, dtype)

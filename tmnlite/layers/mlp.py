@@ -30,7 +30,8 @@ class DenseWeights(NamedTuple):
 
 
 DenseCache = tuple[Array, Array, Array]  # x, s, y
-MLPWeights, MLPCache = tuple[DenseWeights, ...], tuple[DenseCache, ...]
+MLPWeights = tuple[DenseWeights, ...]
+MLPCache = tuple[DenseCache, ...]
 
 
 @kernel

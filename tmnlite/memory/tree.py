@@ -150,12 +150,12 @@ class OwnCell(Checked):
         super().__init__("cell", cell, lambda children: (2, *children.shape[1:]))
 
     def forward(self, *inputs: Array) -> tuple[Array, Any]:
-        (parent, cache), filled = super().forward(*inputs), inputs[0].any(axis=(0, 2))[:, None]
+        (parent, cache), filled = super().forward(*inputs), np.any(inputs[0], (0, 2), keepdims=True)
         return filled * parent, (filled, cache)
 
-    def backward(self, dy: Array, cache: Any) -> Array:
+    def backward(self, dy: Array, cache: Any, want_dx: bool = True) -> Array:
         filled, kept = cache
-        return super().backward(filled * dy, kept)
+        return super().backward(filled * dy, kept, want_dx)
 
 
 @in_place

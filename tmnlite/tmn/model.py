@@ -4,7 +4,7 @@ This joins network.py and features.py to the toolkit: the scales, the examples a
 """
 
 import logging
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
@@ -123,7 +123,8 @@ class VelocityModel(Forecaster):
             one.forecast(inputs, nodes) if hasattr(one, "forecast") else one.forward(inputs)[0]
             for one, nodes in zip(self._each(self.network), self._each(recall), strict=True)
         ]
-        displacement = sum(each).cumsum(axis=0, dtype=np.float64) * (scales.speed / len(each))
+        u = sum(each[1:], each[0]) / len(each)
+        displacement = u.cumsum(axis=0, dtype=np.float64) * scales.speed
         return Paths(now[:, None] + displacement.swapaxes(0, 1) @ axes)
 
     def _each(self, things: Any) -> list[Any]:
@@ -234,7 +235,7 @@ class TMN(MemoryModel):
         forecast = labelled(grid, row, self.observe, self.forecast(observed, recall))
 
         # A node of level d holds the 2^d tracks that end `age` writes ago.
-        tree, remembered = network.tree, list(session.memory.tracks)
+        tree, remembered = network.tree, list(cast(TrackMemory, session.memory).tracks)
         stops = len(remembered) - tree.age
         firsts = stops - 2**tree.level
         held = [range(max(a, 0), max(b, 0)) for a, b in zip(firsts, stops, strict=True)]

@@ -243,7 +243,7 @@ class Decoder:
     ) -> None:  # fmt: skip
         self.dimensions, self.horizon, self.hidden, self.nodes = D, horizon, k, N
         self.dtype = params.dtype
-        self.dt = self.dtype.type(2 / horizon)  # keeps r near 1, whatever the horizon
+        self.dt: Any = np.array(2 / horizon, self.dtype)[()]  # keeps r near 1, whatever the horizon
         self.lstm = LSTM(params.scope("lstm"), 2 * D, k)
         # Training starts near constant velocity, with the memory nearly shut out.
         self.W = params.uniform("W", (k, D), k, gain=0.01)
