@@ -67,7 +67,7 @@ def frame_seconds(model, agents: int, count: int = 1000) -> np.ndarray:
 def command_seconds(table: pd.DataFrame) -> float:
     """The time of `tmnlite stream` on these messages, start-up included."""
     command = [sys.executable, "-m", "tmnlite", "stream", "pretrained", "--horizon", "12"]
-    text, began = table.round(6).to_csv(index=False).encode(), time.perf_counter()
+    text, began = table.to_csv(index=False, float_format="%.7f").encode(), time.perf_counter()
     subprocess.run(command, input=text, stdout=subprocess.DEVNULL, check=True)
     return time.perf_counter() - began
 
