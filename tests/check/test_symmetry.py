@@ -97,3 +97,15 @@ def test_a_function_may_draw_its_own_edges():
         check.equivariance(offsets, POINTS, "edge")
     with pytest.raises(ValueError, match=r"shape \(12, 3\), but a scalar's starts \(4,\)"):
         check.equivariance(offsets, POINTS, "scalar")
+
+
+@pytest.mark.parametrize(
+    ("function", "kind", "named"),
+    [
+        (lambda p: p.sum(), "global", "entry 0"),
+        (lambda p: p @ p.T, "pair", r"agent \d and \d"),
+    ],
+)
+def test_other_kinds_are_named_too(function, kind, named):
+    with pytest.raises(AssertionError, match=named):
+        check.equivariance(function, POINTS, kind)

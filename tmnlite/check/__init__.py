@@ -3,8 +3,7 @@
 `tmnlite.check.strategies` draws awkward inputs for them. It alone needs Hypothesis.
 """
 
-from tmnlite.check.forecasters import model
-from tmnlite.check.gradients import gradients, layer
+from tmnlite.check.gradients import gradients, layer, model
 from tmnlite.check.symmetry import equivariance, invariance
 
 __all__ = ["equivariance", "gradients", "invariance", "layer", "model"]

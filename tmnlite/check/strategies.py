@@ -16,7 +16,7 @@ from tmnlite.arrays import Array
 from tmnlite.check.symmetry import Transform
 
 MOST_AGENTS = 6  # unless their number is given
-FAR = 5_000_000  # a northing in metres, at which float32 rounds to half a metre
+DISTANCE = st.sampled_from([0, 0, 0, 5_000_000])  # a northing, which float32 rounds to half a metre
 # Whole numbers make ties and opposite headings. The others are exact in binary, far away too.
 WHOLE, FINE = st.integers(-2, 2), st.integers(-768, 768).map(lambda n: n / 256)
 
@@ -76,7 +76,7 @@ def scenes(
         elif one.relation == "coincides" and n:
             place[n] = place[n - 1]
     travelled = velocity.cumsum(axis=1)
-    position = place + travelled - travelled[:, -1:] + draw(_distances(far))
+    position = place + travelled - travelled[:, -1:] + far * draw(DISTANCE)
     hears = [[one.hears[other.label] for other in drawn] for one in drawn]
     when = slice(None) if steps else 0
     return Scene(position[:, when], velocity[:, when], _edges(hears))
@@ -106,16 +106,12 @@ def transforms(
     `upright` turns only about z. With `reflections`, half are mirrored too.
     """
     angle = st.one_of(st.sampled_from([0, 90, 180, 270]), st.integers(0, 359))
-    tilts = dimensions == 3 and not upright
-    degrees = [draw(angle), draw(angle) if tilts else 0, draw(angle) if tilts else 0]
-    rotation = Rotation.from_euler("zyx", degrees, degrees=True).as_matrix()
+    axes = "zyx" if dimensions == 3 and not upright else "z"
+    degrees = np.squeeze([draw(angle) for _ in axes])
+    rotation = Rotation.from_euler(axes, degrees, degrees=True).as_matrix()
     rotation = rotation[:dimensions, :dimensions]
     if not np.any(np.mod(degrees, 90)):
         rotation = rotation.round() + 0.0
-    shift = np.array(draw(st.tuples(*[WHOLE] * dimensions)), float) + draw(_distances(far))
+    shift = np.array(draw(st.tuples(*[WHOLE] * dimensions)), float) + far * draw(DISTANCE)
     order = np.array(draw(st.permutations(range(MOST_AGENTS))))
     return Transform(rotation, shift, order, reflections and draw(st.booleans()))
-
-
-def _distances(far: bool) -> st.SearchStrategy[int]:
-    return st.sampled_from([0, 0, 0, FAR] if far else [0])

@@ -23,7 +23,7 @@ from tmnlite.arrays import Array
 
 KINDS = ("point", "vector", "scalar", "pair", "graph", "edge", "global")
 TRANSFORMS = ("rotation", "translation", "renaming", "reflection")
-ROWS = {"pair": "the pair", "edge": "edge", "global": "entry"}  # and for other kinds, agents
+NOT_AGENTS = {"edge": "edge", "global": "entry"}  # what the rows of these kinds are called
 
 
 class Transform(NamedTuple):
@@ -56,12 +56,6 @@ class Transform(NamedTuple):
     def renaming(self, agents: int) -> Array:
         """The order of this many agents."""
         return np.r_[self.order[self.order < agents], len(self.order) : agents]
-
-    def only(self, names: Sequence[str]) -> "Transform":
-        """The parts of it that are named, in the words of `TRANSFORMS`."""
-        nothing = np.eye(len(self.shift)), 0 * self.shift, np.sort(self.order), False
-        parts = zip(TRANSFORMS, self, nothing, strict=True)
-        return Transform(*(part if name in names else none for name, part, none in parts))
 
 
 def random_rotation(dimensions: int, rng: np.random.Generator, upright: bool = False) -> Array:
@@ -144,18 +138,14 @@ def equivariance(
             errors = np.abs(got - wanted)
             error = float(errors.max(initial=0))
             if not error <= tolerance:
-                # Where it is, in the numbering of the inputs as they were given.
                 at = np.unravel_index(errors.argmax(), errors.shape)
-                numbers = np.arange(errors.size).reshape(errors.shape)
-                numbers = transform.apply(
-                    numbers, kind if kind in ROWS else "scalar", graph, agents
-                )
-                index = tuple(map(int, np.unravel_index(numbers[at], errors.shape)))
-                row = ", ".join(map(str, index[: 2 if kind == "pair" else 1]))
+                row = np.arange(len(wanted) if at else 1)  # numbered as the inputs were given
+                row = transform.apply(row, kind if kind in NOT_AGENTS else "scalar", graph, agents)
+                who = " and ".join(str(row[n]) for n in at[: 1 + (kind == "pair")] or [0])
                 at = at[:-1] if kind in ("point", "vector") else at
                 raise AssertionError(
                     f"{output} is off by {error:.3g} under {label}; the tolerance is "
-                    f"{tolerance:.3g}. For {ROWS.get(kind, 'agent')} {row or 0}, transforming the "
+                    f"{tolerance:.3g}. For {NOT_AGENTS.get(kind, 'agent')} {who}, transforming the "
                     f"inputs gives {got[at].tolist()}, and transforming the output gives "
                     f"{wanted[at].tolist()}"
                 )
@@ -186,10 +176,13 @@ def _transforms(
         for _ in range(trials):
             rotation = random_rotation(dimensions, rng, upright)
             shift = offset * rng.uniform(0.5, 1.5, dimensions) * rng.choice([-1, 1], dimensions)
-            wholes.append(Transform(rotation, shift, _shuffled(agents, rng), True))
+            cycle = rng.permutation(agents)  # each takes the next one's name, so none keeps its own
+            wholes.append(Transform(rotation, shift, np.roll(cycle, 1)[np.argsort(cycle)], True))
+    nothing = np.eye(dimensions), np.zeros(dimensions), np.arange(agents), False
     for whole in wholes:
         for some in [[name] for name in names] + [names] * (len(names) > 1):
-            yield " and ".join(some), whole.only(some)
+            parts = zip(TRANSFORMS, whole, nothing, strict=True)
+            yield " and ".join(some), Transform(*(a if name in some else b for name, a, b in parts))
 
 
 def _matched(got: Array, wanted: Array) -> Array:
@@ -198,14 +191,6 @@ def _matched(got: Array, wanted: Array) -> Array:
 
     apart = np.abs(wanted[:, None] - got).sum(axis=tuple(range(2, got.ndim + 1)))
     return got[linear_sum_assignment(np.nan_to_num(apart, nan=1e100, posinf=1e100))[1]]
-
-
-def _shuffled(agents: int, rng: np.random.Generator) -> Array:
-    """A random order that leaves no agent in its place, unless it is alone."""
-    cycle = rng.permutation(agents)
-    order = np.empty_like(cycle)
-    order[cycle] = np.roll(cycle, 1)
-    return order
 
 
 def _require(words: list[str], allowed: tuple[str, ...]) -> None:

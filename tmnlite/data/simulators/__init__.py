@@ -24,5 +24,6 @@ def simulate(
 ) -> "tuple[DataFrame, DataFrame | None]":
     """A track table, and the table of true edges where the simulator has any."""
     module = import_module(f"tmnlite.data.simulators.{choice('simulator', name, SIMULATORS)}")
-    count = None if count is None else number("count", count, int, 1, SIMULATORS[name])
-    return module.simulate(count, number("seed", seed, int, 0, 2**53), **options)
+    if count is not None:
+        options["count"] = number("count", count, int, 1, SIMULATORS[name])
+    return module.simulate(seed=number("seed", seed, int, 0, 2**53), **options)

@@ -27,13 +27,13 @@ EAST, NORTH, UP = np.eye(3)
 
 
 def simulate(
-    count: int | None = None, seed: int = 0, storm: bool = False, wind: bool = False
+    count: int = FLIGHTS, seed: int = 0, storm: bool = False, wind: bool = False
 ) -> tuple[pd.DataFrame, None]:
     """`count` flights, two in three of them arrivals. Ids are `arr` or `dep` and a running number.
 
     `wind` adds the columns wind_x and wind_y: what each flight is told of the weather.
     """
-    count, rng = count or FLIGHTS, np.random.default_rng(seed)
+    rng = np.random.default_rng(seed)
     spells = np.cumsum(rng.uniform(0.5, 1.5, 2 * count // SPELL + 1) * SPELL)
     turns = np.searchsorted(spells, np.arange(count)) + rng.integers(2)
     gale = np.zeros((count, 3))  # the way that the storm blows

@@ -9,16 +9,15 @@ import numpy as np
 import pandas as pd
 
 from tmnlite.arrays import Array
-from tmnlite.data.simulators.tables import track_table
+from tmnlite.data.simulators.particles import track_table
 from tmnlite.fast.jit import kernel
 
 SCENES, STEPS, PARTICLES = 1000, 69, 5  # 49 steps to observe and 20 to forecast
 DT, SUBSTEPS, STRONGEST, SPEED = 0.001, 100, 100.0, 0.5
 
 
-def simulate(count: int | None = None, seed: int = 0) -> tuple[pd.DataFrame, pd.DataFrame]:
+def simulate(count: int = SCENES, seed: int = 0) -> tuple[pd.DataFrame, pd.DataFrame]:
     """The track table and the edge table of `count` scenes."""
-    count = SCENES if count is None else count
     draws = np.random.default_rng(seed).normal(size=(count, PARTICLES, 7))
     position, direction, charge = draws[..., :3], draws[..., 3:6], np.copysign(1, draws[..., 6])
     velocity = SPEED * direction / np.linalg.norm(direction, axis=2, keepdims=True)

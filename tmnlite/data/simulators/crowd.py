@@ -25,9 +25,9 @@ SIGHT, SIDESTEP = 5.0, 0.8  # m, and m/s
 JOSTLE = 0.02  # m/s of random change in a second
 
 
-def simulate(count: int | None = None, seed: int = 0) -> tuple[pd.DataFrame, None]:
+def simulate(count: int = GROUPS, seed: int = 0) -> tuple[pd.DataFrame, None]:
     """The track table of `count` groups, one after another in one scene."""
-    count, rng = GROUPS if count is None else count, np.random.default_rng(seed)
+    rng = np.random.default_rng(seed)
     position = walk(signs(count, rng), rng)
     group, step, place = np.nonzero(~np.isnan(position[..., 0]))
     x, y = position[group, step, place].T

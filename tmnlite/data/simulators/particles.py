@@ -8,16 +8,13 @@ import numpy as np
 import pandas as pd
 
 from tmnlite.arrays import Array
-from tmnlite.data.simulators.tables import track_table
-from tmnlite.fast.jit import kernel
 
 SCENES, STEPS = 100, 50
 PUSH = 0.05
 
 
-def simulate(count: int | None = None, seed: int = 0) -> tuple[pd.DataFrame, pd.DataFrame]:
+def simulate(count: int = SCENES, seed: int = 0) -> tuple[pd.DataFrame, pd.DataFrame]:
     """The track table and the edge table of `count` scenes."""
-    count = SCENES if count is None else count
     low = [[-2, -2, 0.05, 0.05], [1, 1, -0.1, -0.1], [-1, -1, -0.05, -0.05]]
     high = [[-1, -1, 0.1, 0.1], [2, 2, -0.05, -0.05], [1, 1, 0.05, 0.05]]
     state = np.empty((count, STEPS, 3, 4))  # x, y, vx, vy
@@ -29,19 +26,22 @@ def simulate(count: int | None = None, seed: int = 0) -> tuple[pd.DataFrame, pd.
     return track_table(state), pd.DataFrame(edges)
 
 
-@kernel
 def _run(state: Array, pushed: Array) -> None:
-    for scene in range(len(state)):
-        for t in range(1, state.shape[1]):
-            was, now = state[scene, t - 1], state[scene, t]
-            for i in range(3):
-                now[i, 2], now[i, 3] = was[i, 2], was[i, 3]
-            for j in range(2):
-                x, y = was[2, 0] - was[j, 0], was[2, 1] - was[j, 1]
-                distance = np.sqrt(x * x + y * y)
-                if 0 < distance < 1:
-                    pushed[scene, t, j] = True
-                    now[2, 2] += PUSH * (1 - distance) * x / distance
-                    now[2, 3] += PUSH * (1 - distance) * y / distance
-            for i in range(3):
-                now[i, 0], now[i, 1] = was[i, 0] + now[i, 2], was[i, 1] + now[i, 3]
+    """Fills every step from the first."""
+    for t in range(1, state.shape[1]):
+        p, u = np.split(state[:, t - 1].copy(), 2, axis=2)
+        for sender in range(2):
+            away = p[:, 2] - p[:, sender]
+            d = np.linalg.norm(away, axis=1, keepdims=True)
+            pushed[:, t, sender] = d[:, 0] < 1
+            u[:, 2] += PUSH * np.maximum(1 - d, 0) * away / d
+        state[:, t] = np.dstack([p + u, u])
+
+
+def track_table(state: Array) -> pd.DataFrame:
+    """`state` is (scenes, steps, agents, 2 D): positions, then velocities."""
+    scene, time, agent = np.indices(state.shape[:3]).reshape(3, -1)
+    axes = "xyz"[: state.shape[3] // 2]
+    names = [*axes, *(f"v{axis}" for axis in axes)]
+    values = dict(zip(names, state.reshape(-1, len(names)).T, strict=True))
+    return pd.DataFrame({"scene": scene, "time": time, "id": agent, **values})

@@ -16,11 +16,9 @@ PAUSE = 8  # steps between two tracks: enough for the first to be known to have 
 FLIP, TURN, NOISE = 0.05, 0.28, 0.02  # a chance; radians a step; of a step's length
 
 
-def simulate(
-    count: int | None = None, seed: int = 0, streams: int = 12
-) -> tuple[pd.DataFrame, None]:
+def simulate(count: int = TRACKS, seed: int = 0, streams: int = 12) -> tuple[pd.DataFrame, None]:
     """The track table of `count` tracks. Stream s leaves at s / `streams` of a full turn."""
-    count, streams = count or TRACKS, number("streams", streams, int, 1, 360)
+    streams = number("streams", streams, int, 1, 360)
     rng, step = np.random.default_rng(seed), np.arange(STRAIGHT + BENT)
     stream = rng.integers(streams, size=count)
     flips = pd.Series(np.where(rng.random(count) < FLIP, -1, 1))

@@ -52,10 +52,10 @@ class Site(NamedTuple):
         return pd.DataFrame({"time": self.time, "id": self.track, **axes})
 
 
-def simulate(count: int | None = None, seed: int = 0) -> tuple[pd.DataFrame, None]:
+def simulate(count: int = SITES, seed: int = 0) -> tuple[pd.DataFrame, None]:
     """`count` sites, each a scene. Time is in steps, and z is 0 on land and at sea."""
     tables = []
-    for number in range(count or SITES):
+    for number in range(count):
         one = site([seed, number])
         tables.append(one.table().assign(scene=number, site=f"{one.kind}{number}"))
     table = pd.concat(tables, ignore_index=True)
