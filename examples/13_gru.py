@@ -18,7 +18,6 @@ import matplotlib.pyplot as plt
 import numpy as np
 
 from tmnlite import check, layers
-from tmnlite.layers.gru import GRU
 
 rng = np.random.default_rng(0)
 
@@ -60,7 +59,7 @@ def cell_backward(dh, cache, Wx, Wm):
 
 
 params = layers.Parameters(dtype=np.float64)
-gru = GRU(params, 3, 2)
+gru = layers.GRU(params, 3, 2)
 x, (m, h0, dh) = rng.normal(size=(4, 3)), rng.normal(size=(3, 4, 2))
 inputs = x, m, h0, params.weights["Wx"].value, params.weights["Wm"].value
 h, cache = cell(*inputs)
