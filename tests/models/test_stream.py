@@ -371,5 +371,6 @@ def test_an_ordinary_start_surprises_less_than_turning_back():
     for time in range(12):
         x = [time, max(time - 10, 0) * 2, min(time, 20 - time), max(time - 10, 0) * 15]
         surprise = stream.update(time, range(4), np.c_[x, [0, 5, 10, 15]]).surprise
+        assert not np.isinf(surprise).any()
     goes_on, sets_off, turns_back, bolts = surprise
     assert max(goes_on, sets_off) < 4.6 < turns_back and sets_off < bolts

@@ -76,7 +76,7 @@ class LiveTracks:
         finished = accepted.finished(accepted.in_order(ended.nonzero()[0], tracks["ends"][ended]))
         present = (live.now < live.tracker.agents["until"][tracks["agent"]]) & ~ended
         live._keep({name: tracked.rows[name] for name in rows}, key, start, tracks[~ended])
-        left_out = {"late_rows": late, "repeated_times": repeated}
+        left_out = {"late_rows": late, "repeated_times": int(repeated)}
         return live, Arrival(accepted, present.nonzero()[0], new, finished, left_out)
 
     def _numbered(self, frame: Frame) -> tuple[Frame, Array, int]:
@@ -113,8 +113,8 @@ class LiveTracks:
         rows, agent = self.rows, late["agent"]
         if not count(rows):
             return np.zeros(len(agent), bool)
-        after = _key(rows["agent"], rows["time"]).searchsorted(_key(agent, late["time"]))
-        after = taken(rows, np.minimum(after, count(rows) - 1))
+        place = _key(rows["agent"], rows["time"]).searchsorted(_key(agent, late["time"]))
+        after = taken(rows, np.minimum(place, count(rows) - 1))
         steps = (after["time"] - late["time"]) / self.step
         move = np.linalg.norm(after["position"] - late["position"], axis=1) / np.maximum(steps, 1)
         recent = self.tracker.agents["recent"][agent, MOVE]

@@ -49,6 +49,8 @@ class Stream:
     changes nothing, so the stream can go on. `repairs` counts the rows that were left out.
     """
 
+    _scene: SceneSoFar
+
     def __init__(
         self,
         model: Model,
@@ -123,8 +125,8 @@ class Stream:
         times = frames.times_of(time, clock, n)
         frame["time"], tick = np.resize(times, n), times[: 0 if n else 1]  # of a frame with no rows
         faults = frames.faults(frame, self._geographic)
-        if (unusable := sum(faults.values())).any():
-            frame = taken(frame, unusable == 0)
+        if (unusable := np.any([*faults.values()], axis=0)).any():
+            frame = taken(frame, ~unusable)
         left_out = {fault: int(rows.sum()) for fault, rows in faults.items()}
 
         self._scene = copy.copy(kept)
@@ -272,8 +274,9 @@ class Stream:
             self._scene.clock, self._scene.pairs = clock, pairs
 
     def _remembered(self, arrival: Arrival) -> Arrival:
-        rows = (arrival.new[name] for name in ("serial", "time", "since", "position"))
-        self._session.memory.write(Block.of_frame(*rows, extra_of(arrival.new), arrival.finished))
+        new = arrival.new
+        rows = new["serial"], new["time"], new["since"], new["position"], extra_of(new)
+        self._session.memory.write(Block.of_frame(*rows, arrival.finished))
         return arrival
 
     def _end_scene(self) -> None:
@@ -331,7 +334,7 @@ class Stream:
     # The state: a flat dict of arrays, which later frames leave alone
 
     def _state(self) -> dict[str, Array]:
-        model, memory, regions = self.model, self._session.memory, self._regions or {}
+        model, memory, regions = self.model, self._session.memory, self._regions
         spec = model.step, model.dimensions, model.projection and astuple(model.projection)
         parts = {"spec": spec, "scene": self._scene, "memory": memory, "regions": regions}
         parts["seconds"] = model.spec.seconds

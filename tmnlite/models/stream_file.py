@@ -81,7 +81,7 @@ def flattened(state: Any, name: str = "") -> dict[str, Array]:
 
 def restored(like: State, arrays: Mapping[str, Array]) -> State:
     """The reverse of `flattened`, for a dataclass. A field with no array stays as it is."""
-    fields = {}
+    fields: dict[str, Any] = {}
     for name, old in vars(like).items():
         inner = under(f"{name}/", arrays)
         if name in arrays and isinstance(old, Clock):

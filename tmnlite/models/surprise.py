@@ -30,6 +30,7 @@ def surprises(discs: Discs, past: Array, truth: Array, site_speed: Array | None)
     if site_speed is not None:
         set_off &= slowest <= OF_SITE * site_speed[:, :1]
     score = discs.scores(truth)
+    score[np.isinf(score)] = np.nan  # nobody had moved yet, so nothing was expected
     return np.where(set_off, np.log1p(score), score)
 
 
