@@ -197,7 +197,7 @@ def read_table(
     # Short labels are parsed fastest as bytes. If one fills its room, it may have been cut.
     room = {n: 8 if layout.longest[n] < 7 else 16 for n in exact if layout.longest[n] < 14}
     table = _parse(path, layout, {n: f"S{room[n]}" if n in room else object for n in exact}, most)
-    if any((_words(table[n])[size // 8 - 1 :] >> 56).any() for n, size in room.items()):
+    if any(_bytes(table[n])[:, size - 1 :].any() for n, size in room.items()):
         table = _parse(path, layout, dict.fromkeys(exact, object), most)
     for number in table.columns[len(layout.names) :]:  # separators past the header's end
         if table.pop(number).count():
@@ -244,11 +244,11 @@ def _parse(path: Source, layout: Layout, exact: dict[int, Any], most: int) -> pd
             raise InputError("the lines differ in their number of cells; make them equal") from None
 
 
-def _words(column: pd.Series) -> np.ndarray:
-    """A column of bytes as (1 or 2, rows) integers, which are quick to compare."""
+def _bytes(column: pd.Series) -> np.ndarray:
+    """A column of bytes as (rows, 8) or (rows, 16), padded with zeros."""
     labels = np.asarray(column).astype(bytes, copy=False)
-    words = 1 if labels.itemsize <= 8 else 2
-    return np.ascontiguousarray(labels, f"S{8 * words}").view("<i8").reshape(-1, words).T
+    size = 8 if labels.itemsize <= 8 else 16
+    return np.ascontiguousarray(labels, f"S{size}").view(np.uint8).reshape(-1, size)
 
 
 def _distinct(column: pd.Series) -> tuple[np.ndarray, list[str]]:
@@ -256,13 +256,13 @@ def _distinct(column: pd.Series) -> tuple[np.ndarray, list[str]]:
     if column.empty or not isinstance(column.iloc[0], bytes):
         codes, distinct = pd.factorize(column)
         return codes, distinct.tolist()
-    first, *others = _words(column)
-    codes = pd.factorize(first)[0]
-    for word in others:
-        codes = pd.factorize(codes << 32 | pd.factorize(word)[0])[0]
-    example = np.empty(codes.max() + 1, np.intp)
-    example[codes] = np.arange(len(codes))
-    return codes, list(map(bytes.decode, column.to_numpy()[example].tolist()))
+    first, *second = _bytes(column).view(np.int64).T  # as integers, which are quick to compare
+    codes, words = pd.factorize(first)
+    if second:
+        second_codes, second_words = pd.factorize(second[0])
+        codes, pairs = pd.factorize(codes << 32 | second_codes)
+        words = np.column_stack([words[pairs >> 32], second_words[pairs % 2**32]])
+    return codes, list(map(bytes.decode, words.view("S16" if second else "S8").ravel().tolist()))
 
 
 def _tidy(column: pd.Series) -> pd.Categorical:
