@@ -93,9 +93,9 @@ ROWS = st.lists(
 )
 
 
-@many
-@given(ROWS, st.sampled_from(["out.csv", "out.tsv", "out.csv.gz", "out.zip"]))
-def test_rows_in_any_order_match_a_groupby_and_survive_saving(folder, rows, name):
+@pytest.mark.parametrize("name", ["out.csv.gz", "out.tsv.zip"])
+@given(ROWS)
+def test_rows_in_any_order_match_a_groupby_and_survive_saving(folder, name, rows):
     frame = pd.DataFrame(rows, columns=["scene", "time", "id", "x"]).assign(y=0.5)
     tracks = Tracks.from_frame(frame).with_outliers()  # random places are often wild
     keys = ["scene", "id", "time"]

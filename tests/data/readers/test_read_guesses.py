@@ -107,6 +107,25 @@ def test_numbers_that_only_resemble_dates_stay_numbers(load, time):
     assert load(pd.DataFrame({"time": time, "x": STEPS, "y": 1})).clock.kind == "number"
 
 
+def test_a_date_of_no_known_form_is_asked_about(load):
+    table = pd.DataFrame({"date": [97013118, 97020100], "x": [1, 2], "y": 1})
+    with pytest.raises(InputError, match="line 2.*--date-format"):
+        load(table)
+    assert load(table, date_format="%y%m%d%H").step == 6 * 3600
+
+
+def test_a_day_counted_by_a_spreadsheet_takes_its_time(load):
+    table = pd.DataFrame({"date": [47000, 47001], "time": ["23:59:59", "0:00:00"], "x": 1, "y": 1})
+    assert load(table).step == 1
+
+
+def test_a_fault_in_the_clock_is_named_though_there_are_frames(load):
+    table = walkers().assign(frame=lambda t: t["time"]).astype({"time": object})
+    table.loc[50, "time"] = "late"
+    with pytest.raises(InputError, match="line 52, column 'time'"):
+        load(table)
+
+
 def test_danish_ships_have_the_day_first(load):
     table = pd.DataFrame({"# Timestamp": [f"02/04/2025 10:00:0{n}" for n in range(3)]})
     tracks = load(table.assign(**{"Type of mobile": "Class A"}, MMSI=9, Latitude=55, Longitude=11))

@@ -163,7 +163,7 @@ def _check_repeats(
     clashes = clashes[(position[clashes] != position[clashes - 1]).any(axis=1)]
     if len(clashes) < 10:
         return
-    advice = {name: f"time={name}" for name in filter(is_time, extra)}
+    advice = {n: f"time={n}, or time={n}+HOURS and --date-format" for n in filter(is_time, extra)}
     for name, ids in recurring(extra).items():
         if len(ids.categories) <= len(ids) / 10:  # few values, unlike a measurement
             advice.setdefault(name, f"scene={name} or --columns id={name}+ID_COLUMN")

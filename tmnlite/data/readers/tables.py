@@ -52,6 +52,12 @@ def standardise(table: pd.DataFrame, options: Options) -> Rows:
     dated = len(parts) == 2 and not options.date_format
     time = cells.day_and_time(*parts) if dated else _joined(table, roles["time"])
     frame["time"], rows.clock = cells.times(time, *written)
+    unread = (
+        not rows.clock.seconds and "time" not in options.columns and frame["time"].iloc[0] > 1e4
+    )
+    if unread and "date" in columns.essence(roles["time"][0]).split():
+        remedy = "give --date-format, as '%y%m%d%H', or --columns time=NAME if it is a plain number"
+        cells.refuse(time, [True], f"is no date of a known form; {remedy}")
     _drop_unusable_columns(rows, options)
     if "heading_degrees" in frame:
         frame["heading"] = np.radians(np.fmod(frame.pop("heading_degrees"), 360))
@@ -211,11 +217,12 @@ def roughness(frame: pd.DataFrame) -> float:
 def nonsense(frame: pd.DataFrame) -> float:
     """For a table with no names at all: its roughness, and two more signs of columns mixed up."""
     earlier, later, _, elapsed = steps(frame)
-    lone = 1 - len(later) / len(frame)
-    # Real times run one way through the file, or at least are regular.
-    backward, regular = later < earlier, pd.Series(elapsed).round(3).duplicated()
-    disorder = len(later) and min(backward.mean(), 1 - backward.mean(), 1 - regular.mean())
-    return roughness(frame) + lone + 2 * disorder
+    if not len(later):
+        return np.inf
+    # Most ids come again, and frames are regular. Irregular ones at least run one way.
+    lone, backward = 1 - len(later) / len(frame), np.mean(later < earlier)
+    irregular = np.mean(abs(elapsed - np.median(elapsed)) > 0.3 * elapsed)
+    return roughness(frame) + lone + irregular / 2 + 2 * min(backward, 1 - backward, irregular)
 
 
 def _choose_time(table: pd.DataFrame, rows: Rows, options: Options) -> None:
