@@ -13,6 +13,8 @@ from scenes import trained, walkers
 
 import tmnlite
 from tmnlite.cli import main
+from tmnlite.data.readers.feed import Feed
+from tmnlite.data.readers.rows import Options
 
 PRETRAINED = ["stream", "pretrained", "--observe", "4", "--horizon", "3"]
 
@@ -52,7 +54,7 @@ def test_a_feed_of_ships_is_read_as_a_file_is_and_no_line_stops_it(piped):
     wild = lines[22].replace("2023", "2031")
     lines[23:23] = ["1,2", 'a "quote', lines[5] + ",7,8", lines[22].replace("-74.0", "west"), wild]
     found, said = piped("\r\n".join(lines), *PRETRAINED)
-    assert found["issued"].nunique() == 10 and len(found) == 40 * 3
+    assert found["issued"].nunique() == 9 and len(found) == 36 * 3
     assert "1 wild times" in said and "4 unreadable lines" in said
     batch = tmnlite.pretrained(4, 3).predict(table).to_frame()
     assert_allclose(found["latitude"].tail(12), batch["latitude"], rtol=0, atol=1e-6)
@@ -61,10 +63,25 @@ def test_a_feed_of_ships_is_read_as_a_file_is_and_no_line_stops_it(piped):
     }
 
 
+def test_the_modes_and_the_counts_outlast_a_restart_and_a_change_of_step(piped, tmp_path):
+    command = *PRETRAINED, "--state", tmp_path / "state.npz"
+    piped("time,id,x,y\n0,a,0,0\n1,a,1,0\n1,a,1,0\n", *command, "--modes", 2)
+    found, said = piped("time,id,x,y\n" + "".join(f"{t},a,{t},0\n" for t in (6, 11, 16)), *command)
+    assert found["time"].iloc[-1] == 31 and found["mode"].iloc[-1] == 1
+    assert "left out: 1 repeated times" in said
+
+
+@pytest.mark.parametrize("heights", [["5", "", "", ""], ["", "5", "5", "5"]])
+def test_the_first_rows_settle_whether_there_is_a_z(heights):
+    feed = Feed("time,id,x,y,z", Options())
+    rows = [feed.read([f"{time},a,{time},7,{z}"]) for time, z in enumerate(heights)]
+    assert [row["position"][0, 2:].tolist() for row in rows] == [[5] if heights[0] else []] * 4
+
+
 def test_a_new_scene_starts_time_again(piped):
     table = pd.concat(walkers(agents=1).head(5).assign(scene=name) for name in ("hall", "yard"))
     found, _ = piped(table.to_csv(index=False), *PRETRAINED)
-    assert found.groupby("scene")["observed"].sum().to_dict() == {"hall": 42, "yard": 42}
+    assert found.groupby("scene")["observed"].sum().to_dict() == {"hall": 39, "yard": 42}
 
 
 @pytest.mark.parametrize(
@@ -80,7 +97,7 @@ def test_it_answers_while_the_pipe_is_open_and_saves_when_killed(tmp_path):
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as process:
         process.stdin.write(b"time,id,x,y\n0,a,0,0\n1,a,1,0\n2,a,2,0\n")
         process.stdin.flush()
-        lines = [process.stdout.readline() for _ in range(10)]
+        lines = [process.stdout.readline() for _ in range(7)]
         process.terminate()
         assert lines[-1].startswith(b"0,2,5,a,") and process.wait() == -signal.SIGTERM
     stream = tmnlite.pretrained(4, 3).stream(restore=tmp_path / "state.npz")

@@ -143,7 +143,8 @@ class Live:
             self.unwritten = replace(
                 forecast, scenes=scenes, clock=like.clock, projection=projection
             )
-            if whole or not 0 < forecast.issued[0] - self.written < (1 - ON_TIME) * forecast.step:
+            soon = 0 < forecast.issued[0] - self.written < (1 - ON_TIME) * forecast.step
+            if stream.step and (whole or not soon):
                 self.write()
 
     def write(self) -> None:

@@ -206,6 +206,8 @@ class Stream:
             return frame
         self._start(given.with_spec(spec), self._no_history)
         self._scene = replace(scene, tracks=self._scene.tracks, rows=0, steady=not self._given.step)
+        for fault in self.repairs.keys() & {"late_rows", "repeated_times"}:
+            self.repairs[fault] = 0  # they are about to be counted again
         wild = rows["time"] > now + LONGEST_GAP * self.model.step  # the old step hid their leap
         return taken(rows, ~wild) if wild.sum() < AGREEING else rows
 
@@ -356,3 +358,4 @@ class Stream:
         self._alerts.restore(under("alerts/", state))
         if self._regions:
             self._regions.restore(under("regions/", state))
+            self._request = self._regions.modes, self._regions.level

@@ -30,7 +30,7 @@ class Feed:
         self.layout = text.find_layout([header], [*NAMES, *options.columns.values()])
         if not self.layout.has_header:
             raise InputError("the first line must be a header, such as time,id,x,y")
-        roles = track_roles(self.layout.names, options.columns)
+        self.roles = roles = track_roles(self.layout.names, options.columns)
         self.labels = [name for role in LABELS for name in roles.get(role, [])]
         named = {"id": "+".join(roles["id"])} if "id" in roles else {}  # though none has come twice
         self.options = replace(options, columns=named | options.columns)
@@ -57,15 +57,15 @@ class Feed:
             else:
                 if rows.notes and not self.last:
                     log.info("\n".join(rows.notes))
+                height = "altitude" if rows.projection else "z"  # the first rows settle the axes
+                axes = {height: self.roles[height][0] if "z" in rows.frame else ""}
+                self.options = replace(self.options, columns=axes | self.options.columns)
                 self.last, self.earlier = rows, table.tail(CONTEXT)
                 return taken(_columns(rows), rows.frame.index.to_numpy() >= first)
         return {}
 
     def _table(self, lines: list[str], first: int) -> pd.DataFrame:
-        """Indexed by line. One with too many cells, too few or an open quotation is left out.
-
-        pandas takes the width from an empty first row.
-        """
+        """Indexed by line. One with too many cells, too few or an open quotation is left out."""
         layout = replace(self.layout, skip=0, padded=True, decimal=self.options.decimal)
         whole = ["" if text.misfit(line, layout) else line for line in lines]
         if lost := whole.count("") - lines.count(""):
