@@ -144,11 +144,24 @@ def test_regions_hold_their_level_from_nine_outcomes_however_wrong_the_model(see
     assert (held >= fewest).all() and (held <= fewest + 3 * (n > 100)).all()
 
 
+def test_the_limit_on_travel_costs_no_coverage_though_nine_outcomes_hardly_show_it():
+    """Agents who turn and start to climb, each by its own amount, under quantiles that are wide."""
+    rng, held = np.random.default_rng(0), []
+    for _ in range(150):
+        discs, _ = random_discs(rng, 29, 0, 3)
+        discs = discs._replace(centre=0 * discs.centre + 1e6, longest=0 * discs.longest)
+        truth = 1e6 + rng.normal(0, 0.1, (29, 1, 3)) * np.arange(1, 4)[:, None]
+        calibrator, new = Calibrator(0.9, 3, 3), discs.of(slice(9, None))
+        calibrator.update(discs.of(slice(9)), truth[:9])
+        held.append(inside(new, calibrator.radii(new, np.zeros(20)), truth[9:]))
+    assert np.mean(held) == pytest.approx(0.9, abs=0.02)
+
+
 def test_no_disc_reaches_further_than_anyone_could_go():
     discs, _ = random_discs(np.random.default_rng(0), 30, 3, 3)
     discs = discs._replace(longest=0 * discs.longest, quantiles=1e6 * discs.quantiles)
     steps, calibrator = np.arange(1, 4)[:, None], Calibrator(0.9, 3, 3)
-    calibrator.add(np.ones((9, 3)), np.tile([1, 2, 0.5], (9, 1)))
+    calibrator.add(np.ones((20, 3)), np.tile([1, 1, 0.25], (20, 1)))
     furthest = regions.distances(discs.centre, discs.origin[:, None]) + steps * [2, 0.5]
     np.testing.assert_allclose(calibrator.radii(discs, np.zeros(30)), furthest, rtol=1e-5)
 

@@ -37,6 +37,7 @@ MISSES = 50  # and within those, enough to have about so many beyond it
 REFRESH = 10  # sorting is dear, so a threshold waits for one new outcome in so many
 SAVED = 1024  # the latest outcomes, in a model's file
 BANDS, BAND_MISSES = 3, 12  # each band of speed has its own threshold once so many misses are due
+UNSEEN = 20  # the next agent may be faster than the fastest of n, by a factor of 1 + UNSEEN / n
 FLATTEST = 1e-3  # the least usual error in height, over that along the ground
 
 
@@ -111,7 +112,9 @@ class Calibrator:
         scores, speed = self.scores[:n], self.motion[:n, 0]
         pooled = quantile(scores, self.level)
         self.calibrated = not np.isnan(pooled).any()
-        self.longest = np.inf if np.isnan(pooled).all() else self.motion[:n, 1:].max(axis=0)
+        self.longest: Array | float = np.inf
+        if not np.isnan(pooled).all():
+            self.longest = self.motion[:n, 1:].max(axis=0) * (1 + UNSEEN / n)
 
         # One threshold for all would hold the moored more often than those under way.
         self.edges = np.sort(speed)[n * np.arange(1, BANDS if n else 1) // BANDS]
