@@ -25,7 +25,6 @@ from benchmarks.tables import Case
 from tmnlite.data.backtest import backtest
 from tmnlite.data.spec import describe
 from tmnlite.evaluation.metrics import best_of
-from tmnlite.models.inputs import as_history
 from tmnlite.models.modes import Chooser
 
 MODELS = ["precedent", "pretrained"]
@@ -91,12 +90,12 @@ def with_regions(name: str) -> Case:
 
 def published(model: Any, case: Case, protocol: Protocol) -> dict[str, float]:
     """The best of each number of modes, chosen for each window and for ADE and FDE apart."""
-    model = model.bind(describe(case.test))
-    grid, history = model.grid(case.test), as_history(case.scoring.get("history"), model)
+    model = model.bind(describe(case.test)).with_history(case.scoring.get("history"))
+    grid = model.grid(case.test)
     rows = grid.windows(protocol.least_observed, model.horizon)
     rows = rows[grid.extra[protocol.column][rows] == protocol.value]
     total = np.zeros((len(protocol.modes), 2))
-    for outcomes in backtest(model, grid, rows, history):
+    for outcomes in backtest(model, grid, rows):
         for n, k in enumerate(protocol.modes):
             futures = Chooser(outcomes.forecast).choose(k)[0]
             total[n] += best_of(futures, outcomes.truth.position).sum(axis=1)

@@ -12,7 +12,6 @@ import tmnlite
 from benchmarks.timing import Result, assert_close, medians, race
 from tmnlite.data.simulators.sites import site
 from tmnlite.data.spec import describe
-from tmnlite.models.session import Session
 from tmnlite.precedent.frames import Edges
 from tmnlite.precedent.index import Index
 from tmnlite.precedent.model import SHARPEST
@@ -118,7 +117,8 @@ def search(table: pd.DataFrame, rows: int) -> float:
     """Seconds for the searches of later agents in a memory of so many rows, sorting included."""
     tracks = tmnlite.Tracks.from_frame(table[: int(1.1 * rows)])
     model = tmnlite.pretrained(OBSERVE, HORIZON).bind(describe(tracks))
-    memory = Session(model, model.grid(tracks)).memory
+    memory = model.new_memory()
+    memory.write(model.with_history(tracks).earlier_rows())
     memory.new_scene()
     memory.catch_up()
     site = memory.sites[""]

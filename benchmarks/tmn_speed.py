@@ -16,7 +16,7 @@ from tmnlite.data.simulators import simulate
 from tmnlite.data.spec import describe
 from tmnlite.layers.parameters import Parameters
 from tmnlite.memory import Tree
-from tmnlite.models.session import ALONE_AT_ONCE
+from tmnlite.models.memory import ALONE_AT_ONCE
 from tmnlite.tmn.examples import Batch
 from tmnlite.tmn.network import Inputs, Sequences
 

@@ -1,7 +1,7 @@
-"""Settings: frozen dataclasses whose fields know their meaning and their limits."""
+"""A model's arguments: `Settings`, whose fields know their meaning and limits, and `Parts`."""
 
 import difflib
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import asdict, dataclass, field, fields
 from typing import Any, Self
 
@@ -71,3 +71,60 @@ class Settings:
         """The defaults, changed by `values`."""
         names = [one.name for one in fields(cls)]
         return cls(**{choice("setting", name, names): value for name, value in values.items()})
+
+
+def parse_settings(assignments: Sequence[str]) -> dict[str, str]:
+    """From texts of the form NAME=VALUE."""
+    settings = {}
+    for assignment in assignments:
+        name, equals, value = (part.strip() for part in assignment.partition("="))
+        if not equals:
+            raise InputError(f"a setting is given as NAME=VALUE, not {assignment!r}")
+        if name in ("observe", "horizon", "seed", "preset"):
+            raise InputError(f"{name} is not a setting; give it as --{name}")
+        settings[name.replace("-", "_")] = value
+    return settings
+
+
+class Parts(dict[str, type]):
+    """Classes of the user's own that take the place of a model's parts, as in {"cell": MyCell}.
+
+    A model file holds no code, so it keeps the names of those classes, and opens only with them.
+    """
+
+    @classmethod
+    def of(cls, given: Mapping[str, type] | None, model: str, offered: Collection[str]) -> "Parts":
+        """The argument `parts`, checked against those that the model has."""
+        if not isinstance(given, Mapping | None):
+            raise InputError('parts must be a dictionary, as in parts={"cell": MyCell}')
+        for name, kind in (given or {}).items():
+            if name not in offered:
+                others = f"its parts are {', '.join(offered)}" if offered else "it has none"
+                raise InputError(f"{model} has no part called {name!r}; {others}")
+            methods = (getattr(kind, method, None) for method in ("forward", "backward"))
+            if not isinstance(kind, type) or not all(map(callable, methods)):
+                raise InputError(
+                    f"the part {name!r} must be a class with forward and backward, not {kind!r}; "
+                    "give the class itself, and the model makes it"
+                )
+        # scikit-learn's `clone` wants back the very object that it gave.
+        return given if isinstance(given, cls) else cls(given or {})
+
+    def names(self) -> dict[str, str]:
+        return {name: self[name].__name__ for name in sorted(self)}
+
+    def require(self, names: Mapping[str, str]) -> None:
+        """Refuse weights that were trained with parts of other `names`."""
+        if names != self.names():
+            raise InputError(
+                f"it was trained with {_shown(names)}, but was given {_shown(self.names())}; "
+                + ("give it the same parts, from Python" if names else "leave parts out")
+            )
+
+    def __repr__(self) -> str:
+        return _shown(self.names()).removeprefix("parts=") if self else "{}"
+
+
+def _shown(names: Mapping[str, str]) -> str:
+    listed = ", ".join(f'"{name}": {kind}' for name, kind in names.items())
+    return f"parts={{{listed}}}" if names else "no parts of your own"

@@ -13,7 +13,6 @@ from scenes import HORIZON, OBSERVE, TIMINGS, assert_stream_equals_batch, straig
 import tmnlite
 from tmnlite import InputError, Precedent, Tracks
 from tmnlite.check.symmetry import random_rotation
-from tmnlite.models.inputs import as_history
 from tmnlite.precedent import memory
 
 tracks_of = Tracks.from_frame
@@ -31,8 +30,7 @@ def shaken(dimensions=2, **changed):
 def everything(model, table, history=None):
     """All that the model gives, at every row that anyone is present."""
     grid = model.grid(tracks_of(table, step=1))
-    past = as_history(history, model)
-    return model.forecast_rows(grid, grid.company(np.arange(len(grid))), past)
+    return model.with_history(history).forecast_rows(grid, grid.company(np.arange(len(grid))))
 
 
 @pytest.mark.parametrize("scene", ["walkers", "some still", "lone", "lone and still", "in step"])

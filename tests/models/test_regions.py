@@ -282,13 +282,11 @@ def test_where_nothing_is_known_a_radius_is_empty():
 
 def test_a_saved_calibration_takes_more_outcomes():
     model = calibrated(Forking(), forking(300, seed=1))
-    first = calibration.calibrator_of(model, 3, 0.9, None).thresholds
+    first = calibration.calibrator_of(model, 3, 0.9).thresholds
     for night in range(2, 6):  # with six agents each
         model = calibrated(model, forking(6, night))
     assert model.calibration["scores"].shape == (7, 324, HORIZON)
-    assert calibration.calibrator_of(model, 3, 0.9, None).thresholds == pytest.approx(
-        first, rel=0.1
-    )
+    assert calibration.calibrator_of(model, 3, 0.9).thresholds == pytest.approx(first, rel=0.1)
 
 
 @pytest.mark.parametrize(

@@ -128,8 +128,8 @@ def model(
     zero hides every mistake below it. Return the largest error, or raise AssertionError.
     """
     # Checking a layer need not wait for the readers and the training loop to be imported.
+    from tmnlite.data.tracks import as_tracks
     from tmnlite.models.fitting import prepare
-    from tmnlite.models.inputs import as_tracks
     from tmnlite.training.loop import Shard
 
     twin, rng = copy.copy(model), np.random.default_rng(seed)

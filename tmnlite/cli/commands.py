@@ -26,7 +26,7 @@ from tmnlite.errors import InputError
 from tmnlite.files import check_output
 from tmnlite.models.calibration import check_request
 from tmnlite.models.forecaster import create
-from tmnlite.models.inputs import as_history, parse_settings
+from tmnlite.settings import parse_settings
 
 log = logging.getLogger("tmnlite")
 
@@ -104,7 +104,7 @@ def predict(args: Namespace) -> None:
     check_table(args.out, geographic=tracks.projection is not None)
     _check_lengths(args, model, tracks.clock, "observe")
     model = model.bind(describe(tracks.until(args.at)))
-    history = as_history(_history(args), model)
+    history = _history(args)
     options = _given(args, "modes", "level", "seed")
     options["horizon"] = None if args.trained == "pretrained" else args.horizon
     forecast = model.predict(tracks, args.at, args.samples, history, **options)

@@ -12,7 +12,6 @@ import numpy as np
 from tmnlite.arrays import Array
 from tmnlite.data.grid import Grid
 from tmnlite.data.projection import in_true_metres
-from tmnlite.data.tracks import Tracks
 from tmnlite.data.windows import Observed, Paths
 
 POINTS_AT_ONCE = 12_000  # enough to hide the cost of a call, and few enough for the cache
@@ -26,12 +25,7 @@ class Forecasting(Protocol):
     most_modes: int
 
     def forecasts(
-        self,
-        grid: Grid,
-        rows: Array,
-        history: Tracks | None,
-        rng: np.random.Generator | None,
-        threads: int,
+        self, grid: Grid, rows: Array, rng: np.random.Generator | None, threads: int
     ) -> Iterator[tuple[Array, Paths]]:
         """The forecasts issued at `rows`: (rows, paths) in chunks."""
 
@@ -50,16 +44,13 @@ def backtest(
     forecaster: Forecasting,
     grid: Grid,
     rows: Array,
-    history: Tracks | None = None,
     rng: np.random.Generator | None = None,
     threads: int = 1,
 ) -> Iterator[Outcomes]:
     """The outcomes of `rows`, which are in order of moment, in pieces that are quick to score."""
     size = POINTS_AT_ONCE // (forecaster.horizon * (1 + forecaster.most_modes // 5)) + 1
     parts, first, stop = [], 0, 0
-    for chunk, paths in (
-        forecaster.forecasts(grid, rows, history, rng, threads) if len(rows) else ()
-    ):
+    for chunk, paths in forecaster.forecasts(grid, rows, rng, threads) if len(rows) else ():
         parts.append(paths)
         stop += len(chunk)
         if stop - first >= size or stop == len(rows):

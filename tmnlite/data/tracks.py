@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping
+import os
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from numbers import Real
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -401,3 +402,22 @@ def read(
     marks = altitude_unit, date_format, decimal
     options = Options(parse_columns(columns), *marks, format, step, join, separate_sites)
     return read_tracks(paths, options, Tracks)
+
+
+Data: TypeAlias = Tracks | pd.DataFrame | np.ndarray | Paths
+
+
+def as_tracks(data: Data) -> Tracks:
+    """Tracks, however the user gives them."""
+    if isinstance(data, Tracks):
+        return data
+    if not isinstance(data, pd.DataFrame | np.ndarray | str | os.PathLike | Sequence):
+        raise InputError(f"give Tracks, a DataFrame or a path, not a {type(data).__name__}")
+    return read(data)
+
+
+def as_history(history: Data | None) -> Tracks | None:
+    """The same for earlier tracks, which may be left out, or be "none"."""
+    if history is None or (isinstance(history, str) and history == "none"):
+        return None
+    return as_tracks(history)

@@ -12,6 +12,7 @@ import pandas as pd
 
 from tmnlite.arrays import Array
 from tmnlite.data.spec import DataSpec, describe
+from tmnlite.data.tracks import Data, as_history, as_tracks
 from tmnlite.errors import InputError
 from tmnlite.evaluation.metrics import interval
 from tmnlite.evaluation.scores import (
@@ -28,10 +29,9 @@ from tmnlite.evaluation.scoring import evaluate, windows_to_score
 from tmnlite.models import MODELS
 from tmnlite.models.calibration import check_request, quietly
 from tmnlite.models.forecaster import Forecaster, create
-from tmnlite.models.inputs import Data, as_tracks, is_none, parse_settings
 from tmnlite.models.storage import load
 from tmnlite.precedent.pretrained import pretrained
-from tmnlite.settings import number
+from tmnlite.settings import number, parse_settings
 
 log = logging.getLogger("tmnlite")
 
@@ -145,7 +145,7 @@ def compare(
     data: Any = [
         one if one is None or not untrained else as_tracks(one) for one in (train, validate)
     ]
-    history = history if history is None or is_none(history) else as_tracks(history)
+    history = None if history is None else as_history(history) or "none"
 
     def fresh(label: str, seed: int) -> Any:
         params: dict[str, Any] = chosen[label].get_params() | {"seed": seed}

@@ -13,7 +13,7 @@ from tmnlite.data.edges import read_edges
 from tmnlite.data.forecast import Forecast
 from tmnlite.data.grid import Grid
 from tmnlite.data.spec import describe
-from tmnlite.data.tracks import Tracks
+from tmnlite.data.tracks import Data, as_tracks
 from tmnlite.data.windows import Paths
 from tmnlite.errors import InputError
 from tmnlite.evaluation.metrics import Coverage, Errors, best_of, edge_scores, interval, mean
@@ -21,8 +21,8 @@ from tmnlite.evaluation.scores import Scores, Windows
 from tmnlite.files import PathLike
 from tmnlite.models import calibration
 from tmnlite.models.base import Model
-from tmnlite.models.inputs import Data, as_history, as_tracks
-from tmnlite.models.prediction import check_samples, labelled, with_modes
+from tmnlite.models.forecaster import check_samples, labelled
+from tmnlite.models.regions import with_modes
 from tmnlite.models.surprise import surprises
 from tmnlite.settings import choice, number
 
@@ -68,22 +68,21 @@ def evaluate(
         edges = edges if isinstance(edges, pd.DataFrame) else read_edges(edges)
     tracks = as_tracks(tracks)
     name = model.name if model.spec.dimensions else "pretrained"  # which suits any axes
-    model = model.bind(describe(tracks))
-    history = as_history(history, model)
+    model = model.bind(describe(tracks)).with_history(history)
     grid = model.grid(tracks)
     rows, complete = windows_to_score(grid, model.observe, model.horizon, stride, max_windows)
     group, values = (np.zeros(len(rows), np.int64), []) if by is None else _groups(grid, rows, by)
     found = {} if edges is None else edge_scores(grid, cast(Any, model).infer_edges(tracks), edges)
 
-    tuning, tuned_on = _tuning(model, grid, history)
+    tuning, tuned_on = _tuning(model, grid)
     tally = Tally(model, tuning, grid, rows, complete, group, modes, samples)
     if level:
-        tally.add_regions(level, history)
-    for outcomes in backtest(model, grid, rows, history, None, threads):
+        tally.add_regions(level)
+    for outcomes in backtest(model, grid, rows, None, threads):
         tally.add(outcomes)
     rng = np.random.default_rng(model.seed)
     for _ in range(samples or 0):
-        tally.add_sample(backtest(model, grid, rows[complete], history, rng, threads))
+        tally.add_sample(backtest(model, grid, rows[complete], rng, threads))
 
     overall = tally.scores(np.arange(len(rows)), slice(None))
     if level and overall["region"] is None:
@@ -163,19 +162,18 @@ def _groups(grid: Grid, rows: Array, by: str) -> tuple[Array, list[str]]:
     return merged[group], list(names)
 
 
-@calibration.quietly()
-def _earlier(model: Model, grid: Grid, history: Tracks | None) -> Grid:
+def _earlier(model: Model, grid: Grid) -> Grid:
     """What the baselines learn from: the history or, as a last resort, the scored data."""
-    usable = history and len((past := model.grid(history)).windows(model.observe, model.horizon))
-    return past if usable else grid
+    past = model.history_grid
+    return past if past and len(past.windows(model.observe, model.horizon)) else grid
 
 
 @calibration.quietly()
-def _tuning(model: Model, grid: Grid, history: Tracks | None) -> tuple[Tuning, str]:
+def _tuning(model: Model, grid: Grid) -> tuple[Tuning, str]:
     """The baselines' tuning, and what it was done on."""
     if "kalman" in model.calibration:
         return calibration.saved_tuning(model), "training data"
-    past, shape = _earlier(model, grid, history), (model.observe, model.horizon)
+    past, shape = _earlier(model, grid), (model.observe, model.horizon)
     # Weights that serve any data bring no span that suits this.
     span = best_smoothing(past, *shape) if model.unit_free else model.smoothing
     return Tuning.on(past, *shape, span), "scored data" if past is grid else "history"
@@ -213,10 +211,10 @@ class Tally:
         self.shown_paths: list[Paths] = []
         self.shown_radii: list[Array] = []
 
-    def add_regions(self, level: float, history: Tracks | None) -> None:
+    def add_regions(self, level: float) -> None:
         """Score regions too. The model's follow the outcomes that came before each window."""
-        model, past = self.model, _earlier(self.model, self.grid, history)
-        self.calibrator = calibration.calibrator_of(model, self.modes, level, history)
+        model, past = self.model, _earlier(self.model, self.grid)
+        self.calibrator = calibration.calibrator_of(model, self.modes, level)
         self.apart = calibration.apart(self.grid, self.rows, model.observe, model.horizon)
         rows = self.rows if past is self.grid else None
         trial = trial_windows(past, model.observe, model.horizon, rows)

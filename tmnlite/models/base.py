@@ -3,7 +3,7 @@
 import copy
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any, ClassVar, Protocol, Self, cast
+from typing import Any, ClassVar, Protocol, Self, cast
 
 import numpy as np
 
@@ -13,20 +13,18 @@ from tmnlite.data.clock import is_duration, seconds_of
 from tmnlite.data.grid import Grid
 from tmnlite.data.projection import Projection
 from tmnlite.data.spec import DataSpec, describe
-from tmnlite.data.tracks import Tracks
+from tmnlite.data.tracks import Data, Tracks, as_history
 from tmnlite.data.velocities import say_converted
 from tmnlite.data.windows import Observed, Paths
 from tmnlite.errors import InputError
+from tmnlite.fast.machine import MOST_THREADS, one_core_each
 from tmnlite.layers.parameters import Parameters
-from tmnlite.models.memory import Memory
-from tmnlite.models.parts import Parts
+from tmnlite.models.memory import Block, Memory, Session
 from tmnlite.models.recording import Rows
-from tmnlite.models.session import Session
-from tmnlite.settings import choice, number
+from tmnlite.settings import Parts, choice, number
+from tmnlite.training.loop import Shard
 from tmnlite.training.settings import TrainingSettings
-
-if TYPE_CHECKING:
-    from tmnlite.training.loop import Shard
+from tmnlite.workers import Workers
 
 MOST_STEPS = 10_000  # observed or forecast
 SAMPLED_FORECASTS = 1024  # enough to judge a model by
@@ -100,6 +98,7 @@ class Model:
         self.facts: dict[str, Any] = {}  # the statistics that are not numbers; saved as JSON
         self.calibration: dict[str, Array] = {}  # see calibration.py
         self.remembered: list[Rows] = []  # see `capacity`
+        self.history_grid: Grid | None = None  # see `with_history`
         self.unread_memory: str | None = None  # the digest of one that `load` could not read
         self.params = Parameters()
         self.network: Any = None
@@ -149,7 +148,7 @@ class Model:
             raise NotImplementedError("a social model must draw whole scenes: write `examples`")
         return WholeWindows(grid, self.observe, self.horizon)
 
-    def gradient(self, network: Any, batch: Any, shard: "Shard") -> float:
+    def gradient(self, network: Any, batch: Any, shard: Shard) -> float:
         """The loss on a batch. Adds its gradient to the weights'."""
         raise NotImplementedError
 
@@ -247,6 +246,14 @@ class Model:
         model.rebound(self)
         return model
 
+    def with_history(self, history: Data | None) -> Self:
+        """Itself or, given earlier tracks or "none", a copy that remembers only those."""
+        if history is None:
+            return self
+        model, tracks = copy.copy(self), as_history(history)
+        model.remembered, model.history_grid = [], self.grid(tracks) if tracks else None
+        return model
+
     def assemble(self) -> None:
         """Build the network, with fresh weights."""
         self.params = Parameters(self.seed, self.settings.dtype)
@@ -280,30 +287,38 @@ class Model:
         cost = np.bincount(grid.moment)[lots] if together else np.ones(len(lots))
         return rows[np.isin(lot, lots[np.cumsum(cost) - cost < forecasts])]
 
-    def session(self, grid: Grid, history: Tracks | None = None) -> Session:
-        """The model at work on `grid`, after `history` or else what it remembers."""
-        return Session(self, None if history is None else self.grid(history)).open(grid)
+    def earlier_rows(self, ended: int | None = None) -> Block:
+        """What its memory starts from. In a history that a stream continues, only some `ended`."""
+        past = self.history_grid
+        return Block(self.remembered) if past is None else Block.of(past, ended)
+
+    def session(self, grid: Grid) -> Session:
+        """The model's memory, at work on `grid`."""
+        memory = self.new_memory()
+        memory.write(self.earlier_rows())
+        return Session(memory, grid, self.observe, self.social)
 
     def forecasts(
-        self,
-        grid: Grid,
-        rows: Array,
-        history: Tracks | None = None,
-        rng: np.random.Generator | None = None,
-        threads: int = 1,
+        self, grid: Grid, rows: Array, rng: np.random.Generator | None = None, threads: int = 1
     ) -> Iterator[tuple[Array, Paths]]:
         """The forecasts issued at `rows`, which are in order of moment: (rows, paths) in chunks."""
         rows = indices("rows", rows, (None,), len(grid))
         if (np.diff(grid.moment[rows]) < 0).any():
             raise ValueError("rows must be in order of moment")
-        return self.session(grid, history).forecasts(rows, rng, threads)
+        threads, session = number("threads", threads, int, 1, MOST_THREADS), self.session(grid)
+        jobs = ((x, *session.read(x), rng and rng.spawn(1)[0]) for x in session.chunks(rows))
+
+        def work(job: tuple[Any, ...]) -> tuple[Array, Paths]:
+            chunk, observed, recall, wanted, own_rng = job
+            paths = self.forecast(observed, recall, own_rng)
+            return chunk, self.spec.levelled(observed, paths).of(wanted)
+
+        # Agents alone are forecast in a few long kernels, for which threads beat forks.
+        with one_core_each(), Workers(threads, work, forks=self.social) as workers:
+            yield from workers.map(jobs) if threads > 1 else map(work, jobs)
 
     def forecast_rows(
-        self,
-        grid: Grid,
-        rows: Array,
-        history: Tracks | None = None,
-        rng: np.random.Generator | None = None,
+        self, grid: Grid, rows: Array, rng: np.random.Generator | None = None
     ) -> Paths:
         """The same as `forecasts`, all in one piece. There must be some rows."""
-        return Paths.joined([paths for _, paths in self.forecasts(grid, rows, history, rng)])
+        return Paths.joined([paths for _, paths in self.forecasts(grid, rows, rng)])

@@ -23,14 +23,14 @@ from tmnlite.arrays import Array, shaped
 from tmnlite.data.backtest import Outcomes, backtest
 from tmnlite.data.baselines import Tuning
 from tmnlite.data.grid import Grid
-from tmnlite.data.tracks import Tracks
 from tmnlite.data.windows import Observed, Paths
 from tmnlite.errors import InputError
 from tmnlite.models.base import Model
-from tmnlite.models.inputs import as_history
 from tmnlite.models.modes import Chooser, squared_lengths
 from tmnlite.models.regions import HEADROOM, ROUNDING, Discs
 from tmnlite.settings import number
+
+log = logging.getLogger("tmnlite")
 
 KEPT = 512, 2048  # the latest outcomes alone set a threshold: at least and at most so many,
 MISSES = 50  # and within those, enough to have about so many beyond it
@@ -219,7 +219,7 @@ def separate_windows(model: Model, grid: Grid) -> Array:
 @contextmanager
 def quietly() -> Iterator[None]:
     """Hold back this thread's notices, about work that the user did not ask for."""
-    thread, log = threading.get_ident(), logging.getLogger("tmnlite")
+    thread = threading.get_ident()
 
     def wanted(notice: logging.LogRecord) -> bool:
         return notice.thread != thread or notice.module == "jit"
@@ -232,28 +232,40 @@ def quietly() -> Iterator[None]:
 
 
 @quietly()
-def learn(
-    calibrator: Calibrator, model: Model, modes: int | None, grid: Grid, history: Tracks | None
-) -> None:
+def learn(calibrator: Calibrator, model: Model, modes: int | None, grid: Grid) -> None:
     """Give it a sample of the outcomes in `grid`, each due once its last step has come."""
-    for one in backtest(model, grid, model.some_of(grid, separate_windows(model, grid)), history):
+    for one in backtest(model, grid, model.some_of(grid, separate_windows(model, grid))):
         discs = discs_of(model, one.forecast, one.observed, modes)
         calibrator.update(discs, known_truth(one), grid.moment[one.rows] + model.horizon)
 
 
 @quietly()
-def calibrator_of(
-    model: Model, modes: int | None, level: float, history: Tracks | None
-) -> Calibrator:
+def calibrator_of(model: Model, modes: int | None, level: float) -> Calibrator:
     """One that has the model's saved outcomes and, if those are too few, the history's."""
     calibrator = Calibrator(level, model.horizon, model.dimensions, guess=model.most_modes > 0)
     if "scores" in model.calibration:
         scores, motion = _saved_outcomes(model)
         calibrator.add(scores[modes if modes and model.most_modes else 0], motion)
-    if history and not calibrator.calibrated:
-        learn(calibrator, model, modes, model.grid(history), as_history("none", model))
+    if model.history_grid and not calibrator.calibrated:
+        learn(calibrator, model.with_history("none"), modes, model.history_grid)
         calibrator.settle()
     return calibrator
+
+
+def radii_at(
+    model: Model, modes: int | None, level: float, discs: Discs, grid: Grid, rows: Array
+) -> Array:
+    """The radii of the forecasts issued at `rows`, from all the outcomes before each."""
+    calibrator = calibrator_of(model, modes, level)
+    learn(calibrator, model, modes, grid)
+    radii = calibrator.radii(discs, grid.moment[rows])
+    if np.isnan(radii).all() and not model.most_modes:
+        raise too_few_outcomes(model, level)
+    if unknown := np.isnan(radii).any(axis=(1, 2, 3)).sum():
+        log.warning(f"{unknown:,} agents lack a radius: too little was seen before them")
+    elif not calibrator.calibrated:
+        log.warning("too few earlier outcomes to calibrate on: the regions are the model's guess")
+    return radii
 
 
 def fixed_radii(one: Outcomes, level: float) -> Array:

@@ -6,7 +6,7 @@ import math
 import os
 from collections.abc import Callable
 from dataclasses import asdict, fields, replace
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -16,7 +16,7 @@ from tmnlite.data.backtest import Outcomes, backtest, error_in_view
 from tmnlite.data.baselines import best_smoothing, smoothed_velocity
 from tmnlite.data.grid import Grid
 from tmnlite.data.spec import describe, map_to_train_on
-from tmnlite.data.tracks import Tracks
+from tmnlite.data.tracks import Data, Tracks, as_tracks
 from tmnlite.errors import InputError
 from tmnlite.fast.machine import MOST_THREADS, one_core_each
 from tmnlite.files import PathLike
@@ -37,6 +37,7 @@ CLEAR = 2.5  # standard errors of the gain. It is the best of many checks, so it
 RENEWED = 0.8  # with less than this share of its error, it is another model and is calibrated anew
 
 log = logging.getLogger("tmnlite")
+AnyModel = TypeVar("AnyModel", bound=Model)
 
 
 class Prepared(NamedTuple):
@@ -49,9 +50,10 @@ class Prepared(NamedTuple):
 
 
 def fit(
-    user_model: Model,
-    tracks: Tracks,
-    validate: Tracks | None = None,
+    self: AnyModel,
+    tracks: Data,
+    validate: Data | None = None,
+    *,
     epochs: int | None = None,
     minutes: float | None = None,
     threads: int = 1,
@@ -59,8 +61,16 @@ def fit(
     resume: bool = False,
     progress: bool = True,
     start: Any = None,
-) -> None:
-    model = copy.copy(user_model)  # so that bad input leaves a trained model as it was
+) -> AnyModel:
+    """Train, and keep the weights that forecast the validation data best.
+
+    Without `validate`, the latest part of `tracks` is held out. Training lasts for `epochs`
+    or `minutes`, whichever ends first, or else for a time that suits the data's size. With
+    `out`, the model is saved there, and a checkpoint is kept beside it meanwhile, from which
+    `resume` carries on. The weights `start` from a saved model, "pretrained" or "scratch".
+    """
+    tracks, validate = as_tracks(tracks), None if validate is None else as_tracks(validate)
+    model = copy.copy(self)  # so that bad input leaves a trained model as it was
     if model.durations or model.shape_for:  # a saved model to start from has a step of its own
         saved = isinstance(start, str | os.PathLike) and start not in ("scratch", "pretrained")
         earlier = storage.load(start, type(model), model.parts) if saved else start
@@ -97,15 +107,16 @@ def fit(
             model.calibration = calibrate(model, data.training, data.validation)
         except (KeyboardInterrupt, Diverged) as stop:
             _remember(model, parent, tracks, validate)
-            if run.record.best_step or user_model.network is None:
-                vars(user_model).update(vars(model))
+            if run.record.best_step or self.network is None:
+                vars(self).update(vars(model))
             if files:
                 files.save_unfinished(isinstance(stop, Diverged))
             raise
         _remember(model, parent, tracks, validate)
-        vars(user_model).update(vars(model))
+        vars(self).update(vars(model))
         if files:
             files.save_finished()
+    return self
 
 
 def prepare(

@@ -9,14 +9,12 @@ from tmnlite.data.forecast import Forecast
 from tmnlite.data.frame import Frame, joined, taken
 from tmnlite.data.projection import to_own_plane
 from tmnlite.data.sampling import LONGEST_MEASURED, ON_TIME
-from tmnlite.data.tracks import Tracks
 from tmnlite.errors import InputError
 from tmnlite.models.archive import prefixed, under
 from tmnlite.models.base import Model
 from tmnlite.models.calibration import calibrator_of, check_request, discs_of
 from tmnlite.models.migrations import stream_outcomes
-from tmnlite.models.prediction import with_modes
-from tmnlite.models.regions import Discs
+from tmnlite.models.regions import Discs, with_modes
 
 WATCHED = 256  # forecasts that await their outcomes, at most
 
@@ -24,15 +22,13 @@ WATCHED = 256  # forecasts that await their outcomes, at most
 class LiveRegions:
     """Some forecasts are watched until all their steps have passed, and are then scored."""
 
-    def __init__(
-        self, model: Model, modes: int | None, level: float | None, history: Tracks | None = None
-    ) -> None:
+    def __init__(self, model: Model, modes: int | None, level: float | None) -> None:
         self.model, (self.modes, self.level) = model, check_request(model, modes, level)
         # A row for each forecast: its `Discs`, its track, when it was issued, the truth so far, and
         # the time and place of its agent's latest row.
         self.watched: Frame = {}
         if self.level:
-            self.calibrator = calibrator_of(model, self.modes, self.level, history)
+            self.calibrator = calibrator_of(model, self.modes, self.level)
 
     def add_to(self, forecast: Forecast, track: Array, time: Array, place: Array) -> Forecast:
         """`forecast` with its modes and regions. The arrays give each agent's latest row."""

@@ -19,6 +19,9 @@ from tmnlite.errors import InputError
 from tmnlite.models.recording import Rows, class_codes, scenes_of, text
 
 WRITES_AT_ONCE = 1024
+AGENTS_AT_ONCE = 128  # few enough to stay in the processor's cache
+ALONE_AT_ONCE = 256  # for a model with no edges between them
+RECALLED_AT_ONCE = 1024  # for one that searches a memory
 
 
 class Block(NamedTuple):
@@ -179,3 +182,44 @@ class TrackMemory(Memory):
             for name, array in queue.arrays().items():
                 array[...] = state[name][n] if self.several else state[name]
         self._unchanged = []
+
+
+class Session:
+    """A memory that follows a file, whose rows may then be asked for in order of moment."""
+
+    def __init__(self, memory: Memory, grid: Grid, observe: int, social: bool) -> None:
+        self.memory, self.grid, self.observe, self.social = memory, grid, observe, social
+        self._scenes = np.unique(grid.scene)
+        memory.new_scene()
+        memory.write(Block.of(grid))
+
+    def read(self, rows: Array) -> tuple[Observed, Any, Array | slice]:
+        """What `forecast` needs for `rows`, and which of its forecasts are theirs."""
+        grid, memory, observe = self.grid, self.memory, self.observe
+        agents = grid.company(rows) if self.social else rows
+        order = np.argsort(agents)
+        wanted = order[np.searchsorted(agents, rows, sorter=order)]
+        track, latest = grid.track[agents], grid.known[agents]
+        readers = Readers(
+            observed=grid.observed(agents, observe),
+            wanted=wanted,
+            scene=self._scenes.searchsorted(grid.scene[track]) - len(self._scenes),
+            time=grid.time(agents),
+            track=track,
+            last_time=grid.accepted.time[latest],
+            last_position=grid.accepted.position[latest],
+            ended=grid.finished_before(agents) if memory.steps else 0 * agents,
+        )
+        recall = memory.read(readers)
+        if memory.holds_neighbours:
+            return grid.observed(rows, observe), recall, slice(None)
+        return readers.observed, recall, wanted if self.social else slice(None)
+
+    def chunks(self, rows: Array) -> list[Array]:
+        """A social model needs everyone present, so its chunks are of whole moments."""
+        if not self.social:
+            return [rows[n : n + ALONE_AT_ONCE] for n in range(0, len(rows), ALONE_AT_ONCE)]
+        at_once = RECALLED_AT_ONCE if self.memory.holds_neighbours else AGENTS_AT_ONCE
+        moment = self.grid.moment
+        firsts = np.unique(moment[rows].searchsorted(moment[self.grid.company(rows)][::at_once]))
+        return np.split(rows, firsts)[1:]

@@ -9,11 +9,13 @@ is at most the region's threshold. calibration.py finds that threshold.
 """
 
 import math
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
 from tmnlite.arrays import Array, shaped
+from tmnlite.data.forecast import Forecast
 from tmnlite.data.windows import QUANTILE_LEVELS, Observed, Paths
 from tmnlite.fast.jit import kernel
 from tmnlite.models.modes import Chooser, squared_lengths
@@ -168,3 +170,22 @@ def _add_union_areas(
                     sides = x * (math.sin(b) - math.sin(a)) - y * (math.cos(b) - math.cos(a))
                     areas[u] += r * (r * (b - a) + sides) / 2
                 a = resume
+
+
+def with_modes(
+    forecast: Forecast,
+    discs: Discs,
+    modes: int | None,
+    level: float | None = None,
+    radii: Array | None = None,
+) -> Forecast:
+    """`forecast` with the discs' futures, if `modes` were asked for, and with their radii."""
+
+    def by_mode(array: Array) -> Array:  # an empty frame of a stream has no modes to choose from
+        return array.swapaxes(0, 1).reshape(modes or 1, len(forecast), *array.shape[2:])
+
+    if modes:
+        forecast = replace(
+            forecast, modes=by_mode(discs.centre), probability=by_mode(discs.probability)
+        )
+    return forecast if radii is None else replace(forecast, level=level, reach=by_mode(radii))

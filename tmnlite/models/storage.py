@@ -32,8 +32,7 @@ from tmnlite.models import MODELS, archive, class_of, migrations, recording
 from tmnlite.models.archive import digest, prefixed, under, write
 from tmnlite.models.base import Model
 from tmnlite.models.migrations import FORMAT
-from tmnlite.models.parts import Parts
-from tmnlite.settings import number
+from tmnlite.settings import Parts, number
 from tmnlite.stopping import stop_put_off, tidy_exit
 
 log = logging.getLogger("tmnlite")

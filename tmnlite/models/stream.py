@@ -25,7 +25,7 @@ from tmnlite.data.projection import Projection, on_own_planes
 from tmnlite.data.sampling import LONGEST_GAP, ON_TIME, steps_within
 from tmnlite.data.spec import DataSpec, describe
 from tmnlite.data.tracker import AGREEING, Tracker
-from tmnlite.data.tracks import Tracks
+from tmnlite.data.tracks import Data, as_history
 from tmnlite.data.velocities import say_converted
 from tmnlite.data.windows import Paths
 from tmnlite.errors import InputError
@@ -36,7 +36,6 @@ from tmnlite.models.base import Model
 from tmnlite.models.live_regions import LiveRegions
 from tmnlite.models.memory import Block, Readers
 from tmnlite.models.scene_so_far import SceneSoFar
-from tmnlite.models.session import Session
 from tmnlite.models.surprise import Alerts
 
 log = logging.getLogger("tmnlite")
@@ -54,7 +53,7 @@ class Stream:
     def __init__(
         self,
         model: Model,
-        history: Tracks | None = None,
+        history: Data | None = None,
         *,
         restore: PathLike | None = None,
         modes: int | None = None,
@@ -62,17 +61,17 @@ class Stream:
     ) -> None:
         if history is not None and restore is not None:
             raise InputError("give history or restore, not both: a saved stream has its own")
-        self._given, self._request = model, (modes, level)
-        self._no_history = None if history or not model.dimensions else history  # as for "none"
+        self._given = model if history is None else model.with_history("none")
+        self._request = modes, level
         self.repairs: Counter[str] = Counter()
         self._said = False  # how many steps any durations are
         # The state before each of the latest times, if that time was a leap, and otherwise empty.
         self._before: deque[dict[str, Array]] = deque(maxlen=AGREEING - 1)
 
-        unbound = model.counted(DataSpec(1.0, seconds=1.0), say=False)  # until rows give a step
-        self._start(model.bind(describe(history)) if history else unbound, history)
-        if history:
+        if history := as_history(history):
+            self._start(model.bind(describe(history)).with_history(history))
             return
+        self._start(self._given.counted(DataSpec(1.0, seconds=1.0), say=False))  # a step, for now
         self._scene.next_look = 0  # the first rows may choose a step, the axes or a map
         if restore is not None:
             with stream_file.opened(restore, model) as state:
@@ -161,27 +160,28 @@ class Stream:
     def _geographic(self) -> bool:
         return self.model.projection is not None or getattr(self.model, "geographic", False)
 
-    def _start(self, model: Model, history: Tracks | None) -> None:
+    def _start(self, model: Model) -> None:
         """Begin with no frames. The tracker has been fed the history's last scene, if any."""
-        self.model, self._alerts, self._regions, past = model, Alerts(model), None, None
+        self.model, self._alerts, self._regions = model, Alerts(model), None
         if model.dimensions:  # the pretrained model has none until it meets data
-            self._regions = LiveRegions(model, *self._request, history)
-            past = None if history is None else model.grid(history)
+            self._regions = LiveRegions(model, *self._request)
         tracks = self._no_tracks()
         self._scene, ended = SceneSoFar(tracks), 0
-        if history and past:
+        if past := model.history_grid:
             rows = past.tracks.with_outliers()
             first = rows.start[rows.scene.searchsorted(rows.scene[-1])]
             frame = {name: x[first:] for name, x in rows.columns().items() if name != "source"}
             frame["id"] = rows.ids[rows.agent[first:]]
             tracks.tracker.begun = int(past.scene.searchsorted(past.scene[-1]))
             tracks = replace(tracks.add(frame, frame["time"].max())[0], gauge=past.gauge)
-            self._scene = SceneSoFar(tracks, clock=history.clock, from_history=True)
+            self._scene = SceneSoFar(tracks, clock=past.tracks.clock, from_history=True)
             ended = len(past.agent) - len(np.unique(tracks.rows["agent"]))
-        self._session = Session(model, past, ended)
-        if not history:
-            self._session.memory.new_scene()
-        self._session.memory.catch_up()
+        self._memory = model.new_memory()
+        self._memory.write(model.earlier_rows(ended))
+        model.history_grid = None  # the memory has all that is needed of it
+        if not past:
+            self._memory.new_scene()
+        self._memory.catch_up()
 
     def _no_tracks(self, begun: int = 0) -> LiveTracks:
         model = self.model
@@ -204,7 +204,7 @@ class Stream:
         given, self._said = given.counted(data, say), self._said or say
         if (spec := given.spec.adopting(data, given.unit_free)) == self.model.spec:
             return frame
-        self._start(given.with_spec(spec), self._no_history)
+        self._start(given.with_spec(spec))
         self._scene = replace(scene, tracks=self._scene.tracks, rows=0, steady=not self._given.step)
         for fault in self.repairs.keys() & {"late_rows", "repeated_times"}:
             self.repairs[fault] = 0  # they are about to be counted again
@@ -278,14 +278,14 @@ class Stream:
     def _remembered(self, arrival: Arrival) -> Arrival:
         new = arrival.new
         rows = new["serial"], new["time"], new["since"], new["position"], extra_of(new)
-        self._session.memory.write(Block.of_frame(*rows, arrival.finished))
+        self._memory.write(Block.of_frame(*rows, arrival.finished))
         return arrival
 
     def _end_scene(self) -> None:
         scene, tracks = self._scene, self._scene.tracks
         self._remembered(tracks.add({}, np.inf)[1])
-        self._session.memory.new_scene()
-        self._session.memory.catch_up()
+        self._memory.new_scene()
+        self._memory.catch_up()
         if self._regions:
             self._regions.new_scene()
         fresh = self._no_tracks(tracks.tracker.begun)
@@ -324,7 +324,8 @@ class Stream:
         paths = Paths(np.empty((0, model.horizon, rows.position.shape[1])))
         if len(ids):
             readers = Readers.of_frame(observed, tracks.now, *latest)
-            paths = self._session.forecast(observed, self._session.memory.read(readers))
+            paths = model.forecast(observed, self._memory.read(readers), None)
+            paths = model.spec.levelled(observed, paths)
         if paths.velocity is not None:
             paths = paths._replace(velocity=paths.velocity * unit)
 
@@ -336,7 +337,7 @@ class Stream:
     # The state: a flat dict of arrays, which later frames leave alone
 
     def _state(self) -> dict[str, Array]:
-        model, memory, regions = self.model, self._session.memory, self._regions
+        model, memory, regions = self.model, self._memory, self._regions
         spec = model.step, model.dimensions, model.projection and astuple(model.projection)
         parts = {"spec": spec, "scene": self._scene, "memory": memory, "regions": regions}
         parts["seconds"] = model.spec.seconds
@@ -352,9 +353,9 @@ class Stream:
         if spec != (replace(adopted, projection=projection) if given.unit_free else adopted):
             raise InputError("it was saved at another step or on another map than the model's")
         if spec != self.model.spec:
-            self._start(given.with_spec(spec), self._no_history)
+            self._start(given.with_spec(spec))
         self._scene = stream_file.restored(SceneSoFar(self._no_tracks()), under("scene/", state))
-        self._session.memory.restore(under("memory/", state))
+        self._memory.restore(under("memory/", state))
         self._alerts.restore(under("alerts/", state))
         if self._regions:
             self._regions.restore(under("regions/", state))

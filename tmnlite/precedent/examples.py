@@ -8,7 +8,7 @@ import numpy as np
 from tmnlite.arrays import Array
 from tmnlite.data.grid import Grid
 from tmnlite.data.projection import to_own_plane
-from tmnlite.models.session import Session
+from tmnlite.models.memory import Session
 from tmnlite.precedent.covariates import Inputs
 from tmnlite.precedent.frames import View, frame_of, view_of
 from tmnlite.precedent.loss import Truth

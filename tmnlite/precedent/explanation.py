@@ -7,7 +7,7 @@ from tmnlite.arrays import Array
 from tmnlite.data.projection import from_own_plane, to_own_plane
 from tmnlite.data.sampling import tidy
 from tmnlite.data.windows import Observed, Paths
-from tmnlite.models.session import Session
+from tmnlite.models.memory import Session
 from tmnlite.precedent.memory import Precedents
 from tmnlite.precedent.store import PIECES
 

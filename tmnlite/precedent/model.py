@@ -11,15 +11,12 @@ from scipy.special import softmax
 
 from tmnlite.arrays import Array
 from tmnlite.data.grid import Grid
-from tmnlite.data.spec import describe
-from tmnlite.data.tracks import Tracks
+from tmnlite.data.tracks import Data, Tracks
 from tmnlite.data.windows import Observed, Paths
 from tmnlite.errors import InputError
 from tmnlite.files import PathLike
 from tmnlite.layers.parameters import Parameters
-from tmnlite.models import prediction
-from tmnlite.models.forecaster import Forecaster
-from tmnlite.models.inputs import Data, as_history, as_tracks
+from tmnlite.models.forecaster import Forecaster, chosen_row
 from tmnlite.models.memory import Readers
 from tmnlite.precedent import covariates, explanation
 from tmnlite.precedent.examples import (
@@ -198,12 +195,9 @@ class Precedent(Forecaster):
         the agent, and `age` is in steps, with scenes counted end to end.
         `plots.plot_precedents` draws the table.
         """
-        tracks = as_tracks(tracks)
-        model = self.bind(describe(tracks.until(at)))
-        grid, rows = prediction.present(model, tracks, at)
-        row = prediction.chosen_row(grid, rows, agent, self.observe)
-        session = model.session(grid, as_history(history, model))
-        observed, situation, _ = session.read(row)
+        model, grid, rows = self._present(tracks, at, history)
+        session = model.session(grid)
+        observed, situation, _ = session.read(chosen_row(grid, rows, agent, model.observe))
         paths, cache = model._run(observed, situation)
         return explanation.table_of(session, observed, paths, cache.attention[1:])
 

@@ -11,16 +11,15 @@ import numpy as np
 from tmnlite.arrays import Array
 from tmnlite.data.forecast import Forecast
 from tmnlite.data.grid import Grid
-from tmnlite.data.tracks import Tracks
+from tmnlite.data.tracks import Data
 from tmnlite.data.windows import Finished, Observed, Paths
 from tmnlite.errors import InputError
 from tmnlite.layers import lstm
 from tmnlite.layers.losses import path_loss
 from tmnlite.layers.parameters import Parameters
 from tmnlite.memory import Tree
-from tmnlite.models.forecaster import Forecaster
+from tmnlite.models.forecaster import Forecaster, chosen_row, labelled
 from tmnlite.models.memory import Memory, TrackMemory
-from tmnlite.models.prediction import chosen_row, labelled, present
 from tmnlite.tmn import features
 from tmnlite.tmn.examples import Batch, Batches
 from tmnlite.tmn.network import Decoder, Sequences, TreeMemoryNetwork
@@ -220,12 +219,12 @@ class TMN(MemoryModel):
         return super()._numbers_held() + writes * s.hidden + reads
 
     def read_memory(
-        self, tracks: Tracks, at: Any = None, history: Tracks | None = None, agent: Any = None
+        self, tracks: Data, at: Any = None, history: Data | None = None, agent: Any = None
     ) -> Reading:
         """Which tracks the tree held for one agent's forecast, and which nodes were read."""
         require_tree(self)
-        grid, rows = present(self, tracks, at)
-        row, session = chosen_row(grid, rows, agent, self.observe), self.session(grid, history)
+        model, grid, rows = self._present(tracks, at, history)
+        row, session = chosen_row(grid, rows, agent, self.observe), model.session(grid)
         observed, recall, _ = session.read(row)
         inputs, _ = self.inputs(observed, self.scales.familiar(observed.position[:, -1]))
         alphas = []
