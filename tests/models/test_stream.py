@@ -366,6 +366,17 @@ def test_the_agent_who_swerves_is_the_surprising_one(name, interval):
     assert surprises[-1][1] > 2 * max(*surprises[-1][::2], *surprises[-2])
 
 
+def test_surprises_are_the_same_whether_a_frame_comes_whole_or_row_by_row():
+    whole, parts = trained("lstm").stream(), trained("lstm").stream()
+    for _, frame in walkers(agents=3).query("time < 14").groupby("time"):
+        expected, found = (
+            send(whole, frame),
+            [send(parts, frame[n:][:1]) for n in range(len(frame))],
+        )
+    assert np.isfinite(expected.surprise).all()
+    np.testing.assert_allclose([one.surprise[0] for one in found], expected.surprise, rtol=1e-3)
+
+
 def test_an_ordinary_start_surprises_less_than_turning_back():
     stream = tmnlite.pretrained(5, 4).stream()
     for time in range(12):

@@ -36,7 +36,7 @@ from tmnlite.models.base import Model
 from tmnlite.models.live_regions import LiveRegions
 from tmnlite.models.memory import Block, Readers
 from tmnlite.models.scene_so_far import SceneSoFar
-from tmnlite.models.surprise import Alerts
+from tmnlite.models.surprise import alerts
 
 log = logging.getLogger("tmnlite")
 
@@ -162,7 +162,7 @@ class Stream:
 
     def _start(self, model: Model) -> None:
         """Begin with no frames. The tracker has been fed the history's last scene, if any."""
-        self.model, self._alerts, self._regions = model, Alerts(model), None
+        self.model, self._regions = model, None
         if model.dimensions:  # the pretrained model has none until it meets data
             self._regions = LiveRegions(model, *self._request)
         tracks = self._no_tracks()
@@ -205,7 +205,8 @@ class Stream:
         if (spec := given.spec.adopting(data, given.unit_free)) == self.model.spec:
             return frame
         self._start(given.with_spec(spec))
-        self._scene = replace(scene, tracks=self._scene.tracks, rows=0, steady=not self._given.step)
+        tracks, steady = self._scene.tracks, not self._given.step
+        self._scene = replace(scene, tracks=tracks, rows=0, expected={}, steady=steady)
         for fault in self.repairs.keys() & {"late_rows", "repeated_times"}:
             self.repairs[fault] = 0  # they are about to be counted again
         wild = rows["time"] > now + LONGEST_GAP * self.model.step  # the old step hid their leap
@@ -331,7 +332,8 @@ class Stream:
 
         labels = ids, np.full(len(ids), scene.number), now
         forecast = Forecast(*labels, tracks.step, observed, paths, scene.clock, model.projection)
-        forecast = replace(forecast, surprise=self._alerts.surprise(forecast, *latest))
+        surprise, scene.expected = alerts(model, scene.expected, forecast, *latest)
+        forecast = replace(forecast, surprise=surprise)
         return self._regions.add_to(forecast, *latest) if self._regions else forecast
 
     # The state: a flat dict of arrays, which later frames leave alone
@@ -341,7 +343,7 @@ class Stream:
         spec = model.step, model.dimensions, model.projection and astuple(model.projection)
         parts = {"spec": spec, "scene": self._scene, "memory": memory, "regions": regions}
         parts["seconds"] = model.spec.seconds
-        return stream_file.flattened(parts | {"alerts": self._alerts})
+        return stream_file.flattened(parts)
 
     def _restore(self, state: Mapping[str, Array]) -> None:
         (step, dimensions, centre), (seconds,) = state["spec"][0], state.get("seconds", [None])
@@ -356,7 +358,6 @@ class Stream:
             self._start(given.with_spec(spec))
         self._scene = stream_file.restored(SceneSoFar(self._no_tracks()), under("scene/", state))
         self._memory.restore(under("memory/", state))
-        self._alerts.restore(under("alerts/", state))
         if self._regions:
             self._regions.restore(under("regions/", state))
             self._request = self._regions.modes, self._regions.level

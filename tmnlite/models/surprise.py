@@ -4,15 +4,13 @@ When a standing agent will set off cannot be foreseen, so ordinary starts would 
 scores of all. A start's surprise is log(1 + score), which only an absurd one makes large.
 """
 
-from collections.abc import Mapping
-
 import numpy as np
 
 from tmnlite.arrays import Array
 from tmnlite.data.forecast import Forecast
-from tmnlite.data.frame import Frame, joined, taken
+from tmnlite.data.frame import Frame, count, joined, taken
 from tmnlite.data.projection import to_own_plane
-from tmnlite.data.sampling import ON_TIME
+from tmnlite.data.sampling import LONGEST_GAP, ON_TIME
 from tmnlite.models.base import Model
 from tmnlite.models.calibration import discs_of
 from tmnlite.models.regions import Discs
@@ -34,40 +32,37 @@ def surprises(discs: Discs, past: Array, truth: Array, site_speed: Array | None)
     return np.where(set_off, np.log1p(score), score)
 
 
-class Alerts:
-    """Keeps the first step of a forecast for each agent, until a row a step later scores it."""
+def alerts(
+    model: Model, kept: Frame, forecast: Forecast, track: Array, time: Array, place: Array
+) -> tuple[Array, Frame]:
+    """(n,) the surprise of each agent's latest move, or NaN until it has made one; and `kept`.
 
-    def __init__(self, model: Model) -> None:
-        self.model = model
-        self.kept: Frame = {}  # in order of `track`: `Discs`, `time`, `past`, last `surprise`
+    That holds the first step of a forecast for each track, until a row a step later scores it.
+    The arrays give each agent's latest row.
+    """
+    surprise = np.full(len(track), np.nan)
+    if not len(track):
+        return surprise, kept
+    new = discs_of(model, forecast.paths, forecast.observed)._asdict()
+    new |= {name: new[name][:, :, :1] for name in ("centre", "size")}
+    new |= {name: new[name][:, :1] for name in ("quantiles", "tail")}
+    new |= {"track": track, "time": forecast.issued, "past": forecast.observed.position}
+    new["surprise"] = surprise
+    kept = kept or taken(new, track.argsort())
 
-    def surprise(self, forecast: Forecast, track: Array, time: Array, place: Array) -> Array:
-        """(n,) or NaN until an agent has made a move. The arrays give each one's latest row."""
-        if not len(track):
-            return np.empty(0)
-        new = discs_of(self.model, forecast.paths, forecast.observed)._asdict()
-        new |= {name: new[name][:, :, :1] for name in ("centre", "size")}
-        new |= {name: new[name][:, :1] for name in ("quantiles", "tail")}
-        new |= {"track": track, "time": forecast.issued, "past": forecast.observed.position}
-        new["surprise"] = surprise = np.full(len(track), np.nan)
+    row = np.minimum(kept["track"].searchsorted(track), count(kept) - 1)
+    old = taken(kept, row)
+    known, steps = old["track"] == track, (time - old["time"]) / forecast.step
+    if (moved := known & (steps >= 1 - ON_TIME)).any():
+        discs = Discs._make(old[name] for name in Discs._fields)
+        move = to_own_plane(model.projection, discs.origin, place) - discs.origin
+        truth = (discs.origin + move / np.maximum(steps, 1)[:, None])[:, None]  # after one step
+        surprise[moved] = surprises(discs, old["past"], truth, forecast.paths.site_speed)[moved, 0]
 
-        kept = self.kept or new
-        old = taken(kept, np.minimum(kept["track"].searchsorted(track), len(kept["track"]) - 1))
-        known, steps = old["track"] == track, (time - old["time"]) / forecast.step
-        if (moved := known & (steps >= 1 - ON_TIME)).any():
-            discs = Discs._make(old[name] for name in Discs._fields)
-            move = to_own_plane(self.model.projection, discs.origin, place) - discs.origin
-            truth = (discs.origin + move / np.maximum(steps, 1)[:, None])[:, None]  # after one step
-            scores = surprises(discs, old["past"], truth, forecast.paths.site_speed)
-            surprise[moved] = scores[moved, 0]
-        if (waiting := known & ~moved).any():
-            surprise[waiting] = old["surprise"][waiting]
-            new = joined(taken(new, ~waiting), taken(old, waiting))
-        self.kept = taken(new, new["track"].argsort())
-        return surprise
-
-    def state(self) -> Frame:
-        return self.kept
-
-    def restore(self, state: Mapping[str, Array]) -> None:
-        self.kept = dict(state)
+    # The others' forecasts wait, as do those of agents who are briefly away.
+    stays, waiting = forecast.issued[0] - kept["time"] < LONGEST_GAP * forecast.step, known & ~moved
+    stays[row[known]] = waiting[known]
+    if stays.any():
+        surprise[waiting] = old["surprise"][waiting]
+        new = joined(taken(new, ~waiting), taken(kept, stays))
+    return surprise, taken(new, new["track"].argsort())
