@@ -1,20 +1,32 @@
-"""Writing files so that nothing is lost."""
+"""Writing files so that nothing is lost, and the .npz files that hold models and streams."""
 
+import hashlib
 import itertools
+import json
 import os
 import shutil
 import tempfile
 import time
+import zipfile
 import zlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
+from typing import Any
 
+import numpy as np
+
+from tmnlite.arrays import Array
 from tmnlite.errors import InputError
-from tmnlite.stopping import tidy_exit
+from tmnlite.stopping import stop_put_off, tidy_exit
 
 PathLike = str | os.PathLike[str]
 DRAFT = ".tmnlite-"  # begins the name of the folder in which a file is written
+MOST_GROWTH = 2**32  # bytes, in unpacking. We do not compress, so our own files open at any size.
+DAMAGE = (
+    *(zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, MemoryError),
+    *(LookupError, TypeError, ValueError, AttributeError),
+)
 
 
 def check_output(path: PathLike, inputs: Iterable[PathLike] = ()) -> None:
@@ -94,3 +106,51 @@ def unused_beside(path: PathLike, word: str) -> Path:
     taken = os.listdir(Path(path).parent)
     names = (beside(path, word if n == 1 else f"{word}-{n}") for n in itertools.count(1))
     return next(new for new in names if not any(old.startswith(new.name) for old in taken))
+
+
+# Files of named arrays, of which one is a `header` in JSON. Nothing is ever pickled.
+
+
+def write_arrays(files: Mapping[PathLike, Mapping[str, Any]], like: PathLike | None = None) -> None:
+    """Every file is written in full before any takes its place, which the last does first."""
+    with tidy_exit(), stop_put_off(), ExitStack() as drafts:
+        for path, contents in files.items():
+            if any(np.asarray(array).dtype.hasobject for array in contents.values()):
+                raise TypeError("arrays of Python objects are not saved: they need a pickle")
+            with open(drafts.enter_context(atomic_write(path, like)), "wb") as file:
+                np.savez(file, **contents)
+
+
+@contextmanager
+def read_arrays(path: PathLike, or_else: str) -> Iterator[tuple[Any, Mapping[str, Array]]]:
+    """The header and the arrays. Any fault in using them means the file is damaged, `or_else`."""
+    try:
+        with open(path, "rb") as file, np.lib.npyio.NpzFile(file, allow_pickle=False) as arrays:
+            assert arrays.zip
+            unpacked = sum(entry.file_size for entry in arrays.zip.infolist())
+            if unpacked - os.path.getsize(path) > MOST_GROWTH:
+                raise InputError(f"it unpacks to more than the limit of {MOST_GROWTH >> 30} GiB")
+            yield json.loads(arrays["header"].item()), arrays
+    except InputError as error:
+        raise InputError(f"cannot use {path}: {error}") from error
+    except OSError as error:
+        raise InputError(f"cannot read {path}: {error.strerror or error}") from error
+    except DAMAGE as error:
+        raise InputError(f"{path} is damaged, or {or_else}") from error
+
+
+def prefixed(prefix: str, arrays: Mapping[str, Array]) -> dict[str, Array]:
+    return {prefix + name: array for name, array in arrays.items()}
+
+
+def under(prefix: str, arrays: Mapping[str, Array]) -> dict[str, Array]:
+    """The reverse of `prefixed`."""
+    return {name.removeprefix(prefix): arrays[name] for name in arrays if name.startswith(prefix)}
+
+
+def digest(arrays: Iterable[Array | None]) -> str:
+    """A short name for the numbers in `arrays`."""
+    sha = hashlib.sha256()
+    for array in arrays:
+        sha.update(b"" if array is None else np.asarray(array).tobytes())
+    return sha.hexdigest()[:12]

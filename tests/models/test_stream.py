@@ -315,7 +315,7 @@ def test_the_size_limit_refuses_only_files_that_swell_in_unpacking(tmp_path, mon
     with np.load(path) as arrays:
         np.savez_compressed(packed, **arrays)
     model.stream(restore=packed)
-    monkeypatch.setattr("tmnlite.models.archive.MOST_GROWTH", 100)
+    monkeypatch.setattr("tmnlite.files.MOST_GROWTH", 100)
     model.stream(restore=path)
     with pytest.raises(InputError, match="unpacks to more than the limit"):
         model.stream(restore=packed)

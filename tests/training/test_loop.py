@@ -11,7 +11,7 @@ from scenes import straight, tiny, walkers
 
 import tmnlite
 from tmnlite import InputError, Tracks
-from tmnlite.models.outputs import Outputs
+from tmnlite.models.storage import Outputs
 from tmnlite.training import loop
 
 TRACKS = Tracks.from_frame(walkers(agents=20))

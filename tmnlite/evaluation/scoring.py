@@ -22,6 +22,7 @@ from tmnlite.files import PathLike
 from tmnlite.models import calibration
 from tmnlite.models.base import Model
 from tmnlite.models.forecaster import check_samples, labelled
+from tmnlite.models.recording import text
 from tmnlite.models.regions import with_modes
 from tmnlite.models.surprise import surprises
 from tmnlite.settings import choice, number
@@ -153,12 +154,7 @@ def _groups(grid: Grid, rows: Array, by: str) -> tuple[Array, list[str]]:
             f"{by} has {len(values):,} values, over the limit of {MOST_GROUPS:,}; write the table "
             "of errors, and group its rows"
         )
-
-    def name(value: Any) -> str:
-        whole = isinstance(value, float) and value.is_integer()
-        return "" if pd.isna(value) else str(int(value) if whole else value)
-
-    merged, names = pd.factorize(np.array([name(value) for value in values], object))
+    merged, names = pd.factorize(np.array([text(value) for value in values], object))
     return merged[group], list(names)
 
 

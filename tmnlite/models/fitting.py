@@ -24,7 +24,6 @@ from tmnlite.layers.parameters import Parameters
 from tmnlite.models import recording, storage
 from tmnlite.models.base import Examples, Model
 from tmnlite.models.calibration import calibrate, separate_windows
-from tmnlite.models.outputs import Outputs
 from tmnlite.settings import number
 from tmnlite.stopping import tidy_exit
 from tmnlite.training.loop import Diverged, Problem, Run, Shard
@@ -78,7 +77,7 @@ def fit(
         model = model.counted(replace(describe(tracks), step=step))
     if resume and out is None:
         raise InputError("to resume, give the same `out` as the run that was stopped")
-    files = None if out is None else Outputs(model, out, resume)
+    files = None if out is None else storage.Outputs(model, out, resume)
     threads = min(number("threads", threads, int, 1, MOST_THREADS), model.settings.batch)
     seconds = math.inf if minutes is None else 60 * number("minutes", minutes, float, 1e-6, 10**6)
     epochs = model.settings.epochs if epochs is None else number("epochs", epochs, int, 1, 10**7)

@@ -32,7 +32,7 @@ MOST_POINTS = 100_000_000  # agents x samples or modes x horizon
 OFFERED = {
     *("fit", "predict", "stream", "save", "get_params", "set_params", "explain", "infer_edges"),
     *("name", "observe", "horizon", "seed", "settings", "presets", "step", "dimensions", "curve"),
-    *("most_modes", "network", "statistics", "Settings", "parts"),
+    *("network", "statistics", "Settings", "parts"),
     *("build", "gradient", "forecast", "measure"),
 }
 

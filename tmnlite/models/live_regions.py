@@ -10,7 +10,7 @@ from tmnlite.data.frame import Frame, joined, taken
 from tmnlite.data.projection import to_own_plane
 from tmnlite.data.sampling import LONGEST_MEASURED, ON_TIME
 from tmnlite.errors import InputError
-from tmnlite.models.archive import prefixed, under
+from tmnlite.files import prefixed, under
 from tmnlite.models.base import Model
 from tmnlite.models.calibration import calibrator_of, check_request, discs_of
 from tmnlite.models.migrations import stream_outcomes

@@ -20,7 +20,7 @@ import numpy as np
 
 from tmnlite.arrays import Array
 from tmnlite.data.spec import DataSpec
-from tmnlite.models.archive import digest, prefixed, under
+from tmnlite.files import digest, prefixed, under
 from tmnlite.models.base import Model
 from tmnlite.models.regions import HEADROOM
 

@@ -9,6 +9,8 @@ What a model remembers of its training tracks goes beside it, in MODEL.memory.np
 can be shared without them. That file has a `header` too, and `memory/NAME`. The two headers hold
 one digest, of the weights and the memory together, which is how a model knows its own. A new
 memory waits as MODEL.memory.npz.new until its model is in place, so a kill leaves a working pair.
+
+A checkpoint is a model file of the best weights so far, with `run` (JSON) and `run/NAME` added.
 """
 
 import json
@@ -21,19 +23,34 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from tmnlite import __version__
 from tmnlite.arrays import Array
 from tmnlite.data.projection import Projection
 from tmnlite.data.spec import DataSpec
+from tmnlite.data.tracks import Tracks
 from tmnlite.errors import InputError
-from tmnlite.files import PathLike, beside, blamed_on_writing, copy_permissions, unused_beside
-from tmnlite.models import MODELS, archive, class_of, migrations, recording
-from tmnlite.models.archive import digest, prefixed, under, write
+from tmnlite.files import (
+    PathLike,
+    beside,
+    blamed_on_writing,
+    check_output,
+    clear_drafts,
+    copy_permissions,
+    digest,
+    prefixed,
+    read_arrays,
+    under,
+    unused_beside,
+    write_arrays,
+)
+from tmnlite.models import MODELS, class_of, migrations, recording
 from tmnlite.models.base import Model
 from tmnlite.models.migrations import FORMAT
 from tmnlite.settings import Parts, number
 from tmnlite.stopping import stop_put_off, tidy_exit
+from tmnlite.training.loop import Record, Run
 
 log = logging.getLogger("tmnlite")
 
@@ -44,9 +61,9 @@ def save(model: Model, path: PathLike, like: PathLike | None = None) -> None:
     values, (memory_path, waiting) = model.params.values, _memory_paths(path)
     memory = recording.to_arrays(model.remembered) if model.remembered else {}
     tie = digest([values, *memory.values()]) if memory else None
-    files: dict[PathLike, Any] = {path: contents(model, values, model.statistics, tie)}
+    files: dict[PathLike, Any] = {path: _contents(model, values, model.statistics, tie)}
     if memory:
-        header = text({"format": FORMAT, "tmnlite": __version__, "memory of": tie})
+        header = _text({"format": FORMAT, "tmnlite": __version__, "memory of": tie})
         files[waiting] = {"header": header} | prefixed("memory/", memory)
 
     with tidy_exit(), stop_put_off(), blamed_on_writing(memory_path):
@@ -59,7 +76,9 @@ def save(model: Model, path: PathLike, like: PathLike | None = None) -> None:
         if spared and memory:
             memory_path.rename(other := unused_beside(memory_path, "unread"))
             log.warning(f"{memory_path.name} could not be used, so it is kept as {other}")
-        write(files, like or path)  # the new model takes its place after its memory is `waiting`
+        write_arrays(
+            files, like or path
+        )  # the new model takes its place after its memory is `waiting`
         if memory:
             copy_permissions(memory_path, waiting)
             waiting.replace(memory_path)
@@ -75,7 +94,7 @@ def _memory_paths(path: PathLike) -> tuple[Path, Path]:
 
 def _tie(path: PathLike, key: str) -> str | None:
     """The digest that ties a model to its memory, if the file has one and can be read whole."""
-    with suppress(InputError), opened(path) as (header, arrays):
+    with suppress(InputError), _opened(path) as (header, arrays):
         dict(arrays)
         return str(header[key]) if header[key] else None
     return None
@@ -89,7 +108,7 @@ def load(
     A file holds no code. So for a model of your own, give its class as `kind`, and for one
     with parts of your own, the same `parts` as it was trained with.
     """
-    with opened(path) as (header, arrays):
+    with _opened(path) as (header, arrays):
         if "memory of" in header:
             raise InputError("it is a model's memory; give the model's own file")
         shape = {name: header[name] for name in ("observe", "horizon", "seed")}
@@ -108,8 +127,8 @@ def load(
         model.assemble()
         arrays = migrations.with_new_weights(model, header, arrays)
         weights = {name: weight.value for name, weight in model.params.weights.items()}
-        fill(weights, under("weights/", arrays))
-        fill(model.statistics, under("statistics/", arrays))
+        _fill(weights, under("weights/", arrays))
+        _fill(model.statistics, under("statistics/", arrays))
         model.spec = migrations.with_motion(model, header)
         tie = header["memory"]
     if tie:
@@ -128,7 +147,7 @@ def _restore_memory(model: Model, path: PathLike, tie: str) -> None:
     memory_path, waiting = _memory_paths(path)
     try:
         found = waiting if _tie(waiting, "memory of") == tie else memory_path
-        with opened(found) as (header, arrays):
+        with _opened(found) as (header, arrays):
             if header.get("memory of") != tie:
                 raise InputError("it belongs to another model")
             saved = migrations.recording_of(under("memory/", arrays))
@@ -149,7 +168,7 @@ def _maker(name: str, kind: type[Any] | None) -> type[Model]:
     return kind or class_of(name)
 
 
-def contents(
+def _contents(
     model: Model, values: Array, statistics: Mapping[str, Array], tie: str | None = None
 ) -> dict[str, Any]:
     header = {
@@ -169,20 +188,18 @@ def contents(
     }
     weights = prefixed("weights/", model.params.named(values))
     measured = prefixed("statistics/", statistics) | prefixed("calibration/", model.calibration)
-    return {"header": text(header)} | weights | measured
+    return {"header": _text(header)} | weights | measured
 
 
-def text(value: Any) -> Array:
+def _text(value: Any) -> Array:
     return np.array(json.dumps(value))
 
 
 @contextmanager
-def opened(path: PathLike) -> Iterator[tuple[dict[str, Any], Mapping[str, Array]]]:
+def _opened(path: PathLike) -> Iterator[tuple[dict[str, Any], Mapping[str, Array]]]:
     """A model file's header and arrays."""
-    with archive.opened(
-        path, "is not a tmnlite model; give a file saved by `tmnlite train`"
-    ) as arrays:
-        header = json.loads(str(arrays["header"]))
+    or_else = "is not a tmnlite model; give a file saved by `tmnlite train`"
+    with read_arrays(path, or_else) as (header, arrays):
         if number("its format", header["format"], int, 1, math.inf) > FORMAT:
             raise InputError(
                 f"it has format {header['format']} and this tmnlite reads up to {FORMAT}; "
@@ -191,10 +208,139 @@ def opened(path: PathLike) -> Iterator[tuple[dict[str, Any], Mapping[str, Array]
         yield header, arrays
 
 
-def fill(targets: Mapping[str, Array], saved: Mapping[str, Array]) -> None:
+def _fill(targets: Mapping[str, Array], saved: Mapping[str, Array]) -> None:
     if odd := set(targets) ^ set(saved):
         raise InputError(f"it is damaged: {min(odd)} is missing or out of place")
     for name, target in targets.items():
         if saved[name].shape != target.shape or not np.isfinite(saved[name]).all():
             raise InputError(f"it is damaged: {name} has the wrong shape or is not finite")
         target[...] = saved[name]
+
+
+class Outputs:
+    """The files of a training run, and the rules by which none of them loses earlier work.
+
+    MODEL.npz                      replaced only by a finished run
+    MODEL.npz.checkpoint           kept up to date while training, and deleted at the end
+    MODEL.stopped.npz              an unfinished run's best weights, if there is a MODEL.npz already
+    MODEL.earlier.npz.checkpoint   a stopped run's checkpoint, once another run has taken its name
+
+    It is made before the data is prepared, so that an unusable name is refused at once.
+    """
+
+    def __init__(self, model: Model, out: PathLike, resume: bool) -> None:
+        check_output(out)
+        clear_drafts(f"{out}.checkpoint")
+        if model.capacity:
+            check_output(beside(out, "memory"))
+        self.model = model
+        self.out, self.checkpoint = Path(out), Path(f"{out}.checkpoint")
+        self.resumes = resume and self.checkpoint.exists()
+        if resume and not self.resumes:
+            if self.out.exists():
+                raise InputError(
+                    f"there is no {self.checkpoint} to resume from, so {out} is left as it is; to "
+                    f"train it further, use --from {out} in place of --resume"
+                )
+            log.info(f"there is no {self.checkpoint} to resume from, so training starts afresh")
+        self.earlier_steps = None  # of a run that an earlier release began
+        if self.resumes:
+            with _opened(self.checkpoint) as (header, arrays):
+                self.earlier_steps = migrations.earlier_run(model, header, _saved(arrays)["plan"])
+
+    def begin(self, parent: Model | None, run: Run, data: list[Tracks]) -> None:
+        """Take up the stopped run, or make way for a new one."""
+        self.run, self.plan = run, _plan(self.model, parent, run, data)
+        if self.resumes:
+            self._resume()
+        elif self._was_stopped():
+            raise InputError(
+                "this very run was stopped part way; add --resume to carry on, or delete "
+                f"{self.checkpoint} to start again"
+            )
+        elif self.checkpoint.exists():
+            other = unused_beside(self.out, "earlier")
+            self.checkpoint.rename(f"{other}.checkpoint")
+            log.warning(
+                f"a stopped run's checkpoint is now {other}.checkpoint; its own command resumes "
+                f"it, with --out {other} --resume"
+            )
+
+    def _resume(self) -> None:
+        model, run = self.model, self.run
+        with _opened(self.checkpoint) as (header, arrays):
+            model.parts.require(header.get("parts", {}))
+            for name, before in _saved(arrays)["plan"].items():
+                if (now := self.plan.get(name)) != before:
+                    raise InputError(
+                        f"it is from a run with {name} = {before}, not {now}; repeat that run's "
+                        "command, or start afresh by not resuming"
+                    )
+            arrays = migrations.with_new_weights(model, header, arrays)
+            _fill(run.arrays(), under("run/", arrays))
+            run.record = Record(**_saved(arrays)["record"])
+            model.smoothing = header["smoothing"]  # the weights may depend on it
+        if self.earlier_steps:  # that release may have held other rows out
+            run.rescore_best()
+        log.info(f"resuming from step {run.record.step:,}")
+
+    def _was_stopped(self) -> bool:
+        """Whether the checkpoint is of this very run."""
+        with suppress(InputError), _opened(self.checkpoint) as (_, arrays):
+            return bool(_saved(arrays)["plan"].items() <= self.plan.items())
+        return False
+
+    def save_checkpoint(self) -> None:
+        saved = _contents(self.model, self.run.best, self.run.best_statistics)
+        saved["run"] = _text({"plan": self.plan, "record": asdict(self.run.record)})
+        write_arrays({self.checkpoint: saved | prefixed("run/", self.run.arrays())}, like=self.out)
+
+    def save_finished(self) -> None:
+        save(self.model, self.out)
+        self.checkpoint.unlink(missing_ok=True)
+
+    def save_unfinished(self, diverged: bool) -> None:
+        if not self.out.exists():
+            save(self.model, self.out)
+            log.warning(f"{self.out} has the best model so far")
+        elif self.run.record.best_step:
+            save(self.model, other := unused_beside(self.out, "stopped"), self.out)
+            log.warning(f"{self.out} is left as it was; {other} has this run's best model so far")
+        else:
+            log.warning(f"nothing has been learnt yet, so {self.out} is left as it was")
+        if diverged:  # it would only do so again
+            self.checkpoint.unlink(missing_ok=True)
+        elif self.checkpoint.exists():
+            log.warning("to carry on, repeat the command with --resume")
+
+
+def _saved(arrays: Mapping[str, Array]) -> dict[str, Any]:
+    return dict(json.loads(str(arrays["run"])))
+
+
+def _plan(model: Model, parent: Model | None, run: Run, data: list[Tracks]) -> dict[str, str]:
+    """All that must be the same for a checkpoint to continue this run."""
+    measured = ("time", "position", "velocity", "heading", "start", "scene")
+    graphs = [_hashes(part.graph) for part in data if part.graph is not None]
+    columns = [_hashes(pd.DataFrame(part.extra)) for part in data if part.extra]
+    plan = {
+        "model": model.name,
+        "parts": model.parts.names(),
+        "observe": model.observe,
+        "horizon": model.horizon,
+        "seed": model.seed,
+        "start": digest([parent.params.values]) if parent else "scratch",
+        **asdict(model.settings),
+        "step": model.step,
+        "data": digest(getattr(part, name) for part in data for name in measured),
+        "graph's edges": digest(graphs) if graphs else None,
+        "other columns": digest(columns) if columns else None,
+        "number of steps": run.steps,
+        "minutes": run.seconds / 60,
+        "threads": len(run.problem.params),
+    }
+    return {name: json.dumps(value) for name, value in plan.items()}
+
+
+def _hashes(table: pd.DataFrame) -> Array:
+    return pd.util.hash_pandas_object(table, index=False).to_numpy()

@@ -29,9 +29,8 @@ from tmnlite.data.tracks import Data, as_history
 from tmnlite.data.velocities import say_converted
 from tmnlite.data.windows import Paths
 from tmnlite.errors import InputError
-from tmnlite.files import PathLike
+from tmnlite.files import PathLike, prefixed, under
 from tmnlite.models import stream_file
-from tmnlite.models.archive import prefixed, under
 from tmnlite.models.base import Model
 from tmnlite.models.live_regions import LiveRegions
 from tmnlite.models.memory import Block, Readers

@@ -22,9 +22,7 @@ from tmnlite.data.projection import Projection
 from tmnlite.data.tracker import AGENT
 from tmnlite.data.windows import as_angles, ranges
 from tmnlite.errors import InputError
-from tmnlite.files import PathLike
-from tmnlite.models import archive
-from tmnlite.models.archive import under
+from tmnlite.files import PathLike, digest, read_arrays, under, write_arrays
 from tmnlite.models.base import Model
 
 FORMAT = 2  # every earlier format must keep opening. Releases 0.3 and 0.4 wrote 1.
@@ -40,14 +38,13 @@ def save(path: PathLike, model: Model, state: Mapping[str, Array]) -> None:
     header = {"stream": FORMAT, "model": _identity(model), "objects": objects}
     header["digest"] = _digest(objects, numbers)
     text = json.dumps(header, default=_plain).encode()
-    archive.write({path: {"header": np.array(text), **numbers}})
+    write_arrays({path: {"header": np.array(text), **numbers}})
 
 
 @contextmanager
 def opened(path: PathLike, model: Model) -> Iterator[dict[str, Array]]:
     """The state that `model`'s stream saved. Any fault met while using it is blamed on the file."""
-    with archive.opened(path, "was not written by stream.save") as arrays:
-        header = json.loads(arrays["header"].item())
+    with read_arrays(path, "was not written by stream.save") as (header, arrays):
         if header["stream"] > FORMAT:
             raise InputError("a later release saved it; upgrade tmnlite")
         saved = ["pretrained" if one == FIRST_PRETRAINED else one for one in header["model"]]
@@ -137,7 +134,7 @@ def _upgraded(state: dict[str, Array]) -> dict[str, Array]:
 def _digest(objects: Mapping[str, Any], numbers: Mapping[str, Array]) -> str:
     kinds = {name: [array.shape, str(array.dtype)] for name, array in numbers.items()}
     text = json.dumps([objects, kinds], sort_keys=True, default=_plain).encode()
-    return archive.digest([np.array(text), *(numbers[name] for name in sorted(numbers))])
+    return digest([np.array(text), *(numbers[name] for name in sorted(numbers))])
 
 
 def as_objects(values: Any) -> Array:
@@ -154,8 +151,8 @@ def _identity(model: Model) -> list[Any]:
     if model.dimensions is None:
         return [model.name, model.observe, model.horizon, "pretrained"]
     weights = (weight.value for _, weight in sorted(model.params.weights.items()))
-    digest = model.facts.get("digest") or archive.digest(weights)  # see migrations.py
-    return [model.name, model.observe, model.horizon, digest]
+    known_by = model.facts.get("digest") or digest(weights)  # see migrations.py
+    return [model.name, model.observe, model.horizon, known_by]
 
 
 def _zone_name(zone: Any) -> str | None:

@@ -7,8 +7,8 @@ from typing import NamedTuple
 import numpy as np
 
 from tmnlite.arrays import Array
+from tmnlite.files import prefixed, under
 from tmnlite.models import migrations, recording
-from tmnlite.models.archive import prefixed, under
 from tmnlite.models.base import Model
 from tmnlite.models.memory import Block, Memory, Readers
 from tmnlite.models.recording import Rows, class_codes, row_hashes

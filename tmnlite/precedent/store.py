@@ -16,7 +16,7 @@ from tmnlite.arrays import Array, shaped
 from tmnlite.data.projection import metres_per_unit, to_own_plane
 from tmnlite.data.sampling import LONGEST_GAP, ON_TIME
 from tmnlite.data.spec import DataSpec
-from tmnlite.models.archive import prefixed, under
+from tmnlite.files import prefixed, under
 from tmnlite.models.recording import UNKNOWN, Rows, row_hashes
 from tmnlite.precedent.columns import Columns
 from tmnlite.precedent.copies import Copies
