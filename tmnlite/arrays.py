@@ -1,11 +1,18 @@
 """Array types, and the checks that stand between a caller and a jitted kernel."""
 
+import math
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 Array = NDArray[Any]
+
+
+def aligned(shape: tuple[int, ...], dtype: DTypeLike) -> Array:
+    """An empty array that starts on a line of the processor's cache, so no load straddles two."""
+    room = np.empty(math.prod(shape) * np.dtype(dtype).itemsize + 64, np.uint8)
+    return np.ndarray(shape, dtype, room, -room.ctypes.data % 64)
 
 
 def shaped(name: str, array: ArrayLike, shape: tuple[int | None, ...], dtype: DTypeLike) -> Array:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
-from tmnlite.arrays import Array
+from tmnlite.arrays import Array, aligned
 
 
 @dataclass
@@ -29,7 +29,12 @@ def values(weight: Weight) -> Array:
 
 def transposed(weight: Weight) -> Array:
     """For `wT`, which a backward pass reads. A copy, since products on a view of Wᵀ are slow."""
-    return weight.value.mT.copy() if weight.value.ndim > 1 else weight.value
+    W = weight.value
+    if W.ndim < 2:
+        return W
+    WT = aligned(W.mT.shape, W.dtype)
+    WT[...] = W.mT
+    return WT
 
 
 def gradients(weight: Weight) -> Array:
@@ -73,9 +78,10 @@ class Parameters:
 
         Given another network's `values`, share them: each thread then has its own gradient.
         """
-        own = [weight.value.ravel() for weight in self.weights.values()]
-        self.values = np.concatenate([np.empty(0, self.dtype), *own]) if values is None else values
-        self.grads = np.zeros_like(self.values)
+        own = np.concatenate([[], *(weight.value.ravel() for weight in self.weights.values())])
+        self.values, self.grads = aligned(own.shape, self.dtype), aligned(own.shape, self.dtype)
+        self.values[:], self.grads[:] = own, 0
+        self.values = self.values if values is None else values
         named_values, named_grads = self.named(self.values), self.named(self.grads)
         for name, weight in self.weights.items():
             weight.value, weight.grad = named_values[name], named_grads[name]

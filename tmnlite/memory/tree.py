@@ -20,7 +20,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from tmnlite.arrays import Array, indices, own, shaped
+from tmnlite.arrays import Array, aligned, indices, own, shaped
 from tmnlite.fast.jit import in_place
 from tmnlite.fast.lanes import lanes
 from tmnlite.layers.attention import rows_first
@@ -104,13 +104,13 @@ class Tree:
         for d in range(self.height):
             # N(d + 1, s) = cell(N(d, s - 2^d), N(d, s)), for every s at once
             pairs = made[d + 1].nonzero()[0] - [[2**d], [0]]  # (2, parents) left and right
-            children = np.empty((2, *pairs.shape, self.hidden), self.dtype)
+            children = aligned((2, *pairs.shape, self.hidden), self.dtype)
             _fetch(children, pairs, levels[d], row[d], rings[d], written)
             parents, cache = self.cell.forward(children.reshape(4, -1, self.hidden))
             levels.append(parents)
             merges.append((pairs, cache))
 
-        nodes = np.empty((*ends.shape, self.hidden), self.dtype)
+        nodes = aligned((*ends.shape, self.hidden), self.dtype)
         for d, part in self._read:
             _fetch(nodes[None, :, part], ends[:, part], levels[d], row[d], rings[d], written)
         if queue and len(h):

@@ -165,10 +165,11 @@ def decode(
 @step
 def decode_backward(
     du: Array, cache: Sealed, wT: DecoderWeights, dw: DecoderWeights, score: Score,
-    M: Array, dM: Array, dkeys: Array,
-) -> tuple[Array, Array, Array]:  # fmt: skip
-    """Return dh, dc and dx of the start. Every step read M and its keys, and adds to theirs."""
+    keys: Array, M: Array,
+) -> tuple[Array, Array, Array, Array, Array]:  # fmt: skip
+    """Return dkeys and dM, which sum over the steps, and dh, dc and dx of the start."""
     (_, n, D), k, caches = du.shape, M.shape[2], cache.value
+    dkeys, dM = zeros(keys.shape, M), zeros(M.shape, M)
     dh, dc, dx = zeros((n, k), M), zeros((n, k), M), zeros((n, 2 * D), M)
     for t in range(len(caches) - 1, -1, -1):
         lstm_cache, h, score_cache, alpha, z, y = caches[t]
@@ -182,7 +183,7 @@ def decode_backward(
         add_to(dh, dh_scored)
         dinput, dh, dc = lstm_cell_backward(dh, dc, lstm_cache, wT.lstm, dw.lstm, True)  # (3)
         add_to(dx, dinput)  # x had two: the LSTM's input, and the next x
-    return dh, dc, dx
+    return dkeys, dM, dh, dc, dx
 
 
 @kernel
@@ -265,7 +266,9 @@ class Decoder:
             attention, M = self.attention, rows_first(nodes, (n, self.nodes, k), dtype)
         keys, x = attention.keys(M), np.zeros((self.horizon + 1, n, 2 * D), dtype)
         x[0, :, D:] = u
-        w = DecoderWeights(self.lstm.weights(), expit(self.gate.value), transposed(self.W), self.dt)
+        w = DecoderWeights(
+            self.lstm.weights(), expit(self.gate.value), self.W.value.T.copy(), self.dt
+        )
         steps = decode(w, attention.score(), keys, M, h, c, x, keep)
         return x[1:, :, D:], (self if keep else None, (w, attention, keys, M, steps))
 
@@ -273,11 +276,11 @@ class Decoder:
         """Return the start's dh, dc and du and, if any nodes were read, dnodes."""
         w, attention, keys, M, steps = own(self, cache)
         du = shaped("du", du, (self.horizon, len(M), self.dimensions), self.dtype)
-        dshare, dWT, dM, dkeys = (np.zeros(a.shape, self.dtype) for a in (w.share, w.WT, M, keys))
+        dshare, dWT = np.zeros_like(w.share), np.zeros_like(w.WT)
         wT = w._replace(lstm=self.lstm.weights(transposed))
         dw = DecoderWeights(self.lstm.weights(gradients), dshare, dWT, self.dt)
         score = attention.score(backward=True)
-        dh, dc, dx = decode_backward(du, steps, wT, dw, score, M, dM, dkeys)
+        dkeys, dM, dh, dc, dx = decode_backward(du, steps, wT, dw, score, keys, M)
         self.gate.grad += dshare * w.share * (1 - w.share)  # γ = σ(gate)
         self.W.grad += dWT.T
         dM += attention.keys_backward(dkeys, M)  # M is both what is read and what is scored
