@@ -48,6 +48,8 @@ def alerts(
     new |= {name: new[name][:, :1] for name in ("quantiles", "tail")}
     new |= {"track": track, "time": forecast.issued, "past": forecast.observed.position}
     new["surprise"] = surprise
+    if forecast.paths.site_speed is not None:  # as it was before the move
+        new["site_speed"] = forecast.paths.site_speed
     kept = kept or taken(new, track.argsort())
 
     row = np.minimum(kept["track"].searchsorted(track), count(kept) - 1)
@@ -57,7 +59,7 @@ def alerts(
         discs = Discs._make(old[name] for name in Discs._fields)
         move = to_own_plane(model.projection, discs.origin, place) - discs.origin
         truth = (discs.origin + move / np.maximum(steps, 1)[:, None])[:, None]  # after one step
-        surprise[moved] = surprises(discs, old["past"], truth, forecast.paths.site_speed)[moved, 0]
+        surprise[moved] = surprises(discs, old["past"], truth, old.get("site_speed"))[moved, 0]
 
     # The others' forecasts wait, as do those of agents who are briefly away.
     stays, waiting = forecast.issued[0] - kept["time"] < LONGEST_GAP * forecast.step, known & ~moved
