@@ -246,23 +246,6 @@ def test_a_stream_takes_the_velocities_that_a_covariate_needs():
     assert_allclose(live.position, model.predict(table, history="none").position, atol=1e-2)
 
 
-@pytest.mark.parametrize("noisy", ["x", "vy"])
-def test_the_better_of_reported_velocities_and_positions_gives_the_past(noisy):
-    clean = pd.concat(straight(range(30), name=n).assign(y=5.0 * n) for n in range(20))
-    clean = clean.assign(vx=3.6 * clean["x"].diff().median(), vy=0.0)
-    noise = np.random.default_rng(0).normal(0, 0.2, len(clean)) * (clean["time"] < 29)
-    table = clean.assign(**{noisy: clean[noisy] + noise * (1 if noisy == "x" else 3.6)})
-    model = Precedent(OBSERVE, HORIZON, covariates="velocity", precedents=0, neighbours=0)
-    model.fit(table, epochs=1, progress=False)
-
-    def forecast(rows):
-        return model.predict(rows, history="none").position
-
-    assert_allclose(forecast(table), forecast(clean), atol=0.02)
-    in_other_unit = table.assign(vx=table["vx"] / 3.6, vy=table["vy"] / 3.6)
-    assert_allclose(forecast(in_other_unit), forecast(table), atol=1e-4)
-
-
 def test_an_untrained_model_says_so():
     for call in (Precedent.predict, Precedent.explain, tmnlite.evaluate):
         with pytest.raises(InputError, match="not trained yet"):

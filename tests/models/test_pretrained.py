@@ -41,6 +41,39 @@ def test_it_knows_who_is_about_to_leave():
     assert early.iloc[-1] > 0.7 > 0.3 > late.iloc[-1] and late.is_monotonic_decreasing
 
 
+def test_nobody_is_slowed_near_an_exit():
+    rng, step = np.random.default_rng(0), np.arange(31)
+    corridor = pd.concat(
+        pd.DataFrame({"time": step + 4 * n, "id": n, "x": 0.5 * step, "y": rng.uniform(0, 3)})
+        for n in range(60)
+    )
+    forecast = tmnlite.pretrained(8, 12).predict(corridor, at=200)
+    way, sure = 0.5 * np.arange(1, 13), forecast.present > 0.9
+    sure &= (forecast.observed.length == 8)[:, None]
+    moved = forecast.position - forecast.observed.position[:, -1:]
+    off = np.hypot(moved[..., 0] - way, moved[..., 1]) / way
+    assert sure.any(axis=1).sum() >= 5 and not sure[forecast.observed.length == 8].all()
+    assert off[sure].max() < 0.03
+
+
+@pytest.mark.parametrize("faulty", ["x", "vx"])
+@pytest.mark.parametrize("unit", [1, 3.6])
+def test_it_follows_the_better_of_reported_velocities_and_positions(faulty, unit):
+    rng, model = np.random.default_rng(0), tmnlite.pretrained(8, 12)
+    clean = pd.concat(straight(range(40), name=n).assign(y=50.0 * n) for n in range(30))
+    clean = clean.assign(vx=1.0, vy=0.0)
+    noise = rng.normal(0, 0.1, len(clean)) * (clean["time"] < 39)
+    table = clean.assign(**{faulty: clean[faulty] + noise})
+
+    def error(rows):
+        return np.abs(model.predict(rows).position[:, -1, 0] - 51).mean()
+
+    reported = error(table.assign(vx=unit * table["vx"]))
+    if faulty == "x":
+        assert reported < 0.5 * error(table.drop(columns=["vx", "vy"]))
+    assert reported < 0.1  # dead reckoning from one noisy velocity would be 1 off
+
+
 @pytest.mark.parametrize(("observe", "horizon"), [(2, 1), (8, 12), (64, 128)])
 def test_steady_motion_goes_on_in_any_unit(observe, horizon):
     table = straight(np.arange(400) * 0.04, speed=7e3)

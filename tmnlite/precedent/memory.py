@@ -13,7 +13,7 @@ from tmnlite.models.base import Model
 from tmnlite.models.memory import Block, Memory, Readers
 from tmnlite.models.recording import Rows, class_codes, row_hashes
 from tmnlite.precedent.covariates import reckoned
-from tmnlite.precedent.situation import Gathering, Situation
+from tmnlite.precedent.situation import Others, Situation, precedents_of, without_precedents
 from tmnlite.precedent.spans import Spans, spans_of
 from tmnlite.precedent.store import OTHER_CLASS, Asking, Found, Site
 
@@ -55,7 +55,7 @@ class Precedents(Memory):
     holds_neighbours = True
 
     def __init__(self, model: Model, stride: float | None) -> None:
-        """`stride` is as for `Gathering`."""
+        """`stride` is as for `without_precedents`."""
         self.model, self.stride = model, stride
         self.spans = spans_of(model.observe, model.horizon)
         self.sites: dict[str, LazySite] = {}
@@ -96,9 +96,8 @@ class Precedents(Memory):
     def read(self, readers: Readers) -> Situation:
         model, wanted = self.model, readers.wanted
         observed = reckoned(model.facts["inputs"], readers.observed)
-        gathering = Gathering(
-            observed, wanted, self.spans, model.settings, self.stride, model.projection
-        )
+        situation, everyone = without_precedents(observed, wanted, model, self.stride)
+        position, velocity = situation.position, situation.past[:, self.spans.velocity]
         place, time = readers.scene[wanted], readers.time[wanted]
         hashes = row_hashes(readers.last_time, readers.last_position)[wanted]
         classes = class_codes(observed.extra, len(observed.length))[wanted]
@@ -106,7 +105,7 @@ class Precedents(Memory):
             self.sites = {}
         self.scenes = self.scenes or [self._begin_scene("", 0)]
 
-        parts, first = [], 0
+        parts, first, count = [], 0, model.settings.precedents
         while first < len(wanted):
             del self.scenes[: place[first]]
             number, site, first_track = self.scenes[0]
@@ -117,9 +116,10 @@ class Precedents(Memory):
             site.wait_until(time[stop - 1])
             track = readers.track[wanted[now]] - first_track
             asking = Asking(track, time[now], hashes[now], classes[now])
-            part, self.found = gathering.ask(site, now, asking)
-            parts.append(part)
-        return parts[0] if len(parts) == 1 else Situation.joined(parts)
+            self.found = site.fetch(asking, position[now], velocity[now], everyone[now], count)
+            situation.speed[now] = self.found.speed
+            parts.append(precedents_of(self.found, site))
+        return situation._replace(precedents=Others.joined(parts))
 
     def state(self) -> dict[str, Array]:
         self.catch_up()

@@ -7,11 +7,11 @@ import numpy as np
 from scipy.spatial import cKDTree
 
 from tmnlite.arrays import Array
-from tmnlite.data.projection import Projection, metres_per_unit
+from tmnlite.data.projection import metres_per_unit
 from tmnlite.data.windows import Observed
-from tmnlite.precedent.settings import PrecedentSettings
-from tmnlite.precedent.spans import SHARED, Spans
-from tmnlite.precedent.store import Asking, Found, Site, speeds
+from tmnlite.models.base import Model
+from tmnlite.precedent.spans import SHARED, spans_of
+from tmnlite.precedent.store import Found, Site, speeds
 
 TIED = 1e-6  # distances this close count as equal, so that rounding never picks a neighbour
 
@@ -74,63 +74,52 @@ class Situation(NamedTuple):
         )
 
 
-class Gathering:
-    """The situation of some of the agents in `observed`, before the memory has been asked."""
+def without_precedents(
+    observed: Observed, wanted: Array, model: Model, stride: float | None
+) -> tuple[Situation, Array]:
+    """The situation of the agents `wanted`, as far as `observed` tells it.
 
-    def __init__(
-        self,
-        observed: Observed,
-        wanted: Array,
-        spans: Spans,
-        settings: PrecedentSettings,
-        stride: float | None,
-        projection: Projection | None,
-    ) -> None:
-        """`stride` is how far a reported velocity of 1 goes in a step, if they are to be used."""
-        position = np.ascontiguousarray(observed.position[:, -1])
-        past, lags = spans.past(observed.position, observed.length)
-        past = past.astype(settings.dtype)
-        moment = np.unique(observed.moment, return_inverse=True)[1]
-        sums = np.column_stack([speeds(past[:, spans.velocity]), np.ones(len(past))])
-        company = np.add.reduceat(sums, np.flatnonzero(np.diff(moment, prepend=-1)))
-        scale, to_scale = metres_per_unit(projection, position), position.copy()
-        to_scale[:, 2:] /= scale[:, None]
-        which = _nearest(to_scale, moment, wanted, settings.neighbours)
-        facts = (lags[which, -1:] == 0).astype(np.float32)  # its velocity is not known yet
+    `stride` is how far a reported velocity of 1 goes in a step, if they are to be used.
+    Also return (wanted, 3): the `speeds` of all who are present with each, summed, and their count.
+    """
+    spans, n = spans_of(model.observe, model.horizon), len(wanted)
+    position = np.ascontiguousarray(observed.position[:, -1])
+    past, lags = spans.past(observed.position, observed.length)
+    past = past.astype(model.settings.dtype)
+    moment = np.unique(observed.moment, return_inverse=True)[1]
+    sums = np.column_stack([speeds(past[:, spans.velocity]), np.ones(len(past))])
+    everyone = np.add.reduceat(sums, np.flatnonzero(np.diff(moment, prepend=-1)))[moment[wanted]]
 
-        self.spans, self.count, self.company = spans, settings.precedents, company[moment[wanted]]
-        self.position, self.past, self.lags = position[wanted], past[wanted], lags[wanted]
-        self.scale = scale[wanted]
-        self.neighbours = which, facts, position, past.take(spans.shared, axis=1)
-        self.reported = self.past[:, :0].copy()
-        if stride and observed.velocity is not None:
-            reported = spans.reported(stride * observed.velocity[wanted], self.lags)
-            self.reported = reported.astype(past.dtype)
+    scale, to_scale = metres_per_unit(model.projection, position), position.copy()
+    to_scale[:, 2:] /= scale[:, None]
+    which = _nearest(to_scale, moment, wanted, model.settings.neighbours)
+    just_come = (lags[which, -1:] == 0).astype(np.float32)  # so its velocity is not known yet
+    neighbours = Others.picked(which, just_come, position, past.take(spans.shared, axis=1))
+    reported = np.empty((n, 0, position.shape[1]))
+    if stride and observed.velocity is not None:
+        reported = spans.reported(stride * observed.velocity[wanted], lags[wanted])
+    situation = Situation(
+        position=position[wanted],
+        scale=scale[wanted],
+        past=past[wanted],
+        reported=reported.astype(past.dtype),
+        lags=lags[wanted].astype(np.int16),
+        main=np.full(n, spans.velocity, np.int8),
+        horizon=np.full(n, spans.horizon, np.int16),
+        speed=everyone[:, :2] / everyone[:, 2:],
+        neighbours=neighbours,
+        precedents=neighbours,  # until `precedents_of` has some
+    )
+    return situation, everyone
 
-    def ask(self, site: Site, agents: slice, asking: Asking) -> tuple[Situation, Found]:
-        """The whole situation of `agents`, who are all in the scene that `site` is watching."""
-        position, past, spans = self.position[agents], self.past[agents], self.spans
-        velocity = past[:, spans.velocity]
-        found = site.fetch(asking, position, velocity, self.company[agents], self.count)
-        entries = site.entries
-        lasted = entries["lasted"][found.entry] if len(entries) else found.age
-        timing = [1 - lasted / spans.horizon, np.log1p(found.age / spans.horizon) / 4]
-        kinship = found.here, found.own, found.other_class
-        facts = np.stack([*timing, *kinship], axis=-1, dtype=np.float32)
-        which, unseen, *table = self.neighbours
-        situation = Situation(
-            position=position,
-            scale=self.scale[agents],
-            past=past,
-            reported=self.reported[agents],
-            lags=self.lags[agents].astype(np.int16),
-            main=np.full(len(past), spans.velocity, np.int8),
-            horizon=np.full(len(past), spans.horizon, np.int16),
-            speed=found.speed,
-            neighbours=Others.picked(which[agents], unseen[agents], *table),
-            precedents=Others.picked(found.entry, facts, entries["position"], entries["motion"]),
-        )
-        return situation, found
+
+def precedents_of(found: Found, site: Site) -> Others:
+    """What a search found, with five facts about each."""
+    entries, horizon = site.entries, site.spans.horizon
+    lasted = entries["lasted"][found.entry] if len(entries) else found.age
+    timing = 1 - lasted / horizon, np.log1p(found.age / horizon) / 4
+    facts = np.stack([*timing, found.here, found.own, found.other_class], -1, dtype=np.float32)
+    return Others.picked(found.entry, facts, entries["position"], entries["motion"])
 
 
 def _nearest(position: Array, moment: Array, wanted: Array, k: int) -> Array:
