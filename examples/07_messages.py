@@ -67,7 +67,7 @@ def backward(dy, cache, a, receiver, W1, b1, W):
 params = layers.Parameters(dtype=np.float64)
 layer, mean = layers.AnisotropicFilter(params, 4, POSE, hidden=3, outputs=2), layers.IncomingMean()
 weights = [weight.value for weight in params.weights.values()]  # W1, b1, W
-graph = layers.Graph(3, sender=[1, 2, 0, 1], receiver=[0, 0, 1, 2])
+graph = layers.Graph(3, sender=np.array([1, 2, 0, 1]), receiver=np.array([0, 0, 1, 2]))
 a, dy = rng.normal(size=(4, 4)), rng.normal(size=(3, 2))
 
 y, cache = forward(a, graph.receiver, *weights)

@@ -6,7 +6,7 @@ at a time, and half way they bend left or right. Each stream keeps to its side f
 its own tracks. So the answer is in the last track of the same stream. That lies about K writes
 back, and must be found by its content.
 
-This takes about two minutes. With `--quick` it trains only the first model, and for less long.
+This takes about two minutes. With `--quick` it trains only the first model, on 4 streams.
 """
 
 import sys
@@ -18,7 +18,7 @@ import tmnlite
 from tmnlite.data.simulators import simulate
 
 QUICK = "--quick" in sys.argv
-EPOCHS = {4: 3, 12: 2 if QUICK else 6}  # for each number of streams
+EPOCHS = {4: 3} if QUICK else {4: 3, 12: 6}  # for each number of streams
 SLOTS = 32
 
 train = {K: simulate("streams", 6000, seed=0, streams=K)[0] for K in EPOCHS}
@@ -66,9 +66,9 @@ for label, (name, settings) in list(RIVALS.items())[: 1 if QUICK else None]:
 straight = [errors["constant velocity", K].mean() for K in EPOCHS]
 print(f"{'constant velocity':24}" + "".join(f"{error:12.2f}" for error in straight))
 
-leaves, lag = errors["tree, leaves read too", 12], lags(12)
-assert leaves.mean() < (1.5 if QUICK else 0.6)
-assert leaves[(lag > 16) & (lag <= SLOTS)].mean() < 0.75 * leaves[lag > SLOTS].mean()
+for K in EPOCHS:  # well below constant velocity, even where the answer is twice as old as usual
+    leaves, old = errors["tree, leaves read too", K], (lags(K) > 2 * K) & (lags(K) <= SLOTS)
+    assert leaves.mean() < 0.6 and leaves[old].mean() < 0.8
 
 # %% Error against how far back the answer lies
 
@@ -76,8 +76,8 @@ EDGES = {4: np.array([1, 2, 3, 4, 6, 8, 11, 16]), 12: np.array([1, 2, 3, 5, 9, 1
 plt.style.use("tableau-colorblind10")
 figure, panels = plt.subplots(1, 2, figsize=(12, 4.8), sharey=True, layout="constrained")
 looks = ["C0o-", "C4D-", "C1s--", "k^-.", "C2:"]
-for axes, (K, edges) in zip(panels, EDGES.items(), strict=True):
-    bins = [np.digitize(lags(K), edges) == n for n in range(1, len(edges))]
+for axes, K in zip(panels, EPOCHS, strict=False):
+    bins = [np.digitize(lags(K), EDGES[K]) == n for n in range(1, len(EDGES[K]))]
     middles = [lags(K)[chosen].mean() for chosen in bins]
     for label, look in zip([*RIVALS, "constant velocity"], looks, strict=True):
         if (label, K) in errors:
