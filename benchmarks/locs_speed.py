@@ -21,7 +21,7 @@ from benchmarks.steps import jax_step, our_step, torch_step
 from benchmarks.timing import Result, assert_close, medians, race
 from tmnlite.data.windows import Observed
 from tmnlite.layers.graphs import Graph
-from tmnlite.locs.examples import Runs
+from tmnlite.locs.examples import observed_runs
 from tmnlite.locs.graph import NEW
 
 assert_same = partial(assert_close, tolerance=5e-3)
@@ -35,7 +35,8 @@ def by_step(steps: int, *parts: np.ndarray) -> torch.Tensor:
 
 
 def twin_with_past(model, observed: Observed) -> tuple[Twin, list[torch.Tensor]]:
-    motion, dynamic, _ = model.known_steps(Runs.of(observed, model.network.scales))
+    runs = observed_runs(observed, model.network.scales, model.dimensions)
+    motion, dynamic, _ = model.known_steps(*runs)
     twin = Twin(model, dynamic.part(0, 1).graph)
     return twin, [by_step(model.observe, x) for x in motion]
 

@@ -4,7 +4,7 @@ import numpy as np
 
 from tmnlite.data.spec import DataSpec
 from tmnlite.data.windows import Observed
-from tmnlite.locs.examples import Runs
+from tmnlite.locs.examples import observed_runs
 from tmnlite.locs.model import LoCS
 from tmnlite.locs.scales import Scales
 
@@ -40,4 +40,5 @@ def observed(position, **more):
 
 def known_steps(model, position, **more):
     """The motion and the graph of that scene."""
-    return model.known_steps(Runs.of(observed(position, **more), model.network.scales))[:2]
+    runs = observed_runs(observed(position, **more), model.network.scales, model.dimensions)
+    return model.known_steps(*runs)[:2]

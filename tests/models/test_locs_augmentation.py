@@ -32,9 +32,9 @@ def draw(grid, size=40, seed=0, **settings):
 
 def everything(batch):
     """All that training reads of a batch."""
-    observed, (runs, _) = batch.observed, batch.whole(SCALES, 0 * batch.rows)
+    observed, (runs, _, _) = batch.observed, batch.whole(SCALES, 0 * batch.rows)
     past = observed.position, observed.velocity, as_vectors(observed.heading)
-    return *past, batch.truth(SCALES)[0], runs.p, runs.u, as_vectors(runs.heading)
+    return *past, batch.truth(SCALES)[0], runs.p, runs.u, runs.facing
 
 
 @pytest.mark.parametrize("dimensions", [2, 3])

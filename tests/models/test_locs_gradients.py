@@ -11,6 +11,7 @@ from tmnlite.data.grid import Grid
 from tmnlite.layers import graphs
 from tmnlite.layers.parameters import gradients, transposed
 from tmnlite.locs import model as model_module
+from tmnlite.locs import network
 from tmnlite.locs.examples import Scenes
 from tmnlite.locs.network import rollout_backward
 from tmnlite.locs.scales import Scales
@@ -76,8 +77,10 @@ def test_float32_gradients_are_float64s(variant):
 def rolled_out(model, position):
     """A forecast, and a function from the gradient of its path to that of the weights."""
     net, seen = model.network, observed(position)
-    parts, context = net.parts(model._search(seen.moment), True), np.empty((len(position), 0))
-    path, cache = model._rollout(net.weights(), parts, seen, context, model.horizon, keep=True)
+    parts, context = net.parts(training=True), np.empty((len(position), 0))
+    path, cache, parts = model._rollout(
+        net.weights(), parts, seen, context, model.horizon, keep=True
+    )
 
     def backward(dpath):
         model.params.grads[:] = 0
@@ -120,6 +123,7 @@ def test_small_pieces_and_the_kd_tree_change_nothing(variant, monkeypatch):
     edges = model.infer_edges(batch.grid.tracks)["probability"]
     for name in ("PIECE", "ROWS_AT_ONCE", "EDGES_AT_ONCE"):
         monkeypatch.setattr(model_module, name, 1)
+    monkeypatch.setattr(network, "ROWS_AT_ONCE", 1)  # seen by a rollout that runs as Python
     monkeypatch.setattr(graphs, "LARGE_GROUP", 1)
     assert len(model.true_steps(batch, None).pieces) > 1
     assert gradient(model, batch) == pytest.approx(loss, rel=1e-12)

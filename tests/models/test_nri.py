@@ -41,7 +41,7 @@ def test_only_dnris_edges_change_in_a_forecast(name, sampled, monkeypatch):
     decode, types = network.decode, []
     monkeypatch.setattr(network, "decode", lambda *given: types.append(given[6]) or decode(*given))
     model.forecast(crowded(grid), rng=np.random.default_rng(0) if sampled else None)
-    assert len(types) == OBSERVE + HORIZON - 1 and types[-1].size
+    assert len(types) == 1 + HORIZON and types[-1].size
     assert (np.ptp(types[-HORIZON:], axis=0).max() == 0) == (name == "nri")
 
 

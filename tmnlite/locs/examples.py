@@ -10,11 +10,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tmnlite.arrays import Array
+from tmnlite.arrays import Array, shaped
 from tmnlite.data.grid import Grid
 from tmnlite.data.windows import Observed, as_angles, as_vectors, ranges
 from tmnlite.errors import InputError
 from tmnlite.layers import graphs
+from tmnlite.locs.graph import Runs
 from tmnlite.locs.scales import Scales
 from tmnlite.locs.settings import LoCSSettings
 
@@ -23,34 +24,34 @@ LEAST_CHANGE = 1e-3  # of the typical speed
 WILD = 10  # a vector this many times longer than nearly all the others is taken for a fault
 
 
-class Runs(NamedTuple):
-    """Stretches of tracks: agent n has length[n] rows from start[n] on, from step first[n] on."""
-
-    p: Array  # (rows, D) normalised
-    u: Array
-    heading: Array | None  # (rows,)
-    scene: Array  # (agents,) never decreasing
-    start: Array
-    first: Array
-    length: Array
-    edges: Array | None  # (2, E) a given graph among the rows
-
-    @classmethod
-    def of(cls, observed: Observed, scales: Scales) -> "Runs":
-        (agents, steps, D), length = observed.position.shape, observed.length
-        first = steps - length
-        start = np.arange(0, agents * steps, steps) + first
-        velocity = None if observed.velocity is None else observed.velocity.reshape(-1, D)
-        p, u = scales.normalised(observed.position.reshape(-1, D), velocity, start, length)
-        heading = None if observed.heading is None else observed.heading.ravel()
-        edges = _between_rows(observed.edges, start, first, length)
-        return cls(p, u, heading, observed.moment, start, first, length, edges)
+def runs_of(
+    scales: Scales, position: Array, velocity: Array | None, heading: Array | None,
+    scene: Array, start: Array, first: Array, length: Array,
+) -> Runs:  # fmt: skip
+    """Rows in the data's units, as the network takes them. It trusts the shapes checked here."""
+    p, u = scales.normalised(position, velocity, start, length)
+    facing = p[:0] if heading is None else as_vectors(shaped("heading", heading, (len(p),), float))
+    scene = shaped("moment", scene, length.shape, np.int64)
+    return Runs(p, shaped("velocity", u, p.shape, float), facing, scene, start, first, length)
 
 
-def _between_rows(edges: Array | None, start: Array, first: Array, length: Array) -> Array | None:
+def observed_runs(observed: Observed, scales: Scales, D: int) -> tuple[Runs, Array | None]:
+    """The observed steps, and any given graph as edges (2, E) between their rows."""
+    length, steps = observed.length, observed.position.shape[1]
+    position = shaped("position", observed.position, (len(length), steps, D), float).reshape(-1, D)
+    velocity = None if observed.velocity is None else observed.velocity.reshape(-1, D)
+    heading = None if observed.heading is None else observed.heading.ravel()
+    first = steps - length
+    start = np.arange(0, len(position), steps) + first
+    runs = runs_of(scales, position, velocity, heading, observed.moment, start, first, length)
+    return runs, _between_rows(observed.edges, runs)
+
+
+def _between_rows(edges: Array | None, runs: Runs) -> Array | None:
     """Edges between agents as edges between their rows, at every step that both ends share."""
     if edges is None:
         return None
+    *_, start, first, length = runs
     begin = first[edges].max(axis=0)
     shared = np.maximum((first + length)[edges].min(axis=0) - begin, 0)
     return np.stack([ranges((start - first)[end] + begin, shared) for end in edges])
@@ -80,8 +81,8 @@ class Batch(NamedTuple):
         scored = (steps <= self.ahead) & grid.measured[rows] & self.informed
         return self.factor * np.stack([position / scales.length, velocity / scales.speed]), scored
 
-    def whole(self, scales: Scales, piece: Array) -> tuple[Runs, Array]:
-        """The first agents' past and future, and whether each row counts as a target.
+    def whole(self, scales: Scales, piece: Array) -> tuple[Runs, Array | None, Array]:
+        """The first agents' past and future, any given edges, and which rows count as targets.
 
         A run's last row is only a target, so its length leaves that out. Agent n is in piece[n],
         and each piece's steps are put after those of the one before.
@@ -91,17 +92,15 @@ class Batch(NamedTuple):
         rows, start = ranges(self.rows[:agents] - past + 1, length), length.cumsum() - length
         given = (None if x is None else x[rows] for x in (grid.velocity, grid.heading))
         factor = np.repeat(self.factor[:agents], length, axis=0)
-        position, velocity, heading = _scaled(factor, grid.position[rows], *given)
+        motion = _scaled(factor, grid.position[rows], *given)
         first = piece * (past.max() + self.ahead.max()) - past
         edges = None if observed.edges is None else observed.edges[:, observed.edges[0] < agents]
-        edges = _between_rows(edges, start, first, length - 1)
         scored = grid.measured[rows]
         if not scales.given_velocity:  # a first row's borrowed velocity gives its target away
             scored[start[length > 1] + 1] = False
-        p, u = scales.normalised(position, velocity, start, length)
-        return Runs(
-            p, u, heading, observed.moment[:agents], start, first, length - 1, edges
-        ), scored
+        runs = runs_of(scales, *motion, observed.moment[:agents], start, first, length)
+        runs = runs._replace(length=length - 1)
+        return runs, _between_rows(edges, runs), scored
 
 
 class Augmentation(NamedTuple):

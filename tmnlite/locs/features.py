@@ -73,9 +73,9 @@ class Features(NamedTuple):
 
     @kernel
     def backward(self, dfeatures: tuple[Array, Array], cache: tuple[Motion, Graph]) -> Motion:
-        (d_own, da), ((p, u, trend, axes), graph) = dfeatures, cache
-        dmotion = zeros(p.shape, p), zeros(u.shape, p), zeros(trend.shape, p), zeros(axes.shape, p)
-        _features_backward(d_own, da, cache[0], graph, self.usual, empty((VECTORS, 3), p), dmotion)
+        (motion, graph), dmotion = cache, zero_gradient(cache[0])
+        dvectors = empty((VECTORS, 3), motion[0])  # serves each edge in turn
+        _features_backward(dfeatures, motion, graph, self.usual, dvectors, dmotion)
         return dmotion
 
 
@@ -98,11 +98,9 @@ def _features(motion: Motion, graph: Graph, usual: float, own: Array, a: Array) 
 
 @in_place
 def _features_backward(
-    d_own: Array, da: Array, motion: Motion, graph: Graph, usual: float,
-    dvectors: Array, dmotion: Motion,
-) -> None:  # fmt: skip
-    """Adds to dmotion. dvectors serves each edge in turn."""
-    (p, u, trend, axes), (dp, du, dtrend, daxes), D = motion, dmotion, motion[0].shape[1]
+    dy: tuple[Array, Array], motion: Motion, graph: Graph, usual: float, dvectors: Array, d: Motion
+) -> None:
+    (d_own, da), (p, u, trend, axes), (dp, du, dtrend, daxes), D = dy, motion, d, d[0].shape[1]
     for i in range(len(p)):
         for k in range(1 + trend.shape[1]):
             v, dy = vector(trend[i, k - 1] if k else u[i]), vector(d_own[i, _slot(0, k, D)])
@@ -129,6 +127,12 @@ def _features_backward(
         dr = squeeze * doffset + to_unit * dunit + along * r
         add(dp[j], dr)
         add(dp[i], -1.0 * dr)
+
+
+@kernel
+def zero_gradient(motion: Motion) -> Motion:
+    p, u, trend, axes = motion
+    return zeros(p.shape, p), zeros(u.shape, p), zeros(trend.shape, p), zeros(axes.shape, p)
 
 
 @scalar
@@ -159,56 +163,33 @@ class Advance(NamedTuple):
     gain: Array
 
     @kernel
-    def forward(self, motion: Motion, d: Array) -> tuple[tuple[Array, ...], tuple[Array, Array]]:
+    def forward(self, motion: Motion, d: Array) -> tuple[tuple[Array, ...], tuple[Motion, Array]]:
         """Return p', u' and trend'."""
-        p, u, trend, axes = motion
-        moved = empty(p.shape, p), empty(u.shape, p), empty(trend.shape, p)
-        _advance(self, motion, d, moved)
-        return moved, (axes, d)
+        (size, stride, decay, gain), (p, u, trend, axes), D = self, motion, d.shape[1] // 2
+        next_p, next_u, next_trend = empty(p.shape, p), empty(u.shape, p), empty(trend.shape, p)
+        for n in range(len(d)):
+            shift = size * to_world(axes[n], vector(d[n, :D]))
+            push = size * to_world(axes[n], vector(d[n, D:]))
+            put(next_u[n], vector(u[n]) + push)
+            put(next_p[n], vector(p[n]) + shift + stride * vector(next_u[n]))
+            for k in range(len(decay)):
+                put(next_trend[n, k], decay[k] * vector(trend[n, k]) + gain[k] * push)
+        return (next_p, next_u, next_trend), (motion, d)
 
     @kernel
-    def backward(
-        self, dmoved: tuple[Array, ...], cache: tuple[Array, Array]
-    ) -> tuple[Motion, Array]:
+    def backward(self, dmoved: tuple[Array, ...], cache: tuple) -> tuple[Motion, Array]:
         """Return dmotion and dd."""
-        (axes, d), shape, trends = cache, dmoved[0].shape, dmoved[2].shape
-        dmotion = (
-            empty(shape, axes),
-            empty(shape, axes),
-            empty(trends, axes),
-            zeros(axes.shape, axes),
-        )
-        dd = empty(d.shape, d)
-        _advance_backward(self, dmoved, axes, d, dmotion, dd)
-        return dmotion, dd
-
-
-@in_place
-def _advance(rule: Advance, motion: Motion, d: Array, moved: tuple[Array, ...]) -> None:
-    (size, stride, decay, gain), (p, u, trend, axes) = rule, motion
-    (next_p, next_u, next_trend), D = moved, p.shape[1]
-    for n in range(len(d)):
-        shift = size * to_world(axes[n], vector(d[n, :D]))
-        push = size * to_world(axes[n], vector(d[n, D:]))
-        put(next_u[n], vector(u[n]) + push)
-        put(next_p[n], vector(p[n]) + shift + stride * vector(next_u[n]))
-        for k in range(len(decay)):
-            put(next_trend[n, k], decay[k] * vector(trend[n, k]) + gain[k] * push)
-
-
-@in_place
-def _advance_backward(
-    rule: Advance, dmoved: tuple[Array, ...], axes: Array, d: Array, dmotion: Motion, dd: Array
-) -> None:
-    (size, stride, decay, gain), (dp, du, dtrend, daxes) = rule, dmotion
-    (dnext_p, dnext_u, dnext_trend), D = dmoved, dp.shape[1]
-    for n in range(len(d)):
-        dshift = vector(dnext_p[n])
-        dpush = vector(dnext_u[n]) + stride * dshift  # u' moved p' too
-        put(dp[n], dshift)
-        put(du[n], dpush)
-        for k in range(len(decay)):
-            put(dtrend[n, k], decay[k] * vector(dnext_trend[n, k]))
-            dpush = dpush + gain[k] * vector(dnext_trend[n, k])
-        put(dd[n, :D], to_world_backward(size * dshift, axes[n], vector(d[n, :D]), daxes[n]))
-        put(dd[n, D:], to_world_backward(size * dpush, axes[n], vector(d[n, D:]), daxes[n]))
+        (size, stride, decay, gain), (dnext_p, dnext_u, dnext_trend) = self, dmoved
+        (motion, d), (dp, du, dtrend, daxes) = cache, zero_gradient(cache[0])
+        axes, D, dd = motion[3], d.shape[1] // 2, empty(d.shape, d)
+        for n in range(len(d)):
+            dshift = vector(dnext_p[n])
+            dpush = vector(dnext_u[n]) + stride * dshift  # u' moved p' too
+            put(dp[n], dshift)
+            put(du[n], dpush)
+            for k in range(len(decay)):
+                put(dtrend[n, k], decay[k] * vector(dnext_trend[n, k]))
+                dpush = dpush + gain[k] * vector(dnext_trend[n, k])
+            put(dd[n, :D], to_world_backward(size * dshift, axes[n], vector(d[n, :D]), daxes[n]))
+            put(dd[n, D:], to_world_backward(size * dpush, axes[n], vector(d[n, D:]), daxes[n]))
+        return (dp, du, dtrend, daxes), dd

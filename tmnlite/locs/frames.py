@@ -15,7 +15,7 @@ import numpy as np
 
 from tmnlite.arrays import Array, shaped
 from tmnlite.fast.allocate import empty, zeros
-from tmnlite.fast.jit import in_place, kernel, scalar
+from tmnlite.fast.jit import kernel, scalar
 from tmnlite.fast.vector import Vector, xyz
 from tmnlite.layers.vectors import add, cross, dimensions, put, vector
 
@@ -103,36 +103,24 @@ class Frames(NamedTuple):
     @kernel
     def forward(self, u: Array, last: Array) -> tuple[Array, tuple[Array, Array]]:
         axes = empty(last.shape, last)
-        _frames(self, u, last, axes)
+        for n in range(len(u)):
+            if self.is_free:
+                free(vector(u[n]), last[n], self.softness, axes[n])
+            else:
+                upright(vector(u[n]), vector(last[n, 0]), self.softness, axes[n])
         return axes, (u, last)
 
     @kernel
     def backward(self, daxes: Array, cache: tuple[Array, Array]) -> tuple[Array, Array]:
         """Return du and dlast."""
-        u, last = cache
+        (u, last), softness = cache, self.softness
         du, dlast = empty(u.shape, u), zeros(last.shape, last)
-        _frames_backward(self, daxes, u, last, du, dlast)
+        for n in range(len(u)):
+            if self.is_free:
+                put(du[n], free_backward(daxes[n], vector(u[n]), last[n], softness, dlast[n]))
+            else:
+                put(du[n], upright_backward(daxes[n], vector(u[n]), last[n], softness, dlast[n]))
         return du, dlast
-
-
-@in_place
-def _frames(rule: Frames, u: Array, last: Array, axes: Array) -> None:
-    for n in range(len(u)):
-        if rule.is_free:
-            free(vector(u[n]), last[n], rule.softness, axes[n])
-        else:
-            upright(vector(u[n]), vector(last[n, 0]), rule.softness, axes[n])
-
-
-@in_place
-def _frames_backward(
-    rule: Frames, daxes: Array, u: Array, last: Array, du: Array, dlast: Array
-) -> None:
-    for n in range(len(u)):
-        if rule.is_free:
-            put(du[n], free_backward(daxes[n], vector(u[n]), last[n], rule.softness, dlast[n]))
-        else:
-            put(du[n], upright_backward(daxes[n], vector(u[n]), last[n], rule.softness, dlast[n]))
 
 
 class UprightFrames:

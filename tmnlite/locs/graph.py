@@ -12,9 +12,9 @@ import numpy as np
 from tmnlite.arrays import Array
 from tmnlite.fast.allocate import empty, zeros
 from tmnlite.fast.jit import in_place, kernel, step
-from tmnlite.fast.rows import add_to
+from tmnlite.fast.rows import add_to, take
 from tmnlite.fast.vector import xyz
-from tmnlite.layers.graphs import Graph
+from tmnlite.layers.graphs import AllPairs, Graph
 from tmnlite.layers.vectors import add, cross, put, vector
 from tmnlite.locs.features import Advance, Motion, lengths
 from tmnlite.locs.frames import Frames, direction
@@ -56,20 +56,22 @@ def _start_before(starts: Array) -> Array:
     return np.concatenate([starts[:1], starts[:-2]]).repeat(np.diff(starts))
 
 
-class Nodes(NamedTuple):
-    row: Array  # (nodes,) of the tracks, that it came from
-    previous: Array  # the same agent's node one step earlier, or NEW
-    agent: Array
-    moment: Array  # never decreasing; equal for nodes that share a scene and a step
-    timeline: Timeline
+class Runs(NamedTuple):
+    """Stretches of tracks: agent n has length[n] rows from start[n] on, from step first[n] on."""
+
+    p: Array  # (rows, D) normalised
+    u: Array
+    facing: Array  # (rows, 2) given headings, or no rows
+    scene: Array  # (agents,) never decreasing
+    start: Array
+    first: Array
+    length: Array
 
 
 @kernel
-def lay_out(scene: Array, start: Array, first: Array, length: Array) -> Nodes:
-    """Agent n is in scene[n], and has length[n] rows from start[n] on, the first at step first[n].
-
-    `scene` never decreases. The earliest step becomes step 0.
-    """
+def lay_out(runs: Runs) -> tuple[Array, Array, Array, Array, Timeline]:
+    """Each node's row, its node one step earlier, its agent and its moment; and their timeline."""
+    _, _, _, scene, start, first, length = runs
     agents, earliest, end = len(scene), first[0], first[0]
     for n in range(agents):
         earliest, end = min(earliest, first[n]), max(end, first[n] + length[n])
@@ -92,7 +94,7 @@ def lay_out(scene: Array, start: Array, first: Array, length: Array) -> Nodes:
             previous[new], before[new] = node, place
             node, place = new, filled[t]
             filled[t] += 1
-    return Nodes(row, previous, agent, moment, Timeline(starts, before))
+    return row, previous, agent, moment, Timeline(starts, before)
 
 
 class DynamicGraph(NamedTuple):
@@ -102,7 +104,7 @@ class DynamicGraph(NamedTuple):
     nodes: Timeline
     edges: Timeline
     agent: Array  # (nodes,)
-    moment: Array  # (nodes,)
+    moment: Array  # (nodes,) never decreasing; equal for nodes that share a scene and a step
 
     @kernel
     def part(self, first: int, stop: int) -> "DynamicGraph":
@@ -156,25 +158,35 @@ def _continued(old: Graph, new: Graph, previous: Array) -> Array:
     return found
 
 
+class Given(NamedTuple):
+    """In place of a search for neighbours: the graph that came with the data."""
+
+    graph: Graph
+
+    @kernel
+    def forward(self, position: Array, group: Array) -> Graph:
+        return self.graph
+
+
 @step
 def observe(
-    frames: Frames, advance: Advance, usual: float,
-    p: Array, u: Array, facing: Array, nodes: Nodes, graph: Graph,
-) -> tuple[Motion, DynamicGraph]:  # fmt: skip
-    """Give known steps their trends and frames. `facing`, (nodes, 2) headings, may have no rows."""
-    (count, D), previous, starts = p.shape, nodes.previous, nodes.timeline.starts
+    runs: Runs, frames: Frames, advance: Advance, neighbours: AllPairs, usual: float
+) -> tuple[Motion, DynamicGraph, Array]:
+    """The motion and the graph of known steps, and each node's row."""
+    row, previous, agent, moment, nodes = lay_out(runs)
+    p, u, count, D = take(runs.p, row), take(runs.u, row), len(row), runs.p.shape[1]
+    graph = neighbours.forward(p, moment)
     trend, cues = zeros((count, len(advance.decay), D), p), zeros((count, 2, D), p)
     _trends(advance, u, previous, trend)
     _cues(p, u, graph, usual, zeros(count, p), cues)
     axes = zeros((count + 1, D, D), p)  # the last stays zero, for newcomers
-    for t in range(len(starts) - 1):
-        a, b = starts[t], starts[t + 1]
+    for t in range(len(nodes.starts) - 1):
+        a, b = nodes.starts[t], nodes.starts[t + 1]
         last = empty((b - a, D, D), p)
-        _fallbacks(axes, previous[a:b], facing[a:b], cues[a:b], last)
+        _fallbacks(axes, previous[a:b], runs.facing, row[a:b], cues[a:b], last)
         add_to(axes[a:b], frames.forward(u[a:b], last)[0])
-    edges = _edge_timeline(graph, previous, starts)
-    dynamic = DynamicGraph(graph, nodes.timeline, edges, nodes.agent, nodes.moment)
-    return (p, u, trend, axes[:count]), dynamic
+    edges = _edge_timeline(graph, previous, nodes.starts)
+    return (p, u, trend, axes[:count]), DynamicGraph(graph, nodes, edges, agent, moment), row
 
 
 @kernel
@@ -217,14 +229,16 @@ def _cues(p: Array, u: Array, graph: Graph, usual: float, count: Array, cues: Ar
 
 
 @in_place
-def _fallbacks(axes: Array, previous: Array, facing: Array, cues: Array, last: Array) -> None:
+def _fallbacks(
+    axes: Array, previous: Array, facing: Array, row: Array, cues: Array, last: Array
+) -> None:
     """What a slow agent's frame falls back on: its given heading, or else its last axes.
 
     An axis of length 1 is certain, and one of length 0 unknown. A cue supplies what it lacks of 1.
     """
     for n in range(len(last)):
         earlier = axes[previous[n]]
-        ahead = vector(facing[n] if len(facing) else earlier[0])
+        ahead = vector(facing[row[n]] if len(facing) else earlier[0])
         ahead = ahead + (1 - np.sqrt(ahead @ ahead)) * vector(cues[n, 0])
         put(last[n, 0], ahead)
         put(last[n, 1], vector(earlier[1]))

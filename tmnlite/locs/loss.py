@@ -13,7 +13,7 @@ import numpy as np
 from tmnlite.arrays import Array
 from tmnlite.layers.categorical import kl, kl_to_fixed, softmax, softmax_backward
 from tmnlite.layers.parameters import gradients, transposed, values
-from tmnlite.locs.features import Motion
+from tmnlite.locs.features import Motion, zero_gradient
 from tmnlite.locs.graph import NEW, DynamicGraph
 from tmnlite.locs.network import (
     Network,
@@ -99,7 +99,7 @@ def elbo(
             net.no_s,
             now,
         )
-        (p, u, trend, axes), move_cache = move(w.out, parts.advance, parts.frames, s, motion)
+        (p, u, _, _), move_cache = move(w.out, parts.advance, parts.frames, s, motion)
 
         error = np.hstack([p, u]) - true.target[nodes]
         distance += _mean_length(error, share[nodes])
@@ -107,8 +107,8 @@ def elbo(
         piece_kl, dlogits, dprior = _kl(net, logits, prior_logits, now, dynamic)
         nll, divergence = nll + piece_nll, divergence + piece_kl
 
-        dp, du = map(np.ascontiguousarray, np.hsplit(derror, 2))
-        dmoved = dp, du, np.zeros(trend.shape), np.zeros(axes.shape)
+        dmoved = zero_gradient(motion)
+        dmoved[0][:], dmoved[1][:] = np.hsplit(derror, 2)
         ds, _ = move_backward(dmoved, move_cache, wT.out, dw.out, parts.advance, parts.frames)
         _, _, dz, _ = decode_backward(
             ds, decode_cache, wT.messages, dw.messages, parts.decoder_mean, parts.update,

@@ -12,7 +12,7 @@ import pandas as pd
 from tmnlite.arrays import Array, shaped
 from tmnlite.data.grid import Grid
 from tmnlite.data.tracks import Tracks
-from tmnlite.data.windows import Observed, Paths, as_vectors
+from tmnlite.data.windows import Observed, Paths
 from tmnlite.errors import InputError
 from tmnlite.fast.machine import one_core_each
 from tmnlite.layers import graphs
@@ -23,22 +23,32 @@ from tmnlite.layers.mlp import ELU, MLP
 from tmnlite.layers.parameters import Parameters, gradients, transposed, values
 from tmnlite.layers.parts import Checked
 from tmnlite.locs import published
-from tmnlite.locs.examples import Augmentation, Batch, Runs, Scenes, measure, measure_site
+from tmnlite.locs.examples import (
+    Augmentation,
+    Batch,
+    Scenes,
+    measure,
+    measure_site,
+    observed_runs,
+    runs_of,
+)  # fmt: skip
 from tmnlite.locs.features import DECAYS, Advance, Features, Motion, Sizes
 from tmnlite.locs.filter import AnisotropicFilter
 from tmnlite.locs.frames import Frames
-from tmnlite.locs.graph import DynamicGraph, lay_out, observe
+from tmnlite.locs.graph import DynamicGraph, Given, Runs, lay_out, observe
 from tmnlite.locs.loss import TrueSteps, elbo, path_loss
 from tmnlite.locs.network import (
     Decoder,
     Design,
     Network,
+    Parts,
+    Weights,
     embed,
     posterior,
     prior,
     rollout,
     rollout_backward,
-)
+)  # fmt: skip
 from tmnlite.locs.scales import PlacedFeatures, Places, Scales
 from tmnlite.locs.settings import PRESETS, LoCSSettings
 from tmnlite.models.forecaster import Forecaster
@@ -149,46 +159,40 @@ class LatentEdgeForecaster(Forecaster):
 
     # Forecasting
 
-    def known_steps(self, runs: Runs) -> tuple[Motion, DynamicGraph, Array]:
-        """Their motion and graph, and each node's row. The step trusts the shapes checked here."""
-        net, (p, u, heading, scene, start, first, length, edges) = self.network, runs
-        nodes = lay_out(shaped("moment", scene, length.shape, np.int64), start, first, length)
-        shape, row, design = (None, self.dimensions), nodes.row, net.design
-        p = shaped("position", p.take(row, axis=0), shape, np.float64)
-        u = shaped("velocity", u.take(row, axis=0), shape, np.float64)
-        facing = u[:0]
-        if heading is not None:
-            facing = as_vectors(shaped("heading", heading, (len(runs.p),), np.float64)[row])
-        if not net.scales.given_graph:
-            graph = self._search(nodes.moment).forward(p, nodes.moment)
-        elif edges is not None:
-            graph = graphs.given(len(row), *np.argsort(row)[np.searchsorted(np.sort(row), edges)])
-        else:
+    def known_steps(self, runs: Runs, edges: Array | None) -> tuple[Motion, DynamicGraph, Array]:
+        """Their motion and graph, and each node's row."""
+        _, parts = self.network.for_forecasts
+        return observe(
+            runs, parts.frames, parts.advance, self._neighbours(runs, edges), parts.usual
+        )
+
+    def _neighbours(self, runs: Runs, edges: Array | None) -> Any:
+        """The part that draws the graph. `edges` (2, E) is a given one, among the rows."""
+        settings, scales = self.settings, self.network.scales
+        if not scales.given_graph:
+            k = 0 if settings.radius or settings.graph == "complete" else settings.neighbours
+            return graphs.search(runs.scene, k, settings.radius / scales.length or np.inf)
+        if edges is None:
             raise InputError(
                 "the model was trained on a given graph, and these tracks have none; give them "
                 "one, or train with graph=nearest"
             )
-        known = observe(design.frames, design.advance, net.scales.reach, p, u, facing, nodes, graph)
-        return *known, row
-
-    def _search(self, moment: Array) -> graphs.AllPairs:
-        settings = self.settings
-        k = 0 if settings.radius or settings.graph == "complete" else settings.neighbours
-        return graphs.search(moment, k, settings.radius / self.network.scales.length or np.inf)
+        row, node = lay_out(runs)[0], np.empty(len(runs.p), np.int64)
+        node[row] = np.arange(len(row))
+        return Given(graphs.given(len(row), *node[edges]))
 
     def _rollout(
-        self, w: Any, parts: Any, observed: Observed, context: Array, horizon: int,
+        self, w: Weights, parts: Parts, observed: Observed, context: Array, horizon: int,
         noise: "Noise | None" = None, keep: bool = False,
-    ) -> tuple[Array, Any]:  # fmt: skip
-        net, k = self.network, parts.neighbours.k
-        motion, past, _ = self.known_steps(Runs.of(observed, net.scales))
-        everyone = not self.settings.radius and not (
-            k and graphs.any_larger(observed.moment, k + 1)
-        )
-        same_graph = everyone or net.same_types or net.scales.given_graph > 0
-        return rollout(
-            w, parts, motion, past, context, horizon, same_graph, net.same_types, noise, keep
-        )
+    ) -> tuple[Array, Any, Parts]:  # fmt: skip
+        """Return the path, and the cache and parts for a backward pass."""
+        net, settings = self.network, self.settings
+        runs, edges = observed_runs(observed, net.scales, net.dimensions)
+        parts = parts._replace(neighbours=self._neighbours(runs, edges))
+        fixed = net.same_types or net.scales.given_graph > 0 or settings.graph == "complete"
+        changes = settings.radius or graphs.any_larger(runs.scene, settings.neighbours + 1)
+        same = fixed or not changes, net.same_types
+        return *rollout(w, parts, runs, context, horizon, *same, noise, keep), parts
 
     def forecast(
         self, observed: Observed, recall: Any = None, rng: np.random.Generator | None = None
@@ -197,11 +201,9 @@ class LatentEdgeForecaster(Forecaster):
         if not len(observed.length):
             return Paths(np.empty((0, self.horizon, self.dimensions)))
         (w, parts), scales = self.network.for_forecasts, self.network.scales
-        parts = parts._replace(neighbours=self._search(observed.moment))
         noise = None if rng is None else Noise(self.network, self.horizon, rng)
-        path, _ = self._rollout(
-            w, parts, observed, self._context(recall, observed), self.horizon, noise
-        )
+        context = self._context(recall, observed)
+        path, _, _ = self._rollout(w, parts, observed, context, self.horizon, noise)
         position, velocity = path.swapaxes(1, 2)  # each (agents, horizon, D)
         with_velocity = scales.given_velocity and observed.velocity is not None
         return Paths(position * scales.length, velocity * scales.speed if with_velocity else None)
@@ -244,10 +246,10 @@ class LatentEdgeForecaster(Forecaster):
         rows = np.arange(grid.start[tracks.start], grid.start[tracks.stop])
         start, length = grid.start[tracks] - rows[0], np.diff(grid.start)[tracks]
         velocity, heading = (None if x is None else x[rows] for x in (grid.velocity, grid.heading))
-        p, u = net.scales.normalised(grid.position[rows], velocity, start, length)
+        when = grid.scene[tracks], start, grid.first[tracks], length
+        runs = runs_of(net.scales, grid.position[rows], velocity, heading, *when)
         edges = grid.observed(rows, 1).edges if net.scales.given_graph else None
-        runs = Runs(p, u, heading, grid.scene[tracks], start, grid.first[tracks], length, edges)
-        motion, dynamic, row = self.known_steps(runs)
+        motion, dynamic, row = self.known_steps(runs, edges)
 
         (own, a), _ = parts.features.forward(*motion, dynamic.graph)
         g, layers = (
@@ -312,16 +314,13 @@ class LatentEdgeForecaster(Forecaster):
         """The loss and, given a context (agents, width), the gradient with respect to that."""
         context = self._context(context, batch.observed)
         w, wT, dw = weights = [net.weights(view) for view in (values, transposed, gradients)]
-        parts, dcontext = (
-            net.parts(self._search(batch.observed.moment), True),
-            np.zeros_like(context),
-        )
+        parts, dcontext = net.parts(training=True), np.zeros_like(context)
         true = self.true_steps(batch, shard.rng, shard.size / self.settings.batch)
         loss = sum(elbo(net, weights, parts, true, context, dcontext))
         if self.settings.rollout_weight:
             truth, scored = batch.truth(net.scales)
             steps = min(int(len(scored) * shard.progress / FULL_HORIZON_AT) + 1, len(scored))
-            path, cache = self._rollout(w, parts, batch.observed, context, steps, keep=True)
+            path, cache, parts = self._rollout(w, parts, batch.observed, context, steps, keep=True)
             error, dpath = path_loss(net, path, truth[:, :steps], scored[:steps])
             rollout_backward(dpath, cache, wT, dw, parts, dcontext)
             loss += error
@@ -339,8 +338,8 @@ class LatentEdgeForecaster(Forecaster):
         rows_before = (np.cumsum(rows) - rows)[np.searchsorted(example, example[:agents])]
         piece = rows_before * settings.hidden // PIECE  # of each agent
 
-        runs, scored = batch.whole(self.network.scales, piece)
-        motion, dynamic, row = self.known_steps(runs)
+        runs, edges, scored = batch.whole(self.network.scales, piece)
+        motion, dynamic, row = self.known_steps(runs, edges)
         cuts = np.flatnonzero(np.diff(piece[dynamic.agent], prepend=-1, append=-1))
         pieces = list(pairwise(np.searchsorted(dynamic.nodes.starts, cuts)))
         forgets = rng.random(agents) < settings.forgetful if settings.forgetful else None

@@ -34,7 +34,7 @@ from tmnlite.layers.batch_norm import (
     batch_norm_backward,
 )
 from tmnlite.layers.categorical import softmax, softmax_backward
-from tmnlite.layers.graphs import AllPairs, Graph
+from tmnlite.layers.graphs import Graph
 from tmnlite.layers.gru import GRU, GRUWeights, gru, gru_backward
 from tmnlite.layers.lstm import LSTM, LSTMWeights, lstm, lstm_backward
 from tmnlite.layers.messages import Mean, pair_linear, pair_linear_backward, weigh, weigh_backward
@@ -54,12 +54,14 @@ from tmnlite.layers.mlp import (
     mlp_backward,
 )  # fmt: skip
 from tmnlite.layers.parameters import Parameters, View, gradients, transposed, values
-from tmnlite.locs.features import Advance, Features, Motion, Sizes
+from tmnlite.locs.features import Advance, Features, Motion, Sizes, zero_gradient
 from tmnlite.locs.filter import AnisotropicFilter, Filter
 from tmnlite.locs.frames import Frames
-from tmnlite.locs.graph import DynamicGraph, Timeline
+from tmnlite.locs.graph import DynamicGraph, Runs, Timeline, observe
 from tmnlite.locs.scales import Scales
 from tmnlite.locs.settings import LoCSSettings
+
+ROWS_AT_ONCE = 1024  # nodes and edges, of the observed steps: what the processor's cache holds
 
 
 class Embedding(NamedTuple):
@@ -94,7 +96,8 @@ class Parts(NamedTuple):
     decoder_mean: Mean
     update: "NodeGRU"
     advance: Advance
-    neighbours: AllPairs
+    usual: float  # distance between neighbours
+    neighbours: Any = None  # draws the graph; chosen for each batch
 
 
 # 2. The embedding: one round of message passing, with each step on its own
@@ -151,7 +154,7 @@ def prior(
     """Return the logits, (types, edges), and the LSTM's f and c, which go on from f0 and c0."""
     (f, c), lstm_cache = lstm(w.lstm, g, edges.starts, edges.before, f0, c0)  # (edges, k)
     logits, mlp_cache = mlp(w.mlp, f)
-    return (transpose(logits), f, c), (lstm_cache, mlp_cache)
+    return (transpose(logits), f, c), sealed((lstm_cache, mlp_cache))
 
 
 @kernel
@@ -159,7 +162,7 @@ def prior_backward(
     dlogits: Array, df_later: Array, dc: Array, cache: Any, wT: Head, dw: Head
 ) -> tuple[Array, Array, Array]:
     """Return dg, df0 and dc0. `df_later` is from the next step, or from the posterior."""
-    lstm_cache, mlp_cache = cache
+    lstm_cache, mlp_cache = cache.value
     df = mlp_backward(transpose(dlogits), mlp_cache, wT.mlp, dw.mlp, True)
     add_to(df, df_later)
     return lstm_backward(df, dc, lstm_cache, wT.lstm, dw.lstm, True)
@@ -285,7 +288,7 @@ def move_backward(
 
 @step
 def rollout(
-    w: Weights, parts: Parts, observed: Motion, past: DynamicGraph, context: Array, horizon: int,
+    w: Weights, parts: Parts, runs: Runs, context: Array, horizon: int,
     same_graph: bool, same_types: bool, noise: Any, keep: bool,
 ) -> tuple[Array, Any]:  # fmt: skip
     """[p, u] as (2, horizon, agents, D), for the agents of the last observed step.
@@ -293,44 +296,52 @@ def rollout(
     With `same_graph` or `same_types`, those stay as they were at that step. Given `noise`, the
     forecast is a sample. Only with `keep` can there be a backward pass.
     """
-    starts, (p, u, trend, axes), now = past.nodes.starts, observed, past
-    known, motion = len(starts) - 1, observed
+    motion, past, _ = observe(runs, parts.frames, parts.advance, parts.neighbours, parts.usual)
+    (p, u, trend, axes), now, starts = motion, past, past.nodes.starts
+    last = len(starts) - 2  # observed step. Those before it need not move, so go several at a time.
+    several = 1 + ROWS_AT_ONCE * last // (len(p) + len(past.graph.sender))
     path = zeros((2, horizon, starts[-1] - starts[-2], p.shape[1]), p)
     s, f = empty((0, len(w.out[0].W)), context), empty((0, len(w.prior.mlp[0].W)), context)
     c, z = f, empty((len(w.prior.mlp[2].b), 0), context)  # no rows means zero
     decoded, encoded, moved = [], [], []
-    for t in range(known + horizon - 1):
-        if t < known:
-            rows, now = slice(starts[t], starts[t + 1]), past.part(t, t + 1)
+    t = 0
+    while t < last + horizon:
+        stop = min(t + several, last) if t < last else t + 1
+        if t <= last:
+            rows, now = slice(starts[t], starts[stop]), past.part(t, stop)
             motion = p[rows], u[rows], trend[rows], axes[rows]
-        else:
-            graph = now.graph if same_graph else parts.neighbours.forward(motion[0], now.moment)
-            now = now.next(graph)
+        elif not same_graph:
+            now = now.next(parts.neighbours.forward(motion[0], now.moment))
+        elif t == last + 1:  # and this step stands for all the rest
+            now = now.next(now.graph)
+
         (own, a), features_cache = parts.features.forward(*motion, now.graph)
-        encodes = len(a) > 0 and (t < known or not same_types)  # an agent alone needs no encoder
+        encodes = len(a) > 0 and (t <= last or not same_types)  # an agent alone needs no encoder
         if encodes:
             g, embed_cache = embed(
                 w.embedding, parts.filter, parts.encoder_mean, own, a, now.graph, False
             )
             (logits, f, c), prior_cache = prior(w.prior, g, now.edges, f, c)
-            z = softmax(logits, 1.0)
+            f, c, z = f[now.edges.starts[-2] :], c[now.edges.starts[-2] :], softmax(logits, 1.0)
             if noise is not None:
                 z = noise.forward(logits)
             if keep:
-                encoded.append((embed_cache, prior_cache))
+                encoded.append((embed_cache, prior_cache, z))
         s, decode_cache = decode(
             w.messages, parts.decoder_mean, parts.update, own, context, a, z, s, now
         )
+        s = s[now.nodes.starts[-2] :]  # as with f and c, only the latest step's goes on
         if keep:
-            decoded.append((features_cache, decode_cache, encodes, z))
-        if t >= known - 1:
+            decoded.append((features_cache, decode_cache, encodes, len(own)))
+        if t >= last:
             if noise is not None:
                 motion = noise.kick(motion)
             motion, move_cache = move(w.out, parts.advance, parts.frames, s, motion)
-            add_to(path[0, t + 1 - known], motion[0])
-            add_to(path[1, t + 1 - known], motion[1])
+            add_to(path[0, t - last], motion[0])
+            add_to(path[1, t - last], motion[1])
             if keep:
                 moved.append(move_cache)
+        t = stop
     return path, sealed((decoded, encoded, moved, s, f, motion))
 
 
@@ -339,42 +350,52 @@ def rollout_backward(
     dpath: Array, cache: Any, wT: Weights, dw: Weights, parts: Parts, dcontext: Array
 ) -> None:
     """Add to dw and dcontext. Observed motion is data, so it needs no gradient."""
-    decoded, encoded, moved, s, f, (p, u, trend, axes) = cache.value
-    dmotion = zeros(p.shape, p), zeros(u.shape, p), zeros(trend.shape, p), zeros(axes.shape, p)
+    decoded, encoded, moved, s, f, motion = cache.value
+    dmotion, ahead, encoders = zero_gradient(motion), len(moved), len(encoded)
     ds, df, dc, dz = zeros(s.shape, s), zeros(f.shape, s), zeros(f.shape, s), zeros((0, 0), s)
-    known, encoders = len(decoded) - len(moved) + 1, len(encoded)
-    for t in range(len(decoded) - 1, -1, -1):
-        (features_cache, decode_cache, encodes, z), dz_later = decoded[t], dz
-        if t >= known - 1:  # it moved to a step of the path, which was also the next step's input
-            add_to(dmotion[0], dpath[0, t + 1 - known])
-            add_to(dmotion[1], dpath[1, t + 1 - known])
+    for n in range(len(decoded) - 1, -1, -1):
+        (features_cache, decode_cache, encodes, nodes), dz_later, ahead = decoded[n], dz, ahead - 1
+        if ahead >= 0:  # it moved to this step of the path, which was also the next step's input
+            add_to(dmotion[0], dpath[0, ahead])
+            add_to(dmotion[1], dpath[1, ahead])
             ds_moving, dmotion = move_backward(
-                dmotion, moved[t + 1 - known], wT.out, dw.out, parts.advance, parts.frames
+                dmotion, moved[ahead], wT.out, dw.out, parts.advance, parts.frames
             )
             add_to(ds, ds_moving)
         d_own, da, dz, ds = decode_backward(
-            ds, decode_cache, wT.messages, dw.messages, parts.decoder_mean, parts.update,
-            dcontext, t >= known,
+            _padded(ds, nodes), decode_cache, wT.messages, dw.messages,
+            parts.decoder_mean, parts.update, dcontext, ahead > 0,
         )  # fmt: skip
         if len(dz_later):  # the later step had no encoder, and used this z again
             add_to(dz, dz_later)
         if encodes:
             encoders -= 1
-            embed_cache, prior_cache = encoded[encoders]
+            embed_cache, prior_cache, z = encoded[encoders]
             dlogits, dz = softmax_backward(dz, z, 1.0), dz[:0]
+            df, dc = _padded(df, z.shape[1]), _padded(dc, z.shape[1])
             dg, df, dc = prior_backward(dlogits, df, dc, prior_cache, wT.prior, dw.prior)
             dvelocity, da_embedded = embed_backward(
                 dg, embed_cache, wT.embedding, dw.embedding, parts.filter, parts.encoder_mean,
-                t >= known,
+                ahead > 0,
             )  # fmt: skip
             add_columns(d_own, 0, dvelocity)  # own and a were each used twice
             add_to(da, da_embedded)
-        if t >= known:
+        if ahead > 0:
             dp, du, dtrend, daxes = parts.features.backward((d_own, da), features_cache)
             add_to(dmotion[0], dp)
             add_to(dmotion[1], du)
             add_to(dmotion[2], dtrend)
             add_to(dmotion[3], daxes)
+
+
+@kernel
+def _padded(dlatest: Array, rows: int) -> Array:
+    """The gradient of so many rows, of which only the latest went on."""
+    if len(dlatest) == rows:
+        return dlatest
+    dall = zeros((rows, dlatest.shape[1]), dlatest)
+    add_to(dall[rows - len(dlatest) :], dlatest)
+    return dall
 
 
 # The weights
@@ -466,17 +487,17 @@ class Network:
     def posterior_weights(self, view: View = values) -> Head:
         return Head(self.future.weights(view), self.posterior.weights(view))
 
-    def parts(self, neighbours: AllPairs, training: bool) -> Parts:
+    def parts(self, training: bool) -> Parts:
         """For `training` they hold copies of the weights, and so are good for one gradient step."""
         (frames, features, _, advance, *_), filter = self.design, self.filter
         filter = filter.compiled(training) if isinstance(filter, AnisotropicFilter) else filter
         update = self.decoder.compiled(training)
-        return Parts(frames, features, filter, *self.means, update, advance, neighbours)
+        return Parts(frames, features, filter, *self.means, update, advance, self.scales.reach)
 
     @cached_property
     def for_forecasts(self) -> tuple[Weights, Parts]:
         """Views, which follow the weights as they change."""
-        return self.weights(), self.parts(AllPairs(0, 0.0, 0), training=False)
+        return self.weights(), self.parts(training=False)
 
     def pooled(self, logits: Array, edges: Timeline) -> Array:
         """The posterior's logits as they are used. It must be linear, and its own transpose."""
