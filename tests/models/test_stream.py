@@ -98,6 +98,20 @@ def test_no_single_row_stops_or_misleads_a_stream(row, fault, agents, alone):
     assert stream.repairs == {fault: 1}
 
 
+def test_a_few_agents_may_follow_a_busy_history_after_a_long_while():
+    forecast = Coasting().stream(abreast(6, 8)).update(500, ["new"], [[0, 0]])
+    assert forecast.ids.tolist() == ["new"]
+
+
+def test_a_first_frame_that_lacks_a_column_may_be_sent_again():
+    model = tmnlite.load(Path(__file__).parent / "released/format4/precedent-covariates.npz")
+    stream, frame = model.stream(), (0, ["a"], [[0, 0]], [[1, 0]])
+    with pytest.raises(InputError, match="class|wind"):
+        stream.update(*frame)
+    assert len(stream.update(*frame, extra={"class": ["bike"], "wind": [1]})) == 1
+    assert not stream.repairs
+
+
 def test_a_busy_scene_may_pause_though_its_rows_come_one_by_one():
     table, stream = abreast(4, 8), Coasting().stream()
     table = pd.concat([table, table.assign(time=table["time"] + 50)]).sort_values("time")

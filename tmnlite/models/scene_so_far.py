@@ -63,7 +63,7 @@ class SceneSoFar:
         wild, and if more rows follow them it had paused.
         """
         earlier, rows = count(self.held), joined(self.held, frame)
-        ahead = self.tracks.ahead(rows)
+        ahead = self.tracks.ahead(rows) & (not self.from_history)  # which may be long past
         goes_on = not ahead[earlier:].all()
         self.held, self.waited = {}, 0 if goes_on else self.waited + bool(count(frame))
         if self.waited >= AGREEING or not ahead.any():
@@ -90,12 +90,10 @@ class SceneSoFar:
         if not self.steady:
             self._check_gaps(frame)
         if not self.units_fit and (self.frames < CHECK_EVERY or self.frames % CHECK_EVERY == 0):
-            rows = arrival.accepted
-            if not model.unit_free:
-                model.spec.check_place(rows.position)
-            self.units_fit = model.spec.check_motion(
-                rows.time, rows.position, rows.start, model.unit_free
-            )
+            rows, spec, any_unit = arrival.accepted, model.spec, model.unit_free
+            if not any_unit:
+                spec.check_place(rows.position)
+            self.units_fit = spec.check_motion(rows.time, rows.position, rows.start, any_unit)
         self.tracks, self.rows = tracks, self.rows + count(frame)
         self.frames += bool(count(frame))
         return arrival
@@ -107,10 +105,8 @@ class SceneSoFar:
             return  # nobody has come back
         gaps = np.diff(np.unique(np.append(frame["time"], before.now)))
         gaps = gaps[gaps < np.inf]
-        self.steady, self.long_gaps = (
-            bool((gaps <= LONGEST_GAP * before.step).any()),
-            self.long_gaps + len(gaps),
-        )
+        self.steady = bool((gaps <= LONGEST_GAP * before.step).any())
+        self.long_gaps += len(gaps)
         if self.long_gaps > 1 and not self.steady:
             raise InputError(
                 f"frames are {gaps.min(initial=np.inf):g} apart, too coarse for the model's step "

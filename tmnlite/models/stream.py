@@ -132,13 +132,13 @@ class Stream:
             left_out["wild_times"] = self._undo_leap(np.append(frame["time"], tick))
             kept, self._scene = self._scene, replace(self._scene, clock=clock, pairs=pairs)
             frame, wild = self._scene.held_back(frame)
-            arrivals = self._take_in_parts(frame, tick.max(initial=-np.inf))
+            forecast, arrivals = self._take_in_parts(frame, tick.max(initial=-np.inf))
         except InputError:
             self._scene = kept
             raise
         for counts in (left_out, {"wild_times": wild}, *(one.left_out for one in arrivals)):
             self._count(counts)
-        return self._forecast(arrivals[-1], frame["id"].tolist())
+        return forecast
 
     def new_scene(self) -> None:
         """End every track, and let time start again. The memory carries on."""
@@ -213,9 +213,9 @@ class Stream:
 
     # Wild times. A leap that ends every track may be undone until two more times have come.
 
-    def _take_in_parts(self, frame: Frame, tick: float) -> list[Arrival]:
+    def _take_in_parts(self, frame: Frame, tick: float) -> tuple[Forecast, list[Arrival]]:
         """Take the rows, and the state before any leap among their last two times."""
-        tracks, time = self._scene.tracks, frame["time"]
+        tracks, time, ids = self._scene.tracks, frame["time"], frame["id"].tolist()
         now, far = time.max(initial=tick), LONGEST_GAP * tracks.step
         before, arrivals = {}, []
         since = tracks.now if self._scene.frames else -np.inf
@@ -228,13 +228,14 @@ class Stream:
                 before = self._state() | {"since": np.array(since)}
         try:
             arrivals.append(self._take(frame, now))
+            forecast = self._forecast(arrivals[-1], ids)
         except InputError:
-            if before:  # a scene's first frame changes much before its units are checked
+            if before:  # a scene's first frame changes much before the model has seen it
                 self._restore(before)
             raise
         if now > since:
             self._before.append(before)
-        return arrivals
+        return forecast, arrivals
 
     def _undo_leap(self, time: Array) -> int:
         """Go back, if the rows have, to where the stream was. Return how many rows that drops."""
