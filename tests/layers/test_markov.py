@@ -31,7 +31,7 @@ def test_both_passes_equal_a_sum_over_every_path(S, F, steps, padding, seed):
     belief, likelihood, _ = markov.forward(chain, x, real)
     assert_allclose(likelihood, np.log(total))
     assert_allclose(belief[-1, :, 0], share[-1] / total)
-    found, found_moves = markov.hindsight(chain, x, real)
+    found, found_moves = markov.forward_backward(chain, x, real)
     assert_allclose(found[..., 0], np.pad(share / total, [(padding, 0), (0, 0)]))
     assert_allclose(found_moves, moves / total)
 

@@ -12,8 +12,7 @@ import numpy as np
 from tmnlite.arrays import Array
 from tmnlite.data.grid import Grid
 from tmnlite.data.windows import Observed
-from tmnlite.layers import graphs
-from tmnlite.layers.graphs import Graph
+from tmnlite.layers.graphs import Graph, nearest
 from tmnlite.settings import Settings, setting
 from tmnlite.tmn.examples import Batch, Batches
 from tmnlite.tmn.model import VelocityModel
@@ -26,7 +25,7 @@ class CrowdSettings(Settings):
     radius: float = setting(
         0.0, "the distance that counts as near; 0 chooses from speed and horizon", 0, 1e30
     )
-    batch: int = setting(128, "agents in each gradient step, company included", 1, 65_536)
+    batch: int = setting(128, "agents in each gradient step, neighbours included", 1, 65_536)
 
 
 class Crowd(NamedTuple):
@@ -54,19 +53,11 @@ class Social(VelocityModel):
     def radius(self) -> float:
         return self.settings.radius or float(self.scales.speed[0]) * self.horizon / 2
 
-    @property
-    def stride(self) -> float:
-        """How many radii an agent moves in a step, at a velocity of 1."""
-        return float(self.scales.speed[0]) / self.radius
-
-    def graph(self, observed: Observed) -> Graph:
-        now = observed.position[:, -1] / self.scales.speed[0]
-        return graphs.nearest(now, observed.moment, self.settings.neighbours)
-
     def inputs(self, observed: Observed, on_map: Array) -> tuple[Any, Array]:
         alone, axes = super().inputs(observed, on_map)
         place, facing = (xy[..., 0] + 1j * xy[..., 1] for xy in (observed.position, axes[:, 0]))
-        graph = self.graph(observed)
+        now = observed.position[:, -1] / self.scales.speed[0]
+        graph = nearest(now, observed.moment, self.settings.neighbours)
         return Crowd(alone.past, alone.velocity, graph, place / self.radius, facing), axes
 
     def examples(self, grid: Grid) -> "Scenes":

@@ -33,10 +33,6 @@ class DMN(MemoryModel):
     Settings = DMNSettings
     presets = {"paper": PAPER | {"slots": 180, "lookback": 180, "runs": 1, "memory": "always"}}
 
-    @property
-    def lookback(self) -> int:
-        return self.settings.lookback
-
     def _network(self, params: Parameters) -> TreeMemoryNetwork:
         s = self.settings
         encoder, decoder = self._layers(params, s.slots, s.attention)

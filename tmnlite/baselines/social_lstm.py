@@ -65,12 +65,13 @@ class PoolingNetwork(Unrolled):
     def __init__(self, params: Parameters, model: Social) -> None:
         cell = partial(PoolingCell, settings=model.settings)
         super().__init__(params, cell, model)
-        self.side, self.stride = model.settings.cells, model.stride
+        self.side = model.settings.cells
+        self.stride = model.scales.speed[0] / model.radius  # radii in a step, at a velocity of 1
 
-    def view(self, inputs: Crowd, step: int, way: Array) -> Standing:
-        """A small move changes nobody's cell, so `way` gets no gradient from here."""
+    def view(self, inputs: Crowd, step: int, r: Array) -> Standing:
+        """A small move changes nobody's cell, so `r` gets no gradient from here."""
         side, graph = self.side, inputs.graph
-        moved = inputs.facing * (way[:, 0] + 1j * way[:, 1]) * self.stride
+        moved = inputs.facing * (r[:, 0] + 1j * r[:, 1]) * self.stride
         offset = inputs.offsets(inputs.place[:, step] + moved)
         row, column = np.floor((np.array([offset.real, offset.imag]) + 1) * side / 2)
         inside = (np.minimum(row, column) >= 0) & (np.maximum(row, column) < side)

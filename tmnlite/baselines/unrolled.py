@@ -1,11 +1,11 @@
 """An encoder and a decoder that take one step at a time, with any recurrent cell.
 
     state = encoder(x, state)                    for each observed step
-    state = decoder([pace way, u], state)        for each step ahead, and then
-    u = u + h W,   way = way + u                 a change of velocity, then of position
+    state = decoder([dt r, u], state)            for each step ahead, and then
+    u = u + h W,   r = r + u                     a change of velocity, then of position
 
 state    (parts, n, k)   h, and whatever else the cell keeps
-way, u   (n, D)          the way travelled so far, from zero, and the velocity
+r, u     (n, D)          the displacement so far, from zero, and the velocity
 """
 
 from collections.abc import Callable
@@ -25,33 +25,33 @@ class Unrolled:
     def __init__(self, params: Parameters, cell: Callable[..., Any], model: VelocityModel) -> None:
         D, horizon, hidden = model.dimensions, model.horizon, model.settings.hidden
         self.horizon, self.hidden, self.dtype = horizon, hidden, params.dtype
-        self.pace = 2 / horizon  # keeps the decoder's input near 1, whatever the horizon
+        self.dt = 2 / horizon  # keeps the decoder's input near 1, whatever the horizon
         self.encoder = cell(params.scope("encoder"), model.width)
         self.decoder = cell(params.scope("decoder"), 2 * D)
         # Training starts near constant velocity.
         self.change = Affine(params.scope("change"), hidden, D, bias=False, gain=0.01)
 
-    def view(self, inputs: Any, step: int, way: Array) -> Any:
-        """What a cell sees of the others, when all have gone `way` from this observed step."""
+    def view(self, inputs: Any, step: int, r: Array) -> Any:
+        """What a cell sees of the others, when all have moved by `r` from this observed step."""
         return None
 
     def forward(self, inputs: Any, recall: None = None) -> tuple[Array, Any]:
         """Each step's velocity, (horizon, n, D)."""
         x, length = inputs.past
         u = inputs.velocity.astype(self.dtype)
-        way, state = np.zeros_like(u), np.zeros((self.encoder.parts, len(u), self.hidden), u.dtype)
+        r, state = np.zeros_like(u), np.zeros((self.encoder.parts, len(u), self.hidden), u.dtype)
         encoded, decoded, velocity = [], [], []
         for t in range(-length.max(), 0):
             there = (length >= -t)[:, None]  # until an agent appears, its state stays zero
-            state, cache = self.encoder.forward(x[:, t], state, self.view(inputs, t, way))
+            state, cache = self.encoder.forward(x[:, t], state, self.view(inputs, t, r))
             state = state * there
             encoded.append((cache, there))
         for _ in range(self.horizon):
-            x = np.hstack([self.pace * way, u])
-            state, cache = self.decoder.forward(x, state, self.view(inputs, -1, way))
+            x = np.hstack([self.dt * r, u])
+            state, cache = self.decoder.forward(x, state, self.view(inputs, -1, r))
             change, changed = self.change.forward(state[0])
             u = u + change
-            way = way + u
+            r = r + u
             decoded.append((cache, changed))
             velocity.append(u)
         return np.stack(velocity), (encoded, decoded)
@@ -59,15 +59,15 @@ class Unrolled:
     def backward(self, dvelocity: Array, cache: Any) -> None:
         encoded, decoded = cache
         _, n, D = dvelocity.shape
-        du, dway = np.zeros((2, n, D), self.dtype)
+        du, dr = np.zeros((2, n, D), self.dtype)
         dstate = np.zeros((self.encoder.parts, n, self.hidden), self.dtype)
         for t in reversed(range(self.horizon)):
             cell_cache, changed = decoded[t]
-            # way = way + u,   u = u + change: the change gets all of du
-            du += dvelocity[t] + dway
+            # r = r + u,   u = u + change: the change gets all of du
+            du += dvelocity[t] + dr
             dstate[0] += self.change.backward(du, changed)
             dx, dstate = self.decoder.backward(dstate, cell_cache)
-            dway += self.pace * dx[:, :D]
+            dr += self.dt * dx[:, :D]
             du += dx[:, D:]
         for cell_cache, there in reversed(encoded):
             _, dstate = self.encoder.backward(dstate * there, cell_cache)

@@ -59,7 +59,7 @@ def forward(chain: Chain, x: Array, real: Array) -> tuple[Array, Array, Array]:
     return belief, likelihood[..., 0, :], fit
 
 
-def hindsight(chain: Chain, x: Array, real: Array) -> tuple[Array, Array]:
+def forward_backward(chain: Chain, x: Array, real: Array) -> tuple[Array, Array]:
     """Given whole sequences: each state's chance (steps, S, n), and the moves expected (S, S)."""
     belief, _, fit = forward(chain, x, real)
     belief, fit = belief * real[:, None], fit * real[:, None]
@@ -71,7 +71,7 @@ def hindsight(chain: Chain, x: Array, real: Array) -> tuple[Array, Array]:
 
 
 def estimate(share: Array, moves: Array, x: Array) -> Chain:
-    """The chain that best explains what `hindsight` found. No chance in it is zero.
+    """The chain that best explains what `forward_backward` found. No chance in it is zero.
 
     A forecast may begin anywhere along a track, so `start` is the time spent in each state.
     """
@@ -86,5 +86,5 @@ def baum_welch(x: Array, real: Array, states: int, rounds: int) -> Chain:
     share = (stage[:, None] == np.arange(states)[:, None]).astype(float)
     chain = estimate(share, (share[:-1] @ share[1:].mT).sum(axis=0), x)
     for _ in range(rounds):
-        chain = estimate(*hindsight(chain, x, real), x)
+        chain = estimate(*forward_backward(chain, x, real), x)
     return chain

@@ -77,8 +77,6 @@ class Learner(Protocol):
 
     @property
     def remembers(self) -> bool: ...
-    @property
-    def lookback(self) -> int: ...
     def inputs(self, observed: Observed, on_map: Array) -> tuple[Any, Array]: ...
     def summaries(self, finished: Finished) -> Sequences: ...
 
@@ -117,7 +115,7 @@ class Batches(Windows):
         Within one, the memory says much the same to every window, so only their contrast shows
         what it is worth.
         """
-        settings, lookback = self.model.settings, self.model.lookback
+        settings, lookback = self.model.settings, self.model.settings.lookback
         count = min(-(-size * settings.runs // settings.batch), size)
         chosen, seen, writes = [], [], np.empty(0, np.int64)
         for run in range(count):
@@ -138,7 +136,7 @@ class Batches(Windows):
         The writes reach back a whole memory's length, and all are made anew with the current
         weights. So no node is stale, and the gradient is exact.
         """
-        thinning, lookback = self.model.settings.thinning, self.model.lookback
+        thinning, lookback = self.model.settings.thinning, self.model.settings.lookback
         since = self._seen[self.pick(1, rng)[0]] - rng.integers(size)
         chosen = self.pick(size, rng, *np.searchsorted(self._seen, [since, since + size]))
         seen = self._seen[chosen]

@@ -46,11 +46,6 @@ class VelocityModel(Forecaster):
         return bool(self.statistics.get("remembers", False))
 
     @property
-    def lookback(self) -> int:
-        """How many earlier writes lead up to a training batch that has a memory."""
-        return self.settings.slots
-
-    @property
     def width(self) -> int:
         """The columns of the encoder's input."""
         return features.width(self.dimensions, self.settings.features)

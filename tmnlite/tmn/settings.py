@@ -37,6 +37,11 @@ class TMNSettings(MemorySettings):
     levels: int = setting(4, "l, the levels of the tree that are read, from the top", 1, 10)
     runs: int = setting(4, "the stretches of time, each with a tree, in a batch", 1, 65_536)
 
+    @property
+    def lookback(self) -> int:
+        """How many earlier writes lead up to a run of training windows."""
+        return self.slots
+
     def __post_init__(self) -> None:
         super().__post_init__()
         if self.slots & (self.slots - 1):
