@@ -26,6 +26,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         with _never_collected() if argv is None else nullcontext():
             from tmnlite.cli import commands  # only now, so that --help waits for no library
 
+        commands.check_outputs(args)
         status = getattr(commands, args.command)(args)
         sys.stdout.flush()
         return status or 0

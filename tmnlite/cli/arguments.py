@@ -66,8 +66,9 @@ OPTIONS: dict[str, tuple[str | None, str]] = {
         "its edges, in x, y or longitude, latitude (default: x, y are its pixels)",
     ),
 }
-READING = "--format --columns --step --altitude-unit --date-format --decimal"
-READING += " --join --separate-sites --graph"
+CELLS = "--columns --step --altitude-unit --date-format --decimal"
+READING = f"--format {CELLS} --join --separate-sites --graph"
+SCORING = "--stride --max-windows --history --modes --level --threads --json"
 PICTURE = "--background --extent"
 
 
@@ -91,7 +92,7 @@ def parser() -> Parser:
         return one
 
     demo = command("demo", "train on simulated data, print scores and save figures", data=False)
-    demo.add_argument("--out", type=Path, default="tmnlite-demo", metavar="DIR", help="where to")
+    demo.add_argument("--out", default="tmnlite-demo", metavar="DIR", help="where to")
 
     simulate = command("simulate", "write simulated tracks, and any true edges", data=False)
     simulate.add_argument("simulator", choices=SIMULATORS)
@@ -108,9 +109,8 @@ def parser() -> Parser:
 
     train = command("train", "train a model, and save it")
     _add(train, "--model --observe --horizon")
-    train.add_argument(
-        "--from", dest="start", metavar="MODEL.npz", help="first weights; or pretrained, or scratch"
-    )
+    starts = "first weights; or pretrained, or scratch"
+    train.add_argument("--from", dest="start", metavar="MODEL.npz", help=starts)
     _file(train, "--out", "MODEL.npz", "the model")
     _add(train, "--validate --preset --set --epochs --minutes --seed --threads --resume")
     _file(train, "--plot", "FILE.png", "draw the training curves")
@@ -128,14 +128,10 @@ def parser() -> Parser:
     does = "forecast at each step from a table on standard input, as it arrives"
     stream = command("stream", does, model=True, data=False)
     _file(stream, "--state", "FILE.npz", "carry on from this file, and keep it up to date")
-    _add(
-        stream, "--history --modes --level --columns --step --altitude-unit --date-format --decimal"
-    )
+    _add(stream, f"--history --modes --level {CELLS}")
 
     evaluate = command("evaluate", "score a model beside constant velocity", model=True)
-    _add(
-        evaluate, "--stride --max-windows --history --modes --level --samples --by --threads --json"
-    )
+    _add(evaluate, f"{SCORING} --samples --by")
     _file(evaluate, "--errors", "FILE.csv", "write a row for each window")
     evaluate.add_argument(
         "--edges", dest="true_edges", metavar="FILE.csv", help="score inferred edges against these"
@@ -145,7 +141,7 @@ def parser() -> Parser:
     compare = command("compare", "train several models with equal budgets, and score them")
     _add(compare, "--test --models", required=True)
     _add(compare, "--observe --horizon --preset --set --seeds --validate --epochs --minutes")
-    _add(compare, "--stride --max-windows --history --modes --level --threads --json")
+    _add(compare, SCORING)
     _plot(compare, "draw the table")
     compare.epilog = "Without --epochs or --minutes, each run trains for half a minute."
     return top
@@ -182,6 +178,7 @@ def _names(text: str) -> list[str]:
 
 
 def _file(command: Parser, flag: str, name: str, meaning: str) -> None:
+    """An output. These alone are parsed as a `Path`, which is how `check_outputs` finds them."""
     command.add_argument(flag, type=Path, metavar=name, help=meaning, required=flag == "--out")
 
 

@@ -1,10 +1,10 @@
-"""One function for each command. Each checks its outputs before it starts any work."""
+"""One function for each command. `check_outputs` comes before any of them starts work."""
 
 import json
 import logging
 from argparse import Namespace
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import fields, replace
 from pathlib import Path
 from typing import Any
 
@@ -31,26 +31,22 @@ from tmnlite.settings import parse_settings
 log = logging.getLogger("tmnlite")
 
 INPUTS = ("data", "validate", "test", "history", "graph", "trained", "true_edges", "background")
-KEYWORDS = ("pretrained", "scratch", "none")  # which stand in place of a file
+PLOT_FORMATS = {"inspect": (".html",), "evaluate": (".html",), "predict": (".html", ".gif")}
 NO_BETTER_THAN_CONSTANT_VELOCITY = 3  # an exit status
-
-Files = Sequence[Path | None]
 
 
 def demo(args: Namespace) -> None:
     from tmnlite.cli.demo import run
 
-    run(args.out)
+    run(Path(args.out))
 
 
 def simulate(args: Namespace) -> None:
-    _check_outputs(args, tables=[args.out])
     tracks, edges = simulators.simulate(args.simulator, **_given(args, "count", "seed"))
     _write_with_edges(tracks, edges, args)
 
 
 def inspect(args: Namespace) -> None:
-    _check_outputs(args, figures=[args.plot], plot_formats=(".html",))
     tracks = _read(args, args.data)
     summary = summarise(tracks)
     print(json.dumps(summary) if args.json else in_words(summary))
@@ -60,7 +56,6 @@ def inspect(args: Namespace) -> None:
 
 
 def convert(args: Namespace) -> None:
-    _check_outputs(args, places=[args.out])
     tracks = _read(args, args.data)
     if args.points is not None:
         tracks = resample_to_points(tracks, args.points)
@@ -69,10 +64,8 @@ def convert(args: Namespace) -> None:
 
 
 def train(args: Namespace) -> int:
-    _check_outputs(args, others=[args.out], figures=[args.plot])
     name, shape = DEFAULT_MODEL, {}
-    if args.start is not None and args.start not in KEYWORDS:
-        _check_outputs(args, figures=[args.plot], inputs=[args.start])  # --out may replace it
+    if args.start not in (None, "pretrained", "scratch"):
         parent = tmnlite.load(args.start)
         name, shape = parent.name, {"observe": parent.observe, "horizon": parent.horizon}
     shape |= _given(args, "observe", "horizon", "seed", "preset")
@@ -91,13 +84,6 @@ def train(args: Namespace) -> int:
 
 
 def predict(args: Namespace) -> None:
-    _check_outputs(
-        args,
-        places=[args.out],
-        tables=[args.edges, args.precedents],
-        figures=[args.edges_plot, args.attention_plot, args.plot],
-        plot_formats=(".html", ".gif"),
-    )
     model = _model(args)
     _check_explanations(model, args)
     tracks = _read(args, args.data)
@@ -140,7 +126,6 @@ def predict(args: Namespace) -> None:
 def stream(args: Namespace) -> None:
     from tmnlite.cli import live
 
-    _check_outputs(args, others=[args.state])
     model = _model(args)
     saved = args.state if args.state and args.state.exists() else None
     history = None if saved else _history(args)
@@ -173,7 +158,6 @@ def _check_explanations(model: Any, args: Namespace) -> None:
 
 
 def evaluate(args: Namespace) -> None:
-    _check_outputs(args, places=[args.errors], figures=[args.plot], plot_formats=(".html",))
     model = _model(args)
     tracks = _read(args, args.data)
     _check_lengths(args, model, tracks.clock, "observe", "horizon")
@@ -188,8 +172,6 @@ def evaluate(args: Namespace) -> None:
 
 
 def compare(args: Namespace) -> None:
-    saved = [name for name in args.models if Path(name).is_file()]
-    _check_outputs(args, figures=[args.plot], inputs=saved)
     comparison = tmnlite.compare(
         args.models,
         _read(args, args.data),
@@ -242,8 +224,7 @@ def _history(args: Namespace) -> Any:
 
 
 def _read(args: Namespace, paths: Sequence[str] | None) -> Any:
-    options = _given(args, "format", "columns", "step", "altitude_unit", "date_format", "decimal")
-    options |= _given(args, "join", "separate_sites")
+    options = _given(args, *(option.name for option in fields(Options)))
     tracks = None if paths is None else tmnlite.read(paths, **options)
     if tracks is None or not _given(args, "graph"):
         return tracks
@@ -256,33 +237,23 @@ def _read(args: Namespace, paths: Sequence[str] | None) -> Any:
 # What they write
 
 
-def _check_outputs(
-    args: Namespace,
-    *,
-    places: Files = (),  # tables that may be of latitude and longitude
-    tables: Files = (),
-    figures: Files = (),
-    plot_formats: tuple[str, ...] = (),  # that --plot takes, beside those of any figure
-    others: Files = (),
-    inputs: Sequence[str] = (),  # beside those that the options name
-) -> None:
+def check_outputs(args: Namespace, **more: Path) -> None:
     """Refuse an output that cannot be written, or that is an input or another output."""
-    paths = [path for path in (*places, *tables, *others, *figures) if path is not None]
-    given = [*inputs, *_given(args, *INPUTS).values()]
+    outputs = {name: path for name, path in vars(args).items() if isinstance(path, Path)} | more
+    given = [getattr(args, "models", []), *_given(args, *INPUTS).values()]
     named = [name for value in given for name in (value if isinstance(value, list) else [value])]
-    named = [name for name in named if name not in KEYWORDS or Path(name).exists()]
-    files = list_files(named) if named and paths else []
+    files = list_files([name for name in named if Path(name).exists()]) if outputs else []
     files += [skeleton for f in files if f.suffix == ".amc" for skeleton in f.parent.glob("*.asf")]
-    for number, path in enumerate(paths):
-        check_output(path, files)
-        if any(path.resolve() == other.resolve() for other in paths[:number]):
+    for name, path in outputs.items():
+        check_output(path, files + [getattr(args, "start", None) or ""] * (name != "out"))
+        if [other.resolve() for other in outputs.values()].count(path.resolve()) > 1:
             raise InputError(f"{path} is named for two outputs; give each its own name")
-    for table in filter(None, [*places, *tables]):
-        check_table(table, geographic=table in places)
-    for figure in filter(None, figures):
-        from tmnlite.plots.style import FORMATS, check_format
+        if name.endswith("plot"):
+            from tmnlite.plots.style import FORMATS, check_format
 
-        check_format(figure, FORMATS + plot_formats * (figure == args.plot))
+            check_format(path, FORMATS + PLOT_FORMATS.get(args.command, ()) * (name == "plot"))
+        elif args.command not in ("train", "stream"):
+            check_table(path, geographic=name in ("out", "errors") and args.command != "simulate")
     if (options := _given(args, "agents", "background", "extent")) and not (
         args.plot or (_given(args, "attention_plot", "edges_plot") and "agents" not in options)
     ):
@@ -293,7 +264,7 @@ def _write_with_edges(table: Any, edges: Any, args: Namespace) -> None:
     """Write a track table and, beside it, any edge table."""
     edges_file = beside(args.out, "_edges")
     if edges is not None:
-        _check_outputs(args, tables=[edges_file])
+        check_outputs(args, edges=edges_file)
     _write(table, args.out)
     if edges is not None:
         _write(edges, edges_file)

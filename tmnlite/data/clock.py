@@ -14,8 +14,6 @@ import pandas as pd
 from tmnlite.errors import InputError
 
 STEP_SAMPLE = 1_000_000  # rows that settle the step
-SECONDS = {"s": 1.0, "sec": 1.0, "seconds": 1.0, "ms": 1e-3, "millis": 1e-3, "us": 1e-6, "ns": 1e-9}
-SECONDS |= {"min": 60.0, "minutes": 60.0, "h": 3600.0, "hours": 3600.0, "days": 86400.0}
 UNIX_TIMES = (9e8, 4.2e9)  # seconds, from 1998 to 2103
 
 
@@ -61,9 +59,11 @@ class Clock:
     @staticmethod
     def of_numbers(time: np.ndarray, unit: str = "") -> Clock:
         """With the unit that is named, or else that which makes the numbers Unix times."""
+        with suppress(ValueError):
+            return Clock(unit=pd.Timedelta(1, unit or "none") / pd.Timedelta(seconds=1))
         late = pd.Series(time[:: len(time) // 1000 + 1]).quantile(0.9)
-        unix = (u for u in (1.0, 1e-3, 1e-6, 1e-9) if UNIX_TIMES[0] < late * u < UNIX_TIMES[1])
-        return Clock(unit=SECONDS.get(unit) or next(unix, None))
+        unix = (u for u in (1, 1e-3, 1e-6, 1e-9) if UNIX_TIMES[0] < late * u < UNIX_TIMES[1])
+        return Clock(unit=next(unix, None))
 
     @property
     def seconds(self) -> float | None:

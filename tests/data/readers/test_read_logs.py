@@ -268,7 +268,7 @@ def test_a_folder_is_sorted_by_content_and_says_what_it_skips(tmp_path, caplog):
     (tmp_path / "scale.txt").write_text("12.5\n")
     assert read(tmp_path).scene_names.tolist() == ["hedges", "license_plates"]
     assert all(name in caplog.text for name in ["links.csv", "out.csv", "scale.txt"])
-    assert tmp_path / "out.csv" not in list_files(tmp_path)
+    assert tmp_path / "out.csv" not in list_files([tmp_path])
     saved(tmp_path, damaged=walk().assign(x="oops"))
     with pytest.raises(InputError, match="damaged.csv: line 2"):
         read(tmp_path)

@@ -119,13 +119,6 @@ def _lines(flagged: dict[str, np.ndarray], files: list[Path]) -> pd.DataFrame:
 # Files and folders
 
 
-def _named(paths: Paths) -> list[Path]:
-    named = list(map(Path, [paths] if isinstance(paths, str | PathLike) else paths))
-    if not named:
-        raise InputError("no data was given; name a file or a folder")
-    return named
-
-
 def _levels(folder: Path) -> Iterator[list[Path]]:
     """The files that may hold tracks, 2 before 10: the folder's own, then its folders', ..."""
     for depth in range(DEPTH):
@@ -142,10 +135,10 @@ def _is_ours(file: Path) -> bool:
     return False
 
 
-def list_files(paths: Paths) -> list[Path]:
+def list_files(paths: Iterable[str | PathLike[str]]) -> list[Path]:
     """Every file that reading these may use, and that must therefore not be written over."""
     found: list[Path] = []
-    for path in _named(paths):
+    for path in map(Path, paths):
         with reading(path):
             for files in _levels(path) if path.is_dir() else [[path]]:
                 found += [file for file in files if file == path or not _is_ours(file)]
@@ -157,12 +150,14 @@ def list_files(paths: Paths) -> list[Path]:
 def _read_files(paths: Paths, options: Options) -> dict[Path, Rows]:
     """Each file's rows. In a folder, a file that is no table of tracks is skipped and named."""
     parts: dict[Path, Rows] = {}
-    for path in _named(paths):
+    for path in map(Path, [paths] if isinstance(paths, str | PathLike) else paths):
         with reading(path):
             if not path.is_dir() or any(path.glob("*=*/**/*.parquet")):  # as id=7/part.parquet
                 parts[path] = formats.read_file(path, options)
                 continue
         parts |= _read_folder(path, options)
+    if not parts:
+        raise InputError("no data was given; name a file or a folder")
     return dict({path.resolve(): (path, rows) for path, rows in parts.items()}.values())
 
 

@@ -49,7 +49,7 @@ ONLY_GEOGRAPHIC = (*GEOGRAPHIC, *REPORTS[:-1])
 BOXES = ("xmin ymin xmax ymax", "left top right bottom", "bbleft bbtop bbwidth bbheight")
 
 _UNITS = "m km cm mm um px pixels ft feet metres meters s ms us ns sec seconds millis utc "
-_UNITS += "deg degrees dd rad kn kt kts knots kmh kph mph mps fpm"
+_UNITS += "minutes hours days deg degrees dd rad kn kt kts knots kmh kph mph mps fpm"
 _FILLERS = "pos position loc location coord coordinate center centre centroid local global world "
 _FILLERS += "map utm gps gnss est decimal wgs84 agent object ped vehicle"
 UNITS, FILLERS = set(_UNITS.split()), set(_FILLERS.split())
@@ -102,10 +102,10 @@ def essence(name: str) -> str:
     return " ".join(word for word in words_and_unit(name)[0] if word not in FILLERS)
 
 
-def is_time(name: str) -> bool:
-    return bool(
-        spellings(name) & {*TRACK_ROLES["time"]} or re.search(LOOSELY["time"], essence(name))
-    )
+def suggests(role: str, name: str) -> bool:
+    """Whether a name alone would be given the role `time` or `id`, or ends in a word for an id."""
+    is_id = role == "id" and re.search(r"\bid(entifier)?$", essence(name))
+    return bool(is_id or (name != "track" and match([name], {role: TRACK_ROLES[role]}, {})))
 
 
 def parse_columns(columns: Mapping[str, str] | str | None) -> dict[str, str]:

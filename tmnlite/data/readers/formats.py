@@ -92,9 +92,7 @@ def _guess_format(table: pd.DataFrame, separator: str) -> str:
             if not (frame["id"] % 1).any():  # ids are whole numbers, or text
                 ids = pd.Categorical(table.iloc[:, names.index("id")])
                 scores[format] = nonsense(frame.assign(id=ids))
-    best = min(
-        scores, key=lambda name: scores[name] * (1 if name == "eth" else CLEARLY), default=""
-    )
+    best = min(scores, key=lambda f: scores[f] * (1 if f == "eth" else CLEARLY), default="")
     # A few rows or frames show no motion. They pass, unless the order of columns rests on it.
     too_few = best != "petrack" and (len(table) < 20 or (width == 4 and table["1"].nunique() <= 3))
     if not best or (scores[best] > NO_SENSE and not too_few):
@@ -108,9 +106,7 @@ def _names_of(format: str, width: int) -> list[str]:
     if format == "mot" and width in (6, 7, 8, 10):  # results end in a place, which is mostly -1
         return [*names.split()[:7], "world_x", "world_y", "world_z"][:width]
     if width not in widths:
-        raise NotTracks(
-            f"{width} columns with no header, where {names} were expected; {NUMBER_THEM}"
-        )
+        raise NotTracks(f"{width} columns with no header are not {names}; {NUMBER_THEM}")
     return names.split()[:width]
 
 

@@ -9,7 +9,7 @@ import pandas as pd
 
 from tmnlite.data.clock import infer_step
 from tmnlite.data.readers.cells import recurring
-from tmnlite.data.readers.columns import PLANAR, VELOCITY, is_time
+from tmnlite.data.readers.columns import PLANAR, VELOCITY, suggests
 from tmnlite.data.readers.rows import Rows
 from tmnlite.errors import InputError
 
@@ -163,7 +163,8 @@ def _check_repeats(
     clashes = clashes[(position[clashes] != position[clashes - 1]).any(axis=1)]
     if len(clashes) < 10:
         return
-    advice = {n: f"time={n}, or time={n}+HOURS and --date-format" for n in filter(is_time, extra)}
+    clocks = [name for name in extra if suggests("time", name)]
+    advice = {name: f"time={name}, or time={name}+HOURS and --date-format" for name in clocks}
     for name, ids in recurring(extra).items():
         if len(ids.categories) <= len(ids) / 10:  # few values, unlike a measurement
             advice.setdefault(name, f"scene={name} or --columns id={name}+ID_COLUMN")

@@ -47,17 +47,7 @@ def standardise(table: pd.DataFrame, options: Options) -> Rows:
         if role not in options.columns and not columns.spellings(name) & {*columns.NAMES}:
             rows.take(role, name)
     _choose_time(table, rows, options)
-    written = options.decimal, options.date_format, _unit(table, roles, "time", options)
-    parts = [table[name] for name in roles["time"]]
-    dated = len(parts) == 2 and not options.date_format
-    time = cells.day_and_time(*parts) if dated else _joined(table, roles["time"])
-    frame["time"], rows.clock = cells.times(time, *written)
-    unread = (
-        not rows.clock.seconds and "time" not in options.columns and frame["time"].iloc[0] > 1e4
-    )
-    if unread and "date" in columns.essence(roles["time"][0]).split():
-        remedy = "give --date-format, as '%y%m%d%H', or --columns time=NAME if it is a plain number"
-        cells.refuse(time, [True], f"is no date of a known form; {remedy}")
+    _read_time(table, rows, options)
     _drop_unusable_columns(rows, options)
     if "heading_degrees" in frame:
         frame["heading"] = np.radians(np.fmod(frame.pop("heading_degrees"), 360))
@@ -72,6 +62,19 @@ def standardise(table: pd.DataFrame, options: Options) -> Rows:
     rows.extra = rows.extra[[name for name in rows.extra if name.lower() not in reserved]]
     rows.extra = rows.extra.assign(**classes)
     return rows
+
+
+def _read_time(table: pd.DataFrame, rows: Rows, options: Options) -> None:
+    names = rows.roles["time"]
+    dated = len(names) == 2 and not options.date_format
+    column = cells.day_and_time(*map(table.get, names)) if dated else _joined(table, names)
+    unit = _unit(table, rows.roles, "time", options) or "s" * (names[0].lower() == "seconds")
+    time, rows.clock = cells.times(column, options.decimal, options.date_format, unit)
+    rows.frame["time"] = time
+    unread = not rows.clock.seconds and time[0] > 1e4 and "time" not in options.columns
+    if unread and "date" in columns.essence(names[0]).split():
+        remedy = "give --date-format, as '%y%m%d%H', or --columns time=NAME if it is a plain number"
+        cells.refuse(column, [True], f"is no date of a known form; {remedy}")
 
 
 def _joined(table: pd.DataFrame, names: list[str]) -> pd.Series:
@@ -133,7 +136,9 @@ def _date_and_time(table: pd.DataFrame, roles: Roles, options: Options) -> None:
     dates = [name for name in names if columns.essence(name) == "date"]
     if len(dates) == len(roles["time"]) == 1:
         if roles["time"] == dates and "time" not in options.columns and not like(dates[0], ":"):
-            clocks = [name for name in names if columns.is_time(name) and name not in dates]
+            clocks = [
+                name for name in names if columns.suggests("time", name) and name not in dates
+            ]
             roles["time"] = [name for name in clocks if like(name, r"\d:\d\d")][:1] or dates
         if like(roles["time"][0], r"^\d\d?:\d\d"):
             roles["time"] = dates + roles["time"]
@@ -229,7 +234,9 @@ def _choose_time(table: pd.DataFrame, rows: Rows, options: Options) -> None:
     """Of several clocks, keep the likeliest by name, unless another fits clearly better."""
     named = rows.roles["time"]
     others = [
-        name for name in rows.extra if columns.is_time(name) and [name] not in rows.roles.values()
+        name
+        for name in rows.extra
+        if columns.suggests("time", name) and [name] not in rows.roles.values()
     ]
     if "time" in options.columns or len(named) > 1 or not others:
         return
@@ -276,17 +283,10 @@ def _drop_untracked(frame: pd.DataFrame) -> None:
             frame["id"] = frame["id"].cat.remove_categories([name])
 
 
-def _is_id(name: str) -> bool:
-    last_word = columns.words_and_unit(name)[0][-1:]
-    return last_word in [("id",), ("identifier",)] or bool(
-        columns.spellings(name) & {*columns.TRACK_ROLES["id"][:-1]}
-    )
-
-
 def _better_id(rows: Rows) -> str | None:
     """Another column that is named like an id, if it fits clearly better than the one that was."""
-    sample = rows.frame.head(SAMPLE)
-    labels = cells.recurring(rows.extra.head(SAMPLE).filter(filter(_is_id, rows.extra)))
+    named = [name for name in rows.extra if columns.suggests("id", name)]
+    sample, labels = rows.frame.head(SAMPLE), cells.recurring(rows.extra.head(SAMPLE)[named])
     scores = {name: roughness(sample.assign(id=ids)) for name, ids in labels.items()}
     best = min(scores, key=lambda name: scores[name] or np.inf, default=None)  # 0 names a place
     return best if best and 0 < CLEARLY * scores[best] < roughness(sample) else None
@@ -295,16 +295,11 @@ def _better_id(rows: Rows) -> str | None:
 def _find_id(rows: Rows) -> str | None:
     """The column under which the motion is smoothest, if it is clearly smoother than under none."""
     labels = cells.recurring(rows.extra)
-    known = (
-        name
-        for alias in columns.TRACK_ROLES["id"][:-1]
-        for name in labels
-        if alias in columns.spellings(name)
-    )
-    if name := next(known, None):
-        return name
+    if known := columns.match(list(labels), {"id": columns.TRACK_ROLES["id"][:-1]}, {}):
+        return known["id"][0]
 
     frame = rows.frame.drop(columns="id", errors="ignore")
+    named = [n for n, ids in labels.items() if columns.suggests("id", n) and ids.codes.any()]
     (earlier, later, length, elapsed), mixed, scores = steps(frame), roughness(frame), {}
     for name, ids in labels.items():
         own, across = roughness(frame.assign(id=ids)), ids.codes[earlier] != ids.codes[later]
@@ -312,10 +307,9 @@ def _find_id(rows: Rows) -> str | None:
         leaps = across.any() and not across.all()
         leaps = leaps and np.median(length[across]) > 2.5 * np.quantile(length[~across], 0.98)
         if own < np.inf and (1.5 * own < mixed or leaps):
-            scores[name] = (own, not _is_id(name), -len(ids.categories))
+            scores[name] = (own, name not in named, -len(ids.categories))
     if scores:
         return min(scores, key=scores.__getitem__)
-    named = [name for name, ids in labels.items() if _is_id(name) and ids.codes.any()]
     clash = np.sum((elapsed == 0) & (length > 0)) > CLASHES * len(length)
     if "id" not in rows.frame and (clash or named):
         why = "rows at one time lie in different places"
