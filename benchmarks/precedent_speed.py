@@ -127,9 +127,9 @@ def search(table: pd.DataFrame, rows: int) -> float:
     seen = later.observed(later.windows(OBSERVE, 1)[:SEARCHES], 3).position
     velocity, nothing = (seen[:, -1] - seen[:, 0]) / 2, np.zeros(SEARCHES, np.int64)
     company = np.tile([*speeds(velocity).mean(axis=0), 1], (SEARCHES, 1))
-    query = Asking(nothing, nothing + 1.0, nothing, nothing), seen[:, -1], velocity, company
+    query = Asking(nothing, nothing + 1.0, nothing, nothing, seen[:, -1], velocity, company)
     began = time.perf_counter()
-    found = site.fetch(*query, model.settings.precedents)
+    found = site.fetch(query, model.settings.precedents)
     seconds = time.perf_counter() - began
     assert (found.entry >= 0).mean() > 0.9
     return seconds

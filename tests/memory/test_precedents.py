@@ -27,8 +27,8 @@ def walk(site, times, track=0):
 
 def fetched(site, time, count=16, at=(0.0, 0.0)):
     """What an agent who goes the walker's way finds at `time`."""
-    asking, velocity = Asking(*np.array([[99], [time], [0], [0]])), np.array([[2.0, 0]])
-    entry = site.fetch(asking, np.array([at]), velocity, np.array([[2.0, 0, 1]]), count).entry[0]
+    asking = Asking(*(np.array([x]) for x in (99, time, 0, 0, at, [2.0, 0], [2.0, 0, 1])))
+    entry = site.fetch(asking, count).entry[0]
     return entry[entry >= 0]
 
 

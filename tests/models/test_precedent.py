@@ -13,7 +13,7 @@ from scenes import HORIZON, OBSERVE, TIMINGS, assert_stream_equals_batch, straig
 import tmnlite
 from tmnlite import InputError, Precedent, Tracks
 from tmnlite.check.symmetry import random_rotation
-from tmnlite.precedent import memory
+from tmnlite.precedent import store
 
 tracks_of = Tracks.from_frame
 
@@ -102,7 +102,7 @@ def test_a_stream_equals_predict(timing):
 def test_blocks_of_any_size_and_a_small_memory_change_nothing(monkeypatch):
     model, table = shaken(capacity=16), walkers("irregular", agents=14)
     whole = everything(model, table)
-    monkeypatch.setattr(memory, "ROWS_AT_ONCE", 7)
+    monkeypatch.setattr(store, "ROWS_AT_ONCE", 7)
     assert_allclose(everything(model, table).modes, whole.modes, atol=1e-9)
     assert_stream_equals_batch(model, table, every=40)
 

@@ -1,53 +1,30 @@
 """`Precedents`: the memory of every site. It hands each its rows, and asks it on the way."""
 
-from collections import deque
 from collections.abc import Mapping
 from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 
 from tmnlite.arrays import Array
+from tmnlite.data.grid import Grid
+from tmnlite.data.projection import from_own_plane, to_own_plane
+from tmnlite.data.sampling import tidy
+from tmnlite.data.windows import Observed, Paths
 from tmnlite.files import prefixed, under
 from tmnlite.models import migrations, recording
 from tmnlite.models.base import Model
 from tmnlite.models.memory import Block, Memory, Readers
-from tmnlite.models.recording import Rows, class_codes, row_hashes
+from tmnlite.models.recording import class_codes, row_hashes
 from tmnlite.precedent.covariates import reckoned
 from tmnlite.precedent.situation import Others, Situation, precedents_of, without_precedents
-from tmnlite.precedent.spans import Spans, spans_of
-from tmnlite.precedent.store import OTHER_CLASS, Asking, Found, Site
-
-ROWS_AT_ONCE = 32_768
-
-
-class LazySite(Site):
-    """A site that watches its rows only when a reader needs them, so others cost nothing."""
-
-    def __init__(self, model: Model, spans: Spans) -> None:
-        other_class = model.facts.get("other_class", OTHER_CLASS)  # 0 for older models
-        super().__init__(spans, model.spec, model.settings, other_class)
-        # (scene, the time from which they are needed, rows, which of them). No rows end the scene.
-        self.unwatched: deque[tuple[int, float, Rows | None, Array]] = deque()
-        self.sources: list[Rows] = []  # each scene's rows, if they have names, for explanations
-
-    def take(self, scene: int, rows: Rows) -> None:
-        self.sources += [] if rows.ids is None else [rows]
-        order = np.argsort(rows.since, kind="stable")
-        for first in range(0, len(order), ROWS_AT_ONCE):
-            since = rows.since[order[first]] if first else -np.inf
-            self.unwatched.append((scene, since, rows, order[first : first + ROWS_AT_ONCE]))
-
-    def watch_until(self, scene: float, time: float = np.inf) -> float:
-        """Return the time in that scene from which readers would need still more rows."""
-        while self.unwatched and self.unwatched[0][:2] <= (scene, time):
-            _, _, rows, which = self.unwatched.popleft()
-            self.end_scene() if rows is None else self.watch(rows.select(which))
-        return self.unwatched[0][1] if self.unwatched else np.inf
+from tmnlite.precedent.spans import spans_of
+from tmnlite.precedent.store import OTHER_CLASS, PIECES, Asking, Found, Site
 
 
 class Scene(NamedTuple):
     number: int
-    site: LazySite
+    site: Site
     first_track: int  # the least serial number in it
 
 
@@ -58,7 +35,7 @@ class Precedents(Memory):
         """`stride` is as for `without_precedents`."""
         self.model, self.stride = model, stride
         self.spans = spans_of(model.observe, model.horizon)
-        self.sites: dict[str, LazySite] = {}
+        self.sites: dict[str, Site] = {}
         self.scenes: list[Scene] = []  # those of the latest block, from the one being read
         self.open: Scene | None = None
         self.begun = 0  # scenes
@@ -78,9 +55,13 @@ class Precedents(Memory):
         """One that names no site is at the only site so far, if there is only one."""
         name = name or (next(iter(self.sites)) if len(self.sites) == 1 else "")
         if name not in self.sites:
-            self.sites[name] = LazySite(self.model, self.spans)
+            self.sites[name] = self._new_site()
         self.begun += 1
         return Scene(self.begun, self.sites[name], first_track)
+
+    def _new_site(self) -> Site:
+        other_class = self.model.facts.get("other_class", OTHER_CLASS)  # 0 for older models
+        return Site(self.spans, self.model.spec, self.model.settings, other_class)
 
     def new_scene(self) -> None:
         if self.open:
@@ -97,10 +78,11 @@ class Precedents(Memory):
         model, wanted = self.model, readers.wanted
         observed = reckoned(model.facts["inputs"], readers.observed)
         situation, everyone = without_precedents(observed, wanted, model, self.stride)
-        position, velocity = situation.position, situation.past[:, self.spans.velocity]
         place, time = readers.scene[wanted], readers.time[wanted]
         hashes = row_hashes(readers.last_time, readers.last_position)[wanted]
         classes = class_codes(observed.extra, len(observed.length))[wanted]
+        velocity = situation.past[:, self.spans.velocity]
+        asking = time, hashes, classes, situation.position, velocity, everyone
         if len(self.scenes) > 1:  # nothing follows a file, so a site may go with its last scene
             self.sites = {}
         self.scenes = self.scenes or [self._begin_scene("", 0)]
@@ -115,11 +97,55 @@ class Precedents(Memory):
             now, first = slice(first, stop), stop
             site.wait_until(time[stop - 1])
             track = readers.track[wanted[now]] - first_track
-            asking = Asking(track, time[now], hashes[now], classes[now])
-            self.found = site.fetch(asking, position[now], velocity[now], everyone[now], count)
+            self.found = site.fetch(Asking(track, *(x[now] for x in asking)), count)
             situation.speed[now] = self.found.speed
             parts.append(precedents_of(self.found, site))
         return situation._replace(precedents=Others.joined(parts))
+
+    def explained(
+        self, grid: Grid, observed: Observed, paths: Paths, attention: Array
+    ) -> pd.DataFrame:
+        """The precedents that were found last, for one agent of `grid`, by falling weight."""
+        site, found, spans = self.scenes[0].site, self.found, self.spans
+        real, position = found.entry[0] >= 0, observed.position[:, -1]
+        projection = grid.tracks.projection
+        rows, lines = [], []
+        for entry, age, weight in zip(
+            found.entry[0, real], found.age[0, real], attention, strict=True
+        ):
+            serial = site.entries["piece"][entry] // PIECES
+            nth = int(np.searchsorted(site.scenes["track"], serial, "right")) - 1
+            source, track = site.sources[nth], serial - site.scenes["track"][nth]
+            assert source.ids is not None
+            steps = site.entries["clock"][entry] - site.scenes["clock"][nth]
+            time = site.scenes["time"][nth] + steps * grid.step
+            there = to_own_plane(projection, position, site.entries["position"][[entry]])
+            distance = np.linalg.norm(there - position)
+            rows.append((source.scene, str(source.ids[track]), time, weight, distance, age))
+
+            own = slice(*source.track.searchsorted([track, track + 1]))
+            times = time + np.arange(1 - spans.observe, spans.horizon + 1) * grid.step
+            lines.append([np.interp(times, source.time[own], x) for x in source.position[own].T])
+
+        table = pd.DataFrame(rows, columns=["scene", "id", "time", "attention", "distance", "age"])
+        order = np.argsort(-attention, kind="stable")
+        table = table.iloc[order].reset_index(drop=True)
+        table["time"] = grid.tracks.clock.restore(tidy(table["time"].to_numpy(float), grid.step))
+        whole = np.reshape(lines, (len(rows), position.size, spans.observe + spans.horizon)).mT[
+            order
+        ]
+        drawn = {
+            "precedent_past": whole[:, : spans.observe],
+            "precedent_future": whole[:, spans.observe :],
+            "observed": from_own_plane(projection, position, observed.position)[0],
+            "forecast": from_own_plane(projection, position, paths.position)[0],
+        }
+        table.attrs["paths"] = {
+            name: x.tolist() for name, x in drawn.items()
+        }  # pandas compares attrs
+        assert observed.ids is not None
+        table.attrs |= {"agent": str(observed.ids[0]), "projection": projection}
+        return table
 
     def state(self) -> dict[str, Array]:
         self.catch_up()
@@ -135,7 +161,7 @@ class Precedents(Memory):
             self.write(Block(recording.from_arrays(history, self.model.dimensions)))
             self.new_scene()
         for n, name in enumerate(state["names"].tolist()):
-            self.sites[name] = LazySite(self.model, self.spans)
+            self.sites[name] = self._new_site()
             self.sites[name].restore(migrations.site_of(under(f"{n}/", state)))
         for name in state["present"].tolist():
             self.open = Scene(0, self.sites[name], int(state["serials"][0]))

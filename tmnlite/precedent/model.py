@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Any, Self
+from typing import Any, Self, cast
 
 import numpy as np
 import pandas as pd
@@ -18,7 +18,7 @@ from tmnlite.files import PathLike
 from tmnlite.layers.parameters import Parameters
 from tmnlite.models.forecaster import Forecaster, chosen_row
 from tmnlite.models.memory import Readers
-from tmnlite.precedent import covariates, explanation
+from tmnlite.precedent import covariates
 from tmnlite.precedent.examples import (
     Batch,
     PrecedentExamples,
@@ -199,7 +199,9 @@ class Precedent(Forecaster):
         session = model.session(grid)
         observed, situation, _ = session.read(chosen_row(grid, rows, agent, model.observe))
         paths, cache = model._run(observed, situation)
-        return explanation.table_of(session, observed, paths, cache.attention[1:])
+        return cast(Precedents, session.memory).explained(
+            grid, observed, paths, cache.attention[1:]
+        )
 
     # Forecasting
 

@@ -8,6 +8,7 @@ Files and streams feed their rows to the same `watch`, in blocks or a frame at a
 are cut up changes nothing, which is why a stream forecasts as `predict` does.
 """
 
+from collections import deque
 from typing import NamedTuple
 
 import numpy as np
@@ -31,6 +32,7 @@ FLATTEST = 30  # and a unit of height as at most this many of length
 OTHER_UNIT = 8  # earlier scenes whose speed is off by this factor are taken to be in another unit
 FEW, DISAGREEMENT = 50, 30  # or by this one, while the present scene has shown fewer velocities
 PIECES = 2**22  # that a track can have
+ROWS_AT_ONCE = 32_768  # watched
 SPARE = 2 * LONGEST_GAP + 4  # steps of a live track, kept beyond what a precedent spans
 TRACK, BEGAN, TIME, SINCE, CLASS, WHERE = range(6)  # the columns of a waiting row
 
@@ -42,6 +44,9 @@ class Asking(NamedTuple):
     time: Array  # of the forecast; never decreasing
     row_hash: Array  # of the agent's latest row
     classes: Array
+    position: Array  # (n, D)
+    velocity: Array  # (n, D)
+    company: Array  # (n, 3) the `speeds` of all those present, and their count
 
 
 class Found(NamedTuple):
@@ -91,8 +96,25 @@ class Site:
         self.tracks = 0  # in all scenes
         self.copies = Copies(dimensions, spans.horizon, self.capacity)
         self.scenes.append(time=[0], clock=[0], **self._counts())
+        # (scene, the time from which they are needed, rows, which of them). No rows end the scene.
+        self.unwatched: deque[tuple[int, float, Rows | None, Array]] = deque()
+        self.sources: list[Rows] = []  # each scene's rows, if they have names, for explanations
 
-    # Watching
+    # Watching. It is put off until a reader needs it, so other sites cost nothing.
+
+    def take(self, scene: int, rows: Rows) -> None:
+        self.sources += [] if rows.ids is None else [rows]
+        order = np.argsort(rows.since, kind="stable")
+        for first in range(0, len(order), ROWS_AT_ONCE):
+            since = rows.since[order[first]] if first else -np.inf
+            self.unwatched.append((scene, since, rows, order[first : first + ROWS_AT_ONCE]))
+
+    def watch_until(self, scene: float, time: float = np.inf) -> float:
+        """Return the time in that scene from which readers would need still more rows."""
+        while self.unwatched and self.unwatched[0][:2] <= (scene, time):
+            _, _, rows, which = self.unwatched.popleft()
+            self.end_scene() if rows is None else self.watch(rows.select(which))
+        return self.unwatched[0][1] if self.unwatched else np.inf
 
     def watch(self, new: Rows) -> None:
         """Take rows in order of `since`, the time from which each may be used.
@@ -227,14 +249,7 @@ class Site:
 
     # Reading
 
-    def fetch(
-        self,
-        asking: Asking,
-        position: Array,  # (n, D)
-        velocity: Array,  # (n, D)
-        company: Array,  # (n, 3) the `speeds` of all those present, and their count
-        count: int,
-    ) -> Found:
+    def fetch(self, asking: Asking, count: int) -> Found:
         """The best `count` precedents that were known by each agent's time."""
         entries, scenes, now = self.entries, self.scenes, self._clock(asking.time)
         # A copy of an earlier scene reads as if the site's past had stopped before that scene.
@@ -243,7 +258,7 @@ class Site:
         stop = np.searchsorted(entries["known"], now - ON_TIME)
         opened = scenes["entry"][this]
         travelled = self._travelled_before(stop) - scenes["travelled"][this]
-        here = company + np.column_stack([travelled, stop + self.forgotten - opened])
+        here = asking.company + np.column_stack([travelled, stop + self.forgotten - opened])
         cut, speed = self._scale(here, cut)
         earlier = scenes["entry"][cut]
         if not (count and len(entries)):
@@ -260,11 +275,9 @@ class Site:
         readable = np.column_stack([first, earlier, np.maximum(first, opened), stop])
         clock = np.column_stack([now - scenes["clock"][this] + scenes["clock"][cut], now])
         self.extend_index(stop.max())  # and no further: later entries only slow a search
-        horizon = self.spans.horizon
-        number = self.index.search(
-            self._key(position, velocity), self._stretch(position, speed), speed[:, 0] * horizon,
-            asking.classes, self.other_class, readable, clock, horizon, count,
-        )  # fmt: skip
+        key, horizon = self._key(asking.position, asking.velocity), self.spans.horizon
+        near = self._stretch(asking.position, speed), speed[:, 0] * horizon, asking.classes
+        number = self.index.search(key, *near, self.other_class, readable, clock, horizon, count)
         entry, same_scene = np.where(number < 0, -1, number - self.forgotten), number >= opened
         age = np.where(same_scene, clock[:, 1:], clock[:, :1]) - entries["clock"][entry]
         own = entries["piece"][entry] // PIECES == (asking.track + scenes["track"][this])[:, None]
