@@ -76,9 +76,9 @@ def score(fitted: Any, case: tables.Case) -> dict[str, Any]:
 
 def sweeps(seeds: range) -> None:
     """One setting at a time, with equal numbers of gradient steps. Bars span the seeds."""
-    figure, done = style.new_figure(10, 3.4), {}
+    page, done = style.Page((10, 3.4), "sweeps.png"), {}
     tables.header("sweep", "calm: ADE", "by seed", "storm: ADE", "training")
-    panels = figure.subplots(1, len(SWEEPS), sharey=True)
+    panels = page.sheet.subplots(1, len(SWEEPS), sharey=True)
     for axes, (setting, (letter, values)) in zip(panels, SWEEPS.items(), strict=True):
         for name, tried in values.items():
             points = []
@@ -101,9 +101,8 @@ def sweeps(seeds: range) -> None:
         axes.set_xticks(ticks, map(str, ticks))
         axes.minorticks_off()
     panels[0].set(ylabel="ADE of arrivals (km)", ylim=(0, None))
-    legend = panels[0].get_legend_handles_labels()
-    figure.legend(*legend, loc="outside lower center", ncols=4, frameon=False)
-    style.finish(figure, "sweeps.png")
+    page.legend()
+    page.finish()
 
 
 if __name__ == "__main__":

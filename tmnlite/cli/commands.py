@@ -13,7 +13,6 @@ from tmnlite.cli.arguments import DEFAULT_MODEL
 from tmnlite.data import simulators
 from tmnlite.data.clock import Clock
 from tmnlite.data.edges import read_edges
-from tmnlite.data.given_graph import edge_agents
 from tmnlite.data.grid import Grid
 from tmnlite.data.readers import list_files
 from tmnlite.data.readers.columns import parse_columns
@@ -229,7 +228,7 @@ def _read(args: Namespace, paths: Sequence[str] | None) -> Any:
     if tracks is None or not _given(args, "graph"):
         return tracks
     graph = read_edges(args.graph)
-    if edge_agents(tracks, graph).empty:
+    if tracks.numbered(graph).empty:
         raise InputError(f"{args.graph} has no edge between agents of these tracks; check its ids")
     return replace(tracks, graph=graph)
 

@@ -15,7 +15,7 @@ from tmnlite.evaluation.scores import rounded, table
 from tmnlite.files import check_output
 from tmnlite.models.forecaster import Forecaster
 from tmnlite.plots import style
-from tmnlite.plots.maps import Map, ground_of
+from tmnlite.plots.maps import Map, MapPage
 
 GROUPS = 60
 FLIGHTS, FLIGHT_EPOCHS = 2000, 3
@@ -88,21 +88,20 @@ def particles(out: Path) -> None:
 
 def _draw_arrivals(models: dict[str, Forecaster], test: Tracks, path: Path) -> None:
     """The same arrivals from above, as each model forecasts them."""
-    figure, grid = style.new_figure(9, 4.6), Grid.of(test)
+    page, grid = MapPage((9, 4.6), path, None, "km"), Grid.of(test)
     rows = grid.windows(25, 25)
     rows = rows[[name.startswith("arr") for name in test.ids[grid.agent[grid.track[rows]]]]][20::60]
     seen, truth = grid.observed(rows, 25).position[:, 20:], grid.future(rows, 25).position
     titles = {"lstm": "without memory (lstm)", "tmn": "with the tree memory (tmn)"}
-    for place, name in zip(figure.add_gridspec(1, 2), titles, strict=False):
-        around = np.hstack([seen, truth]).reshape(-1, 3)
-        above = Map(axes := figure.add_subplot(place), around, ground_of(None, "km"))
+    for axes, name in zip(page.panels(1, 1), titles, strict=True):
+        above = Map(page, seen[:, -1], axes)
         forecast = models[name].forecast_rows(grid, rows).position
         for kind, paths in {"observed": seen, "true": truth, "forecast": forecast}.items():
             joined = paths if paths is seen else np.hstack([seen[:, -1:], paths])
             above.lines(list(joined), label=kind, **style.LINES[kind])
         axes.set_title(f"Arrivals {titles[name]}")
-    figure.legend(*axes.get_legend_handles_labels(), loc="outside lower center", ncols=3)
-    style.finish(figure, path)
+    page.legend()
+    page.finish()
 
 
 def _show(models: dict[str, Scores], unit: str) -> None:

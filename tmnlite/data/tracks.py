@@ -130,6 +130,23 @@ class Tracks:
         """These rows as one block of a `Tracker`."""
         return Tracker(step).add(replace(self, source=None).columns(), self.start, self.scene)
 
+    def numbered(self, edges: pd.DataFrame) -> pd.DataFrame:
+        """An edge table with these agents' numbers and times, less the edges of other agents.
+
+        A table without a scene column holds in every scene.
+        """
+        agents = pd.DataFrame({"scene": self.scene_names[self.scene], "id": self.ids}).astype(str)
+        agents["agent"] = np.arange(len(agents))
+        edges = edges.astype({key: str for key in ("scene", "sender", "receiver") if key in edges})
+        for end in ("sender", "receiver"):
+            keys = ["scene", end] if "scene" in edges else [end]
+            edges = edges.merge(agents.rename(columns={"id": end}), on=keys)
+            edges[end] = edges.pop("agent")
+        if "time" in edges:
+            which, times = pd.factorize(edges["time"], use_na_sentinel=False)
+            edges["time"] = np.array([self.clock.parse(time) for time in times], float)[which]
+        return edges
+
     # Outliers
 
     def screened(self) -> tuple[Tracks, dict[str, np.ndarray]]:

@@ -14,7 +14,7 @@ from tmnlite.errors import InputError
 from tmnlite.files import PathLike
 from tmnlite.plots import style
 from tmnlite.plots.forecasts import Panels
-from tmnlite.plots.maps import Map, as_input, ground_of, thinned
+from tmnlite.plots.maps import Map, MapPage, as_input, thinned
 
 MOST_LEVELS, MOST_TRACKS = 4, 128  # drawn as maps; in one map
 SIDE = 0.86  # of a map, where the lowest maps stand 1 apart
@@ -48,17 +48,15 @@ def plot_attention(
             f"attention on the tree can be drawn only for a tmn model, and this is {model.name}"
         )
     reading = model.read_memory(tracks, at, history, agent)
-    forecast, page = reading.forecast, style.Page(16, 8, ax)
+    page = MapPage((16, 8), path, reading.forecast.projection, unit, ax=ax)
     left, right = page.sheet.subfigures(1, 2, width_ratios=(1, 1.8))
     above, below = left.subfigures(2, 1, height_ratios=(1.4, 1))
     colours = ScalarMappable(Normalize(0, reading.alpha.max()), "YlOrBr")
-    tree = page.panel(right.add_gridspec()[0])
-    ground = ground_of(forecast.projection, unit)
-    _draw_tree(tree, reading, colours, ground.unit)
-    Panels(forecast, tracks).draw(page, above, ground)
-    _draw_steps(page.panel(below.add_gridspec()[0]), reading.alpha, colours)
+    _draw_tree(next(page.panels(1, part=right)), reading, colours, page.unit)
+    Panels(reading.forecast, tracks).draw(page, above)
+    _draw_steps(next(page.panels(1, part=below)), reading.alpha, colours)
     page.legend(right)
-    return page.finish(path)
+    return page.finish()
 
 
 def _draw_steps(axes: Any, alpha: Array, colours: ScalarMappable) -> None:
@@ -123,13 +121,7 @@ def _draw_tree(axes: Any, reading: Any, colours: ScalarMappable, unit: str) -> N
 
 
 def plot_precedents(
-    table: pd.DataFrame,
-    path: PathLike | None = None,
-    unit: str | None = None,
-    *,
-    background: Any = None,
-    extent: Any = None,
-    ax: Any = None,
+    table: pd.DataFrame, path: PathLike | None = None, unit: str | None = None, **options: Any
 ) -> Figure:
     """One forecast and its precedents, each as strong as the attention that it got.
 
@@ -142,7 +134,6 @@ def plot_precedents(
     paths = {
         name: as_input(projection, np.asarray(x, float)) for name, x in paths.items() if len(x)
     }
-    ground = ground_of(projection, unit, background, extent, close_up=True)
     table = table.sort_values("attention", ascending=False, kind="stable")
     rows, attention = table.index.to_numpy(int), table["attention"].to_numpy(float)
     share = attention / max(attention.max(initial=0), 1e-12)
@@ -150,9 +141,9 @@ def plot_precedents(
     before, after = np.arange(1 - len(observed), 1), np.arange(len(paths["forecast"]) + 1)
 
     solid = observed.shape[1] == 3
-    page = style.Page(11.5 + 3 * solid, 6, ax)
-    places = page.sheet.add_gridspec(1, 2 + solid, width_ratios=[3, *[1.5] * solid, 1.2])
-    view = Map(page.panel(places[0]), observed, ground, page.panel(places[1]) if solid else None)
+    page = MapPage((11.5 + 3 * solid, 6), path, projection, unit, close_up=True, **options)
+    *views, ranking = page.panels(3, *[1.5] * solid, 1.2)
+    view = Map(page, observed, *views)
     ends = observed[:0]
     if len(rows):
         past = paths["precedent_past"][rows]
@@ -164,12 +155,12 @@ def plot_precedents(
     view.paths([(after, np.vstack([observed[-1], paths["forecast"]]))], **OWN["forecast"])
     view.dots(observed[-1:])
     view.names(ends, map(str, range(1, len(ends) + 1)), style.GREEN)
-    _draw_list(page.panel(places[-1]), table)
+    _draw_list(ranking, table)
 
     page.legend()
     count = f"{len(table) or 'no'} precedent{'s' * (len(table) != 1)}"
     page.title(f"agent {style.label(table.attrs['agent'])}: {count}")
-    return page.finish(path)
+    return page.finish()
 
 
 def _draw_list(axes: Any, table: pd.DataFrame) -> None:

@@ -1,5 +1,6 @@
 """Forecasts, with their futures and regions, still, moving, or as a web page."""
 
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -10,8 +11,8 @@ from tmnlite.arrays import Array
 from tmnlite.errors import InputError
 from tmnlite.files import PathLike, atomic_write
 from tmnlite.plots import maps, style
-from tmnlite.plots.maps import Ground, Line, Map
-from tmnlite.plots.web import WebMap
+from tmnlite.plots.maps import Line, Map, MapPage
+from tmnlite.plots.web import save_web_map
 
 MOST_PANELS, MOST_FRAMES, MOST_DISCS = 6, 60, 24  # discs along one future
 FEW, CROWD = 3, 12  # agents. A few get probabilities; a crowd gets no names, and thinner lines
@@ -27,9 +28,7 @@ def plot_forecast(
     unit: str | None = None,
     *,
     agents: Any = None,
-    background: Any = None,
-    extent: Any = None,
-    ax: Any = None,
+    **options: Any,
 ) -> Any:
     """Observed and forecast paths, any regions, and the true paths that the tracks `truth` hold.
 
@@ -38,18 +37,17 @@ def plot_forecast(
     """
     if len(forecast) == 0:
         raise InputError("the forecast has no agents to draw")
-    wanted = maps.chosen(forecast.ids, agents)
-    ground = maps.ground_of(forecast.projection, unit, background, extent, agents is not None)
-    if style.suffix(path) == ".html":
-        return _web_map(
-            View(forecast, np.arange(len(forecast)), wanted, truth, np.inf), ground, path
-        )
-    panels = Panels(forecast, truth, wanted, 1 if style.suffix(path) == ".gif" else MOST_PANELS)
-    page = style.Page(*panels.size, ax)
-    if style.suffix(path) == ".gif":
-        return _animate(page, panels, ground, path)
-    panels.draw(page, page.sheet, ground)
-    return page.finish(path)
+    wanted, kind = maps.chosen(forecast.ids, agents), style.suffix(path)
+    setting = path, forecast.projection, unit, agents is not None
+    if kind == ".html":
+        view = View(forecast, np.arange(len(forecast)), wanted, truth, np.inf)
+        return _web_map(MapPage((1, 1), *setting, **options), view)
+    panels = Panels(forecast, truth, wanted, 1 if kind == ".gif" else MOST_PANELS)
+    page = MapPage(panels.size, *setting, **options)
+    if kind == ".gif":
+        return _animate(page, panels, path)
+    panels.draw(page, page.sheet)
+    return page.finish()
 
 
 def animate_forecast(forecast: Any, path: PathLike, *args: Any, **options: Any) -> None:
@@ -59,7 +57,7 @@ def animate_forecast(forecast: Any, path: PathLike, *args: Any, **options: Any) 
 
 
 class View:
-    """What there is to draw of some agents of a forecast, on either kind of map."""
+    """What there is to draw of some agents of a forecast."""
 
     def __init__(
         self, forecast: Any, present: Array, wanted: Array, truth: Any, crowd: float = CROWD
@@ -109,13 +107,13 @@ class View:
                     lines.append((np.append(0, steps[ahead]), np.vstack([now, places])))
         return lines
 
-    def draw_earlier(self, on: Map | WebMap, margin: float = 1) -> None:
+    def draw_earlier(self, on: Map, margin: float = 1) -> None:
         """The more earlier tracks there are, the fainter is each."""
         if lines := self.forecast.earlier_tracks(self.agents, margin):
             alpha = np.clip(4 / np.sqrt(len(lines)), 0.05, 0.4)
             on.lines(lines, label=EARLIER, fit=False, alpha=alpha, **style.LINES[EARLIER])
 
-    def draw_paths(self, on: Map | WebMap, until: float = np.inf) -> list[Any]:
+    def draw_paths(self, on: Map, until: float = np.inf) -> list[Any]:
         """Draw each line up to a step, and return the artists. One not yet begun is a point."""
         artists = []
         for kind, lines in filter(lambda item: item[1], self.lines.items()):
@@ -130,7 +128,7 @@ class View:
             artists += on.paths([(steps[:n], places[:n]) for steps, places, n in cut], **look)
         return artists
 
-    def draw_discs(self, on: Map | WebMap, count: int, until: int | None = None) -> list[Any]:
+    def draw_discs(self, on: Map, count: int, until: int | None = None) -> list[Any]:
         """Draw the discs of so many steps, evenly spread, and return the artists."""
         forecast, agents, until = self.forecast, self.agents, until or self.forecast.horizon
         if forecast.reach is None:
@@ -143,7 +141,7 @@ class View:
         rims = forecast.as_input(centres[there] + radii[there][:, None, None] * RIM, owner)
         when = " at the last step" if count == 1 else ""
         label = f"{style.percent(forecast.level)} region{when}"
-        return [on.regions(rims, label)] if len(rims) else []
+        return [maps.shade(on.axes, np.array(on.traced(rims)), label)] if len(rims) else []
 
     def annotate(self, on: Map) -> None:
         """What only a still figure has: ids, probabilities, and the regions' heights."""
@@ -171,10 +169,8 @@ class Panels:
         wanted = np.ones(len(forecast), bool) if wanted is None else wanted
         changes = np.flatnonzero(np.diff(forecast.observed.moment)) + 1
         moments = [x for x in np.split(np.arange(len(forecast)), changes) if wanted[x].any()]
-        self.views, self.count = (
-            [View(forecast, x, wanted, truth) for x in moments[:most]],
-            len(moments),
-        )
+        self.views = [View(forecast, x, wanted, truth) for x in moments[:most]]
+        self.count = len(moments)
         shown, solid = len(self.views), forecast.observed.position.shape[-1] == 3
         self.widths = [2, 1] if solid else [1]  # of a view's panels
         self.columns = min(shown, 2 if solid or shown == 4 else 3)
@@ -182,25 +178,21 @@ class Panels:
         side = 4.0 if shown > 1 else 9.0 if len(self.views[0].agents) > 4 * CROWD else 6.5
         self.size = side * self.columns * (1.6 if solid else 1.1), 0.5 + 0.9 * side * self.rows
 
-    def maps(self, page: style.Page, part: Any, ground: Ground) -> list[Map]:
-        """A titled map for each view, with its earlier tracks, on a `part` of the page's sheet."""
-        widths, made = self.widths * self.columns, []
-        places = iter(part.add_gridspec(self.rows, len(widths), width_ratios=widths))
+    def maps(self, page: MapPage, part: Any) -> Iterator[tuple[View, Map]]:
+        """Each view with a titled map of its earlier tracks, on a `part` of the page's sheet."""
+        panels = page.panels(*self.widths * self.columns, rows=self.rows, part=part)
         for view in self.views:
-            above, *side = (page.panel(next(places)) for _ in self.widths)
-            made.append(Map(above, view.now, ground, *side))
+            on = Map(page, view.now, *(next(panels) for _ in self.widths))
             forecast, first = view.forecast, view.agents[0]
             time = style.time_label(forecast.clock, forecast.issued[first])
-            above.set_title(f"scene {style.label(forecast.scenes[first])}, time {time}", size=9)
-            view.draw_earlier(made[-1])
-        return made
+            on.axes.set_title(f"scene {style.label(forecast.scenes[first])}, time {time}", size=9)
+            view.draw_earlier(on)
+            yield view, on
 
-    def draw(self, page: style.Page, part: Any, ground: Ground) -> None:
-        for view, on in zip(self.views, self.maps(page, part, ground), strict=True):
+    def draw(self, page: MapPage, part: Any) -> None:
+        for view, on in self.maps(page, part):
             view.draw_paths(on)
-            view.draw_discs(
-                on, 1 if view.crowded else MOST_DISCS
-            )  # a crowd's would hide each other
+            view.draw_discs(on, 1 if view.crowded else MOST_DISCS)  # a crowd's hide each other
             on.dots(view.now)
             if not view.crowded:
                 view.annotate(on)
@@ -209,9 +201,9 @@ class Panels:
         page.legend(part)
 
 
-def _animate(page: style.Page, panels: Panels, ground: Ground, path: Any) -> None:
+def _animate(page: MapPage, panels: Panels, path: Any) -> None:
     # Lay the page out once, for the whole forecast. Each frame adds only what moves.
-    (view,), (on,) = panels.views, panels.maps(page, page.sheet, ground)
+    ((view, on),) = panels.maps(page, page.sheet)
     title, moving = on.axes.get_title(), view.draw_paths(on) + view.draw_discs(on, 2)
     on.dots(view.now)
     page.legend()
@@ -236,12 +228,11 @@ def _animate(page: style.Page, panels: Panels, ground: Ground, path: Any) -> Non
         frames[0].save(draft, save_all=True, append_images=frames[1:], duration=100, loop=0)
 
 
-def _web_map(view: View, ground: Ground, path: Any) -> Any:
-    forecast, agents, on = view.forecast, view.agents, WebMap(view.now, ground)
+def _web_map(page: MapPage, view: View) -> Any:
+    forecast, agents, on = view.forecast, view.agents, Map(page, view.now, *page.panels(1))
     view.draw_earlier(on, PAGE_MARGIN)
     view.draw_discs(on, np.clip(PAGE_DISCS // view.futures[..., 0, 0].size, 1, MOST_DISCS))
     view.draw_paths(on)
     times = [style.time_label(forecast.clock, time) for time in forecast.issued[agents]]
-    return on.save(
-        path, view.now, id=forecast.ids[agents], scene=forecast.scenes[agents], time=times
-    )
+    ids, scenes = forecast.ids[agents], forecast.scenes[agents]
+    return save_web_map(on, page.path, view.now, id=ids, scene=scenes, time=times)

@@ -5,7 +5,7 @@ Places are (n, D) in the user's own coordinates: x, y, z or latitude, longitude,
 
 import os
 from collections.abc import Iterable, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from matplotlib.patches import PathPatch
@@ -14,6 +14,7 @@ from PIL import Image
 
 from tmnlite.arrays import Array
 from tmnlite.errors import InputError
+from tmnlite.files import PathLike
 from tmnlite.plots import style
 
 MOST_POINTS = 400  # drawn of one track
@@ -23,69 +24,52 @@ MOST_PIXELS = 2048  # along a side of a background; a figure cannot show more
 Line = tuple[Array, Array]  # the step of each place, where 0 is now, and the places
 
 
-class Ground(NamedTuple):
-    """What places are drawn on."""
+class MapPage(style.Page):
+    """A page that shows places, perhaps on a user's picture."""
 
-    altitude_unit: str | None  # None for x and y
-    unit: str  # of length
-    image: Array | None = None
-    extent: Array = np.zeros(4)  # its left, right, bottom and top
-    close_up: bool = False  # whether to show only the part of it that is needed
-
-    @property
-    def geographic(self) -> bool:
-        return self.altitude_unit is not None
-
-    @property
-    def axis_names(self) -> list[str]:
-        if self.geographic:
-            return ["longitude", "latitude", f"altitude ({self.altitude_unit})"]
-        return [f"{axis} ({self.unit})" for axis in "xyz"]
-
-    def view(self, around: Array) -> tuple[float | None, float]:
-        """The middle longitude, and how much taller than wide a unit of the axes must be drawn."""
-        if not self.geographic:
-            return None, 1
-        latitude, east = np.radians(around[:, 0]), np.sort(around[:, 1])
-        gaps = np.diff(east, append=east[0] + 360)  # the globe is cut open in the widest
-        middle = (east[gaps.argmax()] + gaps.max() / 2) % 360 - 180
-        # A degree of longitude is cos(latitude) times as long as one of latitude.
-        aspect = 1 / max(np.cos((latitude.min() + latitude.max()) / 2), 0.02)
-        return float(middle if self.image is None else self.extent[:2].mean()), aspect
-
-
-def ground_of(
-    projection: Any, unit: str | None, image: Any = None, extent: Any = None, close_up: bool = False
-) -> Ground:
-    """Check a user's picture, which is a file or an array, and the coordinates of its edges."""
-    units = projection and projection.altitude_unit, style.unit_of(projection, unit)
-    if image is None:
-        if extent is not None:
+    def __init__(
+        self,
+        size: tuple[float, float],
+        path: PathLike | None,
+        projection: Any,
+        unit: str | None,  # of length
+        close_up: bool = False,  # whether to show only the part of the picture that is needed
+        background: Any = None,  # the picture: a file or an array
+        extent: Any = None,  # its left, right, bottom and top
+        ax: Any = None,
+    ) -> None:
+        super().__init__(size, path, ax)
+        self.geographic, self.close_up = projection is not None, close_up
+        self.unit = style.unit_of(projection, unit)
+        self.axis_names = [f"{axis} ({self.unit})" for axis in "xyz"]
+        if projection:
+            self.axis_names = ["longitude", "latitude", f"altitude ({projection.altitude_unit})"]
+        self.image: Array | None = None
+        if background is not None:
+            self.image, (width, height) = _picture(background)
+            if projection and extent is None:
+                raise InputError("give the picture's extent in degrees: west, east, south, north")
+            pixels = 0, width, height, 0  # counted from the top left
+            self.extent = _edges(pixels if extent is None else extent, self.geographic)
+        elif extent is not None:
             raise InputError("an extent says where a background lies; give the background too")
-        return Ground(*units)
+
+
+def _picture(image: Any) -> tuple[Array, tuple[int, ...]]:
+    """The pixels to draw, and the original's width and height."""
     if isinstance(image, str | os.PathLike):
         try:
             with Image.open(image) as picture:
-                width, height = picture.size
+                size = picture.size
                 picture.thumbnail((MOST_PIXELS, MOST_PIXELS))
-                image = np.asarray(picture.convert("RGBA"))
+                return np.asarray(picture.convert("RGBA")), size
         except (OSError, Image.DecompressionBombError) as error:
             cause = getattr(error, "strerror", None) or "give a PNG or JPEG of ordinary size"
             raise InputError(f"cannot read the background {image}: {cause}") from error
-    else:
-        image = np.asarray(image)
-        if (
-            image.ndim < 2
-            or image.shape[2:] not in [(), (3,), (4,)]
-            or image.dtype.kind not in "buif"
-        ):
-            raise InputError("a background is an image file, or an array of rows of pixels")
-        height, width = image.shape[:2]
-    if extent is None:
-        if projection:
-            raise InputError("give the background's extent in degrees: west, east, south, north")
-        extent = 0, width, height, 0  # x and y are its pixels, counted from the top left
-    return Ground(*units, image, _edges(extent, geographic=bool(projection)), close_up)
+    image = np.asarray(image)
+    if image.ndim < 2 or image.shape[2:] not in [(), (3,), (4,)] or image.dtype.kind not in "buif":
+        raise InputError("a background is an image file, or an array of rows of pixels")
+    return image, image.shape[1::-1]
 
 
 def _edges(extent: Any, geographic: bool) -> Array:
@@ -133,52 +117,57 @@ def thinned(line: Array, most: int = MOST_POINTS) -> Array:
     return line[np.linspace(0, len(line) - 1, min(len(line), most)).astype(int)]
 
 
-def traced(lines: Sequence[Array] | Array, middle: float | None) -> list[Array]:
-    """Each line as (places, 2), across and up. Longitudes run on through 180°, so none is torn."""
-    if middle is None or not len(lines):
-        return [line[:, :2] for line in lines]
-    places, lengths = np.concatenate(lines)[:, [1, 0]], np.array([len(line) for line in lines])
-    first = np.cumsum(lengths) - lengths
-    places[:, 0] = np.unwrap(places[:, 0], period=360)
-    places[:, 0] -= np.repeat(360 * np.round((places[first, 0] - middle) / 360), lengths)
-    return np.split(places, first[1:])
-
-
 class Map:
     """A view from above, in which a circle on the ground is round, and perhaps one from the `side`.
 
     The axes are in the user's own coordinates, so that more can be drawn on them.
     """
 
-    def __init__(self, axes: Any, around: Array, ground: Ground, side: Any = None) -> None:
+    def __init__(self, page: MapPage, around: Array, axes: Any, side: Any = None) -> None:
         """`around` has some of the places that will be drawn."""
-        self.axes, self.side, (self.middle, aspect) = axes, side, ground.view(around)
-        if ground.geographic and ground.image is None and axes.has_data():
-            self.middle = np.mean(axes.get_xlim())
-        across, up, height = ground.axis_names
+        self.page, self.axes, self.side, aspect = page, axes, side, 1
+        if page.geographic:
+            latitude, east = np.radians(around[:, 0]), np.sort(around[:, 1])
+            # A degree of longitude is cos(latitude) times as long as one of latitude.
+            aspect = 1 / max(np.cos((latitude.min() + latitude.max()) / 2), 0.02)
+            gaps = np.diff(east, append=east[0] + 360)  # the globe is cut open in the widest
+            self.middle = (east[gaps.argmax()] + gaps.max() / 2) % 360 - 180
+            if page.image is not None or axes.has_data():
+                self.middle = np.mean(axes.get_xlim() if page.image is None else page.extent[:2])
+        across, up, height = page.axis_names
         axes.set(xlabel=across, ylabel=up)
-        style.ticks(axes.xaxis, _longitude if ground.geographic else None)
-        style.ticks(axes.yaxis, _latitude if ground.geographic else None)
+        style.ticks(axes.xaxis, _longitude if page.geographic else None)
+        style.ticks(axes.yaxis, _latitude if page.geographic else None)
         if side:
             side.set(xlabel="steps ahead", ylabel=height)
             style.ticks(side.xaxis, whole=True)
             style.ticks(side.yaxis)
 
-        whole = ground.image is not None and not ground.close_up
+        whole = page.image is not None and not page.close_up
         tied = axes.get_shared_x_axes().get_siblings(axes)[1:] or not axes.get_autoscale_on()
-        if ground.image is not None:
+        if page.image is not None:
             needed = axes.dataLim.frozen()
-            axes.imshow(ground.image, "gray", extent=ground.extent, alpha=0.6, zorder=0)
-            if ground.close_up:
+            axes.imshow(page.image, "gray", extent=page.extent, alpha=0.6, zorder=0)
+            if page.close_up:
                 axes.dataLim.set(needed)
         axes.set_aspect(aspect, adjustable="box" if whole or tied else "datalim")
 
+    def traced(self, lines: Sequence[Array] | Array) -> list[Array]:
+        """Each line as (places, 2), across and up. Longitudes run on through 180°, untorn."""
+        if not self.page.geographic or not len(lines):
+            return [line[:, :2] for line in lines]
+        places, lengths = np.concatenate(lines)[:, [1, 0]], np.array([len(line) for line in lines])
+        first = np.cumsum(lengths) - lengths
+        places[:, 0] = np.unwrap(places[:, 0], period=360)
+        places[:, 0] -= np.repeat(360 * np.round((places[first, 0] - self.middle) / 360), lengths)
+        return np.split(places, first[1:])
+
     def place(self, places: Array) -> Array:
         """(n, 2) where they lie on the axes."""
-        return np.reshape(traced(places[:, None], self.middle), (-1, 2))
+        return np.reshape(self.traced(places[:, None]), (-1, 2))
 
     def lines(self, lines: Sequence[Array] | Array, **look: Any) -> Any:
-        return style.draw_lines(self.axes, traced(lines, self.middle), **look)
+        return style.draw_lines(self.axes, self.traced(lines), **look)
 
     def paths(self, lines: Sequence[Line], **look: Any) -> list[Any]:
         """Draw lines from above and, as height against step, from the side. Return the artists."""
@@ -188,16 +177,13 @@ class Map:
             artists.append(style.draw_lines(self.side, heights, **look))
         return artists
 
-    def regions(self, rims: Array, label: str) -> Any:
-        return shade(self.axes, np.array(traced(rims, self.middle)), label)
-
     def dots(self, places: Array, **look: Any) -> None:
         """Mark where agents are. Draw the lines first, since this also settles the view."""
         self.axes.plot(*self.place(places).T, "o", **{"color": style.BLUE, "markersize": 4} | look)
         # Agents who stand still, or keep to one line, still need a view with some width.
         held = self.axes.dataLim
         if len(places) and np.isfinite(held.size).all():
-            margin = 0.05 * held.size.max() or (1 if self.middle is None else 1e-4)
+            margin = 0.05 * held.size.max() or (1e-4 if self.page.geographic else 1)
             self.axes.update_datalim((held.min + held.max) / 2 + [[-margin], [margin]])
 
     def names(self, places: Array, texts: Iterable[str], colour: str = style.BLACK) -> None:
@@ -223,6 +209,5 @@ def _latitude(degrees: float) -> str:
 
 def _compass(degrees: float, sides: str) -> str:
     size = round(abs(degrees), 8)
-    return f"{np.format_float_positional(size, trim='-')}°" + sides[int(degrees < 0)] * int(
-        size % 180 > 0
-    )
+    side = sides[int(degrees < 0)] if size % 180 else ""
+    return f"{np.format_float_positional(size, trim='-')}°{side}"

@@ -9,7 +9,7 @@ from tmnlite.errors import InputError
 from tmnlite.files import PathLike
 from tmnlite.plots import style
 from tmnlite.plots.forecasts import Panels, plot_forecast
-from tmnlite.plots.maps import ground_of
+from tmnlite.plots.maps import MapPage
 from tmnlite.plots.style import Look
 
 MODEL: Look = {"color": style.VERMILION, "linestyle": "-"}
@@ -24,28 +24,22 @@ LONGEST_NAME = 40
 
 
 def plot_scores(
-    scores: Any,
-    path: PathLike | None = None,
-    unit: str | None = None,
-    *,
-    background: Any = None,
-    extent: Any = None,
-    ax: Any = None,
+    scores: Any, path: PathLike | None = None, unit: str | None = None, **options: Any
 ) -> Figure:
     """Six of the windows scored, evenly spread and not picked, beside `plot_errors`."""
     examples = scores.examples
     if style.suffix(path) == ".html":
-        return plot_forecast(
-            examples, path, scores.tracks, unit, background=background, extent=extent
-        )
-    ground = ground_of(examples.projection, unit, background, extent, close_up=True)
+        return plot_forecast(examples, path, scores.tracks, unit, **options)
     width, height = (panels := Panels(examples, scores.tracks)).size
-    page = style.Page(0.9 * width + 4.5, max(0.9 * height, 7), ax)
+    size = 0.9 * width + 4.5, max(0.9 * height, 7)
+    page = MapPage(size, path, examples.projection, unit, close_up=True, **options)
     left, right = page.sheet.subfigures(1, 2, width_ratios=(0.9 * width, 4.5))
-    panels.draw(page, left, ground)
-    for axes in _draw_errors(page, right.add_gridspec(1 + _has_region(scores), 1), scores, unit):
-        axes.set_box_aspect(None if page.given or _has_region(scores) else 1)
-    return page.finish(path)
+    panels.draw(page, left)
+    errors = list(page.panels(1, rows=1 + _has_region(scores), part=right))
+    _draw_errors(errors, scores, unit)
+    if len(errors) == 1 and not page.given:
+        errors[0].set_box_aspect(1)
+    return page.finish()
 
 
 def plot_errors(
@@ -56,17 +50,16 @@ def plot_errors(
     If regions were scored, a second panel shows how often they held the truth.
     """
     panels = 1 + _has_region(scores)
-    page = style.Page(1.4 + 5 * panels, 4.6, ax)
-    _draw_errors(page, page.sheet.add_gridspec(1, panels), scores, unit)
-    return page.finish(path)
+    page = style.Page((1.4 + 5 * panels, 4.6), path, ax)
+    _draw_errors(list(page.panels(*[1] * panels)), scores, unit)
+    return page.finish()
 
 
 def _has_region(scores: Any) -> bool:
     return bool(scores.get("region"))
 
 
-def _draw_errors(page: style.Page, places: Any, scores: Any, unit: str | None) -> list[Any]:
-    panels = [page.panel(place) for place in places]
+def _draw_errors(panels: list[Any], scores: Any, unit: str | None) -> None:
     errors, coverage = panels[0], panels[-1]
     steps, lines = np.arange(scores["horizon"] + 1), []
     for (name, own), look in zip(scores.forecasters().items(), [MODEL, *BASELINES], strict=False):
@@ -91,7 +84,6 @@ def _draw_errors(page: style.Page, places: Any, scores: Any, unit: str | None) -
     for axes in panels:
         axes.set(xlabel=f"steps ahead (a step is {scores['step']:g})", xlim=(0, scores["horizon"]))
         style.ticks(axes.xaxis, whole=True)
-    return panels
 
 
 def plot_training(model: Any, path: PathLike | None = None, *, ax: Any = None) -> Figure:
@@ -102,9 +94,8 @@ def plot_training(model: Any, path: PathLike | None = None, *, ax: Any = None) -
     keys = [key for key in curves if any(check[key] is not None for check in model.curve)]
     if not keys:
         raise InputError("this model has no record of its training to draw")
-    page = style.Page(10, 4, ax)
-    for place, key in zip(page.sheet.add_gridspec(1, len(keys)), keys, strict=True):
-        axes = page.panel(place)
+    page = style.Page((10, 4), path, ax)
+    for axes, key in zip(page.panels(*[1] * len(keys)), keys, strict=True):
         steps, values = np.array([(c["step"], c[key]) for c in model.curve if c[key] is not None]).T
         axes.plot(steps, values, ".-", color=style.BLUE)
         axes.set(xlabel="gradient steps", ylabel=curves[key])
@@ -117,7 +108,7 @@ def plot_training(model: Any, path: PathLike | None = None, *, ax: Any = None) -
             axes.plot(steps[best], values[best], "*", color=style.VERMILION, ms=12, label="lowest")
             axes.legend()
     page.title(f"training {style.label(model.name)}")
-    return page.finish(path)
+    return page.finish()
 
 
 def plot_comparison(
@@ -125,11 +116,10 @@ def plot_comparison(
 ) -> Figure:
     """Each model's ADE and FDE: a bar for the mean, a dot for each seed, and the baselines."""
     names = [style.label(name, LONGEST_NAME) for name in comparison.values("ade")]
-    page = style.Page(11, 2.2 + 0.45 * len(names), ax)
+    page = style.Page((11, 2.2 + 0.45 * len(names)), path, ax)
     baselines = list(zip(comparison.baselines().items(), BASELINES, strict=False))
     unit = style.unit_of(comparison[0].tracks.projection, unit)
-    for place, key in zip(page.sheet.add_gridspec(1, 2), ("ade", "fde"), strict=True):
-        axes = page.panel(place)
+    for axes, key in zip(page.panels(1, 1), ("ade", "fde"), strict=True):
         for row, values in enumerate(comparison.values(key).values()):
             axes.barh(row, values.mean(), 0.6, color=style.SKY, label="mean over seeds")
             axes.plot(values, np.full(len(values), row), "ko", markersize=3, label="one seed")
@@ -141,4 +131,4 @@ def plot_comparison(
         style.ticks(axes.xaxis)
     page.legend()
     page.title(f"{comparison[0]['windows']:,} windows; lower is better")
-    return page.finish(path)
+    return page.finish()

@@ -1,7 +1,7 @@
 """What the figures share: colours, safe labels, ticks that fit, and the page."""
 
 import io
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
@@ -45,10 +45,6 @@ class Sheet(Figure):
         return picture.getvalue()
 
 
-def new_figure(width: float, height: float) -> Any:
-    return Sheet((width, height), dpi=110, layout="constrained")
-
-
 def check_format(path: PathLike, formats: tuple[str, ...] = FORMATS) -> None:
     if suffix(path) not in formats:
         raise InputError(f"cannot draw into {path}; end the name with {' or '.join(formats)}")
@@ -60,30 +56,25 @@ def suffix(path: PathLike | None) -> str:
     return Path(path or "").suffix.lower()
 
 
-def finish(figure: Figure, path: PathLike | None) -> Figure:
-    if path is not None:
-        check_format(path)
-        with atomic_write(path) as draft:
-            figure.savefig(draft)
-    return figure
-
-
 class Page:
     """Where a figure's panels go: onto a new sheet or, in order, into the caller's axes `ax`.
 
     Panels for which `ax` has no room still go onto the sheet, which is then thrown away.
     """
 
-    def __init__(self, width: float, height: float, ax: Any = None) -> None:
-        self.sheet = new_figure(width, height)
+    def __init__(self, size: tuple[float, float], path: PathLike | None, ax: Any = None) -> None:
+        self.path = path
+        self.sheet: Any = Sheet(size, dpi=110, layout="constrained")
         self.given = [] if ax is None else list(np.ravel(ax))
         if not all(isinstance(one, Axes) and one.name == "rectilinear" for one in self.given):
             raise InputError("ax must be plain matplotlib axes, as from plt.subplots(), or a list")
         self._unused = iter(self.given)
 
-    def panel(self, place: Any) -> Any:
-        """The next panel. `place` is a cell of a grid on the sheet."""
-        return next(self._unused, None) or place.get_gridspec().figure.add_subplot(place)
+    def panels(self, *widths: float, rows: int = 1, part: Any = None) -> Iterator[Any]:
+        """The next panels, in rows of these relative widths, on the sheet or a `part` of it."""
+        part = part or self.sheet
+        for place in part.add_gridspec(rows, len(widths), width_ratios=widths):
+            yield next(self._unused, None) or part.add_subplot(place)
 
     def title(self, text: str) -> None:
         if self.given:
@@ -107,10 +98,15 @@ class Page:
         for line in part.legend(named.values(), named, ncols=columns, **below).get_lines():
             line.set_alpha(1)
 
-    def finish(self, path: PathLike | None) -> Figure:
+    def finish(self) -> Figure:
         if not self.given and any(axes.images for axes in self.sheet.axes):
             self.sheet.draw_without_rendering()  # a panel of fixed shape settles in a second layout
-        return finish(self.given[0].figure.figure if self.given else self.sheet, path)
+        figure = self.given[0].figure.figure if self.given else self.sheet
+        if self.path is not None:
+            check_format(self.path)
+            with atomic_write(self.path) as draft:
+                figure.savefig(draft)
+        return figure
 
 
 def label(name: Any, longest: int = LONGEST_LABEL) -> str:

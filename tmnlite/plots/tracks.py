@@ -4,14 +4,13 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from matplotlib.colors import Normalize
 from matplotlib.figure import Figure
 
 from tmnlite.errors import InputError
 from tmnlite.files import PathLike
 from tmnlite.plots import style
-from tmnlite.plots.maps import Map, as_input, chosen, ground_of, require_tracks, thinned, traced
-from tmnlite.plots.web import WebMap
+from tmnlite.plots.maps import Map, MapPage, as_input, chosen, require_tracks, thinned
+from tmnlite.plots.web import save_web_map
 
 MOST_TRACKS, MOST_NAMES = 1000, 20
 MOST_PAIRS, TRAIL = 24, 25
@@ -25,9 +24,7 @@ def plot_tracks(
     unit: str | None = None,
     *,
     agents: Any = None,
-    background: Any = None,
-    extent: Any = None,
-    ax: Any = None,
+    **options: Any,
 ) -> Any:
     """Every track, or an even choice of very many, coloured from first to last.
 
@@ -37,7 +34,6 @@ def plot_tracks(
     require_tracks(tracks)
     if len(tracks) == 0:
         raise InputError("there are no tracks to draw")
-    ground = ground_of(tracks.projection, unit, background, extent, agents is not None)
     start = tracks.stay_start()
     agent = np.searchsorted(tracks.start, start[:-1], "right") - 1
     order = np.lexsort((tracks.time[start[:-1]], tracks.scene[agent]))
@@ -51,38 +47,26 @@ def plot_tracks(
     pieces = np.concatenate([np.arange(a, b) for a, b in zip(first, stop, strict=True)])
     lines = [thinned(tracks.position[breaks[k] : breaks[k + 1]]) for k in pieces]
     lines = [as_input(tracks.projection, line) for line in lines]
-    if style.suffix(path) == ".html":
-        web = WebMap(np.concatenate(lines), ground)
-        web.lines(lines, "tracks", color=style.GREEN, linewidth=0.8, alpha=0.6)
-        scenes = tracks.scene_names[tracks.scene[agent[shown]]]
-        return web.save(path, ends, id=tracks.ids[agent[shown]], scene=scenes)
 
-    solid = tracks.dimensions == 3
-    page = style.Page(7 + 4 * solid, 5.8, ax)
-    places = page.sheet.add_gridspec(1, 1 + solid, width_ratios=[3, 2][: 1 + solid])
-    above = Map(page.panel(places[0]), np.concatenate(lines), ground)
-    few = len(shown) <= MOST_NAMES
-    look: style.Look = {
-        "linewidth": 1.5 if few else 0.7,
-        "cmap": "viridis",
-        "norm": Normalize(1, count),
-    }
-    look["array"] = np.repeat(1 + ranks, stop - first)
-    drawn = above.lines(lines, **look)
+    solid, few, ids = tracks.dimensions == 3, len(shown) <= MOST_NAMES, tracks.ids[agent[shown]]
+    size, close_up = (7 + 4 * solid, 5.8), agents is not None
+    page = MapPage(size, path, tracks.projection, unit, close_up, **options)
+    above = Map(page, np.concatenate(lines), *page.panels(3, *[2] * solid))
+    across = [flat[:, 0] for flat in above.traced(lines)]  # which the side has in place of steps
+    colours = {"array": np.repeat(1 + ranks, stop - first), "cmap": "viridis", "clim": (1, count)}
+    paths = list(zip(across, lines, strict=True))
+    drawn, *_ = above.paths(paths, linewidth=1.5 if few else 0.7, **colours)
+    if style.suffix(path) == ".html":
+        drawn.set_label("tracks")
+        scenes = tracks.scene_names[tracks.scene[agent[shown]]]
+        return save_web_map(above, path, ends, id=ids, scene=scenes)
+
     above.dots(ends, color=style.BLACK, markersize=1.5, label="end of a track")
     if few:
-        above.names(ends, map(style.label, tracks.ids[agent[shown]]))
+        above.names(ends, map(style.label, ids))
     if solid:
-        side = page.panel(places[1])
-        sideways = [
-            np.column_stack([flat[:, 0], line[:, 2]])
-            for flat, line in zip(traced(lines, above.middle), lines, strict=True)
-        ]
-        style.draw_lines(side, sideways, **look)
-        side.set(xlabel=ground.axis_names[0], ylabel=ground.axis_names[2])
-        style.ticks(side.xaxis, above.axes.xaxis.get_major_formatter())
-        style.ticks(side.yaxis)
-
+        above.side.set_xlabel(page.axis_names[0])
+        style.ticks(above.side.xaxis, above.axes.xaxis.get_major_formatter())
     if count > 1 and not page.given:
         bar = page.sheet.colorbar(drawn, ax=page.sheet.axes, shrink=0.7)
         bar.set_label("track, in order of start")
@@ -90,7 +74,7 @@ def plot_tracks(
     page.legend()
     some = f", with {len(shown):,} drawn" * (len(shown) < count)
     page.title(f"{count:,} track{'s' * (count > 1)}{some}")
-    return page.finish(path)
+    return page.finish()
 
 
 def plot_edges(
@@ -98,38 +82,32 @@ def plot_edges(
     tracks: Any,
     path: PathLike | None = None,
     unit: str | None = None,
-    *,
-    background: Any = None,
-    extent: Any = None,
-    ax: Any = None,
+    **options: Any,
 ) -> Figure:
     """The scene with the most edges: arrows at its busiest time, and its pairs over time.
 
     `edges` is an edge table, such as `model.infer_edges(tracks)`. Type 0 is no edge.
     """
     require_tracks(tracks)
-    ground = ground_of(tracks.projection, unit, background, extent)
-    edges = _numbered(edges, tracks)
+    edges = tracks.numbered(edges.assign(type=edges.get("type", 1)))
     if edges.empty:
         raise InputError("there is nothing to draw: no pair of these agents is in the edge table")
-    scene = tracks.scene[edges["sender"].iloc[0]]
-    if "time" in edges:
-        edges["time"] = edges["time"].map(
-            {t: tracks.clock.parse(t) for t in edges["time"].unique()}
-        )
-    else:
+    scenes = tracks.scene[edges["sender"]]
+    scene = (edges["type"] != 0).groupby(scenes).sum().idxmax()
+    edges = edges[scenes == scene].copy()
+    if "time" not in edges:
         edges["time"] = tracks.time[tracks.start[edges["sender"] + 1] - 1]  # when last seen
     now = (edges["type"] != 0).groupby(edges["time"]).sum().idxmax()
 
-    page = style.Page(12, 5.6, ax)
-    left, right = page.sheet.add_gridspec(1, 2)
+    page = MapPage((12, 5.6), path, tracks.projection, unit, **options)
+    left, right = page.panels(1, 1)
     active = edges[edges["type"] != 0]
     around = tracks.position[tracks.start[edges["sender"].unique()]]
-    above = Map(page.panel(left), as_input(tracks.projection, around), ground)
+    above = Map(page, as_input(tracks.projection, around), left)
     _draw_arrows(above, active[active["time"] == now], tracks, scene, now)
-    _draw_timeline(page.panel(right), edges, tracks, now)
+    _draw_timeline(right, edges, tracks, now)
     page.legend()
-    return page.finish(path)
+    return page.finish()
 
 
 def _look(kind: int) -> tuple[str, str]:
@@ -156,24 +134,6 @@ def _draw_arrows(above: Map, edges: pd.DataFrame, tracks: Any, scene: int, now: 
             above.axes.annotate("", place[receiver], place[sender], size=16, arrowprops=arrow)
     name, time = style.label(tracks.scene_names[scene]), style.time_label(tracks.clock, now)
     above.axes.set_title(f"scene {name}, time {time}: sender → receiver", fontsize=10)
-
-
-def _numbered(edges: pd.DataFrame, tracks: Any) -> pd.DataFrame:
-    """The edges of the scene that has most, with agents' numbers in place of their ids."""
-    names = tracks.scene_names.astype(str)
-    if "scene" not in edges:  # the table holds in every scene: take that with most of its senders
-        sends = np.isin(tracks.ids.astype(str), edges["sender"].astype(str).unique().tolist())
-        edges = edges.assign(scene=names[np.bincount(tracks.scene, sends).argmax()])
-    edges = edges.assign(type=edges.get("type", 1))
-    edges = edges[edges["scene"].astype(str).isin(names)]
-    if not edges.empty:
-        name = (edges["type"] != 0).groupby(edges["scene"]).sum().idxmax()
-        agents = np.flatnonzero(names[tracks.scene] == str(name))
-        ids, edges = pd.Index(tracks.ids[agents].astype(str)), edges[edges["scene"] == name]
-        ends = {end: ids.get_indexer(edges[end].astype(str)) for end in ("sender", "receiver")}
-        known = (ends["sender"] >= 0) & (ends["receiver"] >= 0)
-        edges = edges[known].assign(**{end: agents[found[known]] for end, found in ends.items()})
-    return edges
 
 
 def _draw_timeline(axes: Any, edges: pd.DataFrame, tracks: Any, now: float) -> None:
