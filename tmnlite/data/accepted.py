@@ -6,10 +6,10 @@ from functools import cached_property
 import numpy as np
 
 from tmnlite.arrays import Array
-from tmnlite.data import velocities
 from tmnlite.data.frame import Frame, extra_of
 from tmnlite.data.sampling import resample, steps_within
-from tmnlite.data.windows import REMEMBERED_STEPS, Finished, Observed, as_vectors
+from tmnlite.data.velocities import filled
+from tmnlite.data.windows import REMEMBERED_STEPS, Finished, Observed, as_angles, as_vectors
 
 TRACKS_AT_ONCE = 2048
 
@@ -43,10 +43,16 @@ class Accepted:
             for values in (self.position, self.rows.get("velocity"), self.facing)
         )
         assert position is not None
-        velocity = None if velocity is None else velocity / unit
-        given = velocities.completed(position, length, velocity, facing, stride)
+
+        def moves() -> Array:  # into each step; the first real step borrows the second's
+            later = np.clip(np.arange(observe), observe - length[:, None] + 1, observe - 1)
+            moved = np.diff(position, axis=1, prepend=position[:, :1])
+            return np.take_along_axis(moved, later[..., None], axis=1)
+
+        velocity = None if velocity is None else filled(velocity / unit, moves, stride)
+        heading = None if facing is None else as_angles(filled(facing, moves))
         extra = {name: column[last] for name, column in self.extra.items()}
-        return Observed(position, length, 0 * length, *given, extra=extra)
+        return Observed(position, length, 0 * length, velocity, heading, extra=extra)
 
     def finished(self, tracks: Array) -> Finished:
         """These tracks, each sampled back from its own last row."""

@@ -10,7 +10,7 @@ import pandas as pd
 
 from tmnlite.arrays import Array, indices
 from tmnlite.data import velocities
-from tmnlite.data.given_graph import GivenGraph
+from tmnlite.data.edges import GivenGraph
 from tmnlite.data.moments import Moments
 from tmnlite.data.projection import on_own_planes
 from tmnlite.data.sampling import LONGEST_GAP, resample, tidy

@@ -64,7 +64,9 @@ class LiveTracks:
         tracked = live.tracker.add(rows | {"was": rows["since"]}, start, 0 * start[1:])
         tracks, accepted = tracked.tracks, tracked.accepted(self.step)
         if "velocity" in rows and not self.gauge.full:
-            live.gauge = self._gauged(tracked.rows)
+            later = np.flatnonzero(np.isnan(rows["since"][1:]) & (np.diff(rows["agent"]) == 0)) + 1
+            live.gauge = copy.copy(self.gauge)
+            live.gauge.add(tracked.rows, later, self.step)
 
         # A late row may be used from the time that it came.
         serial = accepted.rows["serial"] = tracks["serial"].repeat(np.diff(accepted.start))
@@ -121,14 +123,6 @@ class LiveTracks:
         gate = GATE * np.maximum(recent, self.tracker.usual[-1, MOVE])
         on_track = (after["agent"] == agent) & (after["since"] < np.inf) & (steps >= 0)
         return on_track & (steps <= LONGEST_GAP) & ((move <= gate) | (gate == 0))
-
-    def _gauged(self, rows: Frame) -> Gauge:
-        """The gauge of the velocities' unit, after the moves to the new rows."""
-        later = np.flatnonzero(np.isnan(rows["was"][1:]) & (np.diff(rows["agent"]) == 0)) + 1
-        gauge, a, b = copy.copy(self.gauge), taken(rows, later - 1), taken(rows, later)
-        moved, interval = b["position"] - a["position"], b["time"] - a["time"]
-        gauge.add(b["time"], moved, interval, a["velocity"], b["velocity"], self.step)
-        return gauge
 
     def _keep(self, rows: Frame, key: Array, start: Array, tracks: Array) -> None:
         """Keep the latest rows of these live tracks, and the ids that have not been forgotten."""

@@ -11,8 +11,8 @@ from typing import Any
 import numpy as np
 
 from tmnlite.arrays import Array
+from tmnlite.data.frame import Frame
 from tmnlite.data.sampling import LONGEST_GAP
-from tmnlite.data.windows import as_angles
 
 log = logging.getLogger("tmnlite")
 
@@ -43,20 +43,18 @@ class Gauge:
             while len(rows) and not gauge.full:  # the earliest first, without sorting them all
                 some = min(len(rows) - 1, max(4 * MOST_MOVES, len(rows) // 16))
                 early = time[rows] <= np.partition(time[rows], some)[some]
-                now, rows = rows[early], rows[~early]
-                moved, interval = (x[now] - x[now - 1] for x in (tracks.position, time))
-                ends = tracks.velocity[now - 1], tracks.velocity[now]
-                gauge.add(time[now], moved, interval, *ends, step)
+                gauge.add(tracks.columns(), rows[early], step)
+                rows = rows[~early]
         return gauge
 
     @property
     def full(self) -> bool:
         return len(self.moves) >= MOST_MOVES
 
-    def add(
-        self, time: Array, moved: Array, interval: Array, before: Array, after: Array, step: float
-    ) -> None:
-        """Take n later moves, each with the velocities (n, D) at its two ends."""
+    def add(self, rows: Frame, later: Array, step: float) -> None:
+        """Take the moves that end at the `later` of these rows, each from the row before."""
+        time, before, after = rows["time"][later], *rows["velocity"][np.array([later - 1, later])]
+        moved, interval = (rows[key][later] - rows[key][later - 1] for key in ("position", "time"))
         # Unknown components count for nothing. Only a steady velocity says how far a move was.
         mean, change = np.nan_to_num((before + after) / 2), np.nan_to_num(after - before)
         square = (mean**2).sum(axis=1)
@@ -115,24 +113,3 @@ def filled(
     if not unknown.any():
         return given
     return np.where(unknown, moves()[..., : given.shape[-1]] / stride(), given)
-
-
-def completed(
-    position: Array,  # (n, observe, D)
-    length: Array,  # (n,) real steps
-    velocity: Array | None,  # (n, observe, D)
-    facing: Array | None,  # (n, observe, 2)
-    stride: Callable[[], float],
-) -> tuple[Array | None, Array | None]:
-    """The velocities and headings of observed windows, with none unknown."""
-
-    def moves() -> Array:  # into each step; the first real step borrows the second's
-        steps = position.shape[1]
-        later = np.clip(np.arange(steps), steps - length[:, None] + 1, steps - 1)
-        moved = np.diff(position, axis=1, prepend=position[:, :1])
-        return np.take_along_axis(moved, later[..., None], axis=1)
-
-    return (
-        None if velocity is None else filled(velocity, moves, stride),
-        None if facing is None else as_angles(filled(facing, moves)),
-    )

@@ -13,7 +13,7 @@ from scipy.special import stdtrit
 
 from tmnlite.arrays import Array, indices, shaped
 from tmnlite.data.backtest import Outcomes
-from tmnlite.data.given_graph import GivenGraph
+from tmnlite.data.edges import GivenGraph
 from tmnlite.data.grid import Grid
 from tmnlite.errors import InputError
 from tmnlite.fast.jit import in_place
