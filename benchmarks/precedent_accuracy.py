@@ -22,7 +22,6 @@ import pandas as pd
 import tmnlite
 from benchmarks import eth_ucy, splits, tables
 from benchmarks.tables import Case
-from tmnlite.data.backtest import backtest
 from tmnlite.data.spec import describe
 from tmnlite.evaluation.metrics import best_of
 from tmnlite.models.modes import Chooser
@@ -95,7 +94,7 @@ def published(model: Any, case: Case, protocol: Protocol) -> dict[str, float]:
     rows = grid.windows(protocol.least_observed, model.horizon)
     rows = rows[grid.extra[protocol.column][rows] == protocol.value]
     total = np.zeros((len(protocol.modes), 2))
-    for outcomes in backtest(model, grid, rows):
+    for outcomes in model.backtest(grid, rows):
         for n, k in enumerate(protocol.modes):
             futures = Chooser(outcomes.forecast).choose(k)[0]
             total[n] += best_of(futures, outcomes.truth.position).sum(axis=1)

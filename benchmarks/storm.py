@@ -11,10 +11,9 @@ import numpy as np
 
 import tmnlite
 from benchmarks import tables
-from tmnlite.data.backtest import Outcomes
 from tmnlite.data.baselines import constant_velocity
 from tmnlite.data.simulators import airport
-from tmnlite.data.windows import Paths
+from tmnlite.data.windows import Outcomes, Paths
 from tmnlite.evaluation.metrics import Errors
 from tmnlite.plots import style
 

@@ -1,16 +1,15 @@
 """Straight lines: the forecasters with no weights that every model has to beat."""
 
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable
 from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
 from tmnlite.arrays import Array
-from tmnlite.data.backtest import Outcomes, error_in_view
 from tmnlite.data.grid import Grid
-from tmnlite.data.windows import Observed, Paths
+from tmnlite.data.projection import as_complex
+from tmnlite.data.windows import Observed, Outcomes, Paths, error_in_view
 
 TRIAL_WINDOWS = 4096  # enough to choose one number
 TRIAL_SPANS = 32
@@ -20,30 +19,18 @@ FAN_WINDOWS, FAN_LINES = 400, 100
 UNIT_ROWS = 1_000_000  # rows that settle the unit of the given velocities
 
 Motion = tuple[Array, Array]  # each agent's position, and its move in one step: (n, D) each
+Baseline = Callable[[Observed], Motion]  # goes straight on from the motion that it finds
 
 
-@dataclass
-class Baseline:
-    """Goes straight on from the motion that `estimate` finds in the observed past."""
-
-    observe: int
-    horizon: int
-    estimate: Callable[[Observed], Motion]
-    most_modes: int = 0
-
-    def forecast(self, observed: Observed) -> Paths:
-        return Paths(_line(*self.estimate(observed), self.horizon))
-
-    def forecasts(self, grid: Grid, rows: Array, *_: object) -> Iterator[tuple[Array, Paths]]:
-        yield rows, self.forecast(grid.observed(rows, self.observe))
-
-    def instead(self, outcomes: Outcomes) -> Outcomes:
-        """The same windows, with this baseline's forecast in place of theirs."""
-        return outcomes._replace(forecast=self.forecast(outcomes.observed))
+def instead(baseline: Baseline, outcomes: Outcomes) -> Outcomes:
+    """The same windows, with a baseline's forecast in place of theirs."""
+    line = _line(*baseline(outcomes.observed), outcomes.measured.shape[1])
+    return outcomes._replace(forecast=Paths(line))
 
 
-def smoothed_velocity(observe: int, horizon: int, span: int) -> Baseline:
-    return Baseline(observe, horizon, partial(_smoothed, span))
+def smoothed_error(span: int, pieces: Iterable[Outcomes]) -> float:
+    """The error in view of `constant_velocity` on these windows."""
+    return error_in_view(instead(partial(_smoothed, span), one) for one in pieces)
 
 
 def constant_velocity(observed: Observed, horizon: int, span: int = 1) -> Array:
@@ -120,31 +107,31 @@ class Tuning(NamedTuple):
             return Tuning(span, np.ones(D), np.ones(1, complex))
         errors = []  # of each filter: from above, and in height
         for weights in kalman_weights(TRIAL_NOISES, observe)[:, None].repeat(D, axis=1):
-            tried = [Baseline(observe, horizon, partial(_filtered, weights)).instead(trial)]
+            tried = [instead(partial(_filtered, weights), trial)]
             ground, height = (error_in_view(tried, axes) for axes in (slice(2), slice(2, 3)))
             errors.append([ground, ground, height])
         noise = TRIAL_NOISES[np.argmin(errors, axis=0)[:D]]
         motion = _filtered(kalman_weights(noise, observe), trial.observed)
         return Tuning(span, noise, _best_fan(*motion, trial))
 
-    def baselines(self, grid: Grid, observe: int, horizon: int) -> dict[str, Baseline]:
+    def baselines(self, grid: Grid, observe: int) -> dict[str, Baseline]:
         """Those that the data in `grid` allows, by name."""
-        estimates = {
+        baselines: dict[str, Baseline] = {
             "constant_velocity": partial(_smoothed, 1),
             "smoothed_velocity": partial(_smoothed, self.span),
             "kalman": partial(_filtered, kalman_weights(self.noise, observe)),
         }
         if grid.velocity is not None:
-            estimates["dead_reckoning"] = partial(_reported, velocity_units(grid)[1])
-        return {name: Baseline(observe, horizon, one) for name, one in estimates.items()}
+            baselines["dead_reckoning"] = partial(_reported, velocity_units(grid)[1])
+        return baselines
 
-    def fanned(self, kalman: Baseline, observed: Observed, lines: int) -> Array:
+    def fanned(self, kalman: Baseline, observed: Observed, horizon: int, lines: int) -> Array:
         """(n, lines, horizon, D) the filter's forecast, with its velocity turned and stretched."""
-        position, velocity = kalman.estimate(observed)
-        ground = _complex(velocity)[:, None] * self.fan[:lines]  # (n, lines)
+        position, velocity = kalman(observed)
+        ground = as_complex(velocity)[:, None] * self.fan[:lines]  # (n, lines)
         position, velocity = (np.repeat(x, ground.shape[1], axis=0) for x in (position, velocity))
         velocity[:, 0], velocity[:, 1] = ground.real.ravel(), ground.imag.ravel()
-        return _line(position, velocity, kalman.horizon).reshape(*ground.shape, kalman.horizon, -1)
+        return _line(position, velocity, horizon).reshape(*ground.shape, horizon, -1)
 
 
 def best_smoothing(grid: Grid, observe: int, horizon: int) -> int:
@@ -153,21 +140,15 @@ def best_smoothing(grid: Grid, observe: int, horizon: int) -> int:
     if len(trial.rows) == 0 or observe < 3:
         return 1
     spans = np.unique(np.linspace(1, observe - 1, TRIAL_SPANS).round().astype(int))
-    lines = (smoothed_velocity(observe, horizon, span) for span in spans)
-    return int(spans[np.argmin([error_in_view([line.instead(trial)]) for line in lines])])
+    return int(min(spans, key=lambda span: smoothed_error(span, [trial])))
 
 
 def trial_windows(grid: Grid, observe: int, horizon: int, rows: Array | None = None) -> Outcomes:
-    """Some of `rows`, or of all windows, for `Baseline.instead` to put forecasts in."""
+    """Some of `rows`, or of all windows, for `instead` to put forecasts in."""
     rows = grid.windows_in_view(observe, horizon) if rows is None else rows
     rows = rows[np.linspace(0, len(rows) - 1, min(len(rows), TRIAL_WINDOWS)).astype(np.int64)]
     truth, measured = grid.partial_future(rows, horizon)
     return Outcomes(rows, grid.observed(rows, observe), truth, truth, measured)
-
-
-def _complex(offset: Array) -> Array:
-    """Seen from above, so that one product turns and stretches."""
-    return offset[..., 0] + 1j * offset[..., 1]
 
 
 def _best_fan(position: Array, velocity: Array, trial: Outcomes) -> Array:
@@ -179,8 +160,8 @@ def _best_fan(position: Array, velocity: Array, trial: Outcomes) -> Array:
     some = np.flatnonzero(trial.measured.all(axis=1))
     some = some[:: len(some) // FAN_WINDOWS + 1]
     steps = np.unique(np.linspace(0, trial.measured.shape[1], 5).round().astype(int)[1:].clip(1))
-    ahead = _complex(velocity[some])[:, None] * steps  # (n, steps)
-    went = _complex(trial.truth.position[some][:, steps - 1] - position[some, None])
+    ahead = as_complex(velocity[some])[:, None] * steps  # (n, steps)
+    went = as_complex(trial.truth.position[some][:, steps - 1] - position[some, None])
     square = np.sum(np.abs(ahead) ** 2, axis=1)
     offers = np.append(1, np.sum(went * ahead.conj(), axis=1)[square > 0] / square[square > 0])
     error = np.abs(offers[:, None, None] * ahead - went).mean(axis=2)  # (offers, n)

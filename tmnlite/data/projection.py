@@ -80,15 +80,15 @@ class Projection:
         """Positions (..., D) on another map, as positions on this one."""
         if replace(other, altitude_unit=self.altitude_unit) == self:
             return position
-        return _with_xy(position, _complex(self.to_metres(other.to_degrees(position[..., :2]))))
+        return _with_xy(position, as_complex(self.to_metres(other.to_degrees(position[..., :2]))))
 
     def along_map(self, position: Array, velocity: Array, back: bool = False) -> Array:
         """Velocities east and north, as the rates at which x and y change; or `back`."""
         if self.whole_world:
-            a = _complex(position) / DIAMETER
+            a = as_complex(position) / DIAMETER
             north = np.angle(NORTH_POLE - a) - np.angle(1 + a.conj() * NORTH_POLE)
             factor = np.exp(1j * (north - np.pi / 2)) / metres_per_unit(self, position)
-            return _with_xy(velocity, _complex(velocity) * (1 / factor if back else factor))
+            return _with_xy(velocity, as_complex(velocity) * (1 / factor if back else factor))
 
         # The line from the centre: its bearing on the map, and on the ground where it arrives.
         # A sphere is near enough for those angles.
@@ -100,7 +100,7 @@ class Projection:
         start, end, stretch = (
             (on_map, on_ground, 1 / stretch) if back else (on_ground, on_map, stretch)
         )
-        v = _complex(velocity) * np.exp(1j * start)  # across + i along
+        v = as_complex(velocity) * np.exp(1j * start)  # across + i along
         return _with_xy(velocity, (stretch * v.real + 1j * v.imag) * np.exp(-1j * end))
 
     def columns(self, position: Array) -> dict[str, Any]:
@@ -128,7 +128,7 @@ def to_own_plane(projection: Projection | None, origin: Array, points: Array) ->
     if not (projection and projection.whole_world):
         return points
     centre = _origins(origin, points)
-    a, z = centre / DIAMETER, _complex(points) / DIAMETER
+    a, z = centre / DIAMETER, as_complex(points) / DIAMETER
     # Turn the globe until a is the centre. Then |u| = tan(c/2), with c the angle from a to z.
     u = (z - a) / (1 + a.conj() * z)
     return _with_xy(points, centre + _metres_per_radian(a) * 2 * np.arctan(abs(u)) * np.sign(u))
@@ -139,7 +139,7 @@ def from_own_plane(projection: Projection | None, origin: Array, points: Array) 
     if not (projection and projection.whole_world):
         return points
     centre = _origins(origin, points)
-    a, offset = centre / DIAMETER, _complex(points) - centre
+    a, offset = centre / DIAMETER, as_complex(points) - centre
     u = np.tan(abs(offset) / _metres_per_radian(a) / 2) * np.sign(offset)
     return _with_xy(points, DIAMETER * (u + a) / (1 - a.conj() * u))
 
@@ -155,17 +155,17 @@ def in_true_metres(projection: Projection | None, origin: Array, steps: Steps) -
     """Steps on a local map, with those of agents far from its centre put on their own planes."""
     if projection is None or projection.whole_world:
         return steps
-    if not (far := abs(_complex(origin)) > NEAR_CENTRE).any():
+    if not (far := abs(as_complex(origin)) > NEAR_CENTRE).any():
         return steps
     world, here = Projection.world(), origin[far]
     there, north = world.taken_from(projection, here), np.tile([0.0, 1.0], (len(here), 1))
-    turn = _complex(projection.along_map(here, north)) / _complex(world.along_map(there, north))
+    turn = as_complex(projection.along_map(here, north)) / as_complex(world.along_map(there, north))
     turn = np.sign(turn)[:, None]  # from the world map's axes to this one's
 
     def move(points: Array) -> Array:
         points, some = points.copy(), world.taken_from(projection, points[..., far, :, :])
-        offset = _complex(to_own_plane(world, there, some) - there[:, None])
-        points[..., far, :, :] = _with_xy(some, _complex(here)[:, None] + turn * offset)
+        offset = as_complex(to_own_plane(world, there, some) - there[:, None])
+        points[..., far, :, :] = _with_xy(some, as_complex(here)[:, None] + turn * offset)
         return points
 
     return _remapped(steps, move)
@@ -187,7 +187,7 @@ def metres_per_unit(projection: Projection | None, position: Array) -> Array:
     """(...,) the true length of one unit of x or y, at positions (..., D) on the map."""
     if not (projection and projection.whole_world):
         return np.ones(position.shape[:-1])
-    a = _complex(position) / DIAMETER
+    a = as_complex(position) / DIAMETER
     return 2 * _metres_per_radian(a) / (DIAMETER * (1 + abs(a) ** 2))
 
 
@@ -198,10 +198,10 @@ def _metres_per_radian(a: Array) -> Array:
 
 
 def _origins(origin: Array, points: Array) -> Array:
-    return _complex(origin if points.ndim == 2 else origin[:, None])
+    return as_complex(origin if points.ndim == 2 else origin[:, None])
 
 
-def _complex(points: Array) -> Array:
+def as_complex(points: Array) -> Array:
     return points[..., 0] + 1j * points[..., 1]
 
 

@@ -1,6 +1,6 @@
-"""What a model is given, and what it gives back."""
+"""What a model is given, what it gives back, and what came true."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -58,6 +58,27 @@ class Paths(NamedTuple):
         """Several sets of paths as one."""
         columns: Any = zip(*parts, strict=True)
         return Paths._make(None if column[0] is None else join(column) for column in columns)
+
+
+class Outcomes(NamedTuple):
+    """What was seen, forecast and true, for n windows."""
+
+    rows: Array  # (n,)
+    observed: Observed
+    forecast: Paths
+    truth: Paths
+    measured: Array  # (n, horizon) the steps at which the agent was in view; only they are truth
+
+
+def error_in_view(pieces: Iterable[Outcomes], axes: slice = slice(None)) -> float:
+    """Each step's mean distance over those in view at it, and then the mean over the steps."""
+    total, count = np.zeros((2, 1))
+    for outcomes in pieces:
+        error = (outcomes.forecast.position - outcomes.truth.position)[..., axes]
+        distance = np.sqrt(np.einsum("ntd,ntd->nt", error, error))
+        total = total + np.sum(distance * outcomes.measured, axis=0)
+        count = count + np.sum(outcomes.measured, axis=0)
+    return float(np.mean(total[count > 0] / count[count > 0]))
 
 
 def ranges(first: Array, count: Array) -> Array:

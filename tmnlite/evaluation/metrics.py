@@ -12,9 +12,9 @@ import pandas as pd
 from scipy.special import stdtrit
 
 from tmnlite.arrays import Array, indices, shaped
-from tmnlite.data.backtest import Outcomes
 from tmnlite.data.edges import GivenGraph
 from tmnlite.data.grid import Grid
+from tmnlite.data.windows import Outcomes
 from tmnlite.errors import InputError
 from tmnlite.fast.jit import in_place
 from tmnlite.models.regions import area, distances

@@ -7,14 +7,13 @@ import numpy as np
 import pandas as pd
 
 from tmnlite.arrays import Array
-from tmnlite.data.backtest import Outcomes, backtest
-from tmnlite.data.baselines import Tuning, best_smoothing, trial_windows, velocity_units
+from tmnlite.data.baselines import Tuning, best_smoothing, instead, trial_windows, velocity_units
 from tmnlite.data.edges import read_edges
 from tmnlite.data.forecast import Forecast
 from tmnlite.data.grid import Grid
 from tmnlite.data.spec import describe
 from tmnlite.data.tracks import Data, as_tracks
-from tmnlite.data.windows import Paths
+from tmnlite.data.windows import Outcomes, Paths
 from tmnlite.errors import InputError
 from tmnlite.evaluation.metrics import Coverage, Errors, best_of, edge_scores, interval, mean
 from tmnlite.evaluation.scores import Scores, Windows
@@ -79,11 +78,11 @@ def evaluate(
     tally = Tally(model, tuning, grid, rows, complete, group, modes, samples)
     if level:
         tally.add_regions(level)
-    for outcomes in backtest(model, grid, rows, None, threads):
+    for outcomes in model.backtest(grid, rows, None, threads):
         tally.add(outcomes)
     rng = np.random.default_rng(model.seed)
     for _ in range(samples or 0):
-        tally.add_sample(backtest(model, grid, rows[complete], rng, threads))
+        tally.add_sample(model.backtest(grid, rows[complete], rng, threads))
 
     overall = tally.scores(np.arange(len(rows)), slice(None))
     if level and overall["region"] is None:
@@ -192,7 +191,7 @@ class Tally:
         self.model, self.tuning, self.grid, self.done = model, tuning, grid, 0
         self.rows, self.complete, self.group = rows, complete, group
         self.modes, self.k = modes, modes or samples
-        self.baselines = tuning.baselines(grid, model.observe, model.horizon)
+        self.baselines = tuning.baselines(grid, model.observe)
         shape = model.horizon, model.dimensions, velocity_units(grid)[0], group.max() + 1
         self.errors = [Errors(*shape) for _ in range(1 + len(self.baselines))]
         self.coverage: list[Coverage] = []
@@ -214,7 +213,7 @@ class Tally:
         self.apart = calibration.apart(self.grid, self.rows, model.observe, model.horizon)
         rows = self.rows if past is self.grid else None
         trial = trial_windows(past, model.observe, model.horizon, rows)
-        lines = [baseline.instead(trial) for baseline in self.baselines.values()]
+        lines = [instead(baseline, trial) for baseline in self.baselines.values()]
         self.radii = [calibration.fixed_radii(line, level) for line in lines]
         self.coverage = [Coverage(level, model.horizon, self.group) for _ in self.errors]
 
@@ -223,7 +222,7 @@ class Tally:
         rows, observed, paths, truth, _ = outcomes
         model, part = self.model, slice(self.done, self.done + len(rows))
         self.done = part.stop
-        lines = [baseline.instead(outcomes) for baseline in self.baselines.values()]
+        lines = [instead(baseline, outcomes) for baseline in self.baselines.values()]
         for place, own in enumerate([outcomes, *lines]):
             self.ade_fde[:, place, part] = self.errors[place].add(own, self.group[part])
 
@@ -232,7 +231,7 @@ class Tally:
         if self.modes:
             self.best[0, :, part] = best_of(discs.centre, truth.position)
         if self.k:
-            fan = self.tuning.fanned(self.baselines["kalman"], observed, self.k)
+            fan = self.tuning.fanned(self.baselines["kalman"], observed, model.horizon, self.k)
             self.best[1, :, part] = best_of(fan, truth.position)
         if model.most_modes:
             single = calibration.discs_of(model, paths, observed)

@@ -3,19 +3,19 @@
 import copy
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
+from functools import partial
 from typing import Any, ClassVar, Protocol, Self, cast
 
 import numpy as np
 
 from tmnlite.arrays import Array, indices
-from tmnlite.data.backtest import backtest, error_in_view
 from tmnlite.data.clock import is_duration, seconds_of
 from tmnlite.data.grid import Grid
-from tmnlite.data.projection import Projection
+from tmnlite.data.projection import Projection, in_true_metres
 from tmnlite.data.spec import DataSpec, describe
 from tmnlite.data.tracks import Data, Tracks, as_history
 from tmnlite.data.velocities import say_converted
-from tmnlite.data.windows import Observed, Paths
+from tmnlite.data.windows import Observed, Outcomes, Paths, error_in_view
 from tmnlite.errors import InputError
 from tmnlite.fast.machine import MOST_THREADS, one_core_each
 from tmnlite.layers.parameters import Parameters
@@ -27,6 +27,7 @@ from tmnlite.training.settings import TrainingSettings
 from tmnlite.workers import Workers
 
 MOST_STEPS = 10_000  # observed or forecast
+POINTS_AT_ONCE = 12_000  # scored: enough to hide the cost of a call, and few enough for the cache
 SAMPLED_FORECASTS = 1024  # enough to judge a model by
 
 
@@ -201,7 +202,7 @@ class Model:
         if not len(grid.windows(self.observe, self.horizon)):
             return None  # nothing would judge the last steps
         rows = self.some_of(grid, grid.windows_in_view(self.observe, self.horizon))
-        return lambda: error_in_view(backtest(self, grid, rows))
+        return lambda: error_in_view(self.backtest(grid, rows))
 
     # What the rest of the package calls
 
@@ -316,6 +317,27 @@ class Model:
         # Agents alone are forecast in a few long kernels, for which threads beat forks.
         with one_core_each(), Workers(threads, work, forks=self.social) as workers:
             yield from workers.map(jobs) if threads > 1 else map(work, jobs)
+
+    def backtest(
+        self, grid: Grid, rows: Array, rng: np.random.Generator | None = None, threads: int = 1
+    ) -> Iterator[Outcomes]:
+        """The same forecasts beside what came true, in pieces that are quick to score."""
+        size = POINTS_AT_ONCE // (self.horizon * (1 + self.most_modes // 5)) + 1
+        parts, first, stop = [], 0, 0
+        for chunk, paths in self.forecasts(grid, rows, rng, threads) if len(rows) else ():
+            parts.append(paths)
+            stop += len(chunk)
+            if stop - first < size and stop < len(rows):
+                continue
+            paths = Paths.joined(parts) if len(parts) > 1 else paths
+            edges = np.linspace(0, stop - first, max((stop - first) // size, 1) + 1).astype(int)
+            for piece in map(slice, edges, edges[1:]):
+                some = rows[first:stop][piece]
+                observed = grid.observed(some, self.observe)
+                truth, measured = grid.partial_future(some, self.horizon)
+                true = partial(in_true_metres, grid.tracks.projection, observed.position[:, -1])
+                yield Outcomes(some, true(observed), true(paths.of(piece)), true(truth), measured)
+            parts, first = [], stop
 
     def forecast_rows(
         self, grid: Grid, rows: Array, rng: np.random.Generator | None = None

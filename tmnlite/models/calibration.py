@@ -20,10 +20,9 @@ from typing import Any
 import numpy as np
 
 from tmnlite.arrays import Array, shaped
-from tmnlite.data.backtest import Outcomes, backtest
 from tmnlite.data.baselines import Tuning
 from tmnlite.data.grid import Grid
-from tmnlite.data.windows import Observed, Paths
+from tmnlite.data.windows import Observed, Outcomes, Paths
 from tmnlite.errors import InputError
 from tmnlite.models.base import Model
 from tmnlite.models.modes import Chooser, squared_lengths
@@ -234,7 +233,7 @@ def quietly() -> Iterator[None]:
 @quietly()
 def learn(calibrator: Calibrator, model: Model, modes: int | None, grid: Grid) -> None:
     """Give it a sample of the outcomes in `grid`, each due once its last step has come."""
-    for one in backtest(model, grid, model.some_of(grid, separate_windows(model, grid))):
+    for one in model.backtest(grid, model.some_of(grid, separate_windows(model, grid))):
         discs = discs_of(model, one.forecast, one.observed, modes)
         calibrator.update(discs, known_truth(one), grid.moment[one.rows] + model.horizon)
 
@@ -295,12 +294,12 @@ def calibrate(model: Model, training: Grid, held_out: Grid | None) -> dict[str, 
         whole, doubled = length >= model.observe, np.log2(length) % 1 == 0
         some = [model.some_of(training, rows[kind]) for kind in (whole, doubled & ~whole)]
         rows = rows[np.isin(rows, np.concatenate(some))]
-        saved["usual_error"] = usual_error(backtest(model, training, rows), model.observe)
+        saved["usual_error"] = usual_error(model.backtest(training, rows), model.observe)
     if held_out is None or not len(rows := separate_windows(model, held_out)):
         return saved
 
     parts = [_saved_outcomes(model)] if "scores" in saved else []
-    for one in backtest(model, held_out, model.some_of(held_out, rows)):
+    for one in model.backtest(held_out, model.some_of(held_out, rows)):
         discs, truth = [discs_of(model, one.forecast, one.observed)], known_truth(one)
         if model.most_modes:
             chooser = Chooser(one.forecast)

@@ -12,11 +12,11 @@ import numpy as np
 
 import tmnlite
 from tmnlite.arrays import Array
-from tmnlite.data.backtest import Outcomes, backtest, error_in_view
-from tmnlite.data.baselines import best_smoothing, smoothed_velocity
+from tmnlite.data.baselines import best_smoothing, smoothed_error
 from tmnlite.data.grid import Grid
 from tmnlite.data.spec import describe, map_to_train_on
 from tmnlite.data.tracks import Data, Tracks, as_tracks
+from tmnlite.data.windows import Outcomes, error_in_view
 from tmnlite.errors import InputError
 from tmnlite.fast.machine import MOST_THREADS, one_core_each
 from tmnlite.files import PathLike
@@ -231,9 +231,8 @@ def _judge(model: Model, data: Prepared, trial: bool) -> None:
     rows = model.some_of(grid, grid.windows_in_view(model.observe, model.horizon))
     if not len(rows):
         return
-    lines = [smoothed_velocity(model.observe, model.horizon, n) for n in (1, model.smoothing)]
-    ours = error_in_view(backtest(model, grid, rows))
-    theirs = min(error_in_view(backtest(line, grid, rows)) for line in lines)
+    ours = error_in_view(outcomes := list(model.backtest(grid, rows)))
+    theirs = min(smoothed_error(span, outcomes) for span in (1, model.smoothing))
     part = "training" if data.validation is None else "validation"
     scores = f"mean error on the {part} data: {ours:.4g}, against constant velocity's {theirs:.4g}"
     if ours < theirs:
@@ -295,9 +294,7 @@ def _clearly_better(model: Model, parent: Model, held_out: Grid | None) -> bool:
         distance = np.linalg.norm(one.forecast.position - one.truth.position, axis=-1)
         return np.mean(distance * one.measured, axis=1)
 
-    before, after = (
-        np.hstack([*map(errors, backtest(x, held_out, rows))]) for x in (parent, model)
-    )
+    before, after = (np.hstack([*map(errors, x.backtest(held_out, rows))]) for x in (parent, model))
     if not np.mean(before - after) > CLEAR * np.std(before - after) / np.sqrt(len(rows)):
         return False
     if after.mean() < RENEWED * before.mean():
