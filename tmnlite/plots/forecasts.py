@@ -50,10 +50,12 @@ def plot_forecast(
     return page.finish()
 
 
-def animate_forecast(forecast: Any, path: PathLike, *args: Any, **options: Any) -> None:
+def animate_forecast(
+    forecast: Any, path: PathLike, truth: Any = None, unit: str | None = None, **options: Any
+) -> None:
     """Write a GIF of the first scene, step by step. The arguments are those of `plot_forecast`."""
     style.check_format(path, (".gif",))
-    plot_forecast(forecast, path, *args, **options)
+    plot_forecast(forecast, path, truth, unit, **options)
 
 
 class View:
