@@ -95,7 +95,7 @@ def test_a_later_flight_of_one_aircraft_is_split_off():
 
 
 def test_resampling_to_a_number_of_points():
-    table = resample_to_points(Tracks.from_frame(TWO_FLIGHTS), 3).to_frame()
+    table = resample_to_points(Tracks.from_frame(TWO_FLIGHTS), 3)
     assert table["x"].tolist() == [0, 3, 7, 0, 1, 2]
     assert table["id"].tolist() == ["a"] * 3 + ["a (2)"] * 3
     assert table["time"].tolist() == [0, 1, 2, 3, 4, 5]

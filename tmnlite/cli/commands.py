@@ -20,7 +20,7 @@ from tmnlite.data.readers.rows import Options, Rows
 from tmnlite.data.resample import resample_to_points
 from tmnlite.data.spec import describe
 from tmnlite.data.summary import in_words, summarise
-from tmnlite.data.writing import beside, check_table, write_table
+from tmnlite.data.writing import check_table, stem, write_table
 from tmnlite.errors import InputError
 from tmnlite.files import check_output
 from tmnlite.models.calibration import check_request
@@ -49,15 +49,13 @@ def inspect(args: Namespace) -> None:
     tracks = _read(args, args.data)
     summary = summarise(tracks)
     print(json.dumps(summary) if args.json else in_words(summary))
-    if args.plot:
-        tracks.plot(args.plot, **_drawing(args, "agents"))
-        _wrote(args.plot)
+    _draw(args, "plot_tracks", tracks)
 
 
 def convert(args: Namespace) -> None:
     tracks = _read(args, args.data)
     if args.points is not None:
-        tracks = resample_to_points(tracks, args.points)
+        return _write(resample_to_points(tracks, args.points), args.out)
     rows = Grid.of(tracks) if tracks.step_given else tracks
     _write_with_edges(rows.to_frame(), tracks.graph, args)
 
@@ -76,9 +74,7 @@ def train(args: Namespace) -> int:
     options = _given(args, "epochs", "minutes", "threads", "resume", "start")
     model.fit(tracks, validate, **options, out=args.out)
     _wrote(args.out)
-    if args.plot:
-        tmnlite.plots.plot_training(model, args.plot)
-        _wrote(args.plot)
+    _draw(args, "plot_training", model)
     return NO_BETTER_THAN_CONSTANT_VELOCITY if model.beats_constant_velocity is False else 0
 
 
@@ -95,31 +91,22 @@ def predict(args: Namespace) -> None:
     forecast = model.predict(tracks, args.at, args.samples, history, **options)
 
     # The figures come first, so that an unknown agent leaves nothing half done.
-    precedents = None
+    precedents, whose = None, {"at": args.at, "agent": args.agent, "history": history}
     if hasattr(model, "explain") and (args.attention_plot or args.precedents):
-        precedents = model.explain(tracks, at=args.at, agent=args.agent, history=history)
-    elif args.attention_plot:
-        options = _given(args, "at", "agent", "unit")
-        tmnlite.plots.plot_attention(model, tracks, args.attention_plot, history=history, **options)
-    if args.plot:
-        forecast.plot(args.plot, tracks, **_drawing(args, "agents"))
-    if precedents is not None and args.attention_plot:
-        tmnlite.plots.plot_precedents(precedents, args.attention_plot, **_drawing(args))
-    for figure in filter(None, [args.plot, args.attention_plot]):
-        _wrote(figure)
+        precedents = model.explain(tracks, **whose)
+    else:
+        _draw(args, "plot_attention", model, tracks, into="attention_plot", **whose)
+    _draw(args, "plot_forecast", forecast, truth=tracks)
+    if precedents is not None:
+        _draw(args, "plot_precedents", precedents, into="attention_plot")
 
     forecast.save(args.out)
     agents = f"{len(forecast):,} agent{'s' * (len(forecast) != 1)}"
     _wrote(args.out, f"{agents}, {forecast.horizon} steps of {forecast.step:g}")
-    if args.precedents:
-        _write(precedents, args.precedents)
+    _write(precedents, args.precedents)
     if args.edges or args.edges_plot:
-        edges = model.infer_edges(tracks.until(args.at))
-        if args.edges:
-            _write(edges, args.edges)
-        if args.edges_plot:
-            tmnlite.plots.plot_edges(edges, tracks, args.edges_plot, **_drawing(args))
-            _wrote(args.edges_plot)
+        _write(edges := model.infer_edges(tracks.until(args.at)), args.edges)
+        _draw(args, "plot_edges", edges, tracks, into="edges_plot")
 
 
 def stream(args: Namespace) -> None:
@@ -165,7 +152,8 @@ def evaluate(args: Namespace) -> None:
     options = _given(args, "stride", "max_windows", "samples", "threads", "modes", "level", "by")
     options |= {"history": _history(args), "edges": args.true_edges}
     scores = tmnlite.evaluate(model, tracks, **options)
-    _report(scores, args)
+    print(json.dumps(scores) if args.json else scores)
+    _draw(args, "plot_scores", scores)
     if args.errors:
         _write(scores.errors, args.errors)
 
@@ -181,7 +169,8 @@ def compare(args: Namespace) -> None:
         **_given(args, "observe", "horizon", "preset", "seeds", "epochs", "minutes"),
         **_given(args, "stride", "max_windows", "modes", "level", "threads"),
     )
-    _report(comparison, args)
+    print(json.dumps(comparison) if args.json else comparison)
+    _draw(args, "plot_comparison", comparison)
 
 
 # What the commands read
@@ -190,10 +179,6 @@ def compare(args: Namespace) -> None:
 def _given(args: Namespace, *names: str) -> dict[str, Any]:
     """Those of the options that the user gave. The others keep the API's defaults."""
     return {name: value for name in names if (value := getattr(args, name, None)) is not None}
-
-
-def _drawing(args: Namespace, *more: str) -> dict[str, Any]:
-    return _given(args, "unit", "background", "extent", *more)
 
 
 def _model(args: Namespace) -> Any:
@@ -261,24 +246,25 @@ def check_outputs(args: Namespace, **more: Path) -> None:
 
 def _write_with_edges(table: Any, edges: Any, args: Namespace) -> None:
     """Write a track table and, beside it, any edge table."""
-    edges_file = beside(args.out, "_edges")
-    if edges is not None:
+    edges_file = None if edges is None else args.out.with_name(f"{stem(args.out)}_edges.csv")
+    if edges_file:
         check_outputs(args, edges=edges_file)
     _write(table, args.out)
-    if edges is not None:
-        _write(edges, edges_file)
+    _write(edges, edges_file)
 
 
-def _report(result: Any, args: Namespace) -> None:
-    print(json.dumps(result) if args.json else result)
-    if args.plot:
-        result.plot(args.plot, **_drawing(args))
-        _wrote(args.plot)
+def _draw(args: Namespace, figure: str, *shown: Any, into: str = "plot", **more: Any) -> None:
+    """Draw one of `tmnlite.plots`, if the option `into` asks for it. Only then is that imported."""
+    if path := getattr(args, into):
+        more |= _given(args, "unit", "background", "extent", *["agents"] * (into == "plot"))
+        getattr(tmnlite.plots, figure)(*shown, path, **more)
+        _wrote(path)
 
 
-def _write(table: Any, path: Path) -> None:
-    write_table(table, path)
-    _wrote(path, f"{len(table):,} rows")
+def _write(table: Any, path: Path | None) -> None:
+    if path:
+        write_table(table, path)
+        _wrote(path, f"{len(table):,} rows")
 
 
 def _wrote(path: Path, what: str = "") -> None:

@@ -1,11 +1,10 @@
 """The TMN paper's preparation: every track stretched or shrunk to the same number of points."""
 
 import logging
-from dataclasses import replace
 
 import numpy as np
+import pandas as pd
 
-from tmnlite.data.clock import Clock
 from tmnlite.data.readers.rows import check_size
 from tmnlite.data.tracks import Tracks
 from tmnlite.errors import InputError
@@ -13,8 +12,8 @@ from tmnlite.errors import InputError
 log = logging.getLogger("tmnlite")
 
 
-def resample_to_points(tracks: Tracks, points: int) -> Tracks:
-    """Interpolate each track at `points` evenly spaced times, from its first row to its last.
+def resample_to_points(tracks: Tracks, points: int) -> pd.DataFrame:
+    """A table of each track at `points` evenly spaced times, from its first row to its last.
 
     The spacing depends on when a track ends, which a forecaster cannot know, so this is for
     `convert` alone. Time then counts points. Tracks follow one another on that clock in order
@@ -45,24 +44,9 @@ def resample_to_points(tracks: Tracks, points: int) -> Tracks:
     # An id's later tracks are told apart as "id (2)", "id (3)", ...
     visit = np.arange(len(agent)) - np.searchsorted(agent, agent) + 1
     ids = [i if n == 1 else f"{i} ({n})" for i, n in zip(tracks.ids[agent], visit, strict=True)]
-    scenes, scene = np.unique(tracks.scene[agent[order]], return_inverse=True)
+    scene, row = tracks.scene[agent[order]], first[order].repeat(points)
     place = np.arange(len(scene)) - np.searchsorted(scene, scene)  # of each track in its scene
-    sited = "site" in tracks.extra
-    return replace(
-        tracks,
-        time=(place[:, None] * points + np.arange(float(points))).ravel(),
-        position=position.reshape(-1, tracks.dimensions),
-        start=np.arange(len(order) + 1) * points,
-        scene=scene,
-        ids=np.array(ids, dtype=object)[order],
-        scene_names=tracks.scene_names[scenes],
-        step=1.0,
-        step_given=False,
-        velocity=None,
-        heading=None,
-        extra={"site": tracks.extra["site"][first[order]].repeat(points)} if sited else {},
-        outliers=None,
-        source=None,
-        clock=Clock(),
-        graph=None,
-    )
+    table = tracks.table(tracks.agent[row], tracks.time[row], np.concatenate(position))
+    table["time"] = (place[:, None] * points + np.arange(points)).ravel()
+    table["id"] = pd.Index(ids)[order].repeat(points)
+    return table.assign(site=tracks.extra["site"][row]) if "site" in tracks.extra else table

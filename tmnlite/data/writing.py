@@ -57,11 +57,6 @@ def stem(path: Path) -> str:
     return path.name[: len(path.name) - len("".join(extensions(path)))]
 
 
-def beside(path: Path, ending: str) -> Path:
-    """The CSV file that goes with an output: a_edges.csv for a.parquet and "_edges"."""
-    return path.with_name(f"{stem(path)}{ending}.csv")
-
-
 def check_table(path: PathLike, geographic: bool = True) -> None:
     """Refuse a name that asks for a format in which the table cannot be written."""
     kind, packed = extensions(path)

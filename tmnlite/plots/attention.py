@@ -36,7 +36,7 @@ def plot_attention(
     history: Any = None,
     agent: Any = None,
     unit: str | None = None,
-    ax: Any = None,
+    **options: Any,
 ) -> Figure:
     """What a TMN reads while it forecasts one agent, as `model.predict` would.
 
@@ -48,7 +48,7 @@ def plot_attention(
             f"attention on the tree can be drawn only for a tmn model, and this is {model.name}"
         )
     reading = model.read_memory(tracks, at, history, agent)
-    page = MapPage((16, 8), path, reading.forecast.projection, unit, ax=ax)
+    page = MapPage((16, 8), path, reading.forecast.projection, unit, close_up=True, **options)
     left, right = page.sheet.subfigures(1, 2, width_ratios=(1, 1.8))
     above, below = left.subfigures(2, 1, height_ratios=(1.4, 1))
     colours = ScalarMappable(Normalize(0, reading.alpha.max()), "YlOrBr")
