@@ -45,11 +45,8 @@ class Settings:
 
     def __post_init__(self) -> None:
         for one in fields(self):
-            kind, allowed, value = (
-                type(one.default),
-                one.metadata["allowed"],
-                getattr(self, one.name),
-            )
+            kind, allowed = type(one.default), one.metadata["allowed"]
+            value = getattr(self, one.name)
             if kind is bool:
                 value = TRUTH[choice(f"value of {one.name}", str(value).lower(), TRUTH)]
             elif kind is str:

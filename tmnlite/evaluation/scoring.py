@@ -23,7 +23,7 @@ from tmnlite.models.base import Model
 from tmnlite.models.forecaster import check_samples, labelled
 from tmnlite.models.recording import text
 from tmnlite.models.regions import with_modes
-from tmnlite.models.surprise import surprises
+from tmnlite.models.watching import surprises
 from tmnlite.settings import choice, number
 
 MOST_GROUPS = 10_000

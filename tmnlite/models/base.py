@@ -64,7 +64,7 @@ class WholeWindows:
 class Model:
     """A network with its settings, as training, forecasting and the model file see it."""
 
-    name: ClassVar[str]
+    name: ClassVar[str] = "unnamed"
     Settings: ClassVar[type[TrainingSettings]] = TrainingSettings
     presets: ClassVar[Mapping[str, Mapping[str, Any]]] = {}
     part_names: ClassVar[tuple[str, ...]] = ()  # what `parts` may replace; `build` reads self.parts
@@ -194,9 +194,6 @@ class Model:
         """How many of its latest training rows it keeps of each site, as its default history."""
         return 0
 
-    def rebound(self, original: Self) -> None:
-        """Called on a copy of `original` that `bind` has given another spec."""
-
     def validator(self, grid: Grid) -> Callable[[], float] | None:
         """A function that scores the current weights on `grid`, or None if it cannot be scored."""
         if not len(grid.windows(self.observe, self.horizon)):
@@ -244,7 +241,6 @@ class Model:
             return self
         model = copy.copy(self)
         model.spec = spec
-        model.rebound(self)
         return model
 
     def with_history(self, history: Data | None) -> Self:

@@ -151,8 +151,7 @@ class Forecaster(Model):
         return self
 
     def changed_settings(self) -> dict[str, Any]:
-        usual = asdict(self.Settings())
-        changed = {name: x for name, x in asdict(self.settings).items() if x != usual[name]}
+        changed = self.settings.apart_from(self.Settings())
         return changed | ({"parts": self.parts} if self.parts else {})
 
     def __repr__(self) -> str:

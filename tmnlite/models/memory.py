@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tmnlite.arrays import Array
+from tmnlite.data.frame import Frame, extra_of
 from tmnlite.data.grid import Grid
 from tmnlite.data.windows import REMEMBERED_STEPS, Finished, Observed
 from tmnlite.errors import InputError
@@ -37,17 +38,12 @@ class Block(NamedTuple):
         return Block(scenes_of(grid), ended, lambda a, b: grid.finished(grid.finish_order[a:b]))
 
     @staticmethod
-    def of_frame(
-        track: Array,
-        time: Array,
-        since: Array,
-        position: Array,
-        extra: Mapping[str, Array],
-        finished: Finished,
-    ) -> "Block":
+    def of_frame(frame: Frame, finished: Finished) -> "Block":
         """The rows that a stream has accepted, and the tracks that it now knows to have ended."""
+        time, extra = frame["time"], extra_of(frame)
         site = text(extra["site"][0]) if "site" in extra and len(time) else ""
-        rows = Rows(track, time, since, position, class_codes(extra, len(time)), site)
+        classes = class_codes(extra, len(time))
+        rows = Rows(frame["serial"], time, frame["since"], frame["position"], classes, site)
         return Block([rows] if len(time) else [], len(finished.start) - 1, partial(_some, finished))
 
 

@@ -33,7 +33,7 @@ class SceneSoFar:
     rows: int = 0
     from_history: bool = False  # whether the tracks are the history's, and no frame has come yet
     pairs: tuple[tuple[Hashable, Hashable], ...] | None = None  # the edges, by id
-    expected: Frame = field(default_factory=dict)  # each agent's next move; see surprise.py
+    expected: Frame = field(default_factory=dict)  # each agent's next move; see watching.py
 
     # Units
     steady: bool = False  # whether an agent has come back in time

@@ -3,6 +3,7 @@
 data/frame.py     checks the rows by themselves
 scene_so_far.py   checks them against the frames before
 data/live.py      gates them, and keeps the tracks
+watching.py       scores earlier forecasts by them
 stream_file.py    saves all that
 """
 
@@ -19,7 +20,7 @@ from numpy.typing import ArrayLike
 from tmnlite.arrays import Array
 from tmnlite.data import frame as frames
 from tmnlite.data.forecast import Forecast
-from tmnlite.data.frame import Frame, clock_of, count, extra_of, joined, taken
+from tmnlite.data.frame import Frame, clock_of, count, joined, taken
 from tmnlite.data.live import Arrival, LiveTracks
 from tmnlite.data.projection import Projection, on_own_planes
 from tmnlite.data.sampling import LONGEST_GAP, ON_TIME, steps_within
@@ -32,10 +33,9 @@ from tmnlite.errors import InputError
 from tmnlite.files import PathLike, prefixed, under
 from tmnlite.models import stream_file
 from tmnlite.models.base import Model
-from tmnlite.models.live_regions import LiveRegions
 from tmnlite.models.memory import Block, Readers
 from tmnlite.models.scene_so_far import SceneSoFar
-from tmnlite.models.surprise import alerts
+from tmnlite.models.watching import LiveRegions, alerts
 
 log = logging.getLogger("tmnlite")
 
@@ -277,9 +277,7 @@ class Stream:
             self._scene.clock, self._scene.pairs = clock, pairs
 
     def _remembered(self, arrival: Arrival) -> Arrival:
-        new = arrival.new
-        rows = new["serial"], new["time"], new["since"], new["position"], extra_of(new)
-        self._memory.write(Block.of_frame(*rows, arrival.finished))
+        self._memory.write(Block.of_frame(arrival.new, arrival.finished))
         return arrival
 
     def _end_scene(self) -> None:

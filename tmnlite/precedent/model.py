@@ -11,6 +11,7 @@ from scipy.special import softmax
 
 from tmnlite.arrays import Array
 from tmnlite.data.grid import Grid
+from tmnlite.data.spec import DataSpec
 from tmnlite.data.tracks import Data, Tracks
 from tmnlite.data.windows import Observed, Paths
 from tmnlite.errors import InputError
@@ -104,14 +105,17 @@ class Precedent(Forecaster):
         self.assemble()
         copy_corners(other.params, self.params)
 
-    def rebound(self, original: Self) -> None:
-        if (new := self.projection) and (old := original.projection):
-            self.remembered = [
+    def with_spec(self, spec: DataSpec) -> Self:
+        """Its memory moves to the new map, and its weights to the new axes."""
+        model, new, old = super().with_spec(spec), spec.projection, self.projection
+        if model is not self and new and old:
+            model.remembered = [
                 rows._replace(position=new.taken_from(old, rows.position))
                 for rows in self.remembered
             ]
-        if self.dimensions != original.dimensions:
-            self._take_weights(original)
+        if model.dimensions != self.dimensions:
+            model._take_weights(self)
+        return model
 
     def grid(self, tracks: Tracks, from_end: bool = False) -> Grid:
         grid = super().grid(tracks, from_end)
