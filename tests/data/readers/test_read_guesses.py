@@ -102,9 +102,11 @@ def test_dates_written_as_numbers_or_in_a_stated_order(load, name, step, written
     assert tracks.to_frame()["time"].tolist() == dates.tolist()
 
 
-@pytest.mark.parametrize("time", [45000 + STEPS / 30, 45000 + STEPS / 1000, 1901011200 + STEPS * 7])
+@pytest.mark.parametrize(
+    "time", [45000 + STEPS / 30, 45000 + STEPS / 1000, 1901011200 + STEPS // 2]
+)
 def test_numbers_that_only_resemble_dates_stay_numbers(load, time):
-    assert load(pd.DataFrame({"time": time, "x": STEPS, "y": 1})).clock.kind == "number"
+    assert load(pd.DataFrame({"update_time": time, "x": 2, "y": 1})).clock.kind == "number"
 
 
 def test_a_date_of_no_known_form_is_asked_about(load):

@@ -148,14 +148,18 @@ def times(
 def _numbers_as_dates(values: pd.Series) -> pd.Series:
     """Dates packed into digits, or counted in days by a spreadsheet. Other numbers as they are."""
     some = np.unique(values.head(SAMPLE).dropna())
-    if len(some) and re.fullmatch(PACKED, digits := f"{some[-1]:.0f}") and not (some % 1).any():
+    if not len(some):
+        return values
+    named = re.search(r"(?<![A-Za-z])(?i:date)|Date", str(values.name))
+    if re.fullmatch(PACKED, digits := f"{some[len(some) // 2]:.0f}") and not (some % 1).any():
         parse = partial(pd.to_datetime, format="%Y%m%d%H%M%S"[: len(digits) - 2], errors="coerce")
-        if parse([f"{value:.0f}" for value in some[:1000]]).notna().mean() > 0.99:
+        unix = len(digits) == 10 and np.ptp(some) < 24 and not named  # a few seconds may parse too
+        if not unix and parse([f"{value:.0f}" for value in some[:1000]]).notna().mean() > 0.9:
             return parse(values.map("{:.0f}".format))
-    if len(some) and SERIAL_1970 < some[0] <= some[-1] < SERIAL_2100:
+    if SERIAL_1970 < some[0] <= some[-1] < SERIAL_2100:
         # As seconds, these times would be under 4 ms apart, and by no round number of them.
         usual = np.median(np.diff(some)) if len(some) > 1 else 1
-        if "date" in str(values.name).lower() or (usual < 0.004 and round(usual * 1000, 2) % 1):
+        if named or (usual < 0.004 and round(usual * 1000, 2) % 1):
             seconds = (values.where(values.abs() < 1e5) - SERIAL_1970) * DAY
             return pd.to_datetime(seconds.round(0 if usual * DAY > 0.8 else 3), unit="s")
     return values
