@@ -24,6 +24,7 @@ def page():
         yield browsers.chromium.launch(executable_path=chromium).new_page(offline=True)
 
 
+@pytest.mark.filterwarnings("error:ColumnDataSource")  # lines that Bokeh would leave undrawn
 def test_it_is_to_scale_pans_zooms_and_shows_ids_as_text(page, tmp_path):
     east = [(179.9 + 0.02 * time + 180) % 360 - 180 for time in range(9)]
     ships = ({"id": name, "latitude": 60 + n / 50} for n, name in enumerate(IDS))

@@ -53,7 +53,8 @@ class Gauge:
 
     def add(self, rows: Frame, later: Array, step: float) -> None:
         """Take the moves that end at the `later` of these rows, each from the row before."""
-        time, before, after = rows["time"][later], *rows["velocity"][np.array([later - 1, later])]
+        time, velocity = rows["time"][later], rows["velocity"]
+        before, after = velocity[later - 1], velocity[later]
         moved, interval = (rows[key][later] - rows[key][later - 1] for key in ("position", "time"))
         # Unknown components count for nothing. Only a steady velocity says how far a move was.
         mean, change = np.nan_to_num((before + after) / 2), np.nan_to_num(after - before)

@@ -125,7 +125,7 @@ class Map:
 
     def __init__(self, page: MapPage, around: Array, axes: Any, side: Any = None) -> None:
         """`around` has some of the places that will be drawn."""
-        self.page, self.axes, self.side, aspect = page, axes, side, 1
+        self.page, self.axes, self.side, aspect = page, axes, side, 1.0
         if page.geographic:
             latitude, east = np.radians(around[:, 0]), np.sort(around[:, 1])
             # A degree of longitude is cos(latitude) times as long as one of latitude.
