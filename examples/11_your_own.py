@@ -175,6 +175,7 @@ def assert_symmetric(model, past):
         n = len(past)
         return model.forecast(Observed(past, np.full(n, model.observe), np.zeros(n, int))).position
 
+    # The tolerance is for a network in float32.
     check.equivariance(forecast, {"past": (past, "point")}, "point", tolerance=1e-4)
 
 

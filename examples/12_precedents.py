@@ -9,7 +9,8 @@ precedents. We start by copying the nearest, and mend one fault at a time:
     a path does not say how sure it is  so draw discs, sized by the errors on held-out walkers
 
 The network never sees a coordinate. All that it knows of a site comes from the precedents, so we
-train it on some sites and score it on others. The library's version is precedent/.
+train it on some sites and score it on others. The library's version is precedent/. It also
+learns from agents who leave before the horizon (lesson 16), and sizes a disc for each agent.
 """
 
 import matplotlib.pyplot as plt

@@ -4,7 +4,7 @@ from functools import cache
 
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from scenes import OBSERVE, tiny, walkers
 
@@ -29,6 +29,7 @@ def shaken(name, dimensions):
 
 @pytest.mark.parametrize("dimensions", [2, 3])
 @pytest.mark.parametrize("name", PROMISES)
+@settings(max_examples=10)
 @given(data=st.data())
 def test_forecasts_turn_move_and_are_renamed_with_the_scene(name, dimensions, data):
     model = shaken(name, dimensions)

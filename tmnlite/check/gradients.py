@@ -45,13 +45,14 @@ def gradients(
             raise AssertionError(f"the gradient of {name} has shape {dx.shape}, not {x.shape}")
         if not x.size:
             continue
+        usual = np.sqrt(np.mean(dx**2))  # the size of dx · v
         for _ in range(directions):
             v = rng.normal(size=x.shape)
             v /= np.linalg.norm(v)
             above, below = _nudged(loss, x, step * v), _nudged(loss, x, -step * v)
             measured, claimed = (above - below) / (2 * step), float(np.sum(dx * v))
             rounding = 100 * np.finfo(float).eps * max(abs(above), 1) / step
-            size = max(abs(measured), abs(claimed), np.sqrt(np.mean(dx**2)), 1e-300)
+            size = max(abs(measured), abs(claimed), usual, 1e-300)
             error = float(np.maximum(abs(measured - claimed) - rounding, 0) / size)
             if not error <= tolerance:
                 raise AssertionError(
@@ -59,7 +60,7 @@ def gradients(
                     f"of {claimed:.9g}, but finite differences measure {measured:.9g}"
                 )
             worst = max(worst, error)
-        if np.abs(dx).max() <= rounding:
+        if usual <= rounding:
             untested.append(name)
     if untested:
         warnings.warn(
@@ -153,8 +154,7 @@ def model(
         return twin.gradient(twin.network, examples, shard)
 
     for _ in range(MOST_BATCHES):
-        examples = data.examples.draw(batch, rng)
-        constants.clear()
+        examples, constants = data.examples.draw(batch, rng), []
         loss()
         if all(weight.grad.any() for weight in twin.params.weights.values()):
             break

@@ -9,7 +9,6 @@ from typing import NamedTuple
 
 import numpy as np
 from hypothesis import strategies as st
-from numpy.typing import ArrayLike
 from scipy.spatial.transform import Rotation
 
 from tmnlite.arrays import Array
@@ -87,7 +86,7 @@ def graphs(agents: int = MOST_AGENTS) -> st.SearchStrategy[Array]:
     return st.tuples(*[st.tuples(*[st.booleans()] * agents)] * agents).map(_edges)
 
 
-def _edges(hears: ArrayLike) -> Array:
+def _edges(hears: list | tuple) -> Array:
     """The graph of a matrix (receivers, senders), without its diagonal."""
     pairs = np.array(np.nonzero(hears))[::-1]
     return pairs[:, pairs[0] != pairs[1]]

@@ -20,6 +20,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from tmnlite.arrays import Array
+from tmnlite.settings import choice
 
 KINDS = ("point", "vector", "scalar", "pair", "graph", "edge", "global")
 TRANSFORMS = ("rotation", "translation", "renaming", "reflection")
@@ -93,9 +94,8 @@ def equivariance(
     agent and both values.
     """
     arrays = {name: (np.asarray(x), kind) for name, (x, kind) in inputs.items()}
-    kinds = [outputs] if isinstance(outputs, str) else list(outputs)
-    given = [kind for _, kind in arrays.values()]
-    _require(kinds + given, KINDS)
+    kinds = [choice("kind", kind, KINDS) for kind in np.atleast_1d(outputs).tolist()]
+    given = [choice("kind", kind, KINDS) for _, kind in arrays.values()]
     spatial = [x for x, kind in arrays.values() if kind in ("point", "vector")]
     if not spatial or any(x.ndim < 2 for x in spatial):
         raise ValueError("give at least one point or vector input, shaped (agents, ..., D)")
@@ -170,9 +170,8 @@ def _transforms(
             raise ValueError(f"the transform is {len(under.shift)}D, and the inputs {dimensions}D")
         names, wholes = list(TRANSFORMS[: 3 + under.mirror]), [under]
     else:
-        names, wholes = [under] if isinstance(under, str) else list(under), []
-        _require(names, TRANSFORMS)
-        rng = np.random.default_rng(seed)
+        names = [choice("transform", name, TRANSFORMS) for name in np.atleast_1d(under).tolist()]
+        rng, wholes = np.random.default_rng(seed), []
         for _ in range(trials):
             rotation = random_rotation(dimensions, rng, upright)
             shift = offset * rng.uniform(0.5, 1.5, dimensions) * rng.choice([-1, 1], dimensions)
@@ -182,7 +181,7 @@ def _transforms(
     for whole in wholes:
         for some in [[name] for name in names] + [names] * (len(names) > 1):
             parts = zip(TRANSFORMS, whole, nothing, strict=True)
-            yield " and ".join(some), Transform(*(a if name in some else b for name, a, b in parts))
+            yield " and ".join(some), Transform._make(a if n in some else b for n, a, b in parts)
 
 
 def _matched(got: Array, wanted: Array) -> Array:
@@ -191,9 +190,3 @@ def _matched(got: Array, wanted: Array) -> Array:
 
     apart = np.abs(wanted[:, None] - got).sum(axis=tuple(range(2, got.ndim + 1)))
     return got[linear_sum_assignment(np.nan_to_num(apart, nan=1e100, posinf=1e100))[1]]
-
-
-def _require(words: list[str], allowed: tuple[str, ...]) -> None:
-    for word in words:
-        if word not in allowed:
-            raise ValueError(f"{word!r} is not one of {', '.join(allowed)}")
