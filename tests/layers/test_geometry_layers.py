@@ -99,7 +99,7 @@ def test_advance(n, D, seed):
 def test_published_features_in_3d():
     """The receiver heads along y. The sender is level with it, dead ahead, and climbs along -x."""
     p, u = np.array([[1.0, 1, 1], [1, 3, 1]]), np.array([[0.0, 2, 0], [-1, 0, 1]])
-    axes, graph = PublishedFrames().forward(u, None)[0], Graph(2, [1], [0]).checked()
+    axes, graph = PublishedFrames().forward(u, None)[0], Graph(2, [1], [0])
     (_, a), _ = PublishedFeatures(3, speed_only=True).forward(p, u, None, axes, graph)
     np.testing.assert_allclose(a, [[2, 0, 0, 0.5, -0.25, 0, 2, 0, 0.5, 0, 1, 1, 2]], atol=1e-15)
 

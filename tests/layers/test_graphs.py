@@ -52,7 +52,7 @@ def test_given_edges_keep_their_direction_and_lose_loops_and_repeats():
     graph = graphs.given(3, np.array([0, 2, 0, 1]), np.array([1, 0, 1, 1]))
     assert (graph.sender.tolist(), graph.receiver.tolist()) == ([2, 0], [0, 1])
     with pytest.raises(ValueError, match="between"):
-        graphs.Graph(2, [0], [2]).checked()
+        graphs.Graph(2, [0], [2])
 
 
 @pytest.mark.parametrize("large", [300, 1])

@@ -4,9 +4,10 @@ One graph holds many scenes and steps side by side. `group` (nodes,) never decre
 with the same value share a scene and a time. No edge leaves its group.
 """
 
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from tmnlite.arrays import Array, indices, shaped
 from tmnlite.errors import InputError
@@ -23,32 +24,33 @@ TOO_MANY = (
 )
 
 
-class Graph(NamedTuple):
+class _Graph(NamedTuple):
+    nodes: int
+    sender: Array  # (edges,)
+    receiver: Array  # (edges,)
+
+
+class Graph(_Graph):
     """Edge e carries a message from node sender[e] to node receiver[e].
 
     Every graph drawn here has its edges in order of receiver, and then of sender.
     """
 
-    nodes: int
-    sender: Array  # (edges,)
-    receiver: Array  # (edges,)
+    def __new__(cls, nodes: int, sender: ArrayLike, receiver: ArrayLike) -> Self:
+        sender = indices("sender", sender, (None,), nodes)
+        receiver = indices("receiver", receiver, sender.shape, nodes)
+        return super().__new__(cls, int(nodes), sender, receiver)
 
     @property
     def edges(self) -> int:
         return len(self.sender)
-
-    def checked(self) -> "Graph":
-        """The same graph, in arrays that a kernel can trust."""
-        sender = indices("sender", self.sender, (None,), self.nodes)
-        receiver = indices("receiver", self.receiver, sender.shape, self.nodes)
-        return Graph(int(self.nodes), sender, receiver)
 
 
 def given(nodes: int, sender: Array, receiver: Array) -> Graph:
     """These edges, once each and without loops."""
     pairs = np.sort((receiver * nodes + sender)[sender != receiver])
     receiver, sender = np.divmod(pairs[np.diff(pairs, prepend=-1) > 0], max(nodes, 1))
-    return Graph(nodes, sender, receiver).checked()
+    return Graph(nodes, sender, receiver)
 
 
 def nearest(position: Array, group: Array, k: int, radius: float = np.inf) -> Graph:

@@ -69,7 +69,7 @@ class IncomingMean:
     """y_i = the mean of weight_e value_e over the edges into node i, or zero if there are none."""
 
     def forward(self, value: Array, weight: Array, graph: Graph) -> tuple[Array, tuple]:
-        graph, dtype = graph.checked(), np.result_type(value, np.float32)
+        dtype = np.result_type(value, np.float32)
         m = shaped("value", value, (graph.edges, value.shape[-1]), dtype)
         z = shaped("weight", weight, (graph.edges,), dtype)
         y, mean_cache = Mean(m.shape[1]).forward(weigh(m, z), graph)
