@@ -99,7 +99,7 @@ class NRI(DNRI):
     """Latent edges that never change, inferred and used in global coordinates."""
 
     name = "nri"
-    Network = StaticNetwork
+    network_class = StaticNetwork
 
     def _gumbel(self, dynamic: DynamicGraph, rng: np.random.Generator) -> Array:
         """An edge's type is drawn once, so all its steps share the noise of its first."""

@@ -168,7 +168,7 @@ class TreeLoCS(LatentEdgeForecaster):
 
     name = "tree-locs"
     Settings = TreeLoCSSettings
-    Network = TreeNetwork
+    network_class = TreeNetwork
     part_names = LoCS.part_names
     knows_the_site = True
     validator = Forecaster.validator  # it goes through the data in order, and fills the memory

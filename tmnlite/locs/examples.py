@@ -208,10 +208,8 @@ def measure_site(grid: Grid) -> dict[str, Array]:
     centre = np.median(grid.position, axis=0)
     level, height = map(_typical, np.hsplit(grid.position - centre, [2]))
     level = level / np.sqrt(2) or 1.0
-    return {
-        "centre": centre,
-        "extent": np.array([level, level, max(height, level / 100)])[: len(centre)],
-    }
+    extent = np.array([level, level, max(height, level / 100)])
+    return {"centre": centre, "extent": extent[: len(centre)]}
 
 
 def _velocities(moved: Array, given: Array | None) -> tuple[Array, float]:

@@ -5,8 +5,8 @@
     W  (F, G + 1, H)   edge e's own matrix is Σ_k h_ek W[:, k] + W[:, G]
     y  (edges, H)      y_e = (a_e ⊗ [h_e, 1]) W
 
-Lesson 7 derives it. The last line is one ordinary product, so no edge's matrix is ever built. The
-outer product a ⊗ [h, 1] is large, and cheap to make again, so it is made in blocks of edges.
+Lesson 7 derives it. The last line is one ordinary product, so no edge's matrix is ever built. h and
+a ⊗ [h, 1] are large, and cheap to make again, so each pass makes them in blocks of edges.
 """
 
 from typing import NamedTuple
@@ -30,31 +30,33 @@ class Filter(NamedTuple):
     second: tuple[Array, ...]  # W as a matrix, its transpose, and its gradient
 
     @kernel
-    def forward(self, a: Array) -> tuple[Array, tuple]:
-        W, block = self.second[0], self.block
-        h, first_cache = dense(self.first[0], columns(a, self.pose[0], self.pose[1]))
+    def forward(self, a: Array) -> tuple[Array, Array]:
+        W, pose, block = self.second[0], columns(a, self.pose[0], self.pose[1]), self.block
         y, outer = empty((len(a), W.shape[1]), a), empty((min(len(a), block), len(W)), a)
         for start in range(0, len(a), block):
-            stop = min(start + block, len(a))
-            _outer(a[start:stop], h[start:stop], outer)
-            product(y[start:stop], outer[: stop - start], W, False)
-        return y, (a, h, first_cache)
+            rows = slice(start, start + block)
+            h, _ = dense(self.first[0], pose[rows])
+            _outer(a[rows], h, outer)
+            product(y[rows], outer[: len(h)], W, False)
+        return y, a
 
     @kernel
-    def backward(self, dy: Array, cache: tuple, want_da: bool) -> Array:
+    def backward(self, dy: Array, a: Array, want_da: bool) -> Array:
         """Return da. If it is not wanted, it has no rows."""
-        (a, h, first_cache), (_, WT, dW), block = cache, self.second, self.block
-        da, dh = empty((len(a) * want_da, a.shape[1]), a), zeros(h.shape, a)
+        (w, wT, dw), (_, WT, dW), block = self.first, self.second, self.block
+        da, pose = empty((len(a) * want_da, a.shape[1]), a), columns(a, self.pose[0], self.pose[1])
         outer = empty((min(len(a), block), len(dW)), a)
         for start in range(0, len(a), block):
-            stop = min(start + block, len(a))
+            rows = slice(start, start + block)
+            h, first_cache = dense(w, pose[rows])
+            _outer(a[rows], h, outer)
             # y = outer W, so dW = outerᵀ dy and douter = dy Wᵀ, which takes outer's place
-            _outer(a[start:stop], h[start:stop], outer)
-            product(dW, outer[: stop - start].T, dy[start:stop], True)
-            product(outer[: stop - start], dy[start:stop], WT, False)
-            _outer_backward(outer, a[start:stop], h[start:stop], da[start:stop], dh[start:stop])
-        dpose = dense_backward(dh, first_cache, self.first[1], self.first[2], want_da)
-        add_columns(da, self.pose[0], dpose)  # the pose was used twice
+            product(dW, outer[: len(h)].T, dy[rows], True)
+            product(outer[: len(h)], dy[rows], WT, False)
+            dh = zeros(h.shape, h)
+            _outer_backward(outer, a[rows], h, da[rows], dh)
+            dpose = dense_backward(dh, first_cache, wT, dw, want_da)
+            add_columns(da[rows], self.pose[0], dpose)  # the pose was used twice
         return da
 
 

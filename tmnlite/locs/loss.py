@@ -6,7 +6,7 @@ The first term is a mean over nodes, and the others over edges. With no fixed pr
 has weight 1. By default, the error of a whole forecast is added.
 """
 
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 
@@ -71,57 +71,41 @@ def elbo(
     (w, wT, dw), dynamic, graph = weights, true.dynamic, true.dynamic.graph
     q, qT, dq = map(net.posterior_weights, (values, transposed, gradients))
     temperature, share = net.settings.temperature, true.scored / max(true.scored.sum(), 1)
-    (own, a), _ = parts.features.forward(*true.motion, graph)
-    training = graph.edges > 0
-    g, embed_cache = embed(w.embedding, parts.filter, parts.encoder_mean, own, a, graph, training)
+    layers, training = (parts.filter, parts.encoder_mean), graph.edges > 0
+    own, a = parts.features.forward(*true.motion, graph)[0]
+    g, embed_cache = embed(w.embedding, *layers, own, a, graph, training)
     dg = g  # once a piece is done with its g, dg takes the place
 
-    nll = divergence = distance = 0.0
-    for steps in true.pieces:
-        now, nodes, edges = (
-            dynamic.part(*steps),
-            dynamic.nodes.rows(*steps),
-            dynamic.edges.rows(*steps),
-        )
-        motion = tuple(array[nodes] for array in true.motion)
+    def piece(first: int, stop: int) -> tuple[float, float, float]:
+        """These steps' part of the nll, of the KL terms, and of the mean error."""
+        now, decoder = dynamic.part(first, stop), (parts.decoder_mean, parts.update)
+        nodes, edges = dynamic.nodes.rows(first, stop), dynamic.edges.rows(first, stop)
+        motion = cast(Motion, tuple(array[nodes] for array in true.motion))
         (prior_logits, f, _), prior_cache = prior(w.prior, g[edges], now.edges, net.no_f, net.no_f)
         logits, posterior_cache = posterior(q, g[edges], f, now.edges)
         logits = net.pooled(logits, now.edges)
         z = softmax(logits + true.gumbel[:, edges], temperature)  # (types, edges)
-        s, decode_cache = decode(
-            w.messages,
-            parts.decoder_mean,
-            parts.update,
-            own[nodes],
-            context,
-            a[edges],
-            z,
-            net.no_s,
-            now,
-        )
+        s, cache = decode(w.messages, *decoder, own[nodes], context, a[edges], z, net.no_s, now)
         (p, u, _, _), move_cache = move(w.out, parts.advance, parts.frames, s, motion)
 
         error = np.hstack([p, u]) - true.target[nodes]
-        distance += _mean_length(error, share[nodes])
-        piece_nll, derror = _nll(net, error, share[nodes])
-        piece_kl, dlogits, dprior = _kl(net, logits, prior_logits, now, dynamic)
-        nll, divergence = nll + piece_nll, divergence + piece_kl
+        nll, derror = _nll(net, error, share[nodes])
+        divergence, dlogits, dprior = _kl(net, logits, prior_logits, now, dynamic)
 
         dmoved = zero_gradient(motion)
         dmoved[0][:], dmoved[1][:] = np.hsplit(derror, 2)
         ds, _ = move_backward(dmoved, move_cache, wT.out, dw.out, parts.advance, parts.frames)
         _, _, dz, _ = decode_backward(
-            ds, decode_cache, wT.messages, dw.messages, parts.decoder_mean, parts.update,
-            dcontext, False,
-        )  # fmt: skip
+            ds, cache, wT.messages, dw.messages, *decoder, dcontext, False
+        )
         dlogits = net.pooled(dlogits + softmax_backward(dz, z, temperature), now.edges)
         dg_future, df = posterior_backward(dlogits, posterior_cache, qT, dq)
         dg_past, _, _ = prior_backward(dprior, df, 0 * df, prior_cache, wT.prior, dw.prior)
         np.add(dg_past, dg_future, out=dg[edges])
-    embed_backward(
-        dg, embed_cache, wT.embedding, dw.embedding, parts.filter, parts.encoder_mean, False
-    )
+        return nll, divergence, _mean_length(error, share[nodes])
 
+    nll, divergence, distance = np.sum([piece(*steps) for steps in true.pieces], axis=0).tolist()
+    embed_backward(dg, embed_cache, wT.embedding, dw.embedding, *layers, False)
     if training:
         net.node_norm.note(embed_cache[1])
         net.edge_norm.note(embed_cache[2])
@@ -149,7 +133,8 @@ def _kl(
     """These steps' part of the KL terms, and its gradients for the posterior and the prior."""
     first, others = net.settings.no_edge_prior, net.settings.edge_types - 1
     weight = (0.5 if first else 1.0) / max(whole.graph.edges, 1)
-    total, dlogits, dprior = (weight * value for value in kl(logits, prior_logits))
+    total, dlogits, dprior = kl(logits, prior_logits)
+    total, dlogits, dprior = weight * total, weight * dlogits, weight * dprior
     if first:
         fixed, group = np.array([first] + [(1 - first) / others] * others), None
         if net.settings.sparsity == "scene":  # a group is the edges of one scene at one step

@@ -67,7 +67,7 @@ class LatentEdgeForecaster(Forecaster):
 
     social = stochastic = True
     knows_the_site = False  # whether it reads places or other tracks, whatever its settings
-    Network: ClassVar[type[Network]] = Network
+    network_class: ClassVar[type[Network]] = Network
 
     def __init__(
         self, observe: int, horizon: int, seed: int = 0, preset: str | None = None, **settings: Any
@@ -104,7 +104,7 @@ class LatentEdgeForecaster(Forecaster):
         }[settings.decoder]
         filter = partial(self._filter, sizes=sizes)
         design = Design(frames, features, sizes, advance, filter, self._mean, decoder)
-        return self.Network(params, Running(self.statistics), settings, scales, D, design)
+        return self.network_class(params, Running(self.statistics), settings, scales, D, design)
 
     def _frames(self, params: Parameters) -> Any:
         frame, D = self.settings.frame, self.dimensions
@@ -125,9 +125,8 @@ class LatentEdgeForecaster(Forecaster):
             if not all(hasattr(own, name) for name in ("own_size", "edge_size")):
                 raise InputError("the part 'features' must have an own_size and an edge_size")
             pose = getattr(own, "pose", slice(0, own.edge_size))
-            features, sizes = self._checked(
-                own, Sizes(own.own_size, own.own_size, own.edge_size, pose)
-            )
+            sizes = Sizes(own.own_size, own.own_size, own.edge_size, pose)
+            features, sizes = self._checked(own, sizes)
         elif settings.features == "published":
             angles = published.PublishedFeatures(D, speed_only=settings.frame == "published")
             features, sizes = self._checked(angles, angles.sizes)
@@ -259,7 +258,7 @@ class LatentEdgeForecaster(Forecaster):
         cuts = np.flatnonzero(
             np.diff(dynamic.edges.starts[:-1] // EDGES_AT_ONCE, prepend=-1, append=-1)
         )
-        for steps in pairwise(cuts):
+        for steps in pairwise(cuts.tolist()):
             i, e = dynamic.nodes.rows(*steps), dynamic.edges.rows(*steps)
             g[e], _ = embed(w.embedding, *layers, own[i], a[e], dynamic.part(*steps).graph, False)
         (_, f, _), _ = prior(w.prior, g, dynamic.edges, net.no_f, net.no_f)
@@ -293,9 +292,8 @@ class LatentEdgeForecaster(Forecaster):
         if not for_rollouts:  # as in the paper, a window lies wholly within its scene's recording
             track, end = grid.track[rows], np.zeros(grid.scene[-1] + 1, int)
             np.maximum.at(end, grid.scene, grid.first + grid.lengths)
-            rows = rows[
-                grid.first[track] + rows - grid.start[track] + future < end[grid.scene[track]]
-            ]
+            step = grid.first[track] + rows - grid.start[track]
+            rows = rows[step + future < end[grid.scene[track]]]
         whole = self.network.scales.given_graph or self.settings.graph == "complete"
         crowd = 0 if whole else self.settings.crowd
         return Scenes(grid, rows, self.observe, self.horizon, crowd, augmentation)
@@ -344,9 +342,8 @@ class LatentEdgeForecaster(Forecaster):
         pieces = list(pairwise(np.searchsorted(dynamic.nodes.starts, cuts)))
         forgets = rng.random(agents) < settings.forgetful if settings.forgetful else None
         target = np.hstack([runs.p, runs.u]).take(row + 1, axis=0)
-        true = TrueSteps(
-            motion, dynamic, target, scored[row + 1], self._gumbel(dynamic, rng), pieces
-        )
+        noise = self._gumbel(dynamic, rng)
+        true = TrueSteps(motion, dynamic, target, scored[row + 1], noise, pieces)
         return true if forgets is None else true.without_past(forgets)
 
     def _gumbel(self, dynamic: DynamicGraph, rng: np.random.Generator) -> Array:

@@ -118,8 +118,8 @@ def embed(
     x, edge1_cache = dense_plus(w.edge1, e, pair_linear(w.ends, n, graph))
     x, edge2_cache = dense(w.edge2, x)
     g, g_cache = batch_norm(w.edge_norm, x, training)  # (edges, H)
-    layers = filter_cache, mean_cache, own_cache, node_cache, n, graph, edge1_cache, edge2_cache
-    return g, (sealed(layers), n_cache, g_cache)
+    kept = filter_cache, mean_cache, own_cache, node_cache, n, graph, edge1_cache, edge2_cache
+    return g, (sealed(kept), n_cache, g_cache)  # training takes statistics from the last two
 
 
 @step
@@ -127,10 +127,8 @@ def embed_backward(
     dg: Array, cache: Any, wT: Embedding, dw: Embedding, filter: Filter, mean: Mean, want_da: bool
 ) -> tuple[Array, Array]:
     """Return the gradient of the first columns of `own`, and da."""
-    layers, n_cache, g_cache = cache
-    filter_cache, mean_cache, own_cache, node_cache, n, graph, edge1_cache, edge2_cache = (
-        layers.value
-    )
+    kept, n_cache, g_cache = cache
+    filter_cache, mean_cache, own_cache, node_cache, n, graph, edge1_cache, edge2_cache = kept.value
     # g = norm(mlp([n_j, n_i, e]))
     dx = batch_norm_backward(dg, g_cache, wT.edge_norm, dw.edge_norm)
     dx = dense_backward(dx, edge2_cache, wT.edge2, dw.edge2, True)
@@ -415,9 +413,8 @@ class Decoder:
             self.gru.Wx.value[:, own:-1] = 0
 
     def compiled(self, training: bool) -> Any:
-        return NodeGRU(
-            *map(self.gru.weights, (values, transposed if training else values, gradients))
-        )
+        views = values, transposed if training else values, gradients
+        return NodeGRU(*map(self.gru.weights, views))
 
 
 class Design(NamedTuple):
@@ -458,9 +455,8 @@ class Network:
         self.prior = MLP(encoder("prior"), [k, width, width, types], ELU)
         self.future = LSTM(encoder("future"), H, k)
         self.posterior = MLP(encoder("posterior"), [2 * k, width, width, types], ELU)
-        self.decoder = design.decoder(
-            params.scope("decoder"), settings, sizes.own + context, sizes.edge
-        )
+        own = sizes.own + context
+        self.decoder = design.decoder(params.scope("decoder"), settings, own, sizes.edge)
         # With `coast`, training starts from d = 0, which is constant velocity.
         widths = [H, H, H, 2 * dimensions]
         self.out = MLP(params.scope("out"), widths, RELU, last_gain=0 if settings.coast else 1)
@@ -492,7 +488,8 @@ class Network:
         (frames, features, _, advance, *_), filter = self.design, self.filter
         filter = filter.compiled(training) if isinstance(filter, AnisotropicFilter) else filter
         update = self.decoder.compiled(training)
-        return Parts(frames, features, filter, *self.means, update, advance, self.scales.reach)
+        encoder, decoder = self.means
+        return Parts(frames, features, filter, encoder, decoder, update, advance, self.scales.reach)
 
     @cached_property
     def for_forecasts(self) -> tuple[Weights, Parts]:
