@@ -20,6 +20,7 @@ from tmnlite.precedent.spans import LAGS, SHARED, SHARED_KNOTS, SHARED_LAGS
 
 FLOOR = 0.5  # a still agent's unit, as a share of the site's speed
 SOFTNESS = 1e-3  # in that unit: the speed below which a velocity gives no direction
+CONTRADICTED = 0.25  # and how far reported velocities may be from the motion before they are unused
 LARGEST = 6  # of any feature
 OWN_FACTS, OWN_VECTORS, REPORT_VECTORS = 4, 2 * LAGS + 3, 3 * SHARED - 2
 OFFERS = len(SHARED_KNOTS) + 2  # the vectors that a path may borrow from a precedent
@@ -181,8 +182,9 @@ def _reports(reported: Array, measured: Array) -> tuple[Array, Array]:
     """
     if not reported.size:
         return np.empty((len(reported), 0), reported.dtype), reported
-    known = np.isfinite(reported).all(axis=(1, 2))[:, None]
     now, means = reported[..., :1], reported[..., 1:]
+    apart = np.hypot(*(means - measured)[:, :2, -1].T)  # over the longest lag
+    known = (np.isfinite(reported).all(axis=(1, 2)) & (apart < CONTRADICTED))[:, None]
     vectors = np.concatenate([30 * reported, 100 * (means - measured), 300 * (means - now)], -1)
     vectors = np.where(known, np.arcsinh(vectors).reshape(len(known), -1) / 3, 0)
     features = np.hstack([known, vectors], dtype=reported.dtype)
