@@ -9,9 +9,10 @@ from tmnlite.models import MODELS, create
 PAGE = Path(__file__).with_name("settings.md")
 OPENING = """# Settings
 
-Give a setting as `--set hidden=64` to `tmnlite train`, or as a keyword in Python. A [preset](#presets)
-changes several at once, and a setting that you give wins over it. Each stands once below, under the models
-that share it, as `name=default` (what is allowed). `python docs/make_settings.py` writes this page.
+Give a setting as `--set hidden=64` to `tmnlite train`, or as a keyword in Python.
+A [preset](#presets) changes several at once, and a setting that you give wins over it.
+Each stands once below, under the models that share it, as `name=default` (what is allowed).
+`python docs/make_settings.py` writes this page.
 """
 UNLIMITED = 1e30
 

@@ -6,7 +6,6 @@ import runpy
 import shlex
 from pathlib import Path
 
-import numpy as np
 import pytest
 from scenes import walkers
 
@@ -62,7 +61,7 @@ def hurried(monkeypatch, tmp_path):
 def test_the_snippets_run(page, hurried):
     names = {}
     if page.name == "formats.md":  # it speaks of the reader's own data
-        names = {"tmnlite": tmnlite, "frame": walkers(), "positions": np.ones((9, 2, 2))}
+        names = {"tmnlite": tmnlite}
         walkers().set_axis(["tick", "id", "east", "north"], axis=1).to_csv(
             "walkers.csv", index=False
         )
