@@ -179,7 +179,7 @@ class Precedent(Forecaster):
         return error
 
     def default_steps(self, examples: int) -> int:
-        return int(np.clip(4 * examples // self.settings.batch, 200, 6000))
+        return int(np.clip(8 * examples // self.settings.batch, 200, 6000))
 
     # The memory
 

@@ -41,7 +41,6 @@ def pretrained(
         model.shape_for = partial(_shape, model.observe, model.horizon, given or step)
     else:
         _, model.observe, model.horizon = _shape(observe, horizon, given, model.spec)
-    model.facts.pop("other_class", None)
     return model
 
 
