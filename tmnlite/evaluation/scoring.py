@@ -30,6 +30,7 @@ MOST_GROUPS = 10_000
 EXAMPLES = 6
 RULE = "chosen for each agent, and for ADE and FDE apart"
 SETTLING = 2  # steps after a window's last, by which every row behind its truth has come
+USUAL = 3  # futures that a surprise is also measured from, so that a second exit is none
 
 
 def evaluate(
@@ -234,8 +235,9 @@ class Tally:
             fan = self.tuning.fanned(self.baselines["kalman"], observed, model.horizon, self.k)
             self.best[1, :, part] = best_of(fan, truth.position)
         if model.most_modes:
-            single = calibration.discs_of(model, paths, observed)
-            scores = surprises(single, observed.position, truth.position, paths.site_speed)
+            expected = (calibration.discs_of(model, paths, observed, k) for k in (None, USUAL))
+            moves = observed.position, truth.position, paths.site_speed
+            scores = np.minimum(*(surprises(one, *moves) for one in expected))
             self.surprise[part] = scores.mean(axis=1)
         if self.shown[part].any():
             self.shown_paths.append(paths.of(self.shown[part]))

@@ -69,7 +69,7 @@ def _absent(frame: pd.DataFrame) -> Array:
     leaps, others = speed[ends == 1], speed[(ends == 0) & (length > 0)]
     # One leap away says nothing: the agent may really have begun there, and its next row be wild.
     told = len(others) and len(leaps) + marked[near][later[ends == 1]].sum() > 1
-    return marked & bool(told and np.median(leaps) > 10 * np.quantile(others, 0.9))
+    return marked & bool(told and np.mean(leaps > 10 * np.quantile(others, 0.9)) > 0.5)
 
 
 def _stale(frame: pd.DataFrame) -> Array:
