@@ -91,7 +91,7 @@ figure.savefig("14_long_memory.png")
 # %% What holds
 #
 # One seed says little here. These are the least and the most of seeds 0, 1 and 2. Constant velocity
-# has 2.46, and `precedent` had 0.38 and 0.33 on one seed.
+# has 2.46.
 #
 #                                4 streams        12 streams
 #     tree, leaves read too      0.34 to 0.41     0.48 to 0.51
