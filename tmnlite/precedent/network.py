@@ -171,19 +171,19 @@ class PrecedentNetwork:
         # free comes straight from h. Two volumes can turn it down to nothing, for steady motion.
         free, cache.free = self.free.forward(h)
         volume, cache.volume = self.volume.forward(h)
-        cache.parts = borrowed, basis, free.reshape(n, D, 1 + MODES, COARSE), volume
+        free = free.reshape(n, D, 1 + MODES, COARSE)
+        cache.parts = borrowed, basis, free, volume
         paths = np.empty((n, D, 1 + MODES, KNOTS), h.dtype)
-        add_parts(filtered, *cache.parts, paths)
+        add_parts(filtered, borrowed, basis, free, volume, paths)
         return paths
 
     def _paths_backward(self, dpaths: Array, dh: Array, cache: Cache) -> Array:
         """Add to dh, and return the gradient of the precedents' e."""
-        (n, D, _), view, (_, basis, _, _) = cache.view.changes.shape, cache.view, cache.parts
+        (n, D, _, _), view, (borrowed, basis, free, volume) = dpaths.shape, cache.view, cache.parts
         # Everything but `filtered` went through the basis.
         dborrowed = dpaths.reshape(n, -1, KNOTS) @ basis.mT.copy()
         dborrowed = dborrowed.reshape(n, D, 1 + MODES, OFFERS)
         dfiltered, dfollow = np.empty((n, D, KNOTS), dh.dtype), np.zeros_like(basis[:, COARSE:])
-        borrowed, _, free, volume = cache.parts
         dfree, dvolume = np.empty_like(free), np.empty_like(volume)
         gradients = dfiltered, dfollow, dfree, dvolume
         add_parts_backward(dpaths, dborrowed, borrowed, free, volume, *gradients)

@@ -34,10 +34,10 @@ class Others(NamedTuple):
         Any mean velocities after the first SHARED are a future, which is kept as a change.
         """
         rows, places = np.unique(np.append(-1, which), return_inverse=True)
-        places = (places[1:] - 1).astype(np.int32).reshape(which.shape)
+        which = (places[1:] - 1).astype(np.int32).reshape(which.shape)
         motion = motion[rows[1:]].mT.copy()
         motion[..., SHARED:] -= motion[..., :1]
-        return Others(places, facts, position[rows[1:]], motion)
+        return Others(which, facts, position[rows[1:]], motion)
 
     @staticmethod
     def joined(parts: Sequence["Others"]) -> "Others":
