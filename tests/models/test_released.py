@@ -12,10 +12,18 @@ from numpy.testing import assert_allclose
 
 import tmnlite
 
-FORMAT_4 = Path(__file__).parent / "released/format4"
-VARIANTS, STREAMS = (
-    json.loads((FORMAT_4 / f"{n}.json").read_text()) for n in ("variants", "streams")
-)
+RELEASED = Path(__file__).parent / "released"
+TRACKS = RELEASED / "format4"
+
+
+def each_case(kind):
+    """Run a test on each saved file of this kind, as `path` without its suffix, and its `case`."""
+    cases = [
+        pytest.param(file.parent / name, case, id=f"{file.parent.name}-{name}")
+        for file in sorted(RELEASED.glob(f"format[4-9]/{kind}.json"))
+        for name, case in json.loads(file.read_text()).items()
+    ]
+    return pytest.mark.parametrize(("path", "case"), cases)
 
 
 def assert_same_points(forecast, case):
@@ -29,7 +37,7 @@ def assert_same_points(forecast, case):
 
 def fed(stream, case, after):
     """The forecast from the case's last frame, once the stream has had those `after` a time."""
-    table = pd.read_csv(FORMAT_4 / case["tracks"])
+    table = pd.read_csv(TRACKS / case["tracks"])
     for time, frame in table[table["time"].between(after, case["at"], "right")].groupby("time"):
         positions = frame.filter(["x", "y", "z", "latitude", "longitude"]).to_numpy()
         velocities, extra = None, None
@@ -40,36 +48,38 @@ def fed(stream, case, after):
     return forecast
 
 
-@pytest.mark.parametrize("name", VARIANTS)
-def test_every_variant_forecasts_as_it_did(name):
-    case, model = VARIANTS[name], tmnlite.load(FORMAT_4 / f"{name}.npz")
-    assert_same_points(model.predict(FORMAT_4 / case["tracks"], at=case["at"]), case)
+@each_case("variants")
+def test_every_variant_forecasts_as_it_did(path, case):
+    model, tracks = tmnlite.load(f"{path}.npz"), TRACKS / case["tracks"]
+    assert_same_points(model.predict(tracks, at=case["at"]), case)
+    if "radius" in case:
+        assert_allclose(model.predict(tracks, case["at"], level=0.5).radius, case["radius"], 1e-3)
 
 
-@pytest.mark.parametrize("name", [name for name in STREAMS if "pretrained" not in name])
-def test_a_stream_goes_on_as_it_did(name):
-    case = STREAMS[name]
-    model = tmnlite.load(FORMAT_4 / f"{case['model']}.npz")
-    stream = model.stream(restore=FORMAT_4 / f"{name}.stream.npz", **case["options"])
-    assert_same_points(fed(stream, case, after=case["saved"]), case)
+@each_case("streams")
+def test_a_stream_goes_on_as_it_did(path, case):
+    pretrained = "pretrained" in path.name
+    if pretrained:
+        model = tmnlite.pretrained(4, 3, geographic="map" in path.name)
+    else:
+        model = tmnlite.load(path.with_name(f"{case['model']}.npz"))
+    restored = model.stream(restore=f"{path}.stream.npz", **case["options"])
+    forecast = fed(restored, case, after=case["saved"])
+    if pretrained:  # it keeps its tracks and its memory, under today's weights
+        unbroken = fed(model.stream(), case, after=-1)
+        case = case | {"ids": unbroken.ids, "position": unbroken.position}
+    assert_same_points(forecast, case)
+    if "radius" in case:
+        assert_allclose(forecast.radius, case["radius"], 1e-3)
 
 
-@pytest.mark.parametrize("name", ["pretrained", "pretrained-map"])
-def test_a_pretrained_stream_keeps_its_tracks_and_memory_under_todays_weights(name):
-    case, model = STREAMS[name], tmnlite.pretrained(4, 3, geographic="map" in name)
-    restored = model.stream(restore=FORMAT_4 / f"{name}.stream.npz", **case["options"])
-    ours = fed(restored, case, after=case["saved"]).to_frame()
-    unbroken = fed(model.stream(), case, after=-1).to_frame()
-    axes, close = (["latitude", "longitude"], 1e-6) if "map" in name else (["x", "y"], 1e-3)
-    ours, unbroken = (t.sort_values(["id", "time"])[axes] for t in (ours, unbroken))
-    assert_allclose(ours, unbroken, rtol=0, atol=close)
-
-
+@pytest.mark.parametrize("release", ["format4", "format5"])
 @pytest.mark.parametrize("name", ["precedent", "tmn", "locs"])
-def test_a_checkpoint_resumes(name, tmp_path, caplog):
-    model = tmnlite.load(shutil.copy(FORMAT_4 / f"stopped-{name}.npz.checkpoint", tmp_path))
+def test_a_checkpoint_resumes(release, name, tmp_path, caplog):
+    checkpoint = shutil.copy(RELEASED / release / f"stopped-{name}.npz.checkpoint", tmp_path)
+    model = tmnlite.load(checkpoint)
     again = {"out": tmp_path / f"stopped-{name}.npz", "resume": True, "start": "scratch"}
     with caplog.at_level(logging.INFO, "tmnlite"):
-        model.fit(FORMAT_4 / "plain.csv", epochs=2, progress=False, **again)
+        model.fit(TRACKS / "plain.csv", epochs=2, progress=False, **again)
     assert "resuming from step 5" in caplog.text and model.curve[-1]["step"] > 5
     assert np.isfinite(model.params.values).all()
