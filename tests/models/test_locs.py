@@ -213,3 +213,15 @@ def test_every_measured_step_teaches_even_that_of_a_lone_agent_about_to_leave(na
     examples = model.examples(Grid.of(Tracks.from_arrays(lone)))
     ahead = examples.draw(30, np.random.default_rng(0)).ahead
     assert set(ahead) == set(range(1, model.horizon + 1))
+
+
+def test_clips_of_one_length_give_only_windows_that_fit_yet_keep_those_who_leave():
+    model, table = random_model(2, horizon=10), simulate("particles", 2)[0]
+
+    def ahead(table):
+        examples = model.examples(Grid.of(Tracks.from_frame(table)))
+        return set(examples.draw(1000, np.random.default_rng(0)).ahead)
+
+    assert ahead(table) == {10}
+    leaves = (table["id"] == table["id"].iloc[0]) & (table["time"] > 20)
+    assert ahead(table[~leaves]) >= set(range(1, 11))

@@ -289,9 +289,10 @@ class LatentEdgeForecaster(Forecaster):
         elif for_rollouts and longest >= past + future:  # a short past is worth learning too
             past = min(past, max(past // 4, 2))
         rows = grid.windows_in_view(past, self.horizon)
-        if not for_rollouts:  # as in the paper, a window lies wholly within its scene's recording
-            track, end = grid.track[rows], np.zeros(grid.scene[-1] + 1, int)
-            np.maximum.at(end, grid.scene, grid.first + grid.lengths)
+        track, end = grid.track[rows], np.zeros(grid.scene[-1] + 1, int)
+        np.maximum.at(end, grid.scene, grid.first + grid.lengths)
+        clips = len(end) > 1 and not np.ptp(end)  # of one length, so their ends are no one's exit
+        if clips or not for_rollouts:  # as in the paper, a window lies wholly within its scene
             step = grid.first[track] + rows - grid.start[track]
             rows = rows[step + future < end[grid.scene[track]]]
         whole = self.network.scales.given_graph or self.settings.graph == "complete"
