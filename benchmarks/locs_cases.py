@@ -56,7 +56,7 @@ def prepared(case: str, **changes):
 
 def gradient(model, batch) -> float:
     """As at the end of training, when rollouts cover the whole horizon."""
-    shard = Shard(0, model.settings.batch, np.random.default_rng(0), progress=1.0)
+    shard = Shard(model.settings.batch, np.random.default_rng(0), progress=1.0)
     return model.gradient(model.network, batch, shard)
 
 

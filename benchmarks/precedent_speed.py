@@ -57,7 +57,7 @@ def training_step(compiled: bool) -> Iterator[Result]:
     examples, rng = model.examples(model.grid(tracks)), np.random.default_rng(0)
     batch, shard = (
         examples.draw(model.settings.batch, rng),
-        Shard(0, model.settings.batch, rng, 1.0),
+        Shard(model.settings.batch, rng, 1.0),
     )
     ours = model.gradient(model.network, batch, shard)
 

@@ -1,4 +1,4 @@
-"""A default gradient step on two cores: our forks against the standard library's two pools.
+"""A default gradient step on two cores: our forks against the standard library's process pool.
 
 python -m benchmarks.workers
 """
@@ -63,7 +63,6 @@ def steps(name: str) -> dict[str, float]:
         crews = {  # in this order, since ours does not fork once a pool has started a thread
             "our fork": stack.enter_context(Workers(1, two._share, changing)),
             "process pool": ProcessPool(two, changing),
-            "thread pool": stack.enter_context(Workers(1, two._share, forks=False)),
         }
         stack.enter_context(crews["process pool"].pool)
         works = {label: partial(two._step, crew) for label, crew in crews.items()}

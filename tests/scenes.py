@@ -83,7 +83,7 @@ def assert_training_gradient(model, grid, seed):
     batch = model.examples(grid).draw(6, np.random.default_rng(seed))
 
     def loss():
-        return model.gradient(model.network, batch, Shard(0, 6, np.random.default_rng(seed), 1.0))
+        return model.gradient(model.network, batch, Shard(6, np.random.default_rng(seed), 1.0))
 
     loss()
     arrays = {name: (w.value, w.grad.copy()) for name, w in model.params.weights.items()}

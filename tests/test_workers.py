@@ -14,7 +14,7 @@ from tmnlite import InputError, Tracks, workers
 from tmnlite.fast.machine import one_core_each
 from tmnlite.workers import Workers
 
-forking = pytest.mark.skipif(not workers.FORKS, reason="workers are threads here")
+forking = pytest.mark.skipif(not workers.FORKS, reason="there are no forks here")
 
 
 @pytest.fixture(autouse=True)
@@ -23,7 +23,7 @@ def alone(monkeypatch):
     monkeypatch.setattr(threading, "active_count", lambda: 1)
 
 
-@pytest.fixture(params=[pytest.param(True, marks=forking), False], ids=["forks", "threads"])
+@pytest.fixture(params=[pytest.param(True, marks=forking), False], ids=["forks", "here"])
 def either(request, monkeypatch):
     monkeypatch.setattr(workers, "FORKS", request.param)
 
@@ -73,7 +73,7 @@ os.kill(os.getpid(), 9)
 
 @forking
 @pytest.mark.parametrize("name", ["tmn", "locs"])
-def test_forks_and_threads_train_the_same_model(name, monkeypatch):
+def test_forks_or_none_train_the_same_model(name, monkeypatch):
     tracks, weights = Tracks.from_frame(walkers()), []
     for forks in (True, False):
         monkeypatch.setattr(workers, "FORKS", forks)
@@ -84,7 +84,7 @@ def test_forks_and_threads_train_the_same_model(name, monkeypatch):
 def test_two_fits_at_once_end_as_one_alone_does():
     """A fork made beside another thread could inherit a lock, and never be given it."""
     program = """
-import threading
+import os, threading
 from concurrent.futures import ThreadPoolExecutor
 from scenes import tiny, walkers
 from tmnlite import Tracks, workers
@@ -93,8 +93,8 @@ def fit(_):
     model = tiny("lstm").fit(Tracks.from_frame(walkers()), epochs=1, threads=2)
     return model.params.values.tobytes()
 
-forks, fork = [], workers._Fork
-workers._Fork = lambda *args: forks.append(threading.active_count()) or fork(*args)
+forks = []
+os.register_at_fork(before=lambda: forks.append(threading.active_count()))
 with ThreadPoolExecutor(2) as pool:
     together = set(pool.map(fit, range(2)))
 assert together == {fit(0)} and forks == [1] * workers.FORKS, forks

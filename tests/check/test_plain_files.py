@@ -174,7 +174,7 @@ def test_the_published_loss_has_the_same_gradient():
     batch, losses = model.examples(model.grid(SCENE)).draw(1, rng(0)), []
     for seed in (0, 1):
         model.params.grads[:] = 0
-        ours = model.gradient(model.network, batch, Shard(0, 1, rng(seed), 1.0))
+        ours = model.gradient(model.network, batch, Shard(1, rng(seed), 1.0))
         noise = gumbel(rng(seed), (2, 6 * 6), np.float64).T.reshape(6, 1, 6, 2)
         theirs, dW = locs.gradient(W, STATES / fastest, noise)
         losses.append(ours - theirs)

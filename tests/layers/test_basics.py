@@ -109,11 +109,10 @@ def test_a_matrix_too_large_for_blas_is_refused():
 
 
 def test_packed_weights_are_views_of_one_buffer():
-    params, other = Parameters(), Parameters(seed=1)
-    layer, twin = Affine(params.scope("a"), 2, 3), Affine(other.scope("a"), 2, 3)
+    params = Parameters()
+    layer = Affine(params.scope("a"), 2, 3)
     params.pack()
-    other.pack(params.values)
     params.values[:] = 7
     layer.b.grad += 1
     assert list(params.weights) == ["a.W", "a.b"]
-    assert (twin.W.value == 7).all() and params.grads.sum() == 3 and not other.grads.any()
+    assert (layer.W.value == 7).all() and params.grads.sum() == 3

@@ -42,7 +42,7 @@ def batch_of(model, rng):
 
 def gradient(model, batch):
     model.params.grads[:] = 0
-    return model.gradient(model.network, batch, Shard(0, 4, np.random.default_rng(0), 1.0))
+    return model.gradient(model.network, batch, Shard(4, np.random.default_rng(0), 1.0))
 
 
 @pytest.mark.parametrize("dimensions", [2, 3])

@@ -150,7 +150,7 @@ def model(
             return next(first, value)
 
         twin.params.grads[:] = 0
-        shard = Shard(0, batch, np.random.default_rng(seed), 1.0, constant)
+        shard = Shard(batch, np.random.default_rng(seed), 1.0, constant)
         return twin.gradient(twin.network, examples, shard)
 
     for _ in range(MOST_BATCHES):

@@ -73,15 +73,11 @@ class Parameters:
         bound = gain / np.sqrt(max(fan_in, 1))
         return self.add(name, self.rng.uniform(-bound, bound, shape))
 
-    def pack(self, values: Array | None = None) -> None:
-        """Make every weight a view of the flat buffers.
-
-        Given another network's `values`, share them: each thread then has its own gradient.
-        """
+    def pack(self) -> None:
+        """Make every weight a view of the flat buffers."""
         own = np.concatenate([[], *(weight.value.ravel() for weight in self.weights.values())])
         self.values, self.grads = aligned(own.shape, self.dtype), aligned(own.shape, self.dtype)
         self.values[:], self.grads[:] = own, 0
-        self.values = self.values if values is None else values
         named_values, named_grads = self.named(self.values), self.named(self.grads)
         for name, weight in self.weights.items():
             weight.value, weight.grad = named_values[name], named_grads[name]

@@ -139,7 +139,7 @@ class Model:
         """The network, made from the settings, `dimensions` and `statistics` alone.
 
         It may keep running statistics in arrays from `self.statistics.setdefault`, updated in
-        place. They are saved with the weights. Each thread builds a network of its own.
+        place. They are saved with the weights.
         """
         raise NotImplementedError
 
@@ -180,7 +180,7 @@ class Model:
         """Called between two stages. Whatever it changes must be in `statistics`."""
 
     def after_step(self) -> None:
-        """Called after each gradient step, when no thread is using the network."""
+        """Called after each gradient step, when no worker is using the network."""
 
     def after_training(self) -> None:
         """Called with the best weights in place."""
@@ -310,8 +310,7 @@ class Model:
             paths = self.forecast(observed, recall, own_rng)
             return chunk, self.spec.levelled(observed, paths).of(wanted)
 
-        # Agents alone are forecast in a few long kernels, for which threads beat forks.
-        with one_core_each(), Workers(threads, work, forks=self.social) as workers:
+        with one_core_each(), Workers(threads, work) as workers:
             yield from workers.map(jobs) if threads > 1 else map(work, jobs)
 
     def backtest(

@@ -20,7 +20,6 @@ from tmnlite.data.windows import Outcomes, error_in_view
 from tmnlite.errors import InputError
 from tmnlite.fast.machine import MOST_THREADS, one_core_each
 from tmnlite.files import PathLike
-from tmnlite.layers.parameters import Parameters
 from tmnlite.models import recording, storage
 from tmnlite.models.base import Examples, Model
 from tmnlite.models.calibration import calibrate, separate_windows
@@ -211,18 +210,11 @@ def _steps(model: Model, data: Prepared, epochs: int, seconds: float) -> float:
 
 
 def _problem(model: Model, data: Prepared, threads: int) -> Problem:
-    networks, params = [model.network], [model.params]
-    for _ in range(1, threads):
-        params.append(Parameters(model.seed, model.settings.dtype))
-        networks.append(model.build(params[-1]))
-        params[-1].pack(model.params.values)
-
     def gradient(shard: Shard) -> float:
-        batch = data.examples.draw(shard.size, shard.rng)
-        return model.gradient(networks[shard.thread], batch, shard)
+        return model.gradient(model.network, data.examples.draw(shard.size, shard.rng), shard)
 
     hooks = model.after_step, model.stages, model.next_stage
-    return Problem(params, model.statistics, gradient, data.validator, *hooks)
+    return Problem(model.params, model.statistics, gradient, data.validator, *hooks, threads)
 
 
 def _judge(model: Model, data: Prepared, trial: bool) -> None:

@@ -76,9 +76,8 @@ def save(model: Model, path: PathLike, like: PathLike | None = None) -> None:
         if spared and memory:
             memory_path.rename(other := unused_beside(memory_path, "unread"))
             log.warning(f"{memory_path.name} could not be used, so it is kept as {other}")
-        write_arrays(
-            files, like or path
-        )  # the new model takes its place after its memory is `waiting`
+        # The new model takes its place after its memory is `waiting`.
+        write_arrays(files, like or path)
         if memory:
             copy_permissions(memory_path, waiting)
             waiting.replace(memory_path)
@@ -337,7 +336,7 @@ def _plan(model: Model, parent: Model | None, run: Run, data: list[Tracks]) -> d
         "other columns": digest(columns) if columns else None,
         "number of steps": run.steps,
         "minutes": run.seconds / 60,
-        "threads": len(run.problem.params),
+        "threads": run.problem.threads,
     }
     return {name: json.dumps(value) for name, value in plan.items()}
 

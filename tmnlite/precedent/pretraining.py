@@ -46,7 +46,7 @@ def pretrain(out: PathLike, steps: int = STEPS) -> None:
         return model.gradient(model.network, examples.draw(shard.size, shard.rng), shard)
 
     with one_core_each():
-        run = Run(Problem([model.params], {}, gradient, None), model.settings, 0, steps, np.inf)
+        run = Run(Problem(model.params, {}, gradient, None), model.settings, 0, steps, np.inf)
         run.train(lambda: None, "pretraining")
     model.settings = model.Settings()
     model.save(out)

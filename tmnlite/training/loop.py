@@ -37,9 +37,8 @@ class _Bar(tqdm):
 
 
 class Shard(NamedTuple):
-    """One thread's part of a gradient step."""
+    """One worker's part of a gradient step."""
 
-    thread: int  # only thread 0 may update a model's running statistics
     size: int  # examples to draw
     rng: np.random.Generator
     progress: float  # how far this stage of training has come, from 0 to 1
@@ -51,13 +50,14 @@ class Shard(NamedTuple):
 class Problem:
     """What the loop needs from a model."""
 
-    params: list[Parameters]  # one for each thread: shared values, separate gradients
+    params: Parameters
     statistics: dict[str, Array]  # untrained arrays that belong with the weights
-    gradient: Callable[[Shard], float]  # adds to its thread's gradient; returns the mean loss
+    gradient: Callable[[Shard], float]  # adds to the weights' gradient; returns the mean loss
     validate: Callable[[], float] | None  # the error of the current weights; lower is better
     after_step: Callable[[], None] = lambda: None
     stages: tuple[float, ...] = (1,)  # their relative lengths; each has a schedule of its own
     next_stage: Callable[[], None] = lambda: None
+    threads: int = 1  # that share out each batch
 
 
 @dataclass
@@ -84,13 +84,14 @@ class Run:
     ) -> None:
         self.problem, self.settings, self.seed = problem, settings, seed
         self.steps, self.seconds = steps, seconds
-        self.values = problem.params[0].values
+        self.values = problem.params.values
         self.optimiser = OPTIMISERS[settings.optimiser](self.values, settings.momentum)
         self.average, self.best = self.values.copy(), self.values.copy()
         self.best_statistics = {name: array.copy() for name, array in problem.statistics.items()}
         self.record = Record()
-        # Where each thread leaves its share of a gradient. The first sums them in its own.
-        self.shares = [problem.params[0].grads, *(shared_like(p.grads) for p in problem.params[1:])]
+        # Where each worker leaves its share of a gradient. This process sums them in its own.
+        grads = problem.params.grads
+        self.shares = [grads, *(shared_like(grads) for _ in range(1, problem.threads))]
 
     def arrays(self) -> dict[str, Array]:
         """The run's own arrays. Filling them and setting `record` resumes it."""
@@ -125,7 +126,7 @@ class Run:
             bar_format="{desc} {percentage:3.0f}%|{bar}| {elapsed}<{remaining}{postfix}",
         )
         changing = [self.values, *self.problem.statistics.values()]
-        others = Workers(len(self.problem.params) - 1, self._share, changing)
+        others = Workers(self.problem.threads - 1, self._share, changing)
         try:
             with others, stop_put_off() as stop, bar:
                 if not record.curve:
@@ -199,7 +200,7 @@ class Run:
         self.problem.after_step()
 
     def _gradient(self, others: Workers) -> tuple[float, Array]:
-        """The batch's mean loss and gradient. Threads are summed in order, so it is repeatable."""
+        """The batch's mean loss and gradient. Shares are summed in order, so it is repeatable."""
         now = self.record.step, self.stage_progress
         for other in range(others.count):
             others.send(other, (other + 1, *now))
@@ -210,15 +211,15 @@ class Run:
         return loss, grads
 
     def _share(self, job: tuple[int, int, float]) -> float:
-        """One thread's share of that loss. Its share of the gradient goes to `shares`."""
-        (thread, step, progress), params, batch = job, self.problem.params, self.settings.batch
-        size, grads = (batch + thread) // len(params), params[thread].grads
-        rng = np.random.default_rng([self.seed, step, thread])
+        """One worker's share of that loss. Its share of the gradient goes to `shares`."""
+        (worker, step, progress), batch = job, self.settings.batch
+        size, grads = (batch + worker) // self.problem.threads, self.problem.params.grads
+        rng = np.random.default_rng([self.seed, step, worker])
         grads.fill(0)
         with np.errstate(all="ignore"):  # an overflow is reported as divergence
-            loss = self.problem.gradient(Shard(thread, size, rng, progress))
+            loss = self.problem.gradient(Shard(size, rng, progress))
             if size < batch:
-                np.multiply(grads, size / batch, out=self.shares[thread])
+                np.multiply(grads, size / batch, out=self.shares[worker])
         return float(loss) * size / batch
 
     def _check_is_due(self) -> bool:
