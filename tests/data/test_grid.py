@@ -10,7 +10,7 @@ from scenes import straight, walkers
 from tmnlite import Tracks
 from tmnlite.data.baselines import best_smoothing
 from tmnlite.data.grid import Grid
-from tmnlite.data.sampling import ON_TIME, resample
+from tmnlite.data.sampling import ON_TIME
 from tmnlite.data.tracker import Tracker
 
 
@@ -70,7 +70,7 @@ def test_irregular_rows_of_a_straight_track_are_resampled_exactly():
     rows = grid.windows(4, 3)
     assert len(rows) > 100
     steps = grid.moment[rows][:, None] + np.arange(-3, 4)
-    path = np.hstack([grid.observed(rows, 4).position, grid.future(rows, 3).position])
+    path = np.hstack([grid.observed(rows, 4).position, grid.partial_future(rows, 3)[0].position])
     np.testing.assert_allclose(path[..., 0], 2 * steps, atol=2 * ON_TIME)
 
 
@@ -130,9 +130,8 @@ def test_rows_out_of_range_never_reach_a_kernel():
     time, position = grid.tracks.time, grid.position
     for call in (
         lambda: grid.observed(np.array([5]), 2),
-        lambda: grid.future(np.array([3]), 2),
+        lambda: grid.partial_future(np.array([5]), 2),
         lambda: grid.finished(one),
-        lambda: resample(time, position, one, 5 * one, 1.0 * one, one, 1.0),
         lambda: Tracker(1.0).add({"time": time, "position": position}, np.array([0, 6]), one),
     ):
         with pytest.raises(ValueError):

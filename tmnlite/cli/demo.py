@@ -91,7 +91,8 @@ def _draw_arrivals(models: dict[str, Forecaster], test: Tracks, path: Path) -> N
     page, grid = MapPage((9, 4.6), path, None, "km"), Grid.of(test)
     rows = grid.windows(25, 25)
     rows = rows[[name.startswith("arr") for name in test.ids[grid.agent[grid.track[rows]]]]][20::60]
-    seen, truth = grid.observed(rows, 25).position[:, 20:], grid.future(rows, 25).position
+    seen = grid.observed(rows, 25).position[:, 20:]
+    truth = grid.partial_future(rows, 25)[0].position
     titles = {"lstm": "without memory (lstm)", "tmn": "with the tree memory (tmn)"}
     for axes, name in zip(page.panels(1, 1), titles, strict=True):
         above = Map(page, seen[:, -1], axes)

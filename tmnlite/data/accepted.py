@@ -1,14 +1,13 @@
 """The rows that passed the gate, and what a model is shown of them: for files and streams alike."""
 
 from collections.abc import Callable
-from functools import cached_property
 
 import numpy as np
 
 from tmnlite.arrays import Array
-from tmnlite.data.frame import Frame, extra_of
+from tmnlite.data.frame import Frame, extra_of, taken
 from tmnlite.data.sampling import resample, steps_within
-from tmnlite.data.velocities import filled
+from tmnlite.data.velocities import Gauge, filled
 from tmnlite.data.windows import REMEMBERED_STEPS, Finished, Observed, as_angles, as_vectors
 
 TRACKS_AT_ONCE = 2048
@@ -21,10 +20,23 @@ class Accepted:
         self.rows, self.start, self.step, self.extra = rows, start, step, extra_of(rows)
         self.time, self.position = rows["time"], rows["position"]
         self.since = rows["since"]  # when each may be used: its own time, unless it was pending
+        self.facing = as_vectors(rows["heading"]) if "heading" in rows else None
 
-    @cached_property
-    def facing(self) -> Array | None:
-        return as_vectors(self.rows["heading"]) if "heading" in self.rows else None
+    def motion(
+        self, sample: Callable[[Array], Array], length: Array, gauge: Gauge, pace: float | None
+    ) -> Frame:
+        """Positions, and any velocities and headings, at the runs of `length` steps that `sample`
+        takes from a column. With `pace`, velocities are brought to that unit."""
+        position = sample(self.position)
+        motion = {"position": position}
+        if "velocity" in self.rows:
+            given, unit = sample(self.rows["velocity"]), gauge.unit(pace)
+            given = given if unit == 1 else given / unit
+            stride = (pace or gauge.pace or 1.0) * self.step
+            motion["velocity"] = filled(given, position, length, stride)
+        if self.facing is not None:
+            motion["heading"] = as_angles(filled(sample(self.facing), position, length))
+        return motion
 
     def observed(
         self,
@@ -33,32 +45,21 @@ class Accepted:
         now: Array,  # (n,)
         length: Array,  # (n,) real steps
         observe: int,
-        unit: float,  # by which velocities are divided
-        stride: Callable[[], float],  # how far a velocity of 1 then goes in a step
+        gauge: Gauge,
+        pace: float | None,
     ) -> Observed:
         """The last steps of these tracks, on their map, with no ids and as if at one moment."""
-        runs = self.start[track], last, now, length, self.step, observe
-        position, velocity, facing = (
-            None if values is None else resample(self.time, values, *runs)
-            for values in (self.position, self.rows.get("velocity"), self.facing)
-        )
-        assert position is not None
-
-        def moves() -> Array:  # into each step; the first real step borrows the second's
-            later = np.clip(np.arange(observe), observe - length[:, None] + 1, observe - 1)
-            moved = np.diff(position, axis=1, prepend=position[:, :1])
-            return np.take_along_axis(moved, later[..., None], axis=1)
-
-        velocity = None if velocity is None else filled(velocity / unit, moves, stride)
-        heading = None if facing is None else as_angles(filled(facing, moves))
-        extra = {name: column[last] for name, column in self.extra.items()}
-        return Observed(position, length, 0 * length, velocity, heading, extra=extra)
+        runs = self.start[track], last, now, length, self.step
+        motion = self.motion(lambda values: resample(self.time, values, *runs), length, gauge, pace)
+        back = np.minimum(np.arange(observe, 0, -1), length[:, None])  # the first step repeats
+        steps = taken(motion, np.cumsum(length)[:, None] - back)
+        return Observed(length=length, moment=0 * length, extra=taken(self.extra, last), **steps)
 
     def finished(self, tracks: Array) -> Finished:
         """These tracks, each sampled back from its own last row."""
         first, last = self.start[tracks], self.start[tracks + 1] - 1
         end = self.time[last]
-        length = np.minimum(steps_within(end - self.time[first], self.step), REMEMBERED_STEPS)
+        length = steps_within(end - self.time[first], self.step, REMEMBERED_STEPS)
         position = resample(self.time, self.position, first, last, end, length, self.step)
         return Finished(position, np.append(0, np.cumsum(length)))
 

@@ -15,6 +15,7 @@ from numpy.typing import ArrayLike
 
 from tmnlite.arrays import Array
 from tmnlite.data.clock import Clock
+from tmnlite.data.projection import Projection
 from tmnlite.errors import InputError
 
 LARGEST = 1e15  # of any coordinate
@@ -51,6 +52,26 @@ def joined(first: Frame, second: Frame) -> Frame:
 
 def extra_of(frame: Frame) -> dict[str, Array]:
     return {name[6:]: column for name, column in frame.items() if name.startswith("extra/")}
+
+
+def on_map(frame: Frame, projection: Projection | None) -> Frame:
+    """Rows in degrees, with any velocities east and north, as they are on the map, if any."""
+    if not (projection and count(frame)):
+        return frame
+    frame = frame | {"position": projection.to_metres(frame["position"])}
+    if "velocity" in frame:
+        frame["velocity"] = projection.along_map(frame["position"], frame["velocity"])
+    return frame
+
+
+def in_degrees(frame: Frame, projection: Projection | None) -> Frame:
+    """The inverse of `on_map`."""
+    if not (projection and count(frame)):
+        return frame
+    places = {"position": projection.to_degrees(frame["position"])}
+    if "velocity" in frame:
+        places["velocity"] = projection.along_map(frame["position"], frame["velocity"], back=True)
+    return frame | places
 
 
 def checked(

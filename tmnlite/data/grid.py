@@ -9,13 +9,14 @@ import numpy as np
 import pandas as pd
 
 from tmnlite.arrays import Array, indices
-from tmnlite.data import velocities
 from tmnlite.data.edges import GivenGraph
+from tmnlite.data.frame import Frame, taken
 from tmnlite.data.moments import Moments
 from tmnlite.data.projection import on_own_planes
 from tmnlite.data.sampling import LONGEST_GAP, resample, tidy
 from tmnlite.data.tracks import Tracks
-from tmnlite.data.windows import Finished, Observed, Paths, as_angles, ranges
+from tmnlite.data.velocities import Gauge
+from tmnlite.data.windows import Finished, Observed, Paths, ranges
 from tmnlite.errors import InputError
 
 log = logging.getLogger("tmnlite")
@@ -44,11 +45,14 @@ class Grid:
         With `replay`, the outliers that reading set aside are gated again as they came, as for a
         forecast. With `pace`, velocities are brought to that unit; see velocities.py.
         """
-        self.tracks, self.step, self._wanted_pace = tracks, float(step), pace
+        self.tracks, self.step, self._pace = tracks, float(step), pace
         self._counted = False  # whether the user has been told of windows left out
-        self._rows = rows = tracks.with_outliers() if replay else tracks
+        rows = tracks.with_outliers() if replay else tracks
         tracked = rows.tracked(step)
         self.accepted = tracked.accepted(self.step)
+        self._graph = None if tracks.graph is None else GivenGraph(tracks, tracks.graph, self.step)
+        self.gauge = Gauge.of(rows, self.step)
+        self.velocity_unit = self.gauge.unit(pace)  # the data's over the grid's: 3.6 for km/h
 
         # (tracks,) each
         self.agent, self._ends = tracked.tracks["agent"].copy(), tracked.tracks["ends"].copy()
@@ -57,7 +61,10 @@ class Grid:
         self.lengths = moments.lengths  # steps from its first row to its last
         count = moments.last - moments.first + 1
         self.start = np.concatenate([[0], np.cumsum(count)])  # (tracks + 1,)
+        self._last_seen = self.start[:-1] + self.lengths - 1  # (tracks,) at this row
         self.track = np.repeat(np.arange(len(count)), count)  # (rows,)
+        # (rows,) equal for the rows of one scene and step; increasing with scene, then step
+        self.moment = ranges(moments.first, count)
 
         # (rows,) each. `known` is the latest accepted row. A forecast may be issued where
         # `present`. It is scored if issued where `_fresh`, with a row under a step old, on the
@@ -72,8 +79,6 @@ class Grid:
     ) -> "Grid":
         """The grid of `tracks`, by default at their own step. Refuses a step far too short."""
         step = tracks.step if step is None else step
-        if not 0 < step < np.inf:
-            raise InputError(f"the step must be a positive number, not {step}")
         gaps = _gaps(tracks)
         if len(gaps) > 1 and np.mean(gaps > LONGEST_GAP * step) > 0.75:
             raise InputError(
@@ -94,11 +99,6 @@ class Grid:
         return self._moments.time[self.moment[rows]]
 
     @cached_property
-    def moment(self) -> Array:
-        """(rows,) equal for the rows of one scene and step; increasing with scene, then step."""
-        return ranges(self._moments.first, np.diff(self.start))
-
-    @cached_property
     def first(self) -> Array:
         """(tracks,) the step of its scene at which each begins."""
         first = pd.Series(self._moments.first)
@@ -107,27 +107,32 @@ class Grid:
     # Whole columns. They are filled with hindsight, so no forecast may start from them.
 
     @cached_property
+    def _motion(self) -> Frame:
+        rows, length = self.accepted, np.diff(self.start)
+        end = self._moments.nominal(self._moments.last)
+        runs = rows.start[:-1], rows.start[1:] - 1, end, length
+
+        def sample(values: Array) -> Array:
+            return values if self._regular else resample(rows.time, values, *runs, self.step)
+
+        return rows.motion(sample, length, self.gauge, self._pace)
+
+    @property
     def position(self) -> Array:
-        return self._column(self.accepted.position)
+        return self._motion["position"]
 
-    @cached_property
+    @property
     def velocity(self) -> Array | None:
-        if (given := self.accepted.rows.get("velocity")) is None:
-            return None
-        given = given if self.velocity_unit == 1 else given / self.velocity_unit
-        return velocities.filled(self._column(given), self._moves, self._stride)
+        return self._motion.get("velocity")
 
-    @cached_property
+    @property
     def heading(self) -> Array | None:
-        if self.accepted.facing is None:
-            return None
-        return as_angles(velocities.filled(self._column(self.accepted.facing), self._moves))
+        return self._motion.get("heading")
 
     @cached_property
     def extra(self) -> dict[str, Array]:
         """The other columns, each at its latest known value."""
-        known = slice(None) if self._regular else self.known
-        return {name: column[known] for name, column in self.accepted.extra.items()}
+        return self.accepted.extra if self._regular else taken(self.accepted.extra, self.known)
 
     @property
     def filled(self) -> int:
@@ -137,54 +142,43 @@ class Grid:
     def to_frame(self) -> pd.DataFrame:
         """The measured steps as a track table. Filled gaps are left out, so none becomes truth."""
         rows = np.flatnonzero(self.measured)
-        others = {"heading": self.heading, **self.extra}
-        table = self.tracks.table(
-            self.agent[self.track[rows]],
-            tidy(self.time(rows), self.step),
-            self.position[rows],
-            None if self.velocity is None else self.velocity[rows],
-        )
-        return table.join(pd.DataFrame({k: v[rows] for k, v in others.items() if v is not None}))
-
-    def _column(self, values: Array) -> Array:
-        if self._regular:
-            return values
-        first, last = self.accepted.start[:-1], self.accepted.start[1:] - 1
-        end, length = self._moments.nominal(self._moments.last), np.diff(self.start)
-        return resample(self.accepted.time, values, first, last, end, length, self.step)
-
-    def _moves(self) -> Array:
-        """(rows, D) the move into each step. A track's first step borrows its second's."""
-        later = np.maximum(np.arange(len(self)), self.start[self.track] + 1)
-        later = np.minimum(later, self.start[self.track + 1] - 1)
-        return self.position[later] - self.position[np.maximum(later - 1, self.start[self.track])]
-
-    # The unit of given velocities
-
-    @cached_property
-    def gauge(self) -> velocities.Gauge:
-        """What the earliest rows say of the unit of the data's velocities."""
-        return velocities.Gauge.of(self._rows, self.step)
-
-    @cached_property
-    def velocity_unit(self) -> float:
-        """The data's velocities over the grid's: 3.6 for km/h, if m/s were asked for."""
-        return self.gauge.unit(self._wanted_pace) if self._wanted_pace else 1.0
-
-    def _stride(self) -> float:
-        """How far a velocity of 1 takes an agent in a step."""
-        return (self._wanted_pace or self.gauge.pace or 1.0) * self.step
+        agent, time = self.agent[self.track[rows]], tidy(self.time(rows), self.step)
+        table = self.tracks.table(agent, time, **taken(self._motion, rows))
+        return table.join(pd.DataFrame(taken(self.extra, rows)))
 
     # Windows
 
     def windows(
-        self, observe: int, horizon: int, stride: int = 1, max_windows: int | None = None
+        self,
+        observe: int,
+        horizon: int,
+        stride: int = 1,
+        max_windows: int | None = None,
+        least: int | None = None,  # steps of the horizon that must be measured; by default all
     ) -> Array:
         """The rows, in order of moment, with `observe` steps so far and `horizon` measured ahead.
 
         Of each track, every `stride`th window is taken, and at most the earliest `max_windows`.
         """
-        return self._windows(observe, horizon, horizon, stride, max_windows)
+        least = least or horizon
+        room = np.maximum(self.lengths - observe - least + 1, 0)  # (tracks,)
+        rows = ranges(self.start[:-1] + observe - 1, room)
+        if stride > 1:
+            rows = rows[ranges(0 * room, room) % stride == 0]
+        if not self._regular:
+            measured = np.cumsum(self.measured)
+            until = np.minimum(rows + horizon, self._last_seen[self.track[rows]])
+            enough = self._fresh[rows] & (measured[until] - measured[rows] >= least)
+            if least == horizon and 0 < enough.sum() < len(rows) and not self._counted:
+                self._counted = True
+                hint = "; a longer step would keep more" if enough.mean() < 0.5 else ""
+                share = f"{np.sum(~enough):,} of {len(rows):,}"
+                log.info(f"left out {share} windows with gaps in their truth{hint}")
+            rows = rows[enough]
+        if max_windows is not None:
+            count = np.bincount(self.track[rows])
+            rows = rows[ranges(0 * count, count) < max_windows]
+        return rows[np.argsort(self.moment[rows], kind="stable")]
 
     def windows_in_view(
         self, observe: int, horizon: int, stride: int = 1, max_windows: int | None = None
@@ -194,38 +188,7 @@ class Grid:
         These are the windows to learn from. Near an exit, those who stay for the whole horizon
         are those who slow down, so a model that sees only them slows everyone.
         """
-        return self._windows(observe, horizon, 1, stride, max_windows)
-
-    def _windows(
-        self, observe: int, horizon: int, least: int, stride: int, max_windows: int | None
-    ) -> Array:
-        """The rows that have at least `least` measured steps among the next `horizon`."""
-        room = np.maximum(self.lengths - observe - least + 1, 0)  # (tracks,)
-        rows = ranges(self.start[:-1] + observe - 1, room)
-        if stride > 1:
-            rows = rows[ranges(0 * room, room) % stride == 0]
-        if not self._regular:
-            measured = np.cumsum(self.measured)
-            until = np.minimum(rows + horizon, self._last_row(rows))
-            enough = self._fresh[rows] & (measured[until] - measured[rows] >= least)
-            if least == horizon:
-                self._count_left_out(int(np.sum(~enough)), len(rows))
-            rows = rows[enough]
-        if max_windows is not None:
-            count = np.bincount(self.track[rows])
-            rows = rows[ranges(0 * count, count) < max_windows]
-        return rows[np.argsort(self.moment[rows], kind="stable")]
-
-    def _last_row(self, rows: Array) -> Array:
-        """The last step at which the track of each row was seen."""
-        track = self.track[rows]
-        return self.start[track] + self.lengths[track] - 1
-
-    def _count_left_out(self, left_out: int, windows: int) -> None:
-        if 0 < left_out < windows and not self._counted:
-            self._counted = True
-            hint = "; a longer step would keep more" if left_out > windows / 2 else ""
-            log.info(f"left out {left_out:,} of {windows:,} windows with gaps in their truth{hint}")
+        return self.windows(observe, horizon, stride, max_windows, least=1)
 
     def why_no_windows(self, observe: int, horizon: int) -> str:
         """Which rule left `windows` empty, and what would fit."""
@@ -236,8 +199,7 @@ class Grid:
                 f"a window needs observe + horizon = {needed} steps of {self.step:g}, but the "
                 f"longest track has {longest}"
                 + (f" (long gaps or leaps split tracks {splits:,} times)" if splits else "")
-                + (f"; make observe + horizon at most {longest}" if longest > 2 else "")
-                + ("; or" if longest > 2 else ";")
+                + (f"; make observe + horizon at most {longest}; or" if longest > 2 else ";")
                 + " check the time and id columns and the step"
             )
         return (
@@ -283,21 +245,10 @@ class Grid:
         track, moment, now = self.track[rows], self.moment[rows], self.time(rows)
         length, agent = np.minimum(rows - self.start[track] + 1, observe), self.agent[track]
         runs = track, self.known[rows], now, length
-        observed = self.accepted.observed(*runs, observe, self.velocity_unit, self._stride)
+        observed = self.accepted.observed(*runs, observe, self.gauge, self._pace)
         edges = self._graph.among(agent, moment, now) if self._graph else None
         observed = replace(observed, moment=moment, ids=self.tracks.ids[agent], edges=edges)
         return on_own_planes(self.tracks.projection, observed, observed.position[:, -1])
-
-    @cached_property
-    def _graph(self) -> GivenGraph | None:
-        graph = self.tracks.graph
-        return None if graph is None else GivenGraph(self.tracks, graph, self.step)
-
-    def future(self, rows: Array, horizon: int) -> Paths:
-        """The true next `horizon` steps after each row. Its track must last that long."""
-        if (rows + horizon > self._last_row(rows)).any():
-            raise ValueError(f"a track ends within {horizon} steps of one of these rows")
-        return self.partial_future(rows, horizon)[0]
 
     def partial_future(self, rows: Array, horizon: int) -> tuple[Paths, Array]:
         """The next `horizon` steps after each row, and (n, horizon) which of them were measured.
@@ -307,11 +258,9 @@ class Grid:
         """
         rows = indices("rows", rows, (None,), len(self))
         ahead = rows[:, None] + np.arange(1, horizon + 1)  # (n, horizon)
-        last = self._last_row(rows)[:, None]
-        measured = ahead <= last
+        last = self._last_seen[self.track[rows]][:, None]
+        measured = (ahead <= last) & self.measured.take(ahead, mode="clip")
         np.minimum(ahead, last, out=ahead)
-        if not self._regular:
-            measured &= self.measured[ahead]
         velocity = None if self.velocity is None else self.velocity.take(ahead, axis=0)
         truth, on_map = Paths(self.position.take(ahead, axis=0), velocity), self.tracks.projection
         if on_map and on_map.whole_world:  # in the coordinates that `observed` gives at `rows`
@@ -329,13 +278,9 @@ class Grid:
         """(tracks,) the order in which tracks are known to have ended."""
         return self.accepted.in_order(np.arange(len(self.agent)), self._ends, self.scene)
 
-    @cached_property
-    def _known_ended(self) -> Array:
-        return self._moments.ended[self.finish_order]  # never decreasing
-
     def finished_before(self, rows: Array) -> Array:
         """How many of `finish_order` are known to have ended at each row's time."""
-        return np.searchsorted(self._known_ended, self.moment[rows], "right")
+        return np.searchsorted(self._moments.endings, self.moment[rows], "right")
 
 
 def _gaps(tracks: Tracks) -> Array:

@@ -53,11 +53,8 @@ class LiveTracks:
         live = replace(self, tracker=copy.copy(self.tracker), now=max(now, self.now))
         new, live.ids, late = self._numbered(frame)
         rows = joined(self.rows, new)
-        key = _key(rows["agent"], rows["time"])
-        order = key.argsort(kind="stable")
-        key = key[order]
-        if repeated := np.count_nonzero(again := key[1:] == key[:-1]):  # the first to come counts
-            order, key = (np.delete(x, again.nonzero()[0] + 1) for x in (order, key))
+        key, order = np.unique(_key(rows["agent"], rows["time"]), return_index=True)
+        left_out = {"late_rows": late, "repeated_times": count(rows) - len(key)}  # the first counts
         rows = taken(rows, order)
 
         start = rows["agent"].searchsorted(np.arange(len(live.ids) + 1))
@@ -65,8 +62,7 @@ class LiveTracks:
         tracks, accepted = tracked.tracks, tracked.accepted(self.step)
         if "velocity" in rows and not self.gauge.full:
             later = np.flatnonzero(np.isnan(rows["since"][1:]) & (np.diff(rows["agent"]) == 0)) + 1
-            live.gauge = copy.copy(self.gauge)
-            live.gauge.add(tracked.rows, later, self.step)
+            live.gauge = self.gauge.after(tracked.rows, later, self.step)
 
         # A late row may be used from the time that it came.
         serial = accepted.rows["serial"] = tracks["serial"].repeat(np.diff(accepted.start))
@@ -78,7 +74,6 @@ class LiveTracks:
         finished = accepted.finished(accepted.in_order(ended.nonzero()[0], tracks["ends"][ended]))
         present = (live.now < live.tracker.agents["until"][tracks["agent"]]) & ~ended
         live._keep({name: tracked.rows[name] for name in rows}, key, start, tracks[~ended])
-        left_out = {"late_rows": late, "repeated_times": int(repeated)}
         return live, Arrival(accepted, present.nonzero()[0], new, finished, left_out)
 
     def _numbered(self, frame: Frame) -> tuple[Frame, Array, int]:

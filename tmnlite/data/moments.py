@@ -45,11 +45,12 @@ class Moments:
 
         # (tracks,) each. A track lasts for as long as its agent is awaited.
         self.first = self._on_the_beat(appears - ON_TIME * step)
-        self.ended = self._at_or_after(tracks["ends"])
-        awaited = np.minimum(self._at_or_after(tracked.until[latest_row]), self.ended) - 1
+        ended = self._at_or_after(tracks["ends"])
+        awaited = np.minimum(self._at_or_after(tracked.until[latest_row]), ended) - 1
         self.last = np.maximum(self._on_the_beat(last_seen - ON_TIME * step), awaited)
         past = self._on_the_beat(rows.time[tracks["last"]] + ON_TIME * step)
         self.lengths = np.maximum(past - self.first, 1)
+        self.endings = np.sort(ended)  # the moments at which they are known to have ended
 
     def nominal(self, moment: Array) -> Array:
         """The time of one moment of each track, if it did not wait."""

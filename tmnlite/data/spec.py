@@ -205,7 +205,7 @@ def describe(tracks: Tracks, motion: bool = False) -> DataSpec:
     climbs = np.delete(np.diff(tracks.position[:, 2:], axis=0), tracks.start[1:-1] - 1, axis=0)
     return replace(
         spec,
-        velocity_scale=None if tracks.velocity is None else Gauge.of(tracks, tracks.step).pace,
+        velocity_scale=Gauge.of(tracks, tracks.step).pace or None,
         distance=float(np.median(distance)),
         top_distance=float(np.quantile(distance, 0.99)),
         level=tracks.dimensions == 3 and not climbs.any(),

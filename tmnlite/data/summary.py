@@ -15,7 +15,7 @@ MOST_SHOWN = 8  # runs of lines that are printed for each
 def summarise(tracks: Tracks) -> dict[str, Any]:
     """Counts and ranges, as plain values. `rows` are counted before any repair."""
     grid = Grid.of(tracks)
-    steps, count = grid.lengths, len(tracks.stay_start()) - 1
+    steps, count = grid.lengths, len(tracks.track_start(absence=np.inf)) - 1
     times = tracks.clock.restore(np.array([tracks.time.min(), tracks.time.max()]))
     given = {"velocity": tracks.velocity, "heading": tracks.heading, "graph": tracks.graph}
     repaired = [] if tracks.left_out is None else tracks.left_out.groupby("reason", observed=True)

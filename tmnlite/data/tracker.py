@@ -108,17 +108,6 @@ class Tracked(NamedTuple):
         return self.tracks["first"][before + 1]
 
 
-class Block(NamedTuple):
-    """What the kernels are given."""
-
-    time: Array  # (rows,)
-    position: Array  # (rows, D)
-    velocity: Array  # (rows, D or 0)
-    since: Array  # (rows,) NaN for a new row
-    start: Array  # (agents + 1,)
-    scene: Array  # (agents,)
-
-
 @dataclass
 class Tracker:
     """What is remembered from one block of rows to the next."""
@@ -147,9 +136,9 @@ class Tracker:
         Agent k has rows start[k]:start[k + 1], in order of time. `scene` has a number for each
         agent, and never decreases. The first are those of `self.agents`, and any more are new.
         """
-        n, position = len(rows["time"]), rows["position"]
-        velocity = rows.get("velocity", np.empty((n, 0)))
-        since = rows["since"].copy() if "since" in rows else np.full(n, np.nan)
+        time, position, n = rows["time"], rows["position"], len(rows["time"])
+        velocity = rows.get("velocity", np.empty((n, 0)))  # (rows, D or 0)
+        since = rows["since"].copy() if "since" in rows else np.full(n, np.nan)  # NaN: a new row
         if not (
             n == len(position) == len(velocity) == len(since) == start[-1]
             and position.shape[1] <= 3
@@ -160,14 +149,14 @@ class Tracker:
         # so that the kernels are compiled once.
         known, self.agents = self.agents, np.zeros(len(scene), AGENT)
         self.agents.view(np.uint8)[: known.nbytes] = known.view(np.uint8)
-        columns = rows["time"], position, velocity, since, start, scene.astype(np.int64)
-        block = Block._make(a if a.flags.carray else a.copy() for a in columns)
+        columns = time, position, velocity, since, start, scene.astype(np.int64)
+        block = tuple(a if a.flags.carray else a.copy() for a in columns)
 
         given, samples = (block, self.agents, float(self.step)), np.empty((n, 4))
         usual = self._usual(samples[: _sample_moves(*given, samples)])
         tracks, until, wild = np.empty(n, TRACK), np.empty(n), np.zeros(n, bool)
         opened, self.begun = _gate(*given, usual, self.begun, tracks, until, wild)
-        rows = rows | {"since": block.time if np.array_equal(since, block.time) else since}
+        rows = rows | {"since": time if np.array_equal(since, time) else since}
         if wild.any():
             rows["velocity"] = np.where(wild[:, None], np.nan, velocity)
         return Tracked(tracks[:opened].copy(), rows, until, wild)
@@ -189,7 +178,7 @@ class Tracker:
 
 @in_place
 def _gate(
-    block: Block,
+    block: tuple[Array, ...],
     agents: Array,
     step: float,
     usual: Array,
@@ -243,8 +232,11 @@ def _gate(
             # Does the row bear out the pending ones?
             agrees, pending = False, agent["pending_position"]
             if agent["pending"] > 0 and _distance(position[i], pending) < distance:
-                next_move = _distance(position[i], pending) / max(interval / move_time, 1.0)
-                sets_off = _keeps_direction(agent["position"], pending, position[i])
+                onward = _distance(position[i], pending)
+                next_move = onward / max(interval / move_time, 1.0)
+                # It goes on within 60° of the jump if, by the law of cosines, it has got this far.
+                jump = _distance(pending, agent["position"])
+                sets_off = distance**2 > jump**2 + onward**2 + jump * onward
                 sets_off &= next_move < GATE * agent["jump"]
                 agrees = next_move <= GATE * expected or sets_off
                 move = next_move if agrees else move
@@ -351,16 +343,6 @@ def _speed(velocity: Array) -> float:
 
 
 @scalar
-def _keeps_direction(accepted: Array, pending: Array, new: Array) -> bool:
-    """Whether the next move is within 60° of the jump: jump · next > |jump| |next| / 2."""
-    along = jump = 0.0
-    for d in range(len(new)):
-        along += (pending[d] - accepted[d]) * (new[d] - pending[d])
-        jump += (pending[d] - accepted[d]) ** 2
-    return along > np.sqrt(jump) * _distance(new, pending) / 2
-
-
-@scalar
 def _copy(row: Array, into: Array) -> None:
     for d in range(len(row)):
         into[d] = row[d]
@@ -380,7 +362,7 @@ def _last_wild(sizes: Array, latest: int, usual: float) -> int:
 
 
 @in_place
-def _sample_moves(block: Block, agents: Array, step: float, samples: Array) -> int:
+def _sample_moves(block: tuple[Array, ...], agents: Array, step: float, samples: Array) -> int:
     """Sample each id's 1st, 2nd, 4th, 8th... move, and return how many there are.
 
     So the cost is small, and one long stay does not outweigh many short ones.

@@ -3,17 +3,18 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from numbers import Real
 from pathlib import Path
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
 from tmnlite.data.clock import Clock, infer_step, is_duration
+from tmnlite.data.frame import Frame, extra_of, in_degrees, on_map, taken
 from tmnlite.data.projection import Projection
 from tmnlite.data.readers import Paths, read_tracks
 from tmnlite.data.readers.columns import parse_columns
@@ -33,18 +34,7 @@ LONG_ABSENCE = 50  # steps
 STRAY_STEPS = 1000
 STRAY_SPANS = 3  # of the time that the rest of the scene covers
 
-PER_ROW = ("time", "position", "velocity", "heading", "source")
-
-
-class Outliers(NamedTuple):
-    """Rows that are not measurements.
-
-    Tables, figures and training have the whole recording to go by, so they get clean rows. A
-    forecast may not know what a later row will show, so it meets these again, as they came.
-    """
-
-    rows: Tracks  # of the same agents, most of whom have none
-    place: np.ndarray  # each belongs before this one of the clean rows
+PER_ROW = ("time", "position", "velocity", "heading")
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -71,8 +61,7 @@ class Tracks:
     graph: pd.DataFrame | None = None  # an edge table, such as a skeleton
     repairs: dict[str, int] = field(default_factory=dict)
     left_out: pd.DataFrame | None = None  # the reason, file and line of each row that was repaired
-    outliers: Outliers | None = None
-    source: np.ndarray | None = None  # (rows,) where each stood among the rows that were read
+    outliers: Frame | None = None  # rows that are not measurements; see `_set_aside`
     source_rows: int = 0  # as in the files, before any repair
     source_tracks: int = 0
 
@@ -117,18 +106,15 @@ class Tracks:
             f"dimensions={self.dimensions}, step={self.step:g})"
         )
 
-    def stay_start(self) -> np.ndarray:
-        """Like `start`, but an id that passes at once to another agent begins another track."""
-        return np.union1d(self.start, self.tracked(self.step).handovers())
-
-    def track_start(self) -> np.ndarray:
-        """Like `stay_start`, but so does an id that returns after a long absence."""
-        returns = np.flatnonzero(np.diff(self.time) > LONG_ABSENCE * self.step) + 1
-        return np.union1d(self.stay_start(), returns)
+    def track_start(self, absence: float = LONG_ABSENCE) -> np.ndarray:
+        """Like `start`, but an id begins another track if it passes at once to another agent, or
+        returns after an `absence` of over so many steps."""
+        returns = np.flatnonzero(np.diff(self.time) > absence * self.step) + 1
+        return np.unique(np.concatenate([self.start, self.tracked(self.step).handovers(), returns]))
 
     def tracked(self, step: float) -> Tracked:
         """These rows as one block of a `Tracker`."""
-        return Tracker(step).add(replace(self, source=None).columns(), self.start, self.scene)
+        return Tracker(step).add(self.columns(), self.start, self.scene)
 
     def numbered(self, edges: pd.DataFrame) -> pd.DataFrame:
         """An edge table with these agents' numbers and times, less the edges of other agents.
@@ -147,11 +133,11 @@ class Tracks:
             edges["time"] = np.array([self.clock.parse(time) for time in times], float)[which]
         return edges
 
-    # Outliers
+    # Outliers. Tables, figures and training have the whole recording to go by, so they get clean
+    # rows. A forecast may not know what a later row will show, so it meets them all, as they came.
 
     def screened(self) -> tuple[Tracks, dict[str, np.ndarray]]:
-        """These tracks without outliers, and the `source` of the rows that had each fault."""
-        assert self.source is not None
+        """These tracks without outliers, and which of the present rows had each fault."""
         tracked = self.tracked(self.step)
         outlier, (early, late) = tracked.outliers(), self._stray_times(tracked)
         found = {
@@ -162,8 +148,7 @@ class Tracks:
         }
         outlier[early], kept = True, np.ones(len(outlier), bool)
         kept[late] = False  # for good, since a scene's last time is when `predict` forecasts
-        tracks = self._selected(kept, outlier) if len(late) else self._set_aside(outlier)
-        return tracks, {fault: self.source[rows] for fault, rows in found.items()}
+        return self._selected(kept, outlier) if len(late) else self._set_aside(outlier), found
 
     def _stray_times(self, tracked: Tracked) -> tuple[np.ndarray, np.ndarray]:
         """The rows of one or two that lie far before all the real tracks of their scene; after."""
@@ -188,44 +173,34 @@ class Tracks:
         """Move these rows to `outliers`, but for those of an agent that has no other."""
         if not outlier.any():
             return self
-        outlier = outlier & np.repeat(
-            ~np.logical_and.reduceat(outlier, self.start[:-1]), np.diff(self.start)
-        )
+        agent = self.agent
+        outlier = outlier & ~np.logical_and.reduceat(outlier, self.start[:-1])[agent]
         rows = np.flatnonzero(outlier)
-        start = np.searchsorted(rows, self.start)
-        outliers = Outliers(self._taken(rows, start=start), rows - np.arange(len(rows)))
-        return self._taken(np.flatnonzero(~outlier), start=self.start - start, outliers=outliers)
+        start = self.start - np.searchsorted(rows, self.start)
+        outliers = taken(self.columns() | {"agent": agent}, rows)
+        outliers["place"] = rows - np.arange(len(rows))  # each belongs before this clean row,
+        outliers["beside"] = np.maximum(outliers["place"] - 1, start[agent[rows]])  # and by this
+        return self._with_rows(taken(self.columns(), ~outlier), start=start, outliers=outliers)
 
     def with_outliers(self) -> Tracks:
-        """Every row, as it came."""
+        """Every row, as it came. A column that was added since gets the values beside them."""
         if self.outliers is None:
             return self
-        rows, place = self.outliers
-        theirs, beside = rows.columns(), self._beside_outliers()
+        ours = self.columns()
+        theirs = taken(ours, self.outliers["beside"]) | self.outliers
+        rows = {name: np.insert(ours[name], theirs["place"], theirs[name], axis=0) for name in ours}
+        start = self.start + np.searchsorted(theirs["agent"], np.arange(len(self.start)))
+        return self._with_rows(rows, start=start, outliers=None)
 
-        def whole(name: str, column: np.ndarray) -> np.ndarray:
-            # A column that was added since reading gets the values beside them.
-            return np.insert(column, place, theirs.get(name, column[beside]), axis=0)
-
-        return self._mapped(whole, start=self.start + rows.start, outliers=None)
-
-    def _beside_outliers(self) -> np.ndarray:
-        """The clean row of its agent before each outlier, or else after it."""
-        assert self.outliers
-        return np.maximum(self.outliers.place - 1, self.start[self.outliers.rows.agent])
-
-    def columns(self) -> dict[str, np.ndarray]:
+    def columns(self) -> Frame:
         """Every array that has a value for each row."""
         own = {name: column for name in PER_ROW if (column := getattr(self, name)) is not None}
         return own | {f"extra/{name}": column for name, column in self.extra.items()}
 
-    def _mapped(self, function: Callable[[str, np.ndarray], np.ndarray], **changes: Any) -> Tracks:
-        columns: Any = {name: function(name, column) for name, column in self.columns().items()}
-        extra = {name: columns.pop(f"extra/{name}") for name in self.extra}
-        return replace(self, **columns, extra=extra, **changes)
-
-    def _taken(self, rows: np.ndarray, **changes: Any) -> Tracks:
-        return self._mapped(lambda _, column: column.take(rows, axis=0), **changes)
+    def _with_rows(self, rows: Frame, **changes: Any) -> Tracks:
+        """A copy that has these `columns`."""
+        own: Any = {name: rows.get(name) for name in PER_ROW}
+        return replace(self, **own, extra=extra_of(rows), **changes)
 
     # Parts. Each has the step and the outliers that a file of its rows alone would show a forecast.
 
@@ -247,11 +222,11 @@ class Tracks:
         those. But it never makes a scene end later than they do, or than `end`."""
         if self.outliers is None:
             return self._selected(mask)
-        scene, beside = np.repeat(self.scene, np.diff(self.start)), self._beside_outliers()
+        scene = np.repeat(self.scene, np.diff(self.start))
+        place, beside = self.outliers["place"], self.outliers["beside"]
         last = np.fmax(self._spans(scene[mask], self.time[mask], self.time[mask])[1], end)
         with_all = not (~mask & (self.time <= last[scene])).any()
-        rows, place = self.outliers
-        kept = (rows.time <= last[scene[beside]]) & (mask[beside] | with_all)
+        kept = (self.outliers["time"] <= last[scene[beside]]) & (mask[beside] | with_all)
         outlier = np.insert(np.zeros(len(mask), bool), place, True)
         return self.with_outliers()._selected(np.insert(mask, place, kept), outlier)
 
@@ -264,7 +239,7 @@ class Tracks:
         rows, start = rows[ranges(start[agents], lengths)], np.append(0, np.cumsum(lengths))
         scenes, scene = np.unique(self.scene[agents], return_inverse=True)
         names = {"ids": self.ids[agents], "scene_names": self.scene_names[scenes]}
-        part = self._taken(rows, start=start, scene=scene, **names)
+        part = self._with_rows(taken(self.columns(), rows), start=start, scene=scene, **names)
         if not self.step_given:
             part = replace(part, step=infer_step(part.time, start))
         return part if outlier is None else part._set_aside(outlier[rows])
@@ -315,37 +290,22 @@ class Tracks:
                 yield np.argsort(np.argsort(opens, kind="stable")), rows
 
         # Only one moment matters: that of the row at the fraction. The cut is before it or after.
-        middle = int(fraction * len(self.time))
-        in_scene = np.flatnonzero(scene == scene[np.searchsorted(start, middle, "right") - 1])
-        first, stop = start[in_scene[0]], start[in_scene[-1] + 1]
-        time = self.time[first:stop]
-        moment = np.partition(time, middle - first)[middle - first]
-        rank = np.full(len(self.time), 2, np.int8)
-        rank[:first], rank[first:stop] = 0, np.sign(time - moment) + 1
-        runs = np.append(0, np.flatnonzero(np.diff(rank)) + 1)
-        yield rank[runs] - rank.min(), np.diff(runs, append=len(rank))
+        moment = self.scene[self.agent] + 1j * self.time  # in order of scene, and then of time
+        middle = int(fraction * len(moment))
+        cut = np.partition(moment, middle)[middle]
+        rank = (moment >= cut).astype(np.int8) + (moment > cut)
+        yield rank - rank.min(), np.ones(len(rank), np.int8)
 
     def reprojected(self, projection: Projection | None) -> Tracks:
         """The same places on another map, such as a model's. Altitudes keep their own unit."""
-        if self.projection is None and projection is None:
+        if self.projection is None or projection is None:
             return self
-        if self.projection is None:
-            raise InputError("the model was trained on latitude and longitude; this data has x, y")
-        if projection is None:
-            raise InputError("the model was trained on x, y; this data has latitude and longitude")
-        projection = replace(projection, altitude_unit=self.projection.altitude_unit)
-        if projection == self.projection:
+        old, new = self.projection, replace(projection, altitude_unit=self.projection.altitude_unit)
+        if new == old:
             return self
-        old, new = self.projection, projection
-        position, velocity = new.to_metres(old.to_degrees(self.position)), self.velocity
-        if velocity is not None:
-            velocity = new.along_map(position, old.along_map(self.position, velocity, back=True))
-        outliers = self.outliers and self.outliers._replace(
-            rows=self.outliers.rows.reprojected(new)
-        )
-        return replace(
-            self, position=position, velocity=velocity, projection=new, outliers=outliers
-        )
+        rows = on_map(in_degrees(self.columns(), old), new)
+        outliers = self.outliers and on_map(in_degrees(self.outliers, old), new)
+        return self._with_rows(rows, projection=new, outliers=outliers)
 
     def table(
         self,

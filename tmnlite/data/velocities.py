@@ -5,7 +5,7 @@ seconds it is 1 for m/s, and 1/3.6 for km/h.
 """
 
 import logging
-from collections.abc import Callable
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -22,37 +22,34 @@ SAME_UNIT = 1.25  # paces within this factor differ by noise alone
 FAMILIAR = np.array([3.6, 3600 / 1852, 3600 / 1609.344, 1 / 0.3048, 1.852, 1.609344])
 
 
+@dataclass(frozen=True)
 class Gauge:
     """Settles the pace by setting the earliest moves against the velocities given with them."""
 
-    def __init__(self) -> None:
-        self.moves = np.empty((0, 2))  # the given speed of each, and the pace that it suggests
-        self.pace: float | None = None
+    moves: Array = field(default_factory=lambda: np.empty((0, 2)))  # given speed, suggested pace
+    pace: float = 0.0  # until it is settled
 
-    @classmethod
-    def of(cls, tracks: Any, step: float) -> "Gauge":
+    @staticmethod
+    def of(tracks: Any, step: float) -> "Gauge":
         """The gauge after all of some `Tracks`."""
-        gauge, time = cls(), tracks.time
-        follows = np.ones(len(time), bool)
-        follows[tracks.start[:-1]] = False
-        scenes = tracks.start[np.flatnonzero(np.diff(tracks.scene, prepend=-1, append=-1))]
-        for first, stop in zip(scenes, scenes[1:], strict=False):
-            if gauge.full or tracks.velocity is None:
-                break
-            rows = first + np.flatnonzero(follows[first:stop])
+        gauge, time = Gauge(), tracks.time
+        if tracks.velocity is None:
+            return gauge
+        later = np.delete(np.arange(len(time)), tracks.start[:-1])
+        scenes = tracks.start[np.flatnonzero(np.diff(tracks.scene)) + 1]
+        for rows in np.split(later, later.searchsorted(scenes)):
             while len(rows) and not gauge.full:  # the earliest first, without sorting them all
                 some = min(len(rows) - 1, max(4 * MOST_MOVES, len(rows) // 16))
                 early = time[rows] <= np.partition(time[rows], some)[some]
-                gauge.add(tracks.columns(), rows[early], step)
-                rows = rows[~early]
+                gauge, rows = gauge.after(tracks.columns(), rows[early], step), rows[~early]
         return gauge
 
     @property
     def full(self) -> bool:
         return len(self.moves) >= MOST_MOVES
 
-    def add(self, rows: Frame, later: Array, step: float) -> None:
-        """Take the moves that end at the `later` of these rows, each from the row before."""
+    def after(self, rows: Frame, later: Array, step: float) -> "Gauge":
+        """With the moves that end at the `later` of these rows, each from the row before."""
         time, velocity = rows["time"][later], rows["velocity"]
         before, after = velocity[later - 1], velocity[later]
         moved, interval = (rows[key][later] - rows[key][later - 1] for key in ("position", "time"))
@@ -63,10 +60,12 @@ class Gauge:
         square = square[steady]
         pace = (moved * mean).sum(axis=1)[steady] / (square * interval[steady])
         new = np.column_stack([np.sqrt(square), pace])[np.lexsort((-square, time[steady]))]
-        had = len(self.moves)
-        self.moves = np.concatenate([self.moves, new])[:MOST_MOVES]
-        for power in range(max(had.bit_length(), 2), len(self.moves).bit_length()):
-            self.pace = _settled(self.moves[: 2**power]) or self.pace
+        moves = np.concatenate([self.moves, new])[:MOST_MOVES]
+        # It is settled anew whenever the count of moves doubles.
+        for power in reversed(range(max(len(self.moves).bit_length(), 2), len(moves).bit_length())):
+            if settled := _settled(moves[: 2**power]):
+                return Gauge(moves, settled)
+        return Gauge(moves, self.pace)
 
     def unit(self, wanted: float | None) -> float:
         """These velocities over the same ones in a unit whose pace is `wanted`."""
@@ -77,12 +76,6 @@ class Gauge:
         nearest = FAMILIAR[np.argmin(abs(FAMILIAR - size))]
         size = float(nearest if abs(nearest / size - 1) < 0.04 else f"{size:.2g}")
         return size if ratio > 1 else 1 / size
-
-    def state(self) -> dict[str, Array]:
-        return {"moves": self.moves, "pace": np.array(self.pace or 0.0)}
-
-    def restore(self, state: Any) -> None:
-        self.moves, self.pace = state["moves"].reshape(-1, 2), float(state["pace"]) or None
 
 
 def say_converted(unit: float) -> None:
@@ -103,14 +96,16 @@ def _settled(moves: Array) -> float | None:
     return float(pace.mean()) if doubt < min(len(moves) / 800, 0.04) * pace.mean() else None
 
 
-def filled(
-    given: Array, moves: Callable[[], Array], stride: Callable[[], float] = lambda: 1.0
-) -> Array:
+def filled(given: Array, position: Array, length: Array, stride: float = 1.0) -> Array:
     """Velocities, or the vectors of headings, with the agent's own move in place of each NaN.
 
-    `stride` is the move that goes with a velocity of 1. Neither is worked out unless it is needed.
+    Runs of `length` steps lie end to end, and the first step of each borrows the second's move.
+    `stride` is the move that goes with a velocity of 1.
     """
     unknown = np.isnan(given)
     if not unknown.any():
         return given
-    return np.where(unknown, moves()[..., : given.shape[-1]] / stride(), given)
+    first = np.repeat(np.cumsum(length) - length, length)
+    later = np.clip(np.arange(len(given)), first + 1, first + np.repeat(length, length) - 1)
+    moves = position[later] - position[np.maximum(later - 1, first)]
+    return np.where(unknown, moves[:, : given.shape[1]] / stride, given)

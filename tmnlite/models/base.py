@@ -58,7 +58,8 @@ class WholeWindows:
 
     def draw(self, size: int, rng: np.random.Generator) -> tuple[Observed, Paths]:
         rows = self.rows[np.sort(rng.integers(len(self), size=size))]
-        return self.grid.observed(rows, self.observe), self.grid.future(rows, self.horizon)
+        truth, _ = self.grid.partial_future(rows, self.horizon)
+        return self.grid.observed(rows, self.observe), truth
 
 
 class Model:

@@ -169,7 +169,7 @@ class Stream:
         if past := model.history_grid:
             rows = past.tracks.with_outliers()
             first = rows.start[rows.scene.searchsorted(rows.scene[-1])]
-            frame = {name: x[first:] for name, x in rows.columns().items() if name != "source"}
+            frame = {name: column[first:] for name, column in rows.columns().items()}
             frame["id"] = rows.ids[rows.agent[first:]]
             tracks.tracker.begun = int(past.scene.searchsorted(past.scene[-1]))
             tracks = replace(tracks.add(frame, frame["time"].max())[0], gauge=past.gauge)
@@ -259,10 +259,7 @@ class Stream:
         if self._scene.next_look < np.inf and count(frame):
             frame = self._suit(frame, now)
             now = frame["time"].max()
-        if count(frame) and (projection := self.model.projection):
-            frame = frame | {"position": projection.to_metres(frame["position"])}
-            if "velocity" in frame:
-                frame["velocity"] = projection.along_map(frame["position"], frame["velocity"])
+        frame = frames.on_map(frame, self.model.projection)
         return self._remembered(self._scene.admit(self.model, frame, now))
 
     def _meet_history(self, time: Array, now: float) -> None:
@@ -309,13 +306,12 @@ class Stream:
             present, last = present[order], last[order]
         ids, now = rows.rows["id"][last], np.full(len(last), tracks.now)
 
-        scale = model.velocity_scale or tracks.gauge.pace or 1.0
         if (unit := tracks.gauge.unit(model.velocity_scale)) != scene.velocity_unit:
             scene.velocity_unit = unit
             say_converted(unit)
-        steps = steps_within(now - rows.time[rows.start[present]], tracks.step)
-        runs = present, last, now, np.minimum(steps, model.observe)
-        observed = rows.observed(*runs, model.observe, unit, lambda: scale * tracks.step)
+        steps = steps_within(now - rows.time[rows.start[present]], tracks.step, model.observe)
+        runs = present, last, now, steps
+        observed = rows.observed(*runs, model.observe, tracks.gauge, model.velocity_scale)
         observed = replace(observed, ids=ids, edges=scene.edges_among(ids))
         observed = on_own_planes(model.projection, observed, observed.position[:, -1])
 
@@ -340,7 +336,7 @@ class Stream:
         model, memory, regions = self.model, self._memory, self._regions
         spec = model.step, model.dimensions, model.projection and astuple(model.projection)
         parts = {"spec": spec, "scene": self._scene, "memory": memory, "regions": regions}
-        parts["seconds"] = model.spec.seconds
+        parts["seconds"] = stream_file.as_objects([model.spec.seconds])
         return stream_file.flattened(parts)
 
     def _restore(self, state: Mapping[str, Array]) -> None:

@@ -4,7 +4,6 @@ header       JSON: the format, the model that it belongs to, all that is not num
 PART/NAME    the arrays of numbers in each part of the stream's state
 """
 
-import copy
 import json
 import zipfile
 from collections.abc import Iterator, Mapping
@@ -62,8 +61,8 @@ def opened(path: PathLike, model: Model) -> Iterator[dict[str, Array]]:
 
 def flattened(state: Any, name: str = "") -> dict[str, Array]:
     """Dataclasses, dicts and what has a `state()`, as arrays. Any other value is one object."""
-    if isinstance(state, np.ndarray):
-        return {name: state}
+    if isinstance(state, np.ndarray | float):
+        return {name: np.asarray(state)}
     if isinstance(state, Clock):
         return {name: as_objects([state.kind, _zone_name(state.zone), state.unit])}
     if hasattr(state, "state"):
@@ -86,9 +85,6 @@ def restored(like: State, arrays: Mapping[str, Array]) -> State:
             fields[name] = Clock(kind, zone and pd.Timestamp(0, tz=zone).tzinfo, *unit)
         elif name in arrays:
             fields[name] = arrays[name] if isinstance(old, np.ndarray) else arrays[name].item()
-        elif inner and hasattr(old, "restore"):
-            fields[name] = copy.copy(old)
-            fields[name].restore(inner)
         elif inner:
             fields[name] = restored(old, inner) if is_dataclass(old) else inner
     return replace(like, **fields)  # type: ignore[type-var]

@@ -89,7 +89,9 @@ class LiveRegions:
         if done.any():
             seen = done & ~np.isnan(self.watched["truth"][..., 0]).all(axis=1)
             discs = Discs._make(self.watched[name][seen] for name in Discs._fields)
-            truth = to_own_plane(self.model.projection, discs.origin, self.watched["truth"][seen])
+            truth = self.watched["truth"][seen]
+            with np.errstate(invalid="ignore"):  # it is NaN at the steps that were not measured
+                truth = to_own_plane(self.model.projection, discs.origin, truth)
             self.calibrator.update(discs, truth, np.zeros(len(truth)))
             self.watched = taken(self.watched, ~done)
 

@@ -34,7 +34,7 @@ def plot_tracks(
     require_tracks(tracks)
     if len(tracks) == 0:
         raise InputError("there are no tracks to draw")
-    start = tracks.stay_start()
+    start = tracks.track_start(absence=np.inf)
     agent = np.searchsorted(tracks.start, start[:-1], "right") - 1
     order = np.lexsort((tracks.time[start[:-1]], tracks.scene[agent]))
     ranks = np.flatnonzero(chosen(tracks.ids, agents)[agent[order]])
@@ -42,7 +42,7 @@ def plot_tracks(
     shown, count = order[ranks], len(order)
     ends = as_input(tracks.projection, tracks.position[start[shown + 1] - 1])
     # A line is broken where its agent was long absent.
-    breaks = np.union1d(start, tracks.track_start())
+    breaks = tracks.track_start()
     first, stop = np.searchsorted(breaks, [start[shown], start[shown + 1]])
     pieces = np.concatenate([np.arange(a, b) for a, b in zip(first, stop, strict=True)])
     lines = [thinned(tracks.position[breaks[k] : breaks[k + 1]]) for k in pieces]

@@ -65,7 +65,8 @@ def read_tracks(data: Paths | pd.DataFrame | np.ndarray, options: Options, make:
         fields = build_tracks(rows, options.step)
     if files:
         fields |= {name: typed(fields[name]) for name in ("ids", "scene_names")}
-    extra = {name: column.to_numpy()[fields["source"]] for name, column in rows.extra.items()}
+    source = fields.pop("source")
+    extra = {name: column.to_numpy()[source] for name, column in rows.extra.items()}
     rows.frame = rows.extra = rows.frame[[]]  # only the labels are still needed
     tracks, found = make(
         **fields,
@@ -77,7 +78,7 @@ def read_tracks(data: Paths | pd.DataFrame | np.ndarray, options: Options, make:
         source_rows=count,
     ).screened()
     for reason, at in found.items():
-        rows.flag(reason, at)
+        rows.flag(reason, source[at])
     repairs = tracks.repairs | {reason: len(labels) for reason, labels in rows.flagged.items()}
 
     for note in dict.fromkeys(rows.notes):

@@ -8,7 +8,7 @@ from functools import lru_cache
 import numpy as np
 import pandas as pd
 
-from tmnlite.data.frame import Frame, taken
+from tmnlite.data.frame import Frame, in_degrees, taken
 from tmnlite.data.readers import text
 from tmnlite.data.readers.cells import NotTracks, typed
 from tmnlite.data.readers.columns import LABELS, NAMES, PLANAR, VELOCITY, track_roles
@@ -61,7 +61,8 @@ class Feed:
                 axes = {height: self.roles[height][0] if "z" in rows.frame else ""}
                 self.options = replace(self.options, columns=axes | self.options.columns)
                 self.last, self.earlier = rows, table.tail(CONTEXT)
-                return taken(_columns(rows), rows.frame.index.to_numpy() >= first)
+                latest = taken(_columns(rows), rows.frame.index.to_numpy() >= first)
+                return in_degrees(latest, rows.projection)
         return {}
 
     def _table(self, lines: list[str], first: int) -> pd.DataFrame:
@@ -76,7 +77,7 @@ class Feed:
 
 
 def _columns(rows: Rows) -> Frame:
-    frame, projection = rows.frame, rows.projection
+    frame = rows.frame
     ids = np.array([*map(_id, frame["id"].cat.categories), None], object)
     columns = {"id": ids[frame["id"].cat.codes], "position": frame.filter(PLANAR).to_numpy()}
     columns |= {
@@ -84,11 +85,6 @@ def _columns(rows: Rows) -> Frame:
     }
     if "vx" in frame:
         columns["velocity"] = frame.filter(VELOCITY).to_numpy()
-    if projection:
-        if "vx" in frame:
-            east_north = projection.along_map(columns["position"], columns["velocity"], back=True)
-            columns["velocity"] = east_north
-        columns["position"] = projection.to_degrees(columns["position"])
     others = rows.extra.join(frame.filter(["site"]))
     return columns | {f"extra/{name}": column.to_numpy() for name, column in others.items()}
 
