@@ -16,7 +16,7 @@ class Twin:
     """Made inside a traced function, from weights `w` laid out by `locs_torch.converted`."""
 
     def __init__(self, w, model, graph) -> None:
-        self.w, self.settings, self.design = w, model.settings, model.network.design
+        self.w, self.settings, self.network = w, model.settings, model.network
         self.scales = model.network.scales
         self.statistics = {name: jnp.float32(x) for name, x in model.statistics.items()}
         self.nodes, self.j, self.i = graph
@@ -74,16 +74,16 @@ class Twin:
 
     def advance(self, p, u, axes, s):
         d = self.mlp("out", s, relu, 3).reshape(*s.shape[:2], 2, -1)
-        d = self.design.advance.size * turn(axes.mT, d)
+        d = self.network.advance.size * turn(axes.mT, d)
         u = u + d[:, :, 1]
-        return p + d[:, :, 0] + self.design.advance.stride * u, u
+        return p + d[:, :, 0] + self.network.advance.stride * u, u
 
     def embed(self, own, a, from_batch):
-        pose, W = self.design.sizes.pose, self.w["encoder.filter.W"]
+        pose, W = self.network.sizes.pose, self.w["encoder.filter.W"]
         h = elu(self.linear("encoder.filter.1", a[..., pose]))
         h = jnp.concatenate([h, jnp.ones_like(h[..., :1])], -1)
         e = collapse(a[..., None] * h[..., None, :], 2) @ W.reshape(-1, W.shape[2])
-        velocity = own[..., : self.design.sizes.velocity]
+        velocity = own[..., : self.network.sizes.velocity]
         n = self.mean(e) + self.linear("encoder.own", velocity)
         n = self.norm("encoder.node_norm", self.mlp("encoder.node", n, elu, 2, True), from_batch)
         sent, received = (n @ W for W in self.w["encoder.edge.ends.W"])
@@ -161,10 +161,10 @@ class Twin:
             p, was, trend, axes = (x[-1:] for x in motion)
             p, u = self.advance(p, was, axes, s)
             trend = (
-                self.design.advance.decay[:, None] * trend
-                + self.design.advance.gain[:, None] * (u - was)[:, :, None]
+                self.network.advance.decay[:, None] * trend
+                + self.network.advance.gain[:, None] * (u - was)[:, :, None]
             )
-            speed, softness = length(u), getattr(self.design.frames, "softness", 0) ** 2
+            speed, softness = length(u), getattr(self.network.frames, "softness", 0) ** 2
             ahead = (speed * u + softness * axes[:, :, 0]) / (speed**2 + softness)
             axes = jnp.stack([ahead, ahead[..., ::-1] * jnp.array([-1.0, 1.0])], 2)
             return ((p, u, trend, axes), edges, s), p[0]

@@ -36,7 +36,7 @@ class Twin(torch.nn.Module):
     def __init__(self, model, graph) -> None:
         """`graph` is one step's. All its nodes must hear equally many."""
         super().__init__()
-        self.settings, self.design = model.settings, model.network.design
+        self.settings, self.network = model.settings, model.network
         self.scales = model.network.scales
         weights = converted(model.params.named(model.params.values))
         self.w = {name: torch.nn.Parameter(torch.from_numpy(x)) for name, x in weights.items()}
@@ -45,7 +45,7 @@ class Twin(torch.nn.Module):
         self.use(graph)
         self.decay, self.gain = (
             torch.tensor(x[:, None]).float()
-            for x in (self.design.advance.decay, self.design.advance.gain)
+            for x in (self.network.advance.decay, self.network.advance.gain)
         )
 
     def use(self, graph) -> "Twin":
@@ -125,22 +125,22 @@ class Twin(torch.nn.Module):
 
     def advance(self, p, u, axes, s):
         d = self.mlp("out", s, F.relu, 3).unflatten(-1, (2, -1))
-        d_p, d_u = (self.design.advance.size * turn(axes.mT, d)).unbind(dim=2)
-        return p + d_p + self.design.advance.stride * (u + d_u), u + d_u
+        d_p, d_u = (self.network.advance.size * turn(axes.mT, d)).unbind(dim=2)
+        return p + d_p + self.network.advance.stride * (u + d_u), u + d_u
 
     def next_axes(self, u, last):
         speed = u.norm(dim=-1, keepdim=True)
-        softness = getattr(self.design.frames, "softness", 0) ** 2
+        softness = getattr(self.network.frames, "softness", 0) ** 2
         ahead = (speed * u + softness * last[:, :, 0]) / (speed**2 + softness)
         return torch.stack([ahead, ahead.flip(-1) * LEFT], dim=2)
 
     # The network
 
     def embed(self, own, a, from_batch):
-        pose, W = self.design.sizes.pose, self.w["encoder.filter.W"]
+        pose, W = self.network.sizes.pose, self.w["encoder.filter.W"]
         h = F.pad(F.elu(self.linear("encoder.filter.1", a[..., pose])), (0, 1), value=1.0)
         e = (a[..., None] * h[..., None, :]).flatten(2) @ W.flatten(0, 1)
-        velocity = own[..., : self.design.sizes.velocity]
+        velocity = own[..., : self.network.sizes.velocity]
         n = self.mean(e) + self.linear("encoder.own", velocity)
         n = self.norm("encoder.node_norm", self.mlp("encoder.node", n, F.elu, 2, True), from_batch)
         sent, received = (n @ W for W in self.w["encoder.edge.ends.W"])

@@ -5,11 +5,8 @@ Here we train the library's model. Its decoder has an LSTM of its own, and gives
 in the agent's axes. docs/tmn.md has the reasons.
 
 The paper compares the tree with a flat memory (`dmn`): one row of slots, all of which an LSTM
-updates at every write. We train both, and open them up as its figures 9 and 11 to 14 do. That takes
-a few names from the library's insides, in tmn/network.py and models/memory.py.
+updates at every write. We train both, and open them up as its figures 9 and 11 to 14 do.
 """
-
-import copy
 
 import matplotlib.pyplot as plt
 import numpy as np
@@ -17,7 +14,6 @@ import numpy as np
 import tmnlite
 from tmnlite import plots
 from tmnlite.data.simulators import simulate
-from tmnlite.data.windows import Finished
 
 BLUE, RED = "#0072B2", "#D55E00"
 
@@ -54,17 +50,13 @@ flights = test.position.reshape(-1, POINTS, 3)  # in the order in which they end
 runway = np.where(flights[:, 0, 2] > 1, -flights[:, -2, 0], flights[:, 1, 0]) > 0  # rolling east?
 
 
-def finished(flights):
-    return Finished(flights.reshape(-1, 3), POINTS * np.arange(len(flights) + 1))
-
-
 def nodes(model, flights):
     """What can be read after each of these writes: (nodes, flights, k)."""
-    return model.new_memory().advance(finished(flights), np.arange(len(flights)) + 1)
+    return model.memory_states(flights)[1]
 
 
 tmn, dmn = models["tmn"], models["dmn"]
-(leaves, _), _ = tmn.network.encode(tmn.new_memory().summarise(finished(flights)))
+leaves, _ = tmn.memory_states(flights)
 agreement = np.corrcoef(runway, leaves.T)[0, 1:]
 unit = abs(agreement).argmax()
 print(f"\nUnit {unit} of a leaf has a correlation of {agreement[unit]:.2f} with the runway in use.")
@@ -109,8 +101,8 @@ for model, part, label, marks, colour in [
     (tmn, slice(1), "the tree's root", "o", BLUE),
     (dmn, slice(None), "the flat memory", "s", RED),
 ]:
-    untrained = copy.copy(model)
-    untrained.assemble()  # fresh weights
+    frozen = model.get_params() | {"learning_rate": 0}  # so it keeps its first weights
+    untrained = tmnlite.models.create(model.name, **frozen).fit(train, minutes=0.001)
     for state, one, dashes in [("untrained", untrained, ":"), ("trained", model, "-")]:
         share = influence(one, part)
         newest[model.name, state] = share[: SLOTS // 4].sum()

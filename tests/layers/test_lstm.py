@@ -28,18 +28,19 @@ def test_packed_sequences_equal_each_run_alone(dtype, tolerance, inputs, k, leng
     rng, packing = np.random.default_rng(seed), Packing(lengths)
     layer = LSTM(Parameters(seed, dtype), inputs, k)
     x = rng.normal(size=(len(lengths), max(lengths), inputs))
-    (h, c), _ = layer.forward(x[packing.sequence, packing.step], packing, packing.last)
+    (h, c), _ = layer.forward(x[packing.sequence, packing.step], packing)
     assert h.dtype == dtype
     for n, length in enumerate(lengths):
         expected = plain_lstm(layer, x[n, :length], np.zeros(k), 0)
-        np.testing.assert_allclose((h[n], c[n]), expected, atol=tolerance)
+        last = packing.starts[length - 1] + packing.rank[n]
+        np.testing.assert_allclose((h[last], c[last]), expected, atol=tolerance)
 
 
-@given(widths, widths, lengths, st.sampled_from(["all", "last"]), seeds)
-def test_gradient(inputs, k, lengths, how, seed):
+@given(widths, widths, lengths, seeds)
+def test_gradient(inputs, k, lengths, seed):
     rng, order = np.random.default_rng(seed), Packing(lengths)
-    x, rows = rng.normal(size=(sum(lengths), inputs)), order.last if how == "last" else None
-    assert_trustworthy(lambda params: LSTM(params, inputs, k), x, order, rows, seed=seed)
+    x = rng.normal(size=(sum(lengths), inputs))
+    assert_trustworthy(lambda params: LSTM(params, inputs, k), x, order, seed=seed)
 
 
 @given(widths, widths, lengths, seeds)
@@ -53,7 +54,7 @@ def test_from_a_given_start(inputs, k, lengths, seed):
             layer=layer,
             forward=lambda x, *start: lstm(layer.weights(), x, *order, *start),
             backward=lambda dy, cache: lstm_backward(
-                *dy, cache, layer.weights(transposed), layer.weights(gradients), True
+                *dy, cache, layer.weights(transposed), layer.weights(gradients)
             ),
         )
 
@@ -68,8 +69,6 @@ def test_wrong_shapes_never_reach_the_kernel():
     layer, packing = LSTM(Parameters(), 2, 3), Packing([2, 1])
     with pytest.raises(ValueError, match="shape"):
         layer.forward(np.zeros((2, 2)), packing)
-    with pytest.raises(ValueError, match="between"):
-        layer.forward(np.zeros((3, 2)), packing, np.array([3]))
     with pytest.raises(ValueError, match="at least one step"):
         Packing([2, 0])
     with pytest.raises(ValueError, match="another layer"):

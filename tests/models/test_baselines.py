@@ -100,8 +100,8 @@ def test_the_pooling_grid_turns_with_the_agent_and_follows_the_forecast():
     crowd, _ = model.inputs(scene(position), np.ones(3, bool))
 
     def cells(way):
-        standing = model.network.view(crowd, -1, np.array(way) / model.scales.speed)
-        return dict(zip(standing.agent.tolist(), standing.cell.tolist(), strict=True))
+        agent, cell = model.network.decoder.standing(crowd, -1, np.array(way) / model.speed)
+        return dict(zip(agent.tolist(), cell.tolist(), strict=True))
 
     assert cells([[0, 0]] * 3) == {1: 3, 0: 4 + 2}
     assert cells([[2, 0], [2, 0], [0, 0]]) == {1: 0, 0: 4 + 1}  # they have passed each other

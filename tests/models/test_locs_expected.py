@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 from locs_scenes import random_model
 
-from tmnlite.layers.parameters import gradients, transposed, values
-from tmnlite.locs import loss as loss_module
+from tmnlite.layers.parameters import VIEWS
+from tmnlite.locs import network
 from tmnlite.locs.graph import Runs
 from tmnlite.locs.loss import TrueSteps, elbo
 from tmnlite.locs.scales import Scales
@@ -118,7 +118,8 @@ def test_the_published_network_is_reproduced(data_dir, decoder, monkeypatch):
     rows = states[:, :-1].swapaxes(1, 2).reshape(-1, 2, 2)
     scene = np.repeat(np.arange(SCENES), NODES)
     start, first, length = STEPS * np.arange(agents), 0 * scene, np.full(agents, STEPS)
-    runs = Runs(rows[:, 0].copy(), rows[:, 1].copy(), np.empty((0, 2)), scene, start, first, length)
+    p, u, facing = rows[:, 0].copy(), rows[:, 1].copy(), np.empty((0, 2))
+    runs = Runs(p, u, facing, scene, start, first, length, 1.0)
     motion, dynamic, _ = model.known_steps(runs, None)
     target, noise = by_node(states[:, 1:]), by_edge(expected["gumbel"]).T
     true = TrueSteps(motion, dynamic, target, np.ones(len(target), bool), noise, [(0, STEPS)])
@@ -128,12 +129,12 @@ def test_the_published_network_is_reproduced(data_dir, decoder, monkeypatch):
             seen[name], cache = stage(*arguments)
             return seen[name], cache
 
-        monkeypatch.setattr(loss_module, name, watched)
+        monkeypatch.setattr(network, name, watched)
 
     net, seen, context = model.network, {}, np.empty((agents, 0))
     for name in ("prior", "posterior", "move"):
-        watch(name, getattr(loss_module, name))
-    views, parts = list(map(net.weights, (values, transposed, gradients))), net.parts(True)
+        watch(name, getattr(network, name))
+    views, parts = list(map(net.weights, VIEWS)), net.parts()
     nll, kl = elbo(net, views, parts, true, context, context)
 
     def same(actual, desired):

@@ -77,7 +77,7 @@ def test_float32_gradients_are_float64s(variant):
 def rolled_out(model, position):
     """A forecast, and a function from the gradient of its path to that of the weights."""
     net, seen = model.network, observed(position)
-    parts, context = net.parts(training=True), np.empty((len(position), 0))
+    parts, context = net.parts(), np.empty((len(position), 0))
     path, cache, parts = model._rollout(
         net.weights(), parts, seen, context, model.horizon, keep=True
     )
@@ -121,7 +121,7 @@ def test_small_pieces_and_the_kd_tree_change_nothing(variant, monkeypatch):
     monkeypatch.setattr(model_module, "gumbel", lambda rng, shape, dtype: np.zeros(shape))
     loss, grads = gradient(model, batch), model.params.grads.copy()
     edges = model.infer_edges(batch.grid.tracks)["probability"]
-    for name in ("PIECE", "ROWS_AT_ONCE", "EDGES_AT_ONCE"):
+    for name in ("PIECE", "ROWS_AT_ONCE"):
         monkeypatch.setattr(model_module, name, 1)
     monkeypatch.setattr(network, "ROWS_AT_ONCE", 1)  # seen by a rollout that runs as Python
     monkeypatch.setattr(graphs, "LARGE_GROUP", 1)

@@ -93,9 +93,10 @@ def test_training_reads_the_memory_that_a_forecast_would(monkeypatch):
     monkeypatch.setattr(tree_locs, "YOUNG_SHARE", 0)
     (model, grid), rng = shaken(2, thinning=0, slots=4), np.random.default_rng(0)
     batch = model.examples(grid).draw(40, rng)
-    finished, filled = model.memories(batch, rng)
+    inputs, memory = model.inputs(batch, rng), model.network.memory
+    filled = inputs.finished.length.reshape(-1, 4) > 0
     assert {0, 4} < set(filled.sum(axis=1))  # empty, full and in between
-    nodes, _ = model.network.write(finished, filled, batch.observed.moment)
+    nodes, _ = memory.tree.forward(*memory.encode(inputs.finished)[0], inputs.seen)
     live = model.new_memory().advance(
         grid.finished(grid.finish_order), grid.finished_before(batch.rows)
     )

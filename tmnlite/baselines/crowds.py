@@ -51,16 +51,16 @@ class Social(VelocityModel):
 
     @property
     def radius(self) -> float:
-        return self.settings.radius or float(self.scales.speed[0]) * self.horizon / 2
+        return self.settings.radius or float(self.speed[0]) * self.horizon / 2
 
-    def inputs(self, observed: Observed, on_map: Array) -> tuple[Any, Array]:
+    def inputs(self, observed: Observed, on_map: Array | None = None) -> tuple[Any, Array]:
         alone, axes = super().inputs(observed, on_map)
         place, facing = (xy[..., 0] + 1j * xy[..., 1] for xy in (observed.position, axes[:, 0]))
-        now = observed.position[:, -1] / self.scales.speed[0]
+        now = observed.position[:, -1] / self.speed[0]
         graph = nearest(now, observed.moment, self.settings.neighbours)
         return Crowd(alone.past, alone.velocity, graph, place / self.radius, facing), axes
 
-    def examples(self, grid: Grid) -> "Scenes":
+    def examples(self, grid: Grid) -> Any:
         return Scenes(self, grid)
 
     def default_steps(self, examples: int) -> int:

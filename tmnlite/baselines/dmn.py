@@ -11,7 +11,7 @@ from tmnlite.layers.parameters import Parameters
 from tmnlite.memory import Flat
 from tmnlite.models.memory import Memory, TrackMemory
 from tmnlite.settings import setting
-from tmnlite.tmn.model import MemoryModel
+from tmnlite.tmn.model import MemoryModel, require_room
 from tmnlite.tmn.network import TreeMemoryNetwork
 from tmnlite.tmn.settings import PAPER, MemorySettings
 
@@ -35,15 +35,10 @@ class DMN(MemoryModel):
 
     def _network(self, params: Parameters) -> TreeMemoryNetwork:
         s = self.settings
-        encoder, decoder = self._layers(params, s.slots, s.attention)
+        require_room((s.runs * s.lookback + s.batch) * 8 * (s.points + s.slots) * s.hidden)
+        encoder, decoder = self.layers(params, s.slots, s.attention)
         flat = Flat(params.scope("memory"), s.hidden, s.slots, s.update, s.attention)
         return TreeMemoryNetwork(encoder, decoder, flat)
-
-    def _numbers_held(self) -> int:
-        s = self.settings
-        writes = (s.runs * s.lookback + s.batch) * 8 * (s.points + s.slots) * s.hidden
-        reads = s.batch * s.slots * (self.horizon * s.attention + 3 * s.hidden)
-        return super()._numbers_held() + writes + reads
 
     def default_steps(self, examples: int) -> int:
         return min(super().default_steps(examples), MOST_STEPS)

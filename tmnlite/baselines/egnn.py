@@ -20,25 +20,22 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tmnlite.arrays import Array, shaped
-from tmnlite.baselines.crowds import CrowdSettings
+from tmnlite.baselines.crowds import CrowdSettings, Social
 from tmnlite.baselines.gru import Cell
 from tmnlite.data.baselines import constant_velocity
 from tmnlite.data.grid import Grid
-from tmnlite.data.windows import Observed, Paths
+from tmnlite.data.windows import Observed
 from tmnlite.layers.graphs import Graph, nearest
-from tmnlite.layers.losses import path_loss
 from tmnlite.layers.messages import IncomingMean, sum_into
 from tmnlite.layers.mlp import MLP, TANH, Affine, Dense
 from tmnlite.layers.parameters import Parameters
-from tmnlite.locs.examples import Batch, Scenes
-from tmnlite.models.forecaster import Forecaster
+from tmnlite.locs.examples import Scenes
 from tmnlite.settings import setting
+from tmnlite.tmn.examples import Batch
 from tmnlite.tmn.features import Scales
 from tmnlite.tmn.model import require_room
 from tmnlite.training.loop import Shard
 from tmnlite.training.settings import TrainingSettings
-
-WORK = 120_000  # the default gradient steps times a window's length, which sets their cost
 
 
 @dataclass(frozen=True)
@@ -132,16 +129,16 @@ class ByAgents(Scenes):
     def __len__(self) -> int:
         return len(self.rows)
 
-    def draw(self, size: int, rng: np.random.Generator) -> Batch:
+    def draw(self, size: int, rng: np.random.Generator) -> Any:
         return super().draw(int(np.ceil(size / self.usual_agents())), rng)
 
 
-class EGNN(Forecaster):
+class EGNN(Social):
     """Agents that speed up, slow down, and push each other along the lines between them."""
 
     name = "egnn"
     Settings = EGNNSettings
-    social = True
+    work = 120_000
 
     def measure(self, grid: Grid) -> dict[str, Array]:
         """One scale for all axes, or a turn would not be a turn."""
@@ -151,9 +148,7 @@ class EGNN(Forecaster):
     def build(self, params: Parameters) -> EquivariantNetwork:
         settings, steps = self.settings, self.observe + self.horizon
         require_room(8 * settings.batch * steps * settings.hidden * settings.neighbours)
-        self.speed = shaped("speed", self.statistics["speed"], (self.dimensions,), np.float64)
-        self.radius = settings.radius or float(self.speed[0]) * self.horizon / 2
-        stride = float(self.speed[0]) / self.radius
+        stride = float(shaped("speed", self.speed, (self.dimensions,), np.float64)[0]) / self.radius
         return EquivariantNetwork(params, settings.hidden, self.observe, self.horizon, stride)
 
     def examples(self, grid: Grid) -> Scenes:
@@ -161,31 +156,16 @@ class EGNN(Forecaster):
         return ByAgents(grid, rows, self.observe, self.horizon, 2 * self.settings.neighbours)
 
     def default_steps(self, examples: int) -> int:
-        most = WORK // (self.observe + self.horizon + 10) + 100
+        most = self.work // (self.observe + self.horizon + 10) + 100
         return min(max(16 * examples // self.settings.batch, 1000), most)
 
-    def gradient(
-        self, network: EquivariantNetwork, batch: Batch, shard: Shard | None = None
-    ) -> float:
-        (future, measured), now = (
-            batch.grid.partial_future(batch.rows, self.horizon),
-            batch.observed,
-        )
-        truth = (future.position - now.position[:, -1:]).swapaxes(0, 1)
-        v, cache = network.forward(self._bodies(now))
-        loss, dv = path_loss(v, self.speed, truth, measured.T & batch.informed, self.settings.loss)
-        network.backward(dv, cache)
-        return loss
+    def gradient(self, network: Any, batch: Any, shard: Shard | None = None) -> float:
+        future, measured = batch.grid.partial_future(batch.rows, self.horizon)
+        truth = (future.position - batch.observed.position[:, -1:]).swapaxes(0, 1)
+        bodies, _ = self.inputs(batch.observed)
+        return super().gradient(network, Batch(bodies, truth, measured.T & batch.informed))
 
-    def forecast(
-        self, observed: Observed, recall: Any = None, rng: np.random.Generator | None = None
-    ) -> Paths:
-        v, _ = self.network.forward(self._bodies(observed))
-        return Paths(
-            observed.position[:, -1:] + self.speed * v.cumsum(0, np.float64).swapaxes(0, 1)
-        )
-
-    def _bodies(self, observed: Observed) -> Bodies:
+    def inputs(self, observed: Observed, on_map: Array | None = None) -> tuple[Bodies, Array]:
         position, now, speed = observed.position, observed.position[:, -1], self.speed[0]
         graph = nearest(now / speed, observed.moment, self.settings.neighbours)
         velocity = (constant_velocity(observed, 1, self.smoothing)[:, 0] - now) / speed
@@ -195,4 +175,4 @@ class EGNN(Forecaster):
         lengths = np.linalg.norm([moved, moved - velocity[:, None]], axis=-1)
         past = np.hstack([*np.log1p(lengths), np.diff(steps) > 0])
         offset = (now[graph.receiver] - now[graph.sender]) / self.radius
-        return Bodies(past, velocity, graph, offset)
+        return Bodies(past, velocity, graph, offset), np.eye(self.dimensions)

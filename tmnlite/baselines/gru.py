@@ -22,7 +22,7 @@ class Cell:
     def __init__(self, params: Parameters, inputs: int, hidden: int) -> None:
         self.gru = gru.GRU(params, inputs, hidden)
 
-    def forward(self, x: Array, state: Array, view: None = None) -> tuple[Array, Any]:
+    def forward(self, x: Array, state: Array, scene: Any = None) -> tuple[Array, Any]:
         h, cache = self.gru.forward(x, state[0], state[0])
         return h[None], cache
 

@@ -13,7 +13,7 @@ forecast is the mean path and not the likeliest. Covariates choose among cluster
 """
 
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 from scipy.cluster.vq import kmeans, vq
@@ -22,18 +22,14 @@ from scipy.special import softmax
 from tmnlite.arrays import Array, shaped
 from tmnlite.data.baselines import constant_velocity
 from tmnlite.data.grid import Grid
-from tmnlite.data.windows import Observed, Paths
+from tmnlite.data.windows import Observed
 from tmnlite.errors import InputError
 from tmnlite.layers import markov
-from tmnlite.layers.losses import path_loss
 from tmnlite.layers.markov import Chain
 from tmnlite.layers.parameters import Parameters
-from tmnlite.models.forecaster import Forecaster
 from tmnlite.settings import setting
-from tmnlite.tmn.examples import Windows
 from tmnlite.tmn.features import Scales
-from tmnlite.tmn.model import require_room
-from tmnlite.training.loop import Shard
+from tmnlite.tmn.model import VelocityModel, require_room
 from tmnlite.training.settings import TrainingSettings
 
 SAMPLE = 400_000  # steps, at most, from which the chains are learnt
@@ -50,6 +46,8 @@ class HMMSettings(TrainingSettings):
     covariates: str = setting("", "other columns that help to choose it, as wind_x,wind_y")
     loss: str = setting("distance", "mean distance, or its square", "distance", "square")
     learning_rate: float = setting(0.03, "the learning rate at its highest", 0, 1e30)
+    off_map: ClassVar[float] = 0  # its examples are neither varied nor played backwards
+    backwards: ClassVar[float] = 0
 
 
 class Cues(NamedTuple):
@@ -73,7 +71,7 @@ class Blend:
             weight.grad += (dvelocity * cue).sum(axis=(1, 2), keepdims=True)
 
 
-class HMM(Forecaster):
+class HMM(VelocityModel):
     """Each agent is expected to go on as the training tracks that it resembles did."""
 
     name = "hmm"
@@ -105,10 +103,6 @@ class HMM(Forecaster):
             "covariate_variance": spread.T**2 * variance,
         }
 
-    @property
-    def scales(self) -> Scales:
-        return Scales(*(self.statistics[name] for name in Scales._fields))
-
     def build(self, params: Parameters) -> Blend:
         K, S, F = len(self.statistics["prior"]), self.settings.states, 2 * self.dimensions
         for name, shape in zip(Chain._fields, [(S,), (S, S), (S, F), (S, F)], strict=True):
@@ -117,27 +111,10 @@ class HMM(Forecaster):
         require_room(8 * max(self.settings.batch, 128) * self.observe * K * S)
         return Blend(params, self.horizon)
 
-    def examples(self, grid: Grid) -> Windows:
-        return Windows(grid, self.observe, self.horizon)
-
     def default_steps(self, examples: int) -> int:
         return 200
 
-    def gradient(self, network: Blend, batch: Any, shard: Shard | None = None) -> float:
-        observed, ahead, measured = batch
-        u, cache = network.forward(self._cues(observed))
-        truth = ahead.swapaxes(0, 1), measured.T
-        loss, du = path_loss(u, self.scales.speed, *truth, self.settings.loss)
-        network.backward(du, cache)
-        return loss
-
-    def forecast(
-        self, observed: Observed, recall: Any = None, rng: np.random.Generator | None = None
-    ) -> Paths:
-        u, _ = self.network.forward(self._cues(observed))
-        return Paths(observed.position[:, -1:] + u.swapaxes(0, 1).cumsum(1) * self.scales.speed)
-
-    def _cues(self, observed: Observed) -> Cues:
+    def inputs(self, observed: Observed, on_map: Array | None = None) -> tuple[Cues, Array]:
         learnt, scales, now = self.statistics, self.scales, observed.position[:, -1]
         n, D = now.shape
         chains = Chain(*(learnt[name] for name in Chain._fields))
@@ -155,7 +132,7 @@ class HMM(Forecaster):
         expected = chance.T @ np.reshape(ahead, (self.horizon + 1, -1, D))
         course = (constant_velocity(observed, 1, self.smoothing)[:, 0] - now) / scales.speed
         # Far from the training tracks, the chains know nothing.
-        return Cues(course, np.where(scales.familiar(now)[:, None], expected, course))
+        return Cues(course, np.where(scales.familiar(now)[:, None], expected, course)), np.eye(D)
 
     def _covariates(self, observed: Observed) -> Array:
         """(covariates, n) as last known at the time of the forecast. NaN is unknown."""

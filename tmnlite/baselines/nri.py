@@ -10,16 +10,14 @@ from typing import Any, ClassVar
 import numpy as np
 
 from tmnlite.arrays import Array
-from tmnlite.data.grid import Grid
 from tmnlite.layers.graphs import Graph
 from tmnlite.layers.messages import sum_into
 from tmnlite.layers.parameters import Parameters
-from tmnlite.locs.examples import measure_site
+from tmnlite.locs.build import Network
 from tmnlite.locs.features import DECAYS, Motion, Sizes
 from tmnlite.locs.graph import NEW, DynamicGraph, Timeline
 from tmnlite.locs.model import LatentEdgeForecaster
-from tmnlite.locs.network import Network
-from tmnlite.locs.scales import Places, Scales
+from tmnlite.locs.scales import Places
 from tmnlite.locs.settings import LoCSSettings
 
 
@@ -29,7 +27,7 @@ class GlobalSettings(LoCSSettings):
 
     frame: ClassVar[str] = "world"  # type: ignore[misc]
     features: ClassVar[str] = "continuous"  # type: ignore[misc]
-    place: ClassVar[bool] = False  # type: ignore[misc]
+    place: ClassVar[bool] = True  # type: ignore[misc]
     softness: ClassVar[float] = 0.0  # type: ignore[misc]
     filter: ClassVar[str] = "isotropic"  # type: ignore[misc]
     filter_hidden: ClassVar[int] = 0  # type: ignore[misc]
@@ -50,15 +48,17 @@ class GlobalFeatures:
 
     def backward(self, dfeatures: tuple[Array, Array], cache: Any) -> Motion:
         (d_own, da), (place, (n, sender, receiver)), D = dfeatures, cache, cache[0].shape[1]
-        dx, dtrend, dx_j, dx_i = (
-            d_own[:, : 2 * D],
-            d_own[:, 2 * D :],
-            da[:, : 2 * D],
-            da[:, 2 * D :],
-        )
+        dx, dtrend = np.hsplit(d_own, [2 * D])
+        dx_j, dx_i = np.hsplit(da, 2)
         dx = dx + sum_into(n, dx_j, sender) + sum_into(n, dx_i, receiver)
         dp = self.places.backward(dx[:, :D], place)
         return dp, dx[:, D:], dtrend.reshape(n, len(DECAYS), D), np.zeros((n, D, D))
+
+
+class GlobalNetwork(Network):
+    def _features(self, params: Parameters, D: int) -> tuple[Any, Sizes]:
+        features = GlobalFeatures(Places(self.running.store, D), D)
+        return self._checked(features, features.sizes)
 
 
 class DNRI(LatentEdgeForecaster):
@@ -66,14 +66,7 @@ class DNRI(LatentEdgeForecaster):
 
     name = "dnri"
     Settings = GlobalSettings
-    knows_the_site = True
-
-    def measure(self, grid: Grid) -> dict[str, Array]:
-        return super().measure(grid) | measure_site(grid)
-
-    def _features(self, params: Parameters, scales: Scales) -> tuple[Any, Sizes]:
-        features = GlobalFeatures(Places(self.statistics, self.dimensions), self.dimensions)
-        return self._checked(features, features.sizes)
+    network_class: ClassVar[type[Network]] = GlobalNetwork
 
 
 def births(edges: Timeline) -> Array:
@@ -85,7 +78,7 @@ def births(edges: Timeline) -> Array:
     return birth
 
 
-class StaticNetwork(Network):
+class StaticNetwork(GlobalNetwork):
     same_types = True
 
     def pooled(self, logits: Array, edges: Timeline) -> Array:

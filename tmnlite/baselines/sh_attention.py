@@ -16,12 +16,11 @@ from scipy.sparse import coo_array
 
 from tmnlite.arrays import Array
 from tmnlite.baselines.crowds import Crowd, CrowdSettings, Social
-from tmnlite.layers.lstm import LSTM, Packing
+from tmnlite.layers.lstm import Packing
 from tmnlite.layers.messages import sum_into
 from tmnlite.layers.mlp import TANH, Dense
 from tmnlite.layers.parameters import Parameters
 from tmnlite.settings import setting
-from tmnlite.tmn.network import Decoder
 from tmnlite.tmn.settings import RecurrentSettings
 
 SIDES = 4
@@ -35,14 +34,11 @@ class SHAttentionSettings(CrowdSettings, RecurrentSettings):
 
 class AttendingNetwork:
     def __init__(self, params: Parameters, model: Social) -> None:
-        D, k, self.steps = model.dimensions, model.settings.hidden, model.observe
-        self.encoder = LSTM(params.scope("encoder"), model.width, k)
-        self.decoder = Decoder(
-            params.scope("decoder"), D, model.horizon, k, self.steps, model.settings.attention
-        )
+        k, self.steps = model.settings.hidden, model.observe
+        self.encoder, self.decoder = model.layers(params, self.steps, model.settings.attention)
         self.context = Dense(params.scope("context"), SIDES * k, k, TANH, gain=0.1)
 
-    def forward(self, crowd: Crowd, recall: None = None) -> tuple[Array, Any]:
+    def forward(self, crowd: Crowd) -> tuple[Array, Any]:
         """Each step's velocity, (horizon, n, D)."""
         x, length = crowd.past
         packing, n = Packing(length), len(length)
@@ -67,7 +63,7 @@ class AttendingNetwork:
         dhard = self.context.backward(dstart + dnodes.sum(axis=0), merged).reshape(-1, k)
         dh = weights.T @ dhard + sum_into(rows, dnodes.reshape(-1, k), row.ravel())
         dh[row[-1]] += dstart
-        self.encoder.backward((dh, sum_into(rows, dlast_c, row[-1])), encoded, want_dx=False)
+        self.encoder.backward((dh, sum_into(rows, dlast_c, row[-1])), encoded)
 
     def _hardwired(self, crowd: Crowd, row: Array, there: Array, h: Array) -> coo_array:
         """(n · SIDES, rows of h) the weight of each state, in each agent's sum for each side."""
@@ -89,7 +85,3 @@ class SHAttention(Social):
 
     def _network(self, params: Parameters) -> AttendingNetwork:
         return AttendingNetwork(params, self)
-
-    def _numbers_held(self) -> int:
-        s = self.settings
-        return super()._numbers_held() + s.batch * self.observe * self.horizon * s.attention

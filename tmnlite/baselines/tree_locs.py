@@ -4,7 +4,7 @@
                                                                 |
     observed steps  -> shapes -> encoder -> query ---------> attention -> context -> LoCS's decoder
 
-One encoder serves both rows, and gets a gradient from both.
+That is the TMN's network, with one read in its decoder's place.
 """
 
 from dataclasses import dataclass
@@ -13,15 +13,14 @@ from typing import Any
 import numpy as np
 
 from tmnlite.arrays import Array
-from tmnlite.data.windows import Finished, Observed, Paths
+from tmnlite.data.windows import Finished, Observed
 from tmnlite.errors import InputError
 from tmnlite.layers.attention import Attention
-from tmnlite.layers.batch_norm import Running
-from tmnlite.layers.lstm import LSTM, Packing
+from tmnlite.layers.lstm import LSTM
 from tmnlite.layers.parameters import Parameters
+from tmnlite.locs.build import Network
 from tmnlite.locs.examples import Batch
 from tmnlite.locs.model import LatentEdgeForecaster, LoCS
-from tmnlite.locs.network import Network
 from tmnlite.locs.scales import Places
 from tmnlite.locs.settings import LoCSSettings
 from tmnlite.memory import Tree
@@ -29,6 +28,7 @@ from tmnlite.models.forecaster import Forecaster
 from tmnlite.models.memory import TrackMemory
 from tmnlite.settings import setting
 from tmnlite.tmn.model import MOST_NUMBERS
+from tmnlite.tmn.network import Inputs, Sequences, TreeMemoryNetwork
 from tmnlite.tmn.settings import TMNSettings
 from tmnlite.training.loop import Shard
 
@@ -67,12 +67,13 @@ class Shapes:
     `place` adds [place_k, m_k, Q_kᵀ place_k].
     """
 
-    def __init__(self, net: Network, points: int, places: Places | None) -> None:
-        self.frames, self.scales, self.points = net.design.frames, net.scales, points
-        self.places, self.size = places, (6 if places else 3) * net.dimensions + 1
+    def __init__(self, net: Network, points: int) -> None:
+        self.frames, self.scales, self.points = net.frames, net.scales, points
+        self.places = Places(net.running.store, net.dimensions) if net.settings.place else None
+        self.size = (6 if self.places else 3) * net.dimensions + 1
 
-    def of_finished(self, finished: Finished) -> Array:
-        """(tracks, points, size)"""
+    def of_finished(self, finished: Finished) -> Sequences:
+        """x is (tracks, points, size)."""
         scales, D = self.scales, finished.position.shape[1]
         moves = np.diff(finished.start)[:, None, None] - 1
         corners = _corners(finished, self.points) / scales.length
@@ -87,9 +88,9 @@ class Shapes:
         if self.places:
             place = self.places.forward(corners[:, 1:])
             parts += [place, m, _local(axes, place)]
-        return np.concatenate(parts, axis=2)
+        return Sequences(np.concatenate(parts, axis=2), np.full(len(m), self.points))
 
-    def of_observed(self, observed: Observed) -> Array:
+    def of_observed(self, observed: Observed) -> Sequences:
         """The same for each agent's observed steps."""
         steps, length = observed.position.shape[1], observed.length
         real = np.arange(steps) >= steps - length[:, None]
@@ -108,55 +109,29 @@ def _local(axes: Array, vectors: Array) -> Array:
     return np.einsum("nkad,nkd->nka", axes, vectors)
 
 
+class Read:
+    """In the place of the TMN's decoder: one read, whose query is the encoder's h."""
+
+    def __init__(self, params: Parameters, k: int, nodes: int, width: int) -> None:
+        self.attention = Attention(params, k, nodes, width)
+
+    def forward(self, h: Array, c: Array, u: None, nodes: Array) -> tuple[Array, Any]:
+        return self.attention.forward(nodes, h)
+
+    def backward(self, dz: Array, cache: Any) -> tuple[Array, Array, None, Array]:
+        dnodes, dh = self.attention.backward(dz, cache)
+        return dh, np.zeros_like(dh), None, dnodes
+
+
 class TreeNetwork(Network):
-    def __init__(
-        self, params: Parameters, running: Running, settings: TreeLoCSSettings, *others: Any
-    ) -> None:
-        k, memory = settings.embedding, params.scope("memory")
-        super().__init__(params, running, settings, *others, context=k)  # type: ignore[misc]
-        places = Places(running.store, self.dimensions) if settings.place else None
-        self.shapes = Shapes(self, settings.points, places)
-        self.track_encoder = LSTM(memory.scope("encoder"), self.shapes.size, k)
-        self.tree = Tree(memory.scope("tree"), k, settings.slots, settings.levels)
-        self.attention = Attention(
-            memory.scope("attention"), k, len(self.tree.level), settings.attention
-        )
-
-    def encode(self, x: Array) -> tuple[tuple[Array, Array], Any]:
-        """The encoder's last (h, c) for each of the shapes x, (tracks, points, features)."""
-        packing = Packing(np.full(len(x), x.shape[1]))
-        return self.track_encoder.forward(x[packing.sequence, packing.step], packing, packing.last)
-
-    def write(self, finished: Finished, filled: Array, memory: Array) -> tuple[Array, Any]:
-        """For training, several memories at once. Return the nodes of memory[i], for agent i.
-
-        `filled` (memories, slots) marks the slots that the tracks go into. The others stay zero,
-        as in a tree that is not yet full. Written end to end, each memory pushes out the last.
-        """
-        leaves, encoded = np.zeros((2, filled.size, self.tree.hidden), self.dtype), None
-        if filled.any():
-            leaves[:, filled.ravel()], encoded = self.encode(self.shapes.of_finished(finished))
-        nodes, tree_cache = self.tree.forward(leaves[0], leaves[1], (memory + 1) * self.tree.slots)
-        return nodes, (filled.ravel(), encoded, tree_cache)
-
-    def write_backward(self, dnodes: Array, cache: Any) -> None:
-        filled, encoded, tree_cache = cache
-        dh, dc = self.tree.backward(dnodes, tree_cache)
-        if encoded:
-            self.track_encoder.backward((dh[filled], dc[filled]), encoded)
-
-    def read(self, observed: Observed, nodes: Array) -> tuple[Array, Any]:
-        """Each agent's context: what it reads from its nodes."""
-        (query, _), encoded = self.encode(self.shapes.of_observed(observed))
-        z, attention_cache = self.attention.forward(nodes, query)
-        return z, (encoded, attention_cache)
-
-    def read_backward(self, dcontext: Array, cache: Any) -> Array:
-        """Return dnodes."""
-        encoded, attention_cache = cache
-        dnodes, dquery = self.attention.backward(dcontext, attention_cache)
-        self.track_encoder.backward((dquery, 0.0), encoded)
-        return dnodes
+    def __init__(self, params: Parameters, settings: TreeLoCSSettings, *others: Any) -> None:
+        k, scope = settings.embedding, params.scope("memory").scope
+        super().__init__(params, settings, *others, context=k)  # type: ignore[misc]
+        self.shapes = Shapes(self, settings.points)
+        encoder = LSTM(scope("encoder"), self.shapes.size, k)
+        tree = Tree(scope("tree"), k, settings.slots, settings.levels)
+        read = Read(scope("attention"), k, len(tree.level), settings.attention)
+        self.memory = TreeMemoryNetwork(encoder, read, tree)
 
 
 class TreeLoCS(LatentEdgeForecaster):
@@ -174,37 +149,37 @@ class TreeLoCS(LatentEdgeForecaster):
     validator = Forecaster.validator  # it goes through the data in order, and fills the memory
 
     def new_memory(self) -> TrackMemory:
-        return TrackMemory(self.network, self.network.shapes.of_finished)
+        return TrackMemory(self.network.memory, self.network.shapes.of_finished)
 
-    def forecast(
-        self, observed: Observed, recall: Any = None, rng: np.random.Generator | None = None
-    ) -> Paths:
-        """`recall` is the nodes that each agent reads. Without it, the memory is empty."""
-        network, agents = self.network, len(observed.length)
+    def _context(self, observed: Observed, recall: Any) -> Array:
+        """What each agent reads from its nodes, `recall`. Without them, the memory is empty."""
+        memory, past = self.network.memory, self.network.shapes.of_observed(observed)
         if recall is None:
-            recall = np.zeros((network.attention.nodes, agents, network.tree.hidden))
-        context = network.read(observed, recall)[0] if agents else None
-        return super().forecast(observed, context, rng)
+            recall = np.zeros((len(memory.tree.level), len(past.x), memory.tree.hidden))
+        return memory.forward(Inputs(past, None), recall)[0]
 
     def gradient(self, network: Any, batch: Batch, shard: Shard) -> float:
-        nodes, written = network.write(*self.memories(batch, shard.rng), batch.observed.moment)
-        context, read = network.read(batch.observed, nodes)
+        context, cache = network.memory.forward(self.inputs(batch, shard.rng))
         loss, dcontext = self._gradient(network, batch, shard, context)
-        network.write_backward(network.read_backward(dcontext, read), written)
+        network.memory.backward(dcontext, cache)
         return loss
 
-    def memories(self, batch: Batch, rng: np.random.Generator) -> tuple[Finished, Array]:
-        """A memory for each example: its tracks, and which slots they fill, (examples, slots).
+    def inputs(self, batch: Batch, rng: np.random.Generator) -> Inputs:
+        """A memory for each example. Written end to end, each pushes out the last.
 
         The same tree at every visit would name the moment, and let its tracks be learnt by heart.
         So going back from the latest track to have ended, each is dropped by chance.
         """
-        grid, slots = batch.grid, self.settings.slots
+        grid, slots, shapes = batch.grid, self.settings.slots, self.network.shapes
         _, first = np.unique(batch.observed.moment, return_index=True)
         back = rng.geometric(1 - self.settings.thinning, (len(first), slots)).cumsum(axis=1)
         writes = grid.finished_before(batch.rows[first])[:, None] - back[:, ::-1]
 
         young = rng.random((len(first), 1)) < YOUNG_SHARE
         vacant = young * rng.integers(2 * slots, size=young.shape)  # half of them are empty
-        filled = (writes >= 0) & (np.arange(slots) >= vacant)
-        return grid.finished(grid.finish_order[writes[filled]]), filled
+        filled = (writes >= 0) & (np.arange(slots) >= vacant)  # (examples, slots)
+        x = np.zeros((filled.size, shapes.points, shapes.size))
+        x[filled.ravel()] = shapes.of_finished(grid.finished(grid.finish_order[writes[filled]])).x
+        finished = Sequences(x, filled.ravel() * shapes.points)
+        seen = (batch.observed.moment + 1) * slots
+        return Inputs(shapes.of_observed(batch.observed), None, finished, seen)

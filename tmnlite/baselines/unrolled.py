@@ -20,7 +20,10 @@ from tmnlite.tmn.model import VelocityModel
 
 
 class Unrolled:
-    """`cell(params, inputs)` makes a cell. It has `parts`, and `forward(x, state, view)`."""
+    """`cell(params, inputs)` makes a cell. It has `parts`, and `forward(x, state, scene)`.
+
+    scene = (inputs, t, r) says where the others are: all have moved by r from observed step t.
+    """
 
     def __init__(self, params: Parameters, cell: Callable[..., Any], model: VelocityModel) -> None:
         D, horizon, hidden = model.dimensions, model.horizon, model.settings.hidden
@@ -31,11 +34,7 @@ class Unrolled:
         # Training starts near constant velocity.
         self.change = Affine(params.scope("change"), hidden, D, bias=False, gain=0.01)
 
-    def view(self, inputs: Any, step: int, r: Array) -> Any:
-        """What a cell sees of the others, when all have moved by `r` from this observed step."""
-        return None
-
-    def forward(self, inputs: Any, recall: None = None) -> tuple[Array, Any]:
+    def forward(self, inputs: Any) -> tuple[Array, Any]:
         """Each step's velocity, (horizon, n, D)."""
         x, length = inputs.past
         u = inputs.velocity.astype(self.dtype)
@@ -43,12 +42,12 @@ class Unrolled:
         encoded, decoded, velocity = [], [], []
         for t in range(-length.max(), 0):
             there = (length >= -t)[:, None]  # until an agent appears, its state stays zero
-            state, cache = self.encoder.forward(x[:, t], state, self.view(inputs, t, r))
+            state, cache = self.encoder.forward(x[:, t], state, (inputs, t, r))
             state = state * there
             encoded.append((cache, there))
         for _ in range(self.horizon):
             x = np.hstack([self.dt * r, u])
-            state, cache = self.decoder.forward(x, state, self.view(inputs, -1, r))
+            state, cache = self.decoder.forward(x, state, (inputs, -1, r))
             change, changed = self.change.forward(state[0])
             u = u + change
             r = r + u

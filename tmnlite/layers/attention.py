@@ -2,9 +2,10 @@
 
     (4)  m = v · tanh(M Wk + place + h Wq)      M       (rows, N, k)   the N items of each row
     (5)  α = exp(m) / Σ exp(m)                  h, z    (rows, k)      the query, and what is read
-    (6)  z = Σ α M                              m, α    (rows, N)
+    (6)  z = Σ α M                              m, αᵀ   (rows, N)
 
 key = M Wk + place does not depend on the query, so a decoder makes the keys once for all its steps.
+Eq. 5 is the softmax of categorical.py, which takes the items along its first axis.
 """
 
 from typing import Any, NamedTuple
@@ -13,10 +14,12 @@ import numpy as np
 
 from tmnlite.arrays import Array, own, shaped
 from tmnlite.fast.allocate import empty, zeros
-from tmnlite.fast.elementary import ZERO, exp, tanh
+from tmnlite.fast.elementary import ZERO, tanh
 from tmnlite.fast.jit import kernel
 from tmnlite.fast.lanes import dot, lanes, total
 from tmnlite.fast.products import product
+from tmnlite.fast.rows import transpose
+from tmnlite.layers.categorical import softmax, softmax_backward
 from tmnlite.layers.parameters import Parameters, transposed
 from tmnlite.layers.parts import Checked
 
@@ -70,38 +73,6 @@ class Score(NamedTuple):
 
 
 @kernel
-def softmax(m: Array) -> Array:
-    """(5)  α = exp(m) / Σ exp(m)"""
-    (rows, N), e, alpha = m.shape, empty(m.shape, m), empty(m.shape, m)
-    for row in range(rows if N else 0):
-        top = m[row, 0]
-        for item in range(N):
-            top = m[row, item] if m[row, item] > top else top
-        for items in lanes(N):
-            e[row, items] = exp(m[row, items] - top)  # top cancels below
-    for row in range(rows):
-        whole = ZERO
-        for items in lanes(N):
-            whole += total(e[row, items])
-        for items in lanes(N):
-            alpha[row, items] = e[row, items] / whole
-    return alpha
-
-
-@kernel
-def softmax_backward(dalpha: Array, alpha: Array) -> Array:
-    """(5)  dm = α (dα - Σ α dα)"""
-    (rows, N), dm = alpha.shape, empty(alpha.shape, alpha)
-    for row in range(rows):
-        mean = ZERO
-        for items in lanes(N):
-            mean += total(alpha[row, items] * dalpha[row, items])
-        for items in lanes(N):
-            dm[row, items] = alpha[row, items] * (dalpha[row, items] - mean)
-    return dm
-
-
-@kernel
 def mix(alpha: Array, M: Array) -> Array:
     """(6)  z = Σ α M"""
     rows, N, k = M.shape
@@ -110,7 +81,7 @@ def mix(alpha: Array, M: Array) -> Array:
         for n in lanes(k):
             sums = ZERO
             for item in range(N):
-                sums += alpha[row, item] * M[row, item, n]
+                sums += alpha[item, row] * M[row, item, n]
             z[row, n] = sums
     return z
 
@@ -121,9 +92,9 @@ def mix_backward(dz: Array, alpha: Array, M: Array, dM: Array) -> Array:
     (rows, N, k), dalpha = M.shape, empty(alpha.shape, M)
     for row in range(rows):
         for item in range(N):
-            dalpha[row, item] = dot(M[row, item], dz[row])
+            dalpha[item, row] = dot(M[row, item], dz[row])
             for n in lanes(k):
-                dM[row, item, n] += alpha[row, item] * dz[row, n]
+                dM[row, item, n] += alpha[item, row] * dz[row, n]
     return dalpha
 
 
@@ -160,18 +131,18 @@ class Attention:
         return (dkeys @ transposed(self.Wk)).reshape(M.shape)
 
     def forward(self, nodes: Array, h: Array) -> tuple[Array, Any]:
-        """Return z, and a cache whose last item is α, (rows, N)."""
+        """Return z, and a cache."""
         h = shaped("h", h, (None, self.hidden), self.dtype)
         M = rows_first(nodes, (len(h), self.nodes, self.hidden), self.dtype)
         m, score_cache = self.score().forward(self.keys(M), h)  # (4)
-        alpha = softmax(m)  # (5)
-        return mix(alpha, M), (self, (M, score_cache), alpha)  # (6)
+        alpha = softmax(transpose(m), 1.0)  # (5)
+        return mix(alpha, M), (self, (M, score_cache, alpha))  # (6)
 
     def backward(self, dz: Array, cache: Any) -> tuple[Array, Array]:
         """Return dnodes and dh. dnodes has two terms, since M is both read and scored."""
-        (M, score_cache), alpha = own(self, cache), cache[-1]
+        M, score_cache, alpha = own(self, cache)
         dz, dM = shaped("dz", dz, (len(M), self.hidden), self.dtype), np.zeros_like(M)
-        dm = softmax_backward(mix_backward(dz, alpha, M, dM), alpha)
+        dm = transpose(softmax_backward(mix_backward(dz, alpha, M, dM), alpha, 1.0))
         dkeys, dh = self.score(backward=True).backward(dm, score_cache)
         return (dM + self.keys_backward(dkeys, M)).swapaxes(0, 1), dh
 

@@ -62,12 +62,8 @@ def gru_backward(
     """Return dx, dm and dfirst_h. Each step hands its dh0 to the step before."""
     x, m, starts, before, firsts, h0, gates = cache
     (dWx, dWm), (rows, bias), k = dw, x.shape, dh.shape[1]
-    dx, dm, dh0, ds = (
-        empty(x.shape, x),
-        empty(h0.shape, x),
-        empty(h0.shape, x),
-        empty(gates.shape, x),
-    )
+    dx, ds = empty(x.shape, x), empty(gates.shape, x)
+    dm, dh0 = empty(h0.shape, x), empty(h0.shape, x)
     handed, dfirst_h = zeros((rows, k), x), zeros((firsts, k), x)
     for t in range(len(starts) - 2, -1, -1):
         a, b = starts[t], starts[t + 1]

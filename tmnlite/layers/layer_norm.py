@@ -6,28 +6,18 @@ It has no weights, since the dense layer that follows can scale and shift.
 import numpy as np
 
 from tmnlite.arrays import Array
+from tmnlite.fast.allocate import empty
 from tmnlite.fast.elementary import ZERO
-from tmnlite.fast.jit import in_place
+from tmnlite.fast.jit import kernel
 from tmnlite.fast.lanes import dot, lanes, total
 
 EPSILON = 1e-5
 
 
+@kernel
 def layer_norm(x: Array) -> tuple[Array, tuple[Array, Array]]:
-    y, sigma = np.empty_like(x), np.empty(len(x))
-    _normalise(x, y, sigma)
-    return y, (y, sigma)
-
-
-def layer_norm_backward(dy: Array, cache: tuple[Array, Array]) -> Array:
-    dx = np.empty_like(dy)
-    _normalise_backward(dy, *cache, dx)
-    return dx
-
-
-@in_place
-def _normalise(x: Array, y: Array, sigma: Array) -> None:
     rows, k = x.shape
+    y, sigma = empty(x.shape, x), empty(rows, x)
     for row in range(rows):
         # y = (x - mean) / σ
         whole = ZERO
@@ -39,11 +29,13 @@ def _normalise(x: Array, y: Array, sigma: Array) -> None:
         sigma[row] = np.sqrt(dot(y[row], y[row]) / k + EPSILON)
         for n in lanes(k):
             y[row, n] *= 1 / sigma[row]
+    return y, (y, sigma)
 
 
-@in_place
-def _normalise_backward(dy: Array, y: Array, sigma: Array, dx: Array) -> None:
-    rows, k = y.shape
+@kernel
+def layer_norm_backward(dy: Array, cache: tuple[Array, Array]) -> Array:
+    y, sigma = cache
+    (rows, k), dx = y.shape, empty(y.shape, y)
     for row in range(rows):
         # dx = (dy - mean(dy) - y mean(dy y)) / σ
         whole = ZERO
@@ -52,3 +44,4 @@ def _normalise_backward(dy: Array, y: Array, sigma: Array, dx: Array) -> None:
         mean, along = total(whole) / k, dot(dy[row], y[row]) / k
         for n in lanes(k):
             dx[row, n] = (dy[row, n] - mean - along * y[row, n]) * (1 / sigma[row])
+    return dx

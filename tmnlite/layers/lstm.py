@@ -17,7 +17,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from tmnlite.arrays import Array, indices, own, shaped
+from tmnlite.arrays import Array, own, shaped
 from tmnlite.fast.allocate import empty, zeros
 from tmnlite.fast.elementary import ZERO, sigmoid, tanh
 from tmnlite.fast.jit import kernel
@@ -114,12 +114,12 @@ def lstm(
 
 @kernel
 def lstm_backward(
-    dh: Array, dc: Array, cache: Cache, wT: LSTMWeights, dw: LSTMWeights, want_dx: bool
+    dh: Array, dc: Array, cache: Cache, wT: LSTMWeights, dw: LSTMWeights
 ) -> tuple[Array, Array, Array]:
     """Return dx, dfirst_h and dfirst_c. Each step hands its dh0 and dc0 to the step before."""
     x, starts, before, first_h, first_c, gates, h, c = cache
     steps, k = len(starts) - 1, h.shape[1]
-    dx, last_rows = zeros((len(x) * want_dx, x.shape[1]), x), len(x) - starts[max(steps - 1, 0)]
+    dx, last_rows = zeros(x.shape, x), len(x) - starts[max(steps - 1, 0)]
     dlast_h = zeros((last_rows if steps else len(first_h), k), x)
     dlast_c = zeros(dlast_h.shape, x)
     for t in range(steps - 1, -1, -1):
@@ -130,7 +130,7 @@ def lstm_backward(
         continued = before[a : b if len(last_h) else a]
         h0, c0 = take(last_h, continued), take(last_c, continued)
         step = x[a:b], h0, c0, gates[4 * a : 4 * b].reshape(4, b - a, k), c[a:b]
-        dstep, dh0, dc0 = lstm_cell_backward(dlast_h, dlast_c, step, wT, dw, want_dx)
+        dstep, dh0, dc0 = lstm_cell_backward(dlast_h, dlast_c, step, wT, dw, True)
         add_to(dx[a:b], dstep)
         dlast_h = take_backward(dh0, continued, len(last_h))
         dlast_c = take_backward(dc0, continued, len(last_h))
@@ -145,7 +145,6 @@ class Packing:
     sequence  (rows,)        the sequence that each row belongs to
     step      (rows,)        and its place in that sequence
     rank      (sequences,)   each sequence's place within a step
-    last      (sequences,)   each sequence's final row
     """
 
     def __init__(self, lengths: ArrayLike) -> None:
@@ -160,7 +159,6 @@ class Packing:
         self.sequence = order[self.before]
         self.rank = np.empty_like(order)
         self.rank[order] = np.arange(len(order))
-        self.last = self.starts[lengths - 1] + self.rank
 
 
 class LSTM:
@@ -173,18 +171,16 @@ class LSTM:
     def weights(self, view: View = values) -> LSTMWeights:
         return LSTMWeights(view(self.Wx), view(self.Wh))
 
-    def forward(self, x: Array, packing: Packing, rows: Array | None = None) -> tuple[State, Any]:
-        """Return (h, c) at the given distinct `rows`, or at all of them."""
+    def forward(self, x: Array, packing: Packing) -> tuple[State, Any]:
+        """Return each row's (h, c)."""
         x = shaped("x", x, (len(packing.before), self.inputs), self.dtype)
-        chosen = slice(None) if rows is None else indices("rows", rows, (None,), len(x))
         zero = np.empty((0, self.hidden), self.dtype)
-        (h, c), cache = lstm(self.weights(), x, packing.starts, packing.before, zero, zero)
-        return (h[chosen], c[chosen]), (self, (cache, chosen))
+        state, cache = lstm(self.weights(), x, packing.starts, packing.before, zero, zero)
+        return state, (self, cache)
 
-    def backward(self, dstate: Any, cache: Any, want_dx: bool = True) -> Array:
-        """Return dx, from (dh, dc) at the rows that `forward` returned. dc may be 0."""
-        cache, chosen = own(self, cache)
+    def backward(self, dstate: Any, cache: Any) -> Array:
+        """Return dx, from (dh, dc). dc may be 0."""
+        cache = own(self, cache)
         dh, dc = np.zeros((2, *cache[-1].shape), self.dtype)
-        dh[chosen], dc[chosen] = dstate
-        wT, dw = self.weights(transposed), self.weights(gradients)
-        return lstm_backward(dh, dc, cache, wT, dw, want_dx)[0]
+        dh[:], dc[:] = dstate
+        return lstm_backward(dh, dc, cache, self.weights(transposed), self.weights(gradients))[0]

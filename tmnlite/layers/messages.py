@@ -14,7 +14,7 @@ from tmnlite.fast.allocate import empty, zeros
 from tmnlite.fast.jit import kernel
 from tmnlite.fast.lanes import dot, lanes
 from tmnlite.fast.products import product
-from tmnlite.fast.rows import add_at
+from tmnlite.fast.rows import take_backward
 from tmnlite.layers.graphs import Graph
 
 
@@ -100,8 +100,7 @@ def pair_linear_backward(dy: Array, x: Array, graph: Graph, WT: Array, dW: Array
     dx = empty(x.shape, x)
     for end in range(2):
         # Each node collects its edges' dy; from there on, it is an ordinary linear layer.
-        dxW = zeros((len(x), dy.shape[1]), x)
-        add_at(dxW, graph.receiver if end else graph.sender, dy)
+        dxW = take_backward(dy, graph.receiver if end else graph.sender, len(x))
         product(dW[end], x.T, dxW, True)
         product(dx, dxW, WT[end], end > 0)
     return dx
@@ -110,8 +109,6 @@ def pair_linear_backward(dy: Array, x: Array, graph: Graph, WT: Array, dW: Array
 def sum_into(rows: int, values: Array, index: Array) -> Array:
     """y[n] = Σ values[e] over the e with index[e] = n: the backward pass of values = y[index]."""
     values = np.ascontiguousarray(values, np.result_type(values, np.float32))
-    y = np.zeros((rows, math.prod(values.shape[1:])), values.dtype)
-    add_at(
-        y, indices("index", index, (len(values),), rows), values.reshape(len(values), y.shape[1])
-    )
-    return y.reshape(rows, *values.shape[1:])
+    index = indices("index", index, (len(values),), rows)
+    flat = values.reshape(len(values), math.prod(values.shape[1:]))
+    return take_backward(flat, index, rows).reshape(rows, *values.shape[1:])

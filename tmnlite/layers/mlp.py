@@ -35,7 +35,7 @@ MLPCache = tuple[DenseCache, ...]
 
 
 @kernel
-def dense_plus(w: DenseWeights, x: Array, extra: Array) -> tuple[Array, DenseCache]:
+def dense(w: DenseWeights, x: Array, extra: Array) -> tuple[Array, DenseCache]:
     """y = activation(x W + b + extra). For no `extra`, give one with no rows."""
     W, b, kind = w
     y = empty((len(x), len(b)), x)
@@ -57,7 +57,7 @@ def dense_plus(w: DenseWeights, x: Array, extra: Array) -> tuple[Array, DenseCac
 
 
 @kernel
-def dense_plus_backward(
+def dense_backward(
     dy: Array, cache: DenseCache, wT: DenseWeights, dw: DenseWeights, want_dx: bool
 ) -> tuple[Array, Array]:
     """Return dx, which has no rows unless it is wanted, and dextra, which is ds."""
@@ -85,22 +85,10 @@ def dense_plus_backward(
     return dx, ds
 
 
-@scalar
-def dense(w: DenseWeights, x: Array) -> tuple[Array, DenseCache]:
-    return dense_plus(w, x, x[:0])
-
-
-@scalar
-def dense_backward(
-    dy: Array, cache: DenseCache, wT: DenseWeights, dw: DenseWeights, want_dx: bool = True
-) -> Array:
-    return dense_plus_backward(dy, cache, wT, dw, want_dx)[0]
-
-
 @kernel
 def mlp(w: MLPWeights, x: Array) -> tuple[Array, MLPCache]:
     """The first layer, and then the rest."""
-    y, first = dense(w[0], x)
+    y, first = dense(w[0], x, x[:0])
     if len(w) == 1:
         return y, (first,)
     y, rest = mlp(w[1:], y)
@@ -114,7 +102,7 @@ def mlp_backward(
     """The rest, and then the first layer."""
     if len(dw) > 1:
         dy = mlp_backward(dy, cache[1:], wT[1:], dw[1:])
-    return dense_backward(dy, cache[0], wT[0], dw[0], want_dx)
+    return dense_backward(dy, cache[0], wT[0], dw[0], want_dx)[0]
 
 
 @scalar
@@ -141,7 +129,7 @@ class Dense:
         w = self.weights()
         x = shaped("x", x, (None, len(w.W)), w.W.dtype)
         extra = x[:0] if extra is None else shaped("extra", extra, (len(x), len(w.b)), x.dtype)
-        y, cache = dense_plus(w, x, extra)
+        y, cache = dense(w, x, extra)
         return y, (self, cache)
 
     def backward(self, dy: Array, cache: Any, want_dx: bool = True) -> Array:
@@ -154,7 +142,7 @@ class Dense:
         """The same, but return dx and dextra."""
         x, s, y = own(self, cache)
         dy, wT = shaped("dy", dy, y.shape, y.dtype), self.weights(transposed)
-        return dense_plus_backward(dy, (x, s, y), wT, self.weights(gradients), want_dx)
+        return dense_backward(dy, (x, s, y), wT, self.weights(gradients), want_dx)
 
 
 class Affine(Dense):

@@ -42,6 +42,9 @@ def gradients(weight: Weight) -> Array:
     return weight.grad
 
 
+VIEWS = values, transposed, gradients
+
+
 class Parameters:
     """Layers declare their weights here. `pack` then moves them into `values` and `grads`."""
 

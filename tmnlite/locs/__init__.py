@@ -7,6 +7,7 @@ The mathematics, in the order in which docs/locs.md derives it:
     filter     the anisotropic filter
     network    the encoder, the decoder, and a whole forecast, forwards and backwards
     loss       the ELBO, and the error of whole forecasts
+    build      the weights, and the parts that the settings choose
     published  the paper's frames, features and decoders, where the defaults depart from them
 
 Around it, graph.py lays a batch out in space and time. examples.py draws batches from tracks,

@@ -32,7 +32,8 @@ def runs_of(
     p, u = scales.normalised(position, velocity, start, length)
     facing = p[:0] if heading is None else as_vectors(shaped("heading", heading, (len(p),), float))
     scene = shaped("moment", scene, length.shape, np.int64)
-    return Runs(p, shaped("velocity", u, p.shape, float), facing, scene, start, first, length)
+    u = shaped("velocity", u, p.shape, float)
+    return Runs(p, u, facing, scene, start, first, length, scales.reach)
 
 
 def observed_runs(observed: Observed, scales: Scales, D: int) -> tuple[Runs, Array | None]:
@@ -51,7 +52,7 @@ def _between_rows(edges: Array | None, runs: Runs) -> Array | None:
     """Edges between agents as edges between their rows, at every step that both ends share."""
     if edges is None:
         return None
-    *_, start, first, length = runs
+    start, first, length = runs.start, runs.first, runs.length
     begin = first[edges].max(axis=0)
     shared = np.maximum((first + length)[edges].min(axis=0) - begin, 0)
     return np.stack([ranges((start - first)[end] + begin, shared) for end in edges])
@@ -177,7 +178,7 @@ class Scenes:
         return Batch(grid, rows, observed, ahead, factor)
 
 
-def measure(grid: Grid, settings: LoCSSettings) -> Scales:
+def measure(grid: Grid, settings: LoCSSettings) -> dict[str, Array]:
     has_graph = grid.tracks.graph is not None
     if settings.graph == "given" and not has_graph:
         raise InputError("graph=given needs tracks that come with a graph; try graph=nearest")
@@ -193,17 +194,17 @@ def measure(grid: Grid, settings: LoCSSettings) -> Scales:
     if settings.normalise == "typical":
         length, speed = typical * pace, typical
     elif settings.normalise == "fastest":
-        length = speed = (
-            float(np.linalg.norm(velocity[_sane(velocity)], axis=1).max(initial=0)) or 1.0
-        )
+        fastest = np.linalg.norm(velocity[_sane(velocity)], axis=1).max(initial=0)
+        length = speed = float(fastest) or 1.0
     else:
         length = speed = 1.0
     distance = _usual_distance(grid, length, settings.neighbours) or 10.0
     given_velocity = velocity is not moved
-    return Scales(length, speed, pace, change / speed, distance, given_velocity, given_graph)
+    scales = Scales(length, speed, pace, change / speed, distance, given_velocity, given_graph)
+    return scales.statistics() | (_site(grid) if settings.place else {})
 
 
-def measure_site(grid: Grid) -> dict[str, Array]:
+def _site(grid: Grid) -> dict[str, Array]:
     """The centre of the training data, and the usual distance from it along each axis."""
     centre = np.median(grid.position, axis=0)
     level, height = map(_typical, np.hsplit(grid.position - centre, [2]))

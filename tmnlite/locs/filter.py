@@ -18,7 +18,7 @@ from tmnlite.fast.lanes import dot, lanes
 from tmnlite.fast.products import product
 from tmnlite.fast.rows import add_columns, columns
 from tmnlite.layers.mlp import ELU, Dense, DenseWeights, dense, dense_backward, rows_at_once
-from tmnlite.layers.parameters import Parameters, gradients, transposed
+from tmnlite.layers.parameters import VIEWS, Parameters
 
 
 class Filter(NamedTuple):
@@ -35,7 +35,7 @@ class Filter(NamedTuple):
         y, outer = empty((len(a), W.shape[1]), a), empty((min(len(a), block), len(W)), a)
         for start in range(0, len(a), block):
             rows = slice(start, start + block)
-            h, _ = dense(self.first[0], pose[rows])
+            h, _ = dense(self.first[0], pose[rows], a[:0])
             _outer(a[rows], h, outer)
             product(y[rows], outer[: len(h)], W, False)
         return y, a
@@ -48,14 +48,14 @@ class Filter(NamedTuple):
         outer = empty((min(len(a), block), len(dW)), a)
         for start in range(0, len(a), block):
             rows = slice(start, start + block)
-            h, first_cache = dense(w, pose[rows])
+            h, first_cache = dense(w, pose[rows], a[:0])
             _outer(a[rows], h, outer)
             # y = outer W, so dW = outerᵀ dy and douter = dy Wᵀ, which takes outer's place
             product(dW, outer[: len(h)].T, dy[rows], True)
             product(outer[: len(h)], dy[rows], WT, False)
             dh = zeros(h.shape, h)
             _outer_backward(outer, a[rows], h, da[rows], dh)
-            dpose = dense_backward(dh, first_cache, wT, dw, want_da)
+            dpose, _ = dense_backward(dh, first_cache, wT, dw, want_da)
             add_columns(da[rows], self.pose[0], dpose)  # the pose was used twice
         return da
 
@@ -96,18 +96,17 @@ class AnisotropicFilter:
         self.W = params.uniform("W", (inputs, hidden + 1, outputs), hidden)
         self.block = min(rows_at_once(self.W.value.size), 500)
 
-    def compiled(self, training: bool) -> Filter:
-        """Only `training` needs the transposes, which are copies of the weights as they are now."""
+    def compiled(self) -> Filter:
+        """Its transposes are copies of the weights as they are now."""
         W, dW = (array.reshape(-1, array.shape[2]) for array in (self.W.value, self.W.grad))
-        w, dw = self.first.weights(), self.first.weights(gradients)
-        wT, WT = (self.first.weights(transposed), W.T.copy()) if training else (w, W)
-        return Filter(self.pose, self.block, (w, wT, dw), (W, WT, dW))
+        first = tuple(self.first.weights(view) for view in VIEWS)
+        return Filter(self.pose, self.block, first, (W, W.T.copy(), dW))
 
     def forward(self, a: Array) -> tuple[Array, tuple]:
         a = shaped("a", a, (None, len(self.W.value)), self.W.value.dtype)
-        y, cache = self.compiled(False).forward(a)
+        y, cache = self.compiled().forward(a)
         return y, (self, (y, cache))
 
     def backward(self, dy: Array, cache: tuple) -> Array:
         y, cache = own(self, cache)
-        return self.compiled(True).backward(shaped("dy", dy, y.shape, y.dtype), cache, True)
+        return self.compiled().backward(shaped("dy", dy, y.shape, y.dtype), cache, True)

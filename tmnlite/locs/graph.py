@@ -66,12 +66,13 @@ class Runs(NamedTuple):
     start: Array
     first: Array
     length: Array
+    usual: float  # distance between neighbours
 
 
 @kernel
 def lay_out(runs: Runs) -> tuple[Array, Array, Array, Array, Timeline]:
     """Each node's row, its node one step earlier, its agent and its moment; and their timeline."""
-    _, _, _, scene, start, first, length = runs
+    _, _, _, scene, start, first, length, _ = runs
     agents, earliest, end = len(scene), first[0], first[0]
     for n in range(agents):
         earliest, end = min(earliest, first[n]), max(end, first[n] + length[n])
@@ -110,16 +111,12 @@ class DynamicGraph(NamedTuple):
     def part(self, first: int, stop: int) -> "DynamicGraph":
         """These steps alone. The first of them still points into the step before it."""
         graph, nodes, edges, agent, moment = self
-        a, b, c, d = (
-            nodes.starts[first],
-            nodes.starts[stop],
-            edges.starts[first],
-            edges.starts[stop],
-        )
+        a, b = nodes.starts[first], nodes.starts[stop]
+        c, d = edges.starts[first], edges.starts[stop]
         return DynamicGraph(
-            Graph(b - a, _less(graph.sender[c:d], a), _less(graph.receiver[c:d], a)),
-            Timeline(_less(nodes.starts[first : stop + 1], a), nodes.before[a:b]),
-            Timeline(_less(edges.starts[first : stop + 1], c), edges.before[c:d]),
+            Graph(b - a, graph.sender[c:d] - a, graph.receiver[c:d] - a),
+            Timeline(nodes.starts[first : stop + 1] - a, nodes.before[a:b]),
+            Timeline(edges.starts[first : stop + 1] - c, edges.before[c:d]),
             agent[a:b],
             moment[a:b],
         )
@@ -127,20 +124,10 @@ class DynamicGraph(NamedTuple):
     @kernel
     def next(self, graph: Graph) -> "DynamicGraph":
         """The step after this single step, with the same agents joined by `graph`."""
-        same, starts = empty(graph.nodes, self.agent), zeros(2, self.agent)
-        for n in range(graph.nodes):
-            same[n] = n
+        same, starts = np.arange(graph.nodes), zeros(2, self.agent)
         starts[1], nodes = len(graph.sender), Timeline(self.nodes.starts, same)
         edges = Timeline(starts, _continued(self.graph, graph, same))
         return DynamicGraph(graph, nodes, edges, self.agent, self.moment)
-
-
-@kernel
-def _less(numbers: Array, amount: int) -> Array:
-    result = empty(len(numbers), numbers)
-    for n in range(len(numbers)):
-        result[n] = numbers[n] - amount
-    return result
 
 
 @kernel
@@ -170,7 +157,7 @@ class Given(NamedTuple):
 
 @step
 def observe(
-    runs: Runs, frames: Frames, advance: Advance, neighbours: AllPairs, usual: float
+    runs: Runs, frames: Frames, advance: Advance, neighbours: AllPairs
 ) -> tuple[Motion, DynamicGraph, Array]:
     """The motion and the graph of known steps, and each node's row."""
     row, previous, agent, moment, nodes = lay_out(runs)
@@ -178,7 +165,7 @@ def observe(
     graph = neighbours.forward(p, moment)
     trend, cues = zeros((count, len(advance.decay), D), p), zeros((count, 2, D), p)
     _trends(advance, u, previous, trend)
-    _cues(p, u, graph, usual, zeros(count, p), cues)
+    _cues(p, u, graph, runs.usual, zeros(count, p), cues)
     axes = zeros((count + 1, D, D), p)  # the last stays zero, for newcomers
     for t in range(len(nodes.starts) - 1):
         a, b = nodes.starts[t], nodes.starts[t + 1]

@@ -11,25 +11,11 @@ from typing import NamedTuple, cast
 import numpy as np
 
 from tmnlite.arrays import Array
-from tmnlite.layers.categorical import kl, kl_to_fixed, softmax, softmax_backward
-from tmnlite.layers.parameters import gradients, transposed, values
+from tmnlite.layers.categorical import KL, kl_to_fixed, softmax, softmax_backward
+from tmnlite.locs import network
+from tmnlite.locs.build import Network
 from tmnlite.locs.features import Motion, zero_gradient
 from tmnlite.locs.graph import NEW, DynamicGraph
-from tmnlite.locs.network import (
-    Network,
-    Parts,
-    Weights,
-    decode,
-    decode_backward,
-    embed,
-    embed_backward,
-    move,
-    move_backward,
-    posterior,
-    posterior_backward,
-    prior,
-    prior_backward,
-)  # fmt: skip
 
 LEAST_ERROR = 1e-3  # of the typical change of velocity; keeps a perfect fit's loss finite
 STEP_SMOOTHING = 3.0  # a plain distance would spend its effort on steps that are nearly right
@@ -60,7 +46,7 @@ class TrueSteps(NamedTuple):
 
 
 def elbo(
-    net: Network, weights: list[Weights], parts: Parts, true: TrueSteps,
+    net: Network, weights: list[network.Weights], parts: network.Parts, true: TrueSteps,
     context: Array, dcontext: Array,
 ) -> tuple[float, float]:  # fmt: skip
     """Return the nll and the KL terms. `weights` are w, wT and dw. Adds to dw and dcontext.
@@ -69,11 +55,10 @@ def elbo(
     them together, so all that follows the embedding is done a piece at a time, to save memory.
     """
     (w, wT, dw), dynamic, graph = weights, true.dynamic, true.dynamic.graph
-    q, qT, dq = map(net.posterior_weights, (values, transposed, gradients))
     temperature, share = net.settings.temperature, true.scored / max(true.scored.sum(), 1)
     layers, training = (parts.filter, parts.encoder_mean), graph.edges > 0
     own, a = parts.features.forward(*true.motion, graph)[0]
-    g, embed_cache = embed(w.embedding, *layers, own, a, graph, training)
+    g, embed_cache = network.embed(w.embedding, *layers, own, a, graph, training)
     dg = g  # once a piece is done with its g, dg takes the place
 
     def piece(first: int, stop: int) -> tuple[float, float, float]:
@@ -81,31 +66,36 @@ def elbo(
         now, decoder = dynamic.part(first, stop), (parts.decoder_mean, parts.update)
         nodes, edges = dynamic.nodes.rows(first, stop), dynamic.edges.rows(first, stop)
         motion = cast(Motion, tuple(array[nodes] for array in true.motion))
-        (prior_logits, f, _), prior_cache = prior(w.prior, g[edges], now.edges, net.no_f, net.no_f)
-        logits, posterior_cache = posterior(q, g[edges], f, now.edges)
+        g_now, own_now, a_now = g[edges], own[nodes], a[edges]
+        (prior, f, _), prior_cache = network.prior(w.prior, g_now, now.edges, net.no_f, net.no_f)
+        logits, posterior_cache = network.posterior(w.posterior, g_now, f, now.edges)
         logits = net.pooled(logits, now.edges)
         z = softmax(logits + true.gumbel[:, edges], temperature)  # (types, edges)
-        s, cache = decode(w.messages, *decoder, own[nodes], context, a[edges], z, net.no_s, now)
-        (p, u, _, _), move_cache = move(w.out, parts.advance, parts.frames, s, motion)
+        s, cache = network.decode(w.messages, *decoder, own_now, context, a_now, z, net.no_s, now)
+        (p, u, _, _), move_cache = network.move(w.out, parts.advance, parts.frames, s, motion)
 
         error = np.hstack([p, u]) - true.target[nodes]
         nll, derror = _nll(net, error, share[nodes])
-        divergence, dlogits, dprior = _kl(net, logits, prior_logits, now, dynamic)
+        divergence, dlogits, dprior = _kl(net, logits, prior, now, dynamic)
 
         dmoved = zero_gradient(motion)
         dmoved[0][:], dmoved[1][:] = np.hsplit(derror, 2)
-        ds, _ = move_backward(dmoved, move_cache, wT.out, dw.out, parts.advance, parts.frames)
-        _, _, dz, _ = decode_backward(
+        ds, _ = network.move_backward(
+            dmoved, move_cache, wT.out, dw.out, parts.advance, parts.frames
+        )
+        _, _, dz, _ = network.decode_backward(
             ds, cache, wT.messages, dw.messages, *decoder, dcontext, False
         )
         dlogits = net.pooled(dlogits + softmax_backward(dz, z, temperature), now.edges)
-        dg_future, df = posterior_backward(dlogits, posterior_cache, qT, dq)
-        dg_past, _, _ = prior_backward(dprior, df, 0 * df, prior_cache, wT.prior, dw.prior)
+        dg_future, df = network.posterior_backward(
+            dlogits, posterior_cache, wT.posterior, dw.posterior
+        )
+        dg_past, _, _ = network.prior_backward(dprior, df, 0 * df, prior_cache, wT.prior, dw.prior)
         np.add(dg_past, dg_future, out=dg[edges])
         return nll, divergence, _mean_length(error, share[nodes])
 
     nll, divergence, distance = np.sum([piece(*steps) for steps in true.pieces], axis=0).tolist()
-    embed_backward(dg, embed_cache, wT.embedding, dw.embedding, *layers, False)
+    network.embed_backward(dg, embed_cache, wT.embedding, dw.embedding, *layers, False)
     if training:
         net.node_norm.note(embed_cache[1])
         net.edge_norm.note(embed_cache[2])
@@ -133,8 +123,8 @@ def _kl(
     """These steps' part of the KL terms, and its gradients for the posterior and the prior."""
     first, others = net.settings.no_edge_prior, net.settings.edge_types - 1
     weight = (0.5 if first else 1.0) / max(whole.graph.edges, 1)
-    total, dlogits, dprior = kl(logits, prior_logits)
-    total, dlogits, dprior = weight * total, weight * dlogits, weight * dprior
+    divergence, cache = KL().forward(logits, prior_logits)
+    total, (dlogits, dprior) = weight * divergence, KL().backward(weight, cache)
     if first:
         fixed, group = np.array([first] + [(1 - first) / others] * others), None
         if net.settings.sparsity == "scene":  # a group is the edges of one scene at one step

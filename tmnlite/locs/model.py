@@ -2,54 +2,27 @@
 
 import math
 from collections.abc import Callable
-from functools import partial
 from itertools import pairwise
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from tmnlite.arrays import Array, shaped
+from tmnlite.arrays import Array
 from tmnlite.data.grid import Grid
 from tmnlite.data.tracks import Tracks
 from tmnlite.data.windows import Observed, Paths
 from tmnlite.errors import InputError
 from tmnlite.fast.machine import one_core_each
 from tmnlite.layers import graphs
-from tmnlite.layers.batch_norm import Running
 from tmnlite.layers.categorical import gumbel, softmax
-from tmnlite.layers.messages import Mean
-from tmnlite.layers.mlp import ELU, MLP
-from tmnlite.layers.parameters import Parameters, gradients, transposed, values
-from tmnlite.layers.parts import Checked
-from tmnlite.locs import published
-from tmnlite.locs.examples import (
-    Augmentation,
-    Batch,
-    Scenes,
-    measure,
-    measure_site,
-    observed_runs,
-    runs_of,
-)  # fmt: skip
-from tmnlite.locs.features import DECAYS, Advance, Features, Motion, Sizes
-from tmnlite.locs.filter import AnisotropicFilter
-from tmnlite.locs.frames import Frames
+from tmnlite.layers.parameters import VIEWS, Parameters
+from tmnlite.locs.build import Network
+from tmnlite.locs.examples import Augmentation, Batch, Scenes, measure, observed_runs, runs_of
+from tmnlite.locs.features import Motion
 from tmnlite.locs.graph import DynamicGraph, Given, Runs, lay_out, observe
 from tmnlite.locs.loss import TrueSteps, elbo, path_loss
-from tmnlite.locs.network import (
-    Decoder,
-    Design,
-    Network,
-    Parts,
-    Weights,
-    embed,
-    posterior,
-    prior,
-    rollout,
-    rollout_backward,
-)  # fmt: skip
-from tmnlite.locs.scales import PlacedFeatures, Places, Scales
+from tmnlite.locs.network import Parts, Weights, embed, posterior, prior, rollout, rollout_backward
 from tmnlite.locs.settings import PRESETS, LoCSSettings
 from tmnlite.models.forecaster import Forecaster
 from tmnlite.training.loop import Shard
@@ -59,14 +32,14 @@ VALIDATION_AGENTS = 600
 MOST_WORK = 2_000_000  # of default training, in nodes for each scene of a batch: about two minutes
 OVERHEAD = 6  # a scene costs as much as if it had this many more agents
 PIECE = 400_000  # nodes times the network's width, in one piece of the ELBO
-ROWS_AT_ONCE, EDGES_AT_ONCE = 20_000, 8192  # for `infer_edges`, unless a scene or step has more
+ROWS_AT_ONCE = 20_000  # for `infer_edges`, unless a scene has more
 
 
 class LatentEdgeForecaster(Forecaster):
     """A graph network that infers a type for each edge."""
 
     social = stochastic = True
-    knows_the_site = False  # whether it reads places or other tracks, whatever its settings
+    knows_the_site = False  # whether it reads other tracks, whatever its settings
     network_class: ClassVar[type[Network]] = Network
 
     def __init__(
@@ -76,94 +49,23 @@ class LatentEdgeForecaster(Forecaster):
         chosen = self.settings
         if (chosen.mirror or chosen.stretch > 1) and (self.knows_the_site or chosen.place):
             raise InputError(
-                f"mirror and stretch do not suit {self.name}{' with place=true' * chosen.place}, "
-                "which learns from the site as it really is; leave them out, or use plain locs"
+                f"mirror and stretch do not suit {self.name}, which here learns from the site as "
+                "it really is; leave them out, or use locs without place=true"
             )
-
-    # The network and its parts
 
     def measure(self, grid: Grid) -> dict[str, Array]:
-        site = measure_site(grid) if self.settings.place else {}
-        return measure(grid, self.settings).statistics() | site
+        return measure(grid, self.settings)
 
     def build(self, params: Parameters) -> Network:
-        settings, scales, D = self.settings, Scales.of(self.statistics), self.dimensions
-        frames, (features, sizes) = self._frames(params), self._features(params, scales)
-        if params.weights:
-            raise InputError(
-                "the parts 'frames' and 'features' describe the data, and cannot have weights; "
-                "put what is learnt into 'filter' or 'aggregate'"
-            )
-        decay = np.array(DECAYS if settings.features == "continuous" else ())
-        size, stride = (scales.change, scales.stride) if settings.coast else (1.0, 0.0)
-        advance = Advance(size, stride, decay, np.sqrt(1 - decay) / scales.change)
-        decoder: Any = {
-            "gru": Decoder,
-            "markov": published.MarkovDecoder,
-            "recurrent": partial(published.RecurrentDecoder, mean=self._mean),
-        }[settings.decoder]
-        filter = partial(self._filter, sizes=sizes)
-        design = Design(frames, features, sizes, advance, filter, self._mean, decoder)
-        return self.network_class(params, Running(self.statistics), settings, scales, D, design)
-
-    def _frames(self, params: Parameters) -> Any:
-        frame, D = self.settings.frame, self.dimensions
-        if "frames" in self.parts:
-            frames = self.parts["frames"](params, D)
-        elif frame in ("free", "upright"):
-            return Frames(float(self.settings.softness), frame == "free" and D == 3)
-        else:
-            frames = published.WorldFrames() if frame == "world" else published.PublishedFrames()
-        return Checked("frames", frames, lambda u, last: last.shape)
-
-    def _features(self, params: Parameters, scales: Scales) -> tuple[Any, Sizes]:
         settings, D = self.settings, self.dimensions
-        features: Any = Features(scales.reach, np.empty(0, params.dtype))
-        sizes = features.sizes(D)
-        if "features" in self.parts:
-            own = self.parts["features"](params, D, scales.reach)
-            if not all(hasattr(own, name) for name in ("own_size", "edge_size")):
-                raise InputError("the part 'features' must have an own_size and an edge_size")
-            pose = getattr(own, "pose", slice(0, own.edge_size))
-            sizes = Sizes(own.own_size, own.own_size, own.edge_size, pose)
-            features, sizes = self._checked(own, sizes)
-        elif settings.features == "published":
-            angles = published.PublishedFeatures(D, speed_only=settings.frame == "published")
-            features, sizes = self._checked(angles, angles.sizes)
-        if settings.place:
-            placed = PlacedFeatures(features, sizes, Places(self.statistics, D))
-            features, sizes = self._checked(placed, placed.sizes)
-        return features, sizes
-
-    def _checked(self, features: Any, sizes: Sizes) -> tuple[Checked, Sizes]:
-        def shapes(*inputs: Any) -> list[tuple[int, int]]:
-            return [(inputs[-1].nodes, sizes.own), (inputs[-1].edges, sizes.edge)]
-
-        return Checked("features", features, shapes, self.settings.dtype), sizes
-
-    def _filter(self, params: Parameters, sizes: Sizes) -> Any:
-        settings, H = self.settings, self.settings.hidden
-        if "filter" in self.parts:
-            filter = self.parts["filter"](params, sizes.edge, sizes.pose, H)
-            return Checked("filter", filter, lambda a: (len(a), H))
-        if settings.filter == "isotropic":
-            return MLP(params, [sizes.edge, H, H], ELU)
-        return AnisotropicFilter(params, sizes.edge, sizes.pose, settings.filter_hidden, H)
-
-    def _mean(self, params: Parameters) -> Any:
-        H, kind = self.settings.hidden, self.parts.get("aggregate")
-        if kind is None:
-            return Mean(H)
-        return Checked("aggregate", kind(params, H), lambda m, graph: (graph.nodes, H))
+        return self.network_class(params, settings, self.statistics, D, self.parts)
 
     # Forecasting
 
     def known_steps(self, runs: Runs, edges: Array | None) -> tuple[Motion, DynamicGraph, Array]:
         """Their motion and graph, and each node's row."""
-        _, parts = self.network.for_forecasts
-        return observe(
-            runs, parts.frames, parts.advance, self._neighbours(runs, edges), parts.usual
-        )
+        net = self.network
+        return observe(runs, net.frames, net.advance, self._neighbours(runs, edges))
 
     def _neighbours(self, runs: Runs, edges: Array | None) -> Any:
         """The part that draws the graph. `edges` (2, E) is a given one, among the rows."""
@@ -186,7 +88,7 @@ class LatentEdgeForecaster(Forecaster):
     ) -> tuple[Array, Any, Parts]:  # fmt: skip
         """Return the path, and the cache and parts for a backward pass."""
         net, settings = self.network, self.settings
-        runs, edges = observed_runs(observed, net.scales, net.dimensions)
+        runs, edges = observed_runs(observed, net.scales, self.dimensions)
         parts = parts._replace(neighbours=self._neighbours(runs, edges))
         fixed = net.same_types or net.scales.given_graph > 0 or settings.graph == "complete"
         changes = settings.radius or graphs.any_larger(runs.scene, settings.neighbours + 1)
@@ -196,20 +98,19 @@ class LatentEdgeForecaster(Forecaster):
     def forecast(
         self, observed: Observed, recall: Any = None, rng: np.random.Generator | None = None
     ) -> Paths:
-        """`recall` is each agent's context, for a network that was built to take one."""
         if not len(observed.length):
             return Paths(np.empty((0, self.horizon, self.dimensions)))
         (w, parts), scales = self.network.for_forecasts, self.network.scales
         noise = None if rng is None else Noise(self.network, self.horizon, rng)
-        context = self._context(recall, observed)
+        context = self._context(observed, recall)
         path, _, _ = self._rollout(w, parts, observed, context, self.horizon, noise)
         position, velocity = path.swapaxes(1, 2)  # each (agents, horizon, D)
         with_velocity = scales.given_velocity and observed.velocity is not None
         return Paths(position * scales.length, velocity * scales.speed if with_velocity else None)
 
-    def _context(self, context: Any, observed: Observed) -> Array:
-        shape, dtype = (len(observed.length), self.network.context), self.network.dtype
-        return shaped("context", context, shape, dtype) if shape[1] else np.empty(shape, dtype)
+    def _context(self, observed: Observed, recall: Any) -> Array:
+        """(agents, width) what the decoder reads beside each agent's own motion: here, nothing."""
+        return np.empty((len(observed.length), 0), self.network.dtype)
 
     def infer_edges(self, tracks: Tracks) -> pd.DataFrame:
         """The most likely type of every edge of the graph at every step, and its probability.
@@ -251,20 +152,9 @@ class LatentEdgeForecaster(Forecaster):
         motion, dynamic, row = self.known_steps(runs, edges)
 
         (own, a), _ = parts.features.forward(*motion, dynamic.graph)
-        g, layers = (
-            np.empty((len(a), self.settings.hidden), net.dtype),
-            (parts.filter, parts.encoder_mean),
-        )
-        cuts = np.flatnonzero(
-            np.diff(dynamic.edges.starts[:-1] // EDGES_AT_ONCE, prepend=-1, append=-1)
-        )
-        for steps in pairwise(cuts.tolist()):
-            i, e = dynamic.nodes.rows(*steps), dynamic.edges.rows(*steps)
-            g[e], _ = embed(w.embedding, *layers, own[i], a[e], dynamic.part(*steps).graph, False)
-        (_, f, _), _ = prior(w.prior, g, dynamic.edges, net.no_f, net.no_f)
-        logits = net.pooled(
-            posterior(net.posterior_weights(), g, f, dynamic.edges)[0], dynamic.edges
-        )
+        g = embed(w.embedding, parts.filter, parts.encoder_mean, own, a, dynamic.graph, False)[0]
+        _, f, _ = prior(w.prior, g, dynamic.edges, net.no_f, net.no_f)[0]
+        logits = net.pooled(posterior(w.posterior, g, f, dynamic.edges)[0], dynamic.edges)
         _, sender, receiver = dynamic.graph
         return rows[row[sender]], rows[row[receiver]], softmax(logits, 1.0)
 
@@ -305,15 +195,14 @@ class LatentEdgeForecaster(Forecaster):
         return int(np.clip(min(1.35 * self._windows**0.75, affordable), 200, 4000))
 
     def gradient(self, network: Network, batch: Batch, shard: Shard) -> float:
-        return self._gradient(network, batch, shard, None)[0]
+        return self._gradient(network, batch, shard, self._context(batch.observed, None))[0]
 
     def _gradient(
-        self, net: Network, batch: Batch, shard: Shard, context: Array | None
+        self, net: Network, batch: Batch, shard: Shard, context: Array
     ) -> tuple[float, Array]:
-        """The loss and, given a context (agents, width), the gradient with respect to that."""
-        context = self._context(context, batch.observed)
-        w, wT, dw = weights = [net.weights(view) for view in (values, transposed, gradients)]
-        parts, dcontext = net.parts(training=True), np.zeros_like(context)
+        """The loss, and dcontext."""
+        w, wT, dw = weights = [net.weights(view) for view in VIEWS]
+        parts, dcontext = net.parts(), np.zeros_like(context)
         true = self.true_steps(batch, shard.rng, shard.size / self.settings.batch)
         loss = sum(elbo(net, weights, parts, true, context, dcontext))
         if self.settings.rollout_weight:
@@ -388,7 +277,7 @@ class Noise(NamedTuple):
         (p, u, trend, axes), net = motion, self.net
         if not net.settings.rollout_weight:
             return motion
-        astray = np.sqrt(net.dimensions * np.cumsum(np.arange(1.0, self.horizon + 1) ** 2)).mean()
+        astray = np.sqrt(u.shape[1] * np.cumsum(np.arange(1.0, self.horizon + 1) ** 2)).mean()
         size = net.running.store["rollout_error"].item() / (astray * net.scales.stride)
         return p, u + self.rng.normal(0, size, u.shape), trend, axes
 

@@ -15,51 +15,24 @@
 one step or many. `w` holds the weights, `wT` their transposes and `dw` their gradients.
 """
 
-from collections.abc import Callable
-from functools import cached_property
 from typing import Any, NamedTuple
-
-import numpy as np
 
 from tmnlite.arrays import Array
 from tmnlite.fast.allocate import empty, zeros
 from tmnlite.fast.jit import kernel, step
 from tmnlite.fast.rows import add_at, add_columns, add_to, columns, side_by_side, take, transpose
 from tmnlite.fast.sealed import sealed
-from tmnlite.layers.batch_norm import (
-    BatchNorm,
-    NormWeights,
-    Running,
-    batch_norm,
-    batch_norm_backward,
-)
+from tmnlite.layers.batch_norm import NormWeights, batch_norm, batch_norm_backward
 from tmnlite.layers.categorical import softmax, softmax_backward
 from tmnlite.layers.graphs import Graph
-from tmnlite.layers.gru import GRU, GRUWeights, gru, gru_backward
-from tmnlite.layers.lstm import LSTM, LSTMWeights, lstm, lstm_backward
+from tmnlite.layers.gru import GRUWeights, gru, gru_backward
+from tmnlite.layers.lstm import LSTMWeights, lstm, lstm_backward
 from tmnlite.layers.messages import Mean, pair_linear, pair_linear_backward, weigh, weigh_backward
-from tmnlite.layers.mlp import (
-    ELU,
-    LINEAR,
-    MLP,
-    RELU,
-    Dense,
-    DenseWeights,
-    MLPWeights,
-    dense,
-    dense_backward,
-    dense_plus,
-    dense_plus_backward,
-    mlp,
-    mlp_backward,
-)  # fmt: skip
-from tmnlite.layers.parameters import Parameters, View, gradients, transposed, values
-from tmnlite.locs.features import Advance, Features, Motion, Sizes, zero_gradient
-from tmnlite.locs.filter import AnisotropicFilter, Filter
+from tmnlite.layers.mlp import DenseWeights, MLPWeights, dense, dense_backward, mlp, mlp_backward
+from tmnlite.locs.features import Advance, Features, Motion, zero_gradient
+from tmnlite.locs.filter import Filter
 from tmnlite.locs.frames import Frames
 from tmnlite.locs.graph import DynamicGraph, Runs, Timeline, observe
-from tmnlite.locs.scales import Scales
-from tmnlite.locs.settings import LoCSSettings
 
 ROWS_AT_ONCE = 1024  # nodes and edges, of the observed steps: what the processor's cache holds
 
@@ -82,6 +55,7 @@ class Head(NamedTuple):
 class Weights(NamedTuple):
     embedding: Embedding
     prior: Head
+    posterior: Head
     messages: tuple[MLPWeights, ...]  # for each type of edge that sends one: the last types
     out: MLPWeights
 
@@ -96,7 +70,6 @@ class Parts(NamedTuple):
     decoder_mean: Mean
     update: "NodeGRU"
     advance: Advance
-    usual: float  # distance between neighbours
     neighbours: Any = None  # draws the graph; chosen for each batch
 
 
@@ -111,12 +84,12 @@ def embed(
     # n = norm(mlp(mean_j e + affine(own))). Of `own` it reads only the velocity: given the
     # trends too, it learns to see an interaction only once the effect has shown.
     mean_e, mean_cache = mean.forward(e, graph)  # (nodes, H)
-    x, own_cache = dense_plus(w.own, columns(own, 0, len(w.own.W)), mean_e)
+    x, own_cache = dense(w.own, columns(own, 0, len(w.own.W)), mean_e)
     x, node_cache = mlp(w.node, x)
     n, n_cache = batch_norm(w.node_norm, x, training)  # (nodes, H)
     # g = norm(mlp([n_j, n_i, e]))
-    x, edge1_cache = dense_plus(w.edge1, e, pair_linear(w.ends, n, graph))
-    x, edge2_cache = dense(w.edge2, x)
+    x, edge1_cache = dense(w.edge1, e, pair_linear(w.ends, n, graph))
+    x, edge2_cache = dense(w.edge2, x, x[:0])
     g, g_cache = batch_norm(w.edge_norm, x, training)  # (edges, H)
     kept = filter_cache, mean_cache, own_cache, node_cache, n, graph, edge1_cache, edge2_cache
     return g, (sealed(kept), n_cache, g_cache)  # training takes statistics from the last two
@@ -131,13 +104,13 @@ def embed_backward(
     filter_cache, mean_cache, own_cache, node_cache, n, graph, edge1_cache, edge2_cache = kept.value
     # g = norm(mlp([n_j, n_i, e]))
     dx = batch_norm_backward(dg, g_cache, wT.edge_norm, dw.edge_norm)
-    dx = dense_backward(dx, edge2_cache, wT.edge2, dw.edge2, True)
-    de, dx = dense_plus_backward(dx, edge1_cache, wT.edge1, dw.edge1, True)
+    dx, _ = dense_backward(dx, edge2_cache, wT.edge2, dw.edge2, True)
+    de, dx = dense_backward(dx, edge1_cache, wT.edge1, dw.edge1, True)
     dn = pair_linear_backward(dx, n, graph, wT.ends, dw.ends)
     # n = norm(mlp(mean_j e + affine(own))), which is e's second use
     dx = batch_norm_backward(dn, n_cache, wT.node_norm, dw.node_norm)
     dx = mlp_backward(dx, node_cache, wT.node, dw.node, True)
-    dvelocity, dmean_e = dense_plus_backward(dx, own_cache, wT.own, dw.own, want_da)
+    dvelocity, dmean_e = dense_backward(dx, own_cache, wT.own, dw.own, want_da)
     add_to(de, mean.backward(dmean_e, mean_cache))
     return dvelocity, filter.backward(de, filter_cache, want_da)
 
@@ -163,7 +136,7 @@ def prior_backward(
     lstm_cache, mlp_cache = cache.value
     df = mlp_backward(transpose(dlogits), mlp_cache, wT.mlp, dw.mlp, True)
     add_to(df, df_later)
-    return lstm_backward(df, dc, lstm_cache, wT.lstm, dw.lstm, True)
+    return lstm_backward(df, dc, lstm_cache, wT.lstm, dw.lstm)
 
 
 def posterior(w: Head, g: Array, f: Array, edges: Timeline) -> tuple[Array, Any]:
@@ -178,7 +151,7 @@ def posterior_backward(dlogits: Array, cache: Any, wT: Head, dw: Head) -> tuple[
     (lstm_cache, mlp_cache), k = cache, dw.lstm.Wh.shape[2]
     dfb = mlp_backward(transpose(dlogits), mlp_cache, wT.mlp, dw.mlp, True)
     df, db = dfb[:, :k].copy(), dfb[::-1, k:].copy()
-    return lstm_backward(db, zeros(db.shape, db), lstm_cache, wT.lstm, dw.lstm, True)[0][::-1], df
+    return lstm_backward(db, zeros(db.shape, db), lstm_cache, wT.lstm, dw.lstm)[0][::-1], df
 
 
 # 4. The decoder
@@ -294,7 +267,7 @@ def rollout(
     With `same_graph` or `same_types`, those stay as they were at that step. Given `noise`, the
     forecast is a sample. Only with `keep` can there be a backward pass.
     """
-    motion, past, _ = observe(runs, parts.frames, parts.advance, parts.neighbours, parts.usual)
+    motion, past, _ = observe(runs, parts.frames, parts.advance, parts.neighbours)
     (p, u, trend, axes), now, starts = motion, past, past.nodes.starts
     last = len(starts) - 2  # observed step. Those before it need not move, so go several at a time.
     several = 1 + ROWS_AT_ONCE * last // (len(p) + len(past.graph.sender))
@@ -394,108 +367,3 @@ def _padded(dlatest: Array, rows: int) -> Array:
     dall = zeros((rows, dlatest.shape[1]), dlatest)
     add_to(dall[rows - len(dlatest) :], dlatest)
     return dall
-
-
-# The weights
-
-
-class Decoder:
-    """A perceptron for each type of edge that sends a message, and a GRU."""
-
-    def __init__(self, params: Parameters, settings: LoCSSettings, own: int, edge: int) -> None:
-        H, types = settings.hidden, range(settings.skip_first, settings.edge_types)
-        self.messages = [
-            MLP(params.scope(f"message{k}"), [edge, H, H], RELU, RELU).layers for k in types
-        ]
-        self.gru = GRU(params.scope("gru"), own + H, H)
-        if settings.decoder == "gru":
-            # Messages start with no effect, so a model that never saw a neighbour ignores them.
-            self.gru.Wx.value[:, own:-1] = 0
-
-    def compiled(self, training: bool) -> Any:
-        views = values, transposed if training else values, gradients
-        return NodeGRU(*map(self.gru.weights, views))
-
-
-class Design(NamedTuple):
-    """The parts that the settings and the user chose. Those with weights are yet to be made."""
-
-    frames: Any
-    features: Any
-    sizes: Sizes
-    advance: Advance
-    filter: Callable[[Parameters], Any]
-    mean: Callable[[Parameters], Any]
-    decoder: Callable[[Parameters, LoCSSettings, int, int], Any]
-
-
-class Network:
-    """`context` is the width of a vector for each agent that the decoder reads beside `own`."""
-
-    same_types = False  # whether a forecast keeps the graph and types of the last observed step
-
-    def __init__(
-        self, params: Parameters, running: Running, settings: LoCSSettings, scales: Scales,
-        dimensions: int, design: Design, context: int = 0,
-    ) -> None:  # fmt: skip
-        self.settings, self.scales, self.design, self.running = settings, scales, design, running
-        self.dimensions, self.dtype, self.context = dimensions, params.dtype, context
-        H, k, width = settings.hidden, settings.edge_hidden, settings.head_hidden
-        sizes, types, encoder = design.sizes, settings.edge_types, params.scope("encoder").scope
-
-        self.filter = design.filter(encoder("filter"))
-        self.own = Dense(encoder("own"), sizes.velocity, H, LINEAR, gain=1)
-        self.node = MLP(encoder("node"), [H, H, H], ELU, ELU)
-        self.node_norm = BatchNorm(params, running, "encoder.node_norm", H)
-        self.ends = encoder("edge.ends").uniform("W", (2, H, H), 3 * H)
-        self.edge1 = Dense(encoder("edge.1"), H, H, ELU, gain=3**-0.5)  # also a fan-in of 3 H
-        self.edge2 = Dense(encoder("edge.2"), H, H, ELU, gain=1)
-        self.edge_norm = BatchNorm(params, running, "encoder.edge_norm", H)
-        self.past = LSTM(encoder("past"), H, k)
-        self.prior = MLP(encoder("prior"), [k, width, width, types], ELU)
-        self.future = LSTM(encoder("future"), H, k)
-        self.posterior = MLP(encoder("posterior"), [2 * k, width, width, types], ELU)
-        own = sizes.own + context
-        self.decoder = design.decoder(params.scope("decoder"), settings, own, sizes.edge)
-        # With `coast`, training starts from d = 0, which is constant velocity.
-        widths = [H, H, H, 2 * dimensions]
-        self.out = MLP(params.scope("out"), widths, RELU, last_gain=0 if settings.coast else 1)
-        self.means = [design.mean(params.scope(f"{s}.aggregate")) for s in ("encoder", "decoder")]
-
-        self.no_s, self.no_f = np.empty((0, H), self.dtype), np.empty((0, k), self.dtype)  # zero
-
-        # The usual errors of late, one step ahead and over whole forecasts. They scale the losses.
-        running.add("step_error", scales.change)
-        running.add("rollout_error", 10 * scales.change)
-        if settings.velocity_weight:
-            running.add("velocity_error", scales.change)
-
-    def weights(self, view: View = values) -> Weights:
-        embedding = Embedding(
-            self.own.weights(view), self.node.weights(view), self.node_norm.weights(view),
-            view(self.ends), self.edge1.weights(view), self.edge2.weights(view),
-            self.edge_norm.weights(view),
-        )  # fmt: skip
-        prior = Head(self.past.weights(view), self.prior.weights(view))
-        sent = tuple(tuple(layer.weights(view) for layer in one) for one in self.decoder.messages)
-        return Weights(embedding, prior, sent, self.out.weights(view))
-
-    def posterior_weights(self, view: View = values) -> Head:
-        return Head(self.future.weights(view), self.posterior.weights(view))
-
-    def parts(self, training: bool) -> Parts:
-        """For `training` they hold copies of the weights, and so are good for one gradient step."""
-        (frames, features, _, advance, *_), filter = self.design, self.filter
-        filter = filter.compiled(training) if isinstance(filter, AnisotropicFilter) else filter
-        update = self.decoder.compiled(training)
-        encoder, decoder = self.means
-        return Parts(frames, features, filter, encoder, decoder, update, advance, self.scales.reach)
-
-    @cached_property
-    def for_forecasts(self) -> tuple[Weights, Parts]:
-        """Views, which follow the weights as they change."""
-        return self.weights(), self.parts(training=False)
-
-    def pooled(self, logits: Array, edges: Timeline) -> Array:
-        """The posterior's logits as they are used. It must be linear, and its own transpose."""
-        return logits

@@ -10,14 +10,13 @@ import numpy as np
 from tmnlite.arrays import Array
 from tmnlite.fast.rows import add_at, take
 from tmnlite.layers.graphs import Graph
+from tmnlite.layers.gru import GRU
 from tmnlite.layers.messages import pair_linear, pair_linear_backward, sum_into
-from tmnlite.layers.mlp import LINEAR, RELU, TANH, Dense
+from tmnlite.layers.mlp import LINEAR, TANH, Dense
 from tmnlite.layers.parameters import Parameters, transposed
 from tmnlite.layers.vectors import Turn
 from tmnlite.locs.features import Motion, Sizes
 from tmnlite.locs.graph import DynamicGraph
-from tmnlite.locs.network import Decoder
-from tmnlite.locs.settings import LoCSSettings
 
 
 class WorldFrames:
@@ -144,16 +143,10 @@ def _over(a: Array, b: Array) -> Array:
 
 
 class MarkovDecoder:
-    """s = m + affine(own), which remembers nothing. The types' messages share their first layer."""
+    """s = m + affine(own), which remembers nothing."""
 
-    def __init__(self, params: Parameters, settings: LoCSSettings, own: int, edge: int) -> None:
-        H, types = settings.hidden, range(settings.skip_first, settings.edge_types)
-        shared = Dense(params.scope("shared"), edge, H, RELU)
-        self.messages = [[shared, Dense(params.scope(f"message{k}"), H, H, RELU)] for k in types]
+    def __init__(self, params: Parameters, own: int, H: int) -> None:
         self.own = Dense(params.scope("own"), own, H, LINEAR, gain=1)
-
-    def compiled(self, training: bool) -> "MarkovDecoder":
-        return self
 
     def forward(self, x: Array, s0: Array, z: Array, now: DynamicGraph) -> tuple[Array, Any]:
         s, cache = self.own.forward(*np.hsplit(x, [len(self.own.W.value)]))
@@ -183,19 +176,13 @@ class StateMessage:
         return pair_linear_backward(dtotal, s, graph, transposed(self.W), self.W.grad)
 
 
-class RecurrentDecoder(Decoder):
+class RecurrentDecoder:
     """A GRU whose gates read mean_j Σ_k z_k message_k(s_j, s_i), of the states one step earlier."""
 
-    def __init__(
-        self, params: Parameters, settings: LoCSSettings, own: int, edge: int, mean: Any
-    ) -> None:
-        super().__init__(params, settings, own, edge)
-        H, types = settings.hidden, range(settings.skip_first, settings.edge_types)
+    def __init__(self, params: Parameters, gru: GRU, types: range, H: int, mean: Any) -> None:
+        self.gru = gru
         self.between = {k: StateMessage(params.scope(f"memory_message{k}"), H) for k in types}
         self.mean = mean(params.scope("memory_aggregate"))
-
-    def compiled(self, training: bool) -> "RecurrentDecoder":
-        return self
 
     def forward(self, x: Array, s0: Array, z: Array, now: DynamicGraph) -> tuple[Array, Any]:
         states, caches = [s0], []

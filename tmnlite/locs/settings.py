@@ -71,10 +71,8 @@ class LoCSSettings(TrainingSettings):
             raise InputError(
                 f"graph={self.graph} takes no radius; set graph=radius or leave it out"
             )
-        if (
-            self.hidden * (20 * self.filter_hidden + 6 * self.edge_types * self.hidden)
-            > MOST_WEIGHTS
-        ):
+        weights = self.hidden * (20 * self.filter_hidden + 6 * self.edge_types * self.hidden)
+        if weights > MOST_WEIGHTS:
             raise InputError(
                 f"the network would have over {MOST_WEIGHTS:,} weights; lower hidden, "
                 "filter_hidden or edge_types"

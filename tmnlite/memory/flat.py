@@ -17,7 +17,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tmnlite.arrays import Array, indices, own, shaped
-from tmnlite.layers.attention import Score, softmax, softmax_backward
+from tmnlite.layers.attention import Score
+from tmnlite.layers.categorical import softmax, softmax_backward
 from tmnlite.layers.lstm import LSTM, lstm_cell, lstm_cell_backward
 from tmnlite.layers.parameters import Parameters, gradients, transposed
 
@@ -67,12 +68,12 @@ class Flat:
         states, caches, cell_cache = [M], [], None  # before the first write, and after each
         for new in h[:, None]:
             m, score_cache = score.forward(M[None] @ self.Wk.value + self.place.value, new)  # (4)
-            alpha = softmax(m)  # (5)
+            alpha = softmax(m.reshape(p, 1), 1.0)  # (5)
             if self.cell:
                 # (15)  each slot's input is h, with a weight whose mean over the slots is 1
-                (M, C), cell_cache = lstm_cell(self.cell.weights(), p * alpha.T * new, M, C)
+                (M, C), cell_cache = lstm_cell(self.cell.weights(), p * alpha * new, M, C)
             else:
-                M = M + alpha.T * (new - M)  # (16)
+                M = M + alpha * (new - M)  # (16)
             states.append(M)
             caches.append((score_cache, alpha, cell_cache))
         queue.state[:], stacked = (M, C), np.array(states)
@@ -93,12 +94,12 @@ class Flat:
             if cell:
                 # (15)  x = p α h
                 dx, dM, dC = lstm_cell_backward(dM, dC, cell_cache, *cell, True)
-                dalpha, dnew = p * (dx @ h[s]), p * (alpha @ dx)
+                dalpha, dnew = p * (dx @ h[s]), p * (alpha.T @ dx)
             else:
                 # (16)  M = M + α (h - M)
-                dalpha, dnew = (dM * (h[s] - M[s])).sum(axis=1), alpha @ dM
-                dM *= 1 - alpha.T
-            dm = softmax_backward(dalpha[None], alpha)  # (5)
+                dalpha, dnew = (dM * (h[s] - M[s])).sum(axis=1), alpha.T @ dM
+                dM *= 1 - alpha
+            dm = softmax_backward(dalpha.reshape(p, 1), alpha, 1.0).reshape(1, p)  # (5)
             dkeys[s], dscored = score.backward(dm, score_cache)  # (4)
             dh[s] = dnew + dscored
             dM += dkeys[s] @ self.Wk.value.T

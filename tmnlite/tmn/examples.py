@@ -2,13 +2,13 @@
 
 from dataclasses import replace
 from functools import cached_property
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from tmnlite.arrays import Array
 from tmnlite.data.grid import Grid
-from tmnlite.data.windows import Finished, Observed
+from tmnlite.data.windows import Observed
 from tmnlite.tmn import features
 from tmnlite.tmn.network import Sequences
 
@@ -25,16 +25,22 @@ class Batch(NamedTuple):
     measured: Array  # (horizon, n) the steps at which the agent was in view; only they teach
 
 
-class Windows:
-    """Every window with a measured step ahead, in order of time.
+class Batches:
+    """Every window with a measured step ahead, as inputs for `model`, which is a `VelocityModel`.
 
     Those of agents who soon leave count too. Near an exit, the agents who stay for the whole
     horizon are those who slow down, and a model that saw only them would slow everyone.
+
+    Now and then a batch is of the same tracks played backwards. Paths are used in both directions,
+    so a small data set nearly doubles. Where they are not, as in a one-way street, a flag lets the
+    network keep the two apart. Backwards batches teach the map, so they always have their place.
+    They stop once there is a memory to learn, since they slow that down.
     """
 
-    def __init__(self, grid: Grid, observe: int, horizon: int) -> None:
-        self.grid, self.observe, self.horizon = grid, observe, horizon
-        self.rows = grid.windows_in_view(1, horizon)
+    def __init__(self, model: Any, grid: Grid, backwards: bool = False) -> None:
+        self.model, self.grid, self.backwards = model, grid, backwards
+        observe, horizon, settings = model.observe, model.horizon, model.settings
+        self.rows = grid.windows_in_view(1, horizon)  # in order of time
         track = grid.track[self.rows]
         age = self.rows - grid.start[track]
         whole, complete = age + 1 >= observe, np.isin(self.rows, grid.windows(observe, horizon))
@@ -49,6 +55,10 @@ class Windows:
         weight[~whole] = weight.sum() * SHORT_SHARE / (1 - SHORT_SHARE) / max(short, 1)
         self.weight, self.cumulative = weight, np.concatenate([[0], np.cumsum(weight)])
 
+        wanted = settings.backwards and settings.off_map < 1 and not (backwards or model.remembers)
+        wanted = wanted and 0 < len(self) < PLENTY
+        self.reversed = type(self)(model, _reversed(grid), backwards=True) if wanted else None
+
     def __len__(self) -> int:
         return self.count
 
@@ -60,42 +70,9 @@ class Windows:
 
     def at(self, rows: Array) -> tuple[Observed, Array, Array]:
         """What was observed, the displacements (n, horizon, D) after it, and which are measured."""
-        observed = self.grid.observed(rows, self.observe)
-        future, measured = self.grid.partial_future(rows, self.horizon)
+        observed = self.grid.observed(rows, self.model.observe)
+        future, measured = self.grid.partial_future(rows, self.model.horizon)
         return observed, future.position - observed.position[:, -1:], measured
-
-    def draw(self, size: int, rng: np.random.Generator) -> Any:
-        return self.at(self.rows[self.pick(size, rng)])
-
-
-class Learner(Protocol):
-    """What batches are made for: a `VelocityModel`."""
-
-    observe: int
-    horizon: int
-    settings: Any
-
-    @property
-    def remembers(self) -> bool: ...
-    def inputs(self, observed: Observed, on_map: Array) -> tuple[Any, Array]: ...
-    def summaries(self, finished: Finished) -> Sequences: ...
-
-
-class Batches(Windows):
-    """Those windows as a network's inputs and, now and then, the same tracks played backwards.
-
-    Paths are used in both directions, so a small data set nearly doubles. Where they are not, as
-    in a one-way street, a flag lets the network keep the two apart. Backwards batches teach
-    the map, so they always have their place. They stop once there is a memory to learn, since they
-    slow that down.
-    """
-
-    def __init__(self, model: Learner, grid: Grid, backwards: bool = False) -> None:
-        super().__init__(grid, model.observe, model.horizon)
-        self.model, self.backwards, settings = model, backwards, model.settings
-        wanted = settings.backwards and settings.off_map < 1 and not (backwards or model.remembers)
-        wanted = wanted and 0 < len(self) < PLENTY
-        self.reversed = type(self)(model, _reversed(grid), backwards=True) if wanted else None
 
     def draw(self, size: int, rng: np.random.Generator) -> Batch:
         if self.model.remembers:

@@ -16,11 +16,12 @@ import numpy as np
 
 from tmnlite.arrays import Array, shaped
 from tmnlite.fast.jit import in_place
-from tmnlite.tmn.network import Inputs, Sequences
 
 SAMPLE = 200_000  # rows from which the scales are taken
 MAGNIFIED = 5.0  # a turn's first sign is a change of a few percent of the usual speed
 BACKWARDS = -1  # the flag of an example that is played backwards
+
+Course = tuple[Array, Array]  # each agent's axes (n, D, D), and its velocity in them (n, D)
 
 
 class Scales(NamedTuple):
@@ -59,21 +60,14 @@ def _usual(vectors: Array) -> Array:
 
 
 def width(dimensions: int, features: str) -> int:
-    """The columns that describe a step."""
+    """How many of the columns the network reads."""
     return (6 if features == "full" else 3) * dimensions + 1
 
 
 def windows(
-    position: Array,
-    length: Array,
-    on_map: Array,
-    scales: Scales,
-    span: int,
-    observe: int,
-    features: str,
-    dtype: np.dtype,
-) -> tuple[Inputs, Array]:
-    """The network's inputs for observed positions (n, steps, D), and each agent's axes (n, D, D).
+    position: Array, length: Array, on_map: Array, scales: Scales, span: int, dtype: np.dtype
+) -> tuple[Array, Course]:
+    """The columns (n, steps, full width) for observed positions (n, steps, D), and the course.
 
     The course is the mean displacement over the last `span` steps. An agent's axes, the rows, run
     along it, across it and up. The decoder starts at that velocity, and works in those axes.
@@ -82,21 +76,19 @@ def windows(
     position = shaped("position", position, (n, steps, len(scales.centre)), np.float64)
     if D not in (2, 3) or not steps:
         raise ValueError("positions must be 2D or 3D, and have a step")
-    axes, velocity = np.zeros((n, D, D)), np.empty((n, D))
+    course = np.zeros((n, D, D)), np.empty((n, D))
     length = shaped("length", length, (n,), np.int64)
-    _courses(position, length, span, scales.speed, axes, velocity)
+    _courses(position, length, span, scales.speed, course)
 
     before = np.concatenate([position[:, :1], position[:, :-1]], axis=1)
     on_map = shaped("on_map", on_map, (n,), np.float64)
-    x = np.empty((n, steps, width(D, features)), dtype)
-    _describe(position, before, axes, velocity, on_map, scales, observe, x)
-    return Inputs(Sequences(x, length), velocity), axes
+    x = np.empty((n, steps, width(D, "full")), dtype)
+    _describe(position, before, course, on_map, scales, x)
+    return x, course
 
 
-def summaries(
-    position: Array, start: Array, points: int, scales: Scales, features: str, dtype: np.dtype
-) -> Sequences:
-    """Finished tracks as the encoder's input: `points` steps each, evenly spread to its end.
+def summaries(position: Array, start: Array, points: int, scales: Scales, dtype: np.dtype) -> Array:
+    """The same columns for finished tracks: `points` steps each, evenly spread to its end.
 
     Track i is position[start[i] : start[i + 1]].
     """
@@ -106,18 +98,16 @@ def summaries(
     position = shaped("position", position[rows], (n, points + 1, D), np.float64)
     moved = np.diff(position, axis=1) / np.maximum(np.diff(rows), 1)[..., None]  # in one step
     position = position[:, 1:].copy()
-    x = np.empty((n, points, width(D, features)), dtype)
+    x = np.empty((n, points, width(D, "full")), dtype)
     no_course = np.zeros((n, D, D)), np.zeros((n, D))
-    _describe(position, position - moved, *no_course, np.ones(n), scales, points, x)
-    return Sequences(x, np.full(n, points))
+    _describe(position, position - moved, no_course, np.ones(n), scales, x)
+    return x
 
 
 @in_place
-def _courses(
-    position: Array, length: Array, span: int, speed: Array, axes: Array, velocity: Array
-) -> None:
+def _courses(position: Array, length: Array, span: int, speed: Array, course: Course) -> None:
     """Fills the axes, which start as zeros, and the velocity in them."""
-    agents, steps, D = position.shape
+    (agents, steps, D), (axes, velocity) = position.shape, course
     for n in range(agents):
         known = max(min(length[n] - 1, span), 1)
         now, then = position[n, steps - 1], position[n, max(steps - 1 - known, 0)]
@@ -132,17 +122,10 @@ def _courses(
 
 @in_place
 def _describe(
-    position: Array,
-    before: Array,
-    axes: Array,
-    velocity: Array,
-    on_map: Array,
-    scales: Scales,
-    observe: int,
-    x: Array,
+    position: Array, before: Array, course: Course, on_map: Array, scales: Scales, x: Array
 ) -> None:
     """Fills x. Differences are taken in float64, so that large coordinates lose nothing."""
-    agents, steps, D = position.shape
+    (agents, steps, D), (axes, velocity) = position.shape, course
     for n in range(agents):
         for t in range(steps):
             for d in range(D):
@@ -153,8 +136,6 @@ def _describe(
                 x[n, t, D + d] = on_map[n] * (position[n, t, d] - before[n, t, d]) / scales.speed[d]
                 x[n, t, 2 * D + d] = on_course / scales.speed[d]
             x[n, t, 3 * D] = 1 - on_map[n]
-            if x.shape[2] == 3 * D + 1:
-                continue
             for d in range(D):
                 place = offset = 0.0
                 for e in range(D):
@@ -162,5 +143,5 @@ def _describe(
                     offset += axes[n, d, e] * (position[n, t, e] - position[n, steps - 1, e])
                 departure = MAGNIFIED * (x[n, t, 2 * D + d] - velocity[n, d])
                 x[n, t, 3 * D + 1 + d] = place
-                x[n, t, 4 * D + 1 + d] = offset / (scales.speed[d] * observe / 2)
+                x[n, t, 4 * D + 1 + d] = offset / (scales.speed[d] * steps / 2)
                 x[n, t, 5 * D + 1 + d] = departure / np.sqrt(1 + departure**2)

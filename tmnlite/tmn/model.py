@@ -4,6 +4,8 @@ This joins network.py and features.py to the toolkit: the scales, the examples a
 """
 
 import logging
+from collections.abc import Sequence
+from itertools import zip_longest
 from typing import Any, NamedTuple, cast
 
 import numpy as np
@@ -22,7 +24,7 @@ from tmnlite.models.forecaster import Forecaster, chosen_row, labelled
 from tmnlite.models.memory import Memory, TrackMemory
 from tmnlite.tmn import features
 from tmnlite.tmn.examples import Batch, Batches
-from tmnlite.tmn.network import Decoder, Sequences, TreeMemoryNetwork
+from tmnlite.tmn.network import Decoder, Inputs, Sequences, TreeMemoryNetwork
 from tmnlite.tmn.settings import PAPER, PAPER_MEMORY, RecurrentSettings, TMNSettings
 from tmnlite.training.loop import Shard
 
@@ -41,6 +43,11 @@ class VelocityModel(Forecaster):
         return features.Scales(*(self.statistics[name] for name in features.Scales._fields))
 
     @property
+    def speed(self) -> Array:
+        """(D,) the unit of the network's velocities."""
+        return self.statistics["speed"]
+
+    @property
     def remembers(self) -> bool:
         """Whether forecasts read a memory."""
         return bool(self.statistics.get("remembers", False))
@@ -56,7 +63,7 @@ class VelocityModel(Forecaster):
     def build(self, params: Parameters) -> Any:
         if any(scale.shape != (self.dimensions,) for scale in self.scales):
             raise InputError("the scales do not match the number of dimensions")
-        require_room(self._numbers_held())
+        require_room(8 * self.settings.batch * (self.observe + self.horizon) * self.settings.hidden)
         if self.settings.networks == 1:
             return self._network(params)
         scopes = [params.scope(f"network{number}") for number in range(self.settings.networks)]
@@ -65,20 +72,18 @@ class VelocityModel(Forecaster):
         return [self._network(scope) for scope in scopes]
 
     def _network(self, params: Parameters) -> Any:
-        """One network: `forward(inputs, recall)` gives velocities, (horizon, n, D), and a cache."""
+        """One network: `forward(inputs)` gives velocities, (horizon, n, D), and a cache."""
         raise NotImplementedError
 
-    def _layers(self, params: Parameters, N: int = 0, A: int = 0) -> tuple[lstm.LSTM, Decoder]:
+    def layers(self, params: Parameters, N: int = 0, A: int = 0) -> tuple[lstm.LSTM, Decoder]:
         """The TMN's encoder, and its decoder for N nodes."""
         k, score = self.settings.hidden, self.parts.get("score")
+        require_room(self.settings.batch * N * (self.horizon * A + 3 * k))
         encoder = lstm.LSTM(params.scope("encoder"), self.width, k)
         shape = self.dimensions, self.horizon, k, N, A
         return encoder, Decoder(params.scope("decoder"), *shape, score)
 
-    def _numbers_held(self) -> int:
-        return 8 * self.settings.batch * (self.observe + self.horizon) * self.settings.hidden
-
-    def examples(self, grid: Grid) -> Batches:
+    def examples(self, grid: Grid) -> Any:
         return Batches(self, grid)
 
     def default_steps(self, examples: int) -> int:
@@ -87,23 +92,28 @@ class VelocityModel(Forecaster):
         steps = np.clip(8 * examples // self.settings.batch, 500, min(most, 15_000))
         return int(steps.round(-2))
 
-    def inputs(self, observed: Observed, on_map: Array) -> tuple[Any, Array]:
-        """The network's inputs, and the axes (n, D, D) in which it gives velocities."""
-        position, length = observed.position, observed.length
+    def inputs(self, observed: Observed, on_map: Array | None = None) -> tuple[Any, Array]:
+        """The network's inputs, and the axes (n, D, D) in which it gives velocities.
+
+        Only agents `on_map` are told their place: by default, those where the training data lay.
+        """
+        position, length, scales = observed.position, observed.length, self.scales
+        on_map = scales.familiar(position[:, -1]) if on_map is None else on_map
         on_map = on_map & (self.settings.off_map < 1)
-        how = self.scales, self.smoothing, self.observe, self.settings.features, self.params.dtype
-        return features.windows(position, length, on_map, *how)
+        how = scales, self.smoothing, self.params.dtype
+        x, (axes, velocity) = features.windows(position, length, on_map, *how)
+        return Inputs(Sequences(x[..., : self.width], length), velocity), axes
 
     def summaries(self, finished: Finished) -> Sequences:
         """Finished tracks as the encoder's input."""
-        s = self.settings
-        return features.summaries(*finished, s.points, self.scales, s.features, self.params.dtype)
+        x = features.summaries(*finished, self.settings.points, self.scales, self.params.dtype)
+        return Sequences(x[..., : self.width], np.full(len(x), self.settings.points))
 
     def gradient(self, network: Any, batch: Batch, shard: Shard | None = None) -> float:
         total, (inputs, truth, measured) = 0.0, batch
-        for one in self._each(network):  # one loss on their mean would make them one network
+        for one in _each(network):  # one loss on their mean would make them one network
             u, cache = one.forward(inputs)
-            loss, du = path_loss(u, self.scales.speed, truth, measured, self.settings.loss)
+            loss, du = path_loss(u, self.speed, truth, measured, self.settings.loss)
             one.backward(du, cache)
             total += loss
         return total
@@ -111,22 +121,23 @@ class VelocityModel(Forecaster):
     def forecast(
         self, observed: Observed, recall: Any = None, rng: np.random.Generator | None = None
     ) -> Paths:
-        scales, now = self.scales, observed.position[:, -1]
-        inputs, axes = self.inputs(observed, scales.familiar(now))
+        inputs, axes = self.inputs(observed)
         each = [
             one.forecast(inputs, nodes) if hasattr(one, "forecast") else one.forward(inputs)[0]
-            for one, nodes in zip(self._each(self.network), self._each(recall), strict=True)
+            for one, nodes in zip_longest(_each(self.network), _each(recall))
         ]
         u = sum(each[1:], each[0]) / len(each)
-        displacement = u.cumsum(axis=0, dtype=np.float64) * scales.speed
-        return Paths(now[:, None] + displacement.swapaxes(0, 1) @ axes)
+        displacement = u.cumsum(axis=0, dtype=np.float64) * self.speed
+        return Paths(observed.position[:, -1:] + displacement.swapaxes(0, 1) @ axes)
 
-    def _each(self, things: Any) -> list[Any]:
-        """The networks, or what each of them reads, as a list."""
-        return things if isinstance(things, list) else [things] * self.settings.networks
+
+def _each(things: Any) -> list[Any]:
+    """The networks, or what each of them reads, as a list."""
+    return things if isinstance(things, list) else [things]
 
 
 def require_room(numbers: int) -> None:
+    """Refuse a part of a network that would hold so many numbers in one gradient step."""
     if numbers > MOST_NUMBERS:
         raise InputError(
             "a training step of this size would need over 4 GiB; "
@@ -142,7 +153,7 @@ class LSTM(VelocityModel):
     presets = {"paper": PAPER}
 
     def _network(self, params: Parameters) -> TreeMemoryNetwork:
-        return TreeMemoryNetwork(*self._layers(params))
+        return TreeMemoryNetwork(*self.layers(params))
 
 
 class MemoryModel(VelocityModel):
@@ -177,6 +188,17 @@ class MemoryModel(VelocityModel):
     def new_memory(self) -> Memory:
         return TrackMemory(self.network, self.summaries) if self.remembers else Memory()
 
+    def memory_states(self, paths: Sequence[Array]) -> tuple[Array, Array]:
+        """Write these paths, each (steps, D) at the model's step, to an empty memory in turn.
+
+        Return each one's embedding (paths, k), and the nodes after each write (N, paths, k). Of
+        several networks, they are the first one's.
+        """
+        self.require_weights()
+        network, start = _each(self.network)[0], np.cumsum([0, *map(len, paths)])
+        (h, c), _ = network.encode(self.summaries(Finished(np.concatenate(paths), start)))
+        return h, network.tree.forward(h, c, 1 + np.arange(len(paths)))[0]
+
 
 class Reading(NamedTuple):
     """One agent's reads of the N nodes: the root first, and then each level from its oldest."""
@@ -200,18 +222,14 @@ class TMN(MemoryModel):
 
     def _network(self, params: Parameters) -> TreeMemoryNetwork:
         s = self.settings
-        encoder, decoder = self._layers(params, 2**s.levels - 1, s.attention)
+        writes = s.runs * s.slots + s.batch
+        require_room(writes * (8 * s.points + 15 * s.slots.bit_length()) * s.hidden)
+        encoder, decoder = self.layers(params, 2**s.levels - 1, s.attention)
         tree = Tree(params.scope("tree"), s.hidden, s.slots, s.levels, self.parts.get("cell"))
         if "score" not in self.parts:
             # Even attention would drown the latest tracks in old ones, and be slow to learn better.
             decoder.attention.prefer(-np.log(tree.age + 2.0**tree.level / 2))
         return TreeMemoryNetwork(encoder, decoder, tree)
-
-    def _numbers_held(self) -> int:
-        s = self.settings
-        writes = (s.runs * s.slots + s.batch) * (8 * s.points + 15 * s.slots.bit_length())
-        reads = s.batch * 2**s.levels * (self.horizon * s.attention + 3 * s.hidden)
-        return super()._numbers_held() + writes * s.hidden + reads
 
     def read_memory(
         self, tracks: Data, at: Any = None, history: Data | None = None, agent: Any = None
@@ -221,9 +239,9 @@ class TMN(MemoryModel):
         model, grid, rows = self._present(tracks, at, history)
         row, session = chosen_row(grid, rows, agent, self.observe), model.session(grid)
         observed, recall, _ = session.read(row)
-        inputs, _ = self.inputs(observed, self.scales.familiar(observed.position[:, -1]))
+        inputs, _ = self.inputs(observed)
         alphas = []
-        for network, nodes in zip(self._each(self.network), self._each(recall), strict=True):
+        for network, nodes in zip(_each(self.network), _each(recall), strict=True):
             _, (*_, cache) = network.forward(inputs, nodes)
             alphas.append(network.decoder.attention_weights(cache)[:, 0])
         forecast = labelled(grid, row, self.observe, self.forecast(observed, recall))

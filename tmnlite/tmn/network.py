@@ -28,23 +28,13 @@ from tmnlite.fast.allocate import empty, zeros
 from tmnlite.fast.jit import in_place, kernel, step
 from tmnlite.fast.lanes import dot, lanes, where
 from tmnlite.fast.products import product
-from tmnlite.fast.rows import add_to, take, take_backward
+from tmnlite.fast.rows import add_to, take, take_backward, transpose
 from tmnlite.fast.sealed import Sealed, sealed
-from tmnlite.layers.attention import (
-    Attention,
-    OwnScore,
-    Score,
-    mix,
-    mix_backward,
-    rows_first,
-    softmax,
-    softmax_backward,
-)
+from tmnlite.layers.attention import Attention, OwnScore, Score, mix, mix_backward, rows_first
+from tmnlite.layers.categorical import softmax, softmax_backward
 from tmnlite.layers.lstm import LSTM, LSTMWeights, State, lstm_cell, lstm_cell_backward
 from tmnlite.layers.parameters import Parameters, gradients, transposed
 from tmnlite.memory import Flat, Tree
-
-ROWS_AT_ONCE = 64  # of a forecast: few enough for their nodes to stay in the processor's cache
 
 
 class Sequences(NamedTuple):
@@ -58,7 +48,7 @@ class Inputs(NamedTuple):
     """Windows to forecast, with the memory writes that they lie among."""
 
     past: Sequences
-    velocity: Array  # (n, D) at which the decoder starts
+    velocity: Array | None  # (n, D) at which the decoder starts
     finished: Sequences | None = None  # one of length 0 is an empty slot
     seen: Array | None = None  # (n,) how many of the finished tracks each window knows
 
@@ -66,7 +56,7 @@ class Inputs(NamedTuple):
 class TreeMemoryNetwork:
     """Without a `tree`, it is a plain encoder and decoder."""
 
-    def __init__(self, encoder: LSTM, decoder: "Decoder", tree: Tree | Flat | None = None) -> None:
+    def __init__(self, encoder: LSTM, decoder: Any, tree: Tree | Flat | None = None) -> None:
         self.encoder, self.decoder, self.tree = encoder, decoder, tree
 
     def forward(self, inputs: Inputs, nodes: Array | None = None) -> tuple[Array, Any]:
@@ -96,13 +86,8 @@ class TreeMemoryNetwork:
 
     def forecast(self, inputs: Inputs, nodes: Array | None) -> Array:
         """`forward`'s velocities, from a memory already written, and with nothing kept."""
-        (x, length), pieces = inputs.past, []
-        for first in range(0, max(len(x), 1), ROWS_AT_ONCE):
-            rows = slice(first, first + ROWS_AT_ONCE)
-            (h, c), _ = self.encode(Sequences(x[rows], length[rows]))
-            read = None if nodes is None else nodes[:, rows]
-            pieces.append(self.decoder.forward(h, c, inputs.velocity[rows], read, keep=False)[0])
-        return np.concatenate(pieces, axis=1) if len(pieces) > 1 else pieces[0]
+        (h, c), _ = self.encode(inputs.past)
+        return self.decoder.forward(h, c, inputs.velocity, nodes, keep=False)[0]
 
 
 # The encoder
@@ -153,7 +138,7 @@ def decode(
     for t in range(len(x) - 1):
         (h, c), lstm_cache = lstm_cell(w.lstm, x[t], h, c)  # (3)
         m, score_cache = score.forward(keys, h)  # (4)
-        alpha = softmax(m)  # (5)
+        alpha = softmax(transpose(m), 1.0)  # (5)
         z = mix(alpha, M)  # (6)
         y = blend(w.share, z, h)  # (7)
         advance(w, y, x[t], out=x[t + 1])
@@ -176,7 +161,7 @@ def decode_backward(
         dy = advance_backward(du[t], dx, y, wT, dw)
         dz, dh_blended = blend_backward(dy, z, h, y, wT.share, dw.share)  # (7)
         dalpha = mix_backward(dz, alpha, M, dM)  # (6)
-        dm = softmax_backward(dalpha, alpha)  # (5)
+        dm = transpose(softmax_backward(dalpha, alpha, 1.0))  # (5)
         dkeys_now, dh_scored = score.backward(dm, score_cache)  # (4)
         add_to(dkeys, dkeys_now)
         add_to(dh, dh_blended)  # h had three uses: these two, and the next step
@@ -288,4 +273,4 @@ class Decoder:
 
     def attention_weights(self, cache: Any) -> Array:
         """α (horizon, n, N), from the cache of a forward pass."""
-        return np.array([alpha for *_, alpha, _, _ in own(self, cache)[-1].value])
+        return np.array([alpha.T for *_, alpha, _, _ in own(self, cache)[-1].value])
