@@ -112,6 +112,22 @@ def test_a_first_frame_that_lacks_a_column_may_be_sent_again():
     assert not stream.repairs
 
 
+def test_a_first_block_that_is_refused_leaves_the_history_as_it_was():
+    table = walkers(seed=1).assign(time=lambda table: table["time"] + 500)
+    stream, clean = (trained("tmn").stream(walkers(agents=3)) for _ in range(2))
+    with pytest.raises(InputError, match="another unit"):
+        send(stream, table.assign(x=1000 * table["x"], y=1000 * table["y"]))
+    assert_frame_equal(feed(stream, table[:9]), feed(clean, table[:9]), check_exact=True)
+
+
+def test_a_block_that_ends_at_a_wild_time_loses_only_that_row():
+    table, stream = abreast(12, agents=1), Probe().stream()
+    send(stream, pd.concat([table[:8], straight([1e6], name=0)]))
+    live = as_table([send(stream, table[8:])])
+    assert_frame_equal(live, as_table([Probe().predict(table)]), rtol=0, atol=1e-9)
+    assert stream.repairs == {"wild_times": 1}
+
+
 def test_a_busy_scene_may_pause_though_its_rows_come_one_by_one():
     table, stream = abreast(4, 8), Coasting().stream()
     table = pd.concat([table, table.assign(time=table["time"] + 50)]).sort_values("time")
@@ -159,7 +175,7 @@ def test_a_stream_file_with_a_wrong_array_is_refused(tmp_path):
     stream.save(path)
     arrays = dict(np.load(path))
     for name in [name for name, array in arrays.items() if array.size][1::3]:
-        for wrong in ({}, {name: arrays[name][None]}, {name: np.full_like(arrays[name], -7)}):
+        for wrong in ({}, {name: arrays[name][None]}, {name: np.full_like(arrays[name], 77)}):
             np.savez(path, **{key: x for key, x in arrays.items() if key != name} | wrong)
             with pytest.raises(InputError, match="stream.npz is damaged"):
                 model.stream(restore=path)

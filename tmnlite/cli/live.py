@@ -129,20 +129,17 @@ class Live:
             self.scene, self.written = frame["scene"][0], -np.inf
         if like.projection:  # altitudes go in and come out in the table's unit
             unit = model.projection.altitude_unit if model.projection else "m"
-            position[:, 2:] *= METRES_PER[like.projection.altitude_unit] / METRES_PER[unit]
+            position[:, 2:] *= METRES_PER[like.altitude_unit] / METRES_PER[unit]
         given = frame.get("velocity") if model.uses_velocities else None, frame.get("heading")
         forecast = stream.update(
             frame["time"], frame["id"], position, *given, extra=extra_of(frame)
         )
         self.unsaved = True
         if len(forecast) and (abs(frame["time"] - forecast.issued[0]) < forecast.step).any():
-            projection = forecast.projection and like.projection
-            if forecast.projection and projection:
-                projection = replace(forecast.projection, altitude_unit=projection.altitude_unit)
+            on_map = forecast.projection
+            on_map = on_map and replace(on_map, altitude_unit=like.altitude_unit)
             scenes = forecast.scenes if self.scene is None else np.full(len(forecast), self.scene)
-            self.unwritten = replace(
-                forecast, scenes=scenes, clock=like.clock, projection=projection
-            )
+            self.unwritten = replace(forecast, scenes=scenes, clock=like.clock, projection=on_map)
             soon = 0 < forecast.issued[0] - self.written < (1 - ON_TIME) * forecast.step
             if stream.step and (whole or not soon):
                 self.write()

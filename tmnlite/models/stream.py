@@ -7,9 +7,8 @@ watching.py       scores earlier forecasts by them
 stream_file.py    saves all that
 """
 
-import copy
 import logging
-from collections import Counter, deque
+from collections import Counter
 from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import astuple, replace
 from typing import Any
@@ -30,7 +29,7 @@ from tmnlite.data.tracks import Data, as_history
 from tmnlite.data.velocities import say_converted
 from tmnlite.data.windows import Paths
 from tmnlite.errors import InputError
-from tmnlite.files import PathLike, prefixed, under
+from tmnlite.files import PathLike, under
 from tmnlite.models import stream_file
 from tmnlite.models.base import Model
 from tmnlite.models.memory import Block, Readers
@@ -64,8 +63,8 @@ class Stream:
         self._request = modes, level
         self.repairs: Counter[str] = Counter()
         self._said = False  # how many steps any durations are
-        # The state before each of the latest times, if that time was a leap, and otherwise empty.
-        self._before: deque[dict[str, Array]] = deque(maxlen=AGREEING - 1)
+        # The state before each of the latest two times, if it was a leap, and otherwise empty.
+        self._before: tuple[dict[str, Array], dict[str, Array]] = {}, {}
 
         if history := as_history(history):
             self._start(model.bind(describe(history)).with_history(history))
@@ -75,7 +74,7 @@ class Stream:
         if restore is not None:
             with stream_file.opened(restore, model) as state:
                 self._restore(state)
-                self._before.extend(under(f"undo{n}/", state) for n in range(AGREEING - 1))
+                self._before = under("undo0/", state), under("undo1/", state)
                 self.repairs.update({k: int(n) for k, n in under("repairs/", state).items()})
                 self._forecast(self._scene.tracks.add({}, -np.inf)[1], [])  # to meet any fault now
 
@@ -127,31 +126,38 @@ class Stream:
             frame = taken(frame, ~unusable)
         left_out = {fault: int(rows.sum()) for fault, rows in faults.items()}
 
-        self._scene = copy.copy(kept)
+        undone = self._undo_leap(np.append(frame["time"], tick))
+        kept, self._scene = self._scene, replace(self._scene, clock=clock, pairs=pairs)
+        rows, wild = self._scene.held_back(frame)
+        since = kept.tracks.now if kept.frames else -np.inf
+        now = np.append(rows["time"], tick).max(initial=-np.inf)
+        before = self._before_leap(rows, since, now)
+        # A scene's first frame changes much before the model has seen it.
+        if_refused = before if before or kept.frames else self._state()
         try:
-            left_out["wild_times"] = self._undo_leap(np.append(frame["time"], tick))
-            kept, self._scene = self._scene, replace(self._scene, clock=clock, pairs=pairs)
-            frame, wild = self._scene.held_back(frame)
-            forecast, arrivals = self._take_in_parts(frame, tick.max(initial=-np.inf))
+            arrival = self._take(rows, now)
+            forecast = self._forecast(arrival, frame["id"].tolist())
         except InputError:
+            if if_refused:
+                self._restore(if_refused)
             self._scene = kept
             raise
-        for counts in (left_out, {"wild_times": wild}, *(one.left_out for one in arrivals)):
-            self._count(counts)
+        if now > since:
+            self._before = self._before[1], before
+        self._count(left_out | {"wild_times": undone + wild} | arrival.left_out)
         return forecast
 
     def new_scene(self) -> None:
         """End every track, and let time start again. The memory carries on."""
         self._end_scene()
         self._scene.number += 1
-        self._before.clear()
+        self._before = {}, {}
 
     def save(self, path: PathLike) -> None:
         """Write the whole state to one .npz file, for `model.stream(restore=path)`."""
-        state = self._state() | {f"repairs/{k}": np.array(n) for k, n in self.repairs.items()}
-        for n, before in enumerate(reversed(self._before)):
-            state |= prefixed(f"undo{AGREEING - 2 - n}/", before)
-        stream_file.save(path, self._given, state)
+        repairs = {fault: np.array(n) for fault, n in self.repairs.items()}
+        others = {"repairs": repairs, "undo0": self._before[0], "undo1": self._before[1]}
+        stream_file.save(path, self._given, self._state() | stream_file.flattened(others))
 
     # Beginning
 
@@ -200,11 +206,11 @@ class Stream:
         step, dimensions = scene.inferred_step(given.step), rows["position"].shape[1]
         data = DataSpec(step, dimensions, projection, scene.clock.seconds)
         say = scene.next_look == np.inf or not (self._said or scene.step_unknown)  # first and last
-        given, self._said = given.counted(data, say), self._said or say
-        if (spec := given.spec.adopting(data, given.unit_free)) == self.model.spec:
+        model, self._said = given.counted(data, say).bind(data), self._said or say
+        if model.spec == self.model.spec:
             return frame
-        self._start(given.with_spec(spec))
-        tracks, steady = self._scene.tracks, not self._given.step
+        self._start(model)
+        tracks, steady = self._scene.tracks, not given.step
         self._scene = replace(scene, tracks=tracks, rows=0, expected={}, steady=steady)
         for fault in self.repairs.keys() & {"late_rows", "repeated_times"}:
             self.repairs[fault] = 0  # they are about to be counted again
@@ -213,29 +219,15 @@ class Stream:
 
     # Wild times. A leap that ends every track may be undone until two more times have come.
 
-    def _take_in_parts(self, frame: Frame, tick: float) -> tuple[Forecast, list[Arrival]]:
-        """Take the rows, and the state before any leap among their last two times."""
-        tracks, time, ids = self._scene.tracks, frame["time"], frame["id"].tolist()
-        now, far = time.max(initial=tick), LONGEST_GAP * tracks.step
-        before, arrivals = {}, []
-        since = tracks.now if self._scene.frames else -np.inf
+    def _before_leap(self, frame: Frame, since: float, now: float) -> dict[str, Array]:
+        """The state to go back to, if one of the last two times leaps. It holds the rows before."""
+        time, far = frame["time"], LONGEST_GAP * self._scene.tracks.step
         if now > since + far:
             times = np.unique(np.append(time[time > since], [since, now]))[-AGREEING:]
-            if len(leaps := np.flatnonzero(np.diff(times) > far)):
-                if (edge := times[leaps[0]]) > since:
-                    arrivals, since = [self._take(taken(frame, time <= edge), edge)], edge
-                    frame = taken(frame, time > edge)
-                before = self._state() | {"since": np.array(since)}
-        try:
-            arrivals.append(self._take(frame, now))
-            forecast = self._forecast(arrivals[-1], ids)
-        except InputError:
-            if before:  # a scene's first frame changes much before the model has seen it
-                self._restore(before)
-            raise
-        if now > since:
-            self._before.append(before)
-        return forecast, arrivals
+            if len(leaps := times[:-1][np.diff(times) > far]):
+                held = taken(frame, time <= leaps[0]) if leaps[0] > since else {}
+                return self._state(held=held) | {"since": np.array(leaps[0])}
+        return {}
 
     def _undo_leap(self, time: Array) -> int:
         """Go back, if the rows have, to where the stream was. Return how many rows that drops."""
@@ -245,9 +237,10 @@ class Stream:
         if scene.behind and 2 * scene.behind >= np.sum(tracks.tracker.agents["until"] > tracks.now):
             for before in filter(None, reversed(self._before)):
                 if before["since"] - LONGEST_GAP * tracks.step <= back.max():
+                    had = scene.rows + count(scene.held)
                     self._restore(before)
-                    self._before.clear()
-                    return scene.rows - self._scene.rows
+                    self._before = {}, {}
+                    return had - self._scene.rows - count(self._scene.held)
         return 0
 
     # A frame
@@ -259,27 +252,23 @@ class Stream:
         if self._scene.next_look < np.inf and count(frame):
             frame = self._suit(frame, now)
             now = frame["time"].max()
-        frame = frames.on_map(frame, self.model.projection)
-        return self._remembered(self._scene.admit(self.model, frame, now))
-
-    def _meet_history(self, time: Array, now: float) -> None:
-        """The history's live tracks carry on if it leads up to the first frame."""
-        tracks = self._scene.tracks
-        recent = tracks.now - (1 - ON_TIME) * tracks.step
-        if recent < time[time > recent].min(initial=now) < tracks.tracker.agents["expires"].max():
-            self._scene.from_history = False
-        else:
-            clock, pairs = self._scene.clock, self._scene.pairs
-            self._end_scene()
-            self._scene.clock, self._scene.pairs = clock, pairs
-
-    def _remembered(self, arrival: Arrival) -> Arrival:
+        arrival = self._scene.admit(self.model, frames.on_map(frame, self.model.projection), now)
         self._memory.write(Block.of_frame(arrival.new, arrival.finished))
         return arrival
 
+    def _meet_history(self, time: Array, now: float) -> None:
+        """The history's live tracks carry on if it leads up to the first frame."""
+        scene, tracks = self._scene, self._scene.tracks
+        recent = tracks.now - (1 - ON_TIME) * tracks.step
+        first = time[time > recent].min(initial=now)
+        if not recent < first < tracks.tracker.agents["expires"].max():
+            self._end_scene()
+        self._scene = replace(scene, tracks=self._scene.tracks, from_history=False)
+
     def _end_scene(self) -> None:
         scene, tracks = self._scene, self._scene.tracks
-        self._remembered(tracks.add({}, np.inf)[1])
+        _, arrival = tracks.add({}, np.inf)
+        self._memory.write(Block.of_frame(arrival.new, arrival.finished))
         self._memory.new_scene()
         self._memory.catch_up()
         if self._regions:
@@ -332,10 +321,11 @@ class Stream:
 
     # The state: a flat dict of arrays, which later frames leave alone
 
-    def _state(self) -> dict[str, Array]:
+    def _state(self, **changes: Any) -> dict[str, Array]:
         model, memory, regions = self.model, self._memory, self._regions
         spec = model.step, model.dimensions, model.projection and astuple(model.projection)
-        parts = {"spec": spec, "scene": self._scene, "memory": memory, "regions": regions}
+        scene = replace(self._scene, **changes)
+        parts = {"spec": spec, "scene": scene, "memory": memory, "regions": regions}
         parts["seconds"] = stream_file.as_objects([model.spec.seconds])
         return stream_file.flattened(parts)
 
