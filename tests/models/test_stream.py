@@ -220,6 +220,14 @@ def test_dates_and_degrees_come_back_as_they_went_in():
     assert live.to_frame()["time"][0] == times[-1] + pd.Timedelta(seconds=1)
 
 
+@pytest.mark.filterwarnings("error")
+def test_an_outcome_that_is_cut_short_is_scored_quietly_on_the_world_map():
+    stream = tmnlite.pretrained(2, 4, step=1, geographic=True).stream(level=0.9)
+    for time in range(4):
+        stream.update(time, ["a"], [[48 + time / 1e4, 2]])
+    stream.new_scene()
+
+
 def test_edges_are_given_by_id():
     edges = [("b", "a"), ("b", "gone")]
     forecast = Coasting().stream().update(0, ["a", "b"], np.eye(2), edges=edges)

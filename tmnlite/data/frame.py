@@ -54,24 +54,18 @@ def extra_of(frame: Frame) -> dict[str, Array]:
     return {name[6:]: column for name, column in frame.items() if name.startswith("extra/")}
 
 
-def on_map(frame: Frame, projection: Projection | None) -> Frame:
-    """Rows in degrees, with any velocities east and north, as they are on the map, if any."""
-    if not (projection and count(frame)):
-        return frame
-    frame = frame | {"position": projection.to_metres(frame["position"])}
-    if "velocity" in frame:
-        frame["velocity"] = projection.along_map(frame["position"], frame["velocity"])
+def remapped(frame: Frame, old: Projection | None, new: Projection | None) -> Frame:
+    """Rows taken from one map to another. None is degrees, with velocities east and north."""
+    frame = dict(frame)
+    if old and count(frame):
+        if "velocity" in frame:
+            frame["velocity"] = old.along_map(frame["position"], frame["velocity"], back=True)
+        frame["position"] = old.to_degrees(frame["position"])
+    if new and count(frame):
+        frame["position"] = new.to_metres(frame["position"])
+        if "velocity" in frame:
+            frame["velocity"] = new.along_map(frame["position"], frame["velocity"])
     return frame
-
-
-def in_degrees(frame: Frame, projection: Projection | None) -> Frame:
-    """The inverse of `on_map`."""
-    if not (projection and count(frame)):
-        return frame
-    places = {"position": projection.to_degrees(frame["position"])}
-    if "velocity" in frame:
-        places["velocity"] = projection.along_map(frame["position"], frame["velocity"], back=True)
-    return frame | places
 
 
 def checked(

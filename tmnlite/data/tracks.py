@@ -14,7 +14,7 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from tmnlite.data.clock import Clock, infer_step, is_duration
-from tmnlite.data.frame import Frame, extra_of, in_degrees, on_map, taken
+from tmnlite.data.frame import Frame, extra_of, remapped, taken
 from tmnlite.data.projection import Projection
 from tmnlite.data.readers import Paths, read_tracks
 from tmnlite.data.readers.columns import parse_columns
@@ -155,19 +155,14 @@ class Tracks:
         first, last, agent = (tracked.tracks[name] for name in ("first", "last", "agent"))
         count, scene = last - first + 1, self.scene[agent]
         real = count >= AGREEING
-        opens, closes = self._spans(scene[real], self.time[first[real]], self.time[last[real]])
+        opens, closes = np.full((2, len(self.scene_names)), np.nan)  # if a scene has no real track
+        np.fmin.at(opens, scene[real], self.time[first[real]])
+        np.fmax.at(closes, scene[real], self.time[last[real]])
         margin = np.maximum(STRAY_STEPS * self.step, STRAY_SPANS * (closes - opens))
         early = self.time[last] < (opens - margin)[scene]
         early &= np.bincount(agent, real)[agent] > 0  # an id with no other rows does no harm there
         late = self.time[first] > (closes + margin)[scene]
         return ranges(first[early], count[early]), ranges(first[late], count[late])
-
-    def _spans(self, scene: np.ndarray, begin: np.ndarray, end: np.ndarray) -> np.ndarray:
-        """(2, scenes) each scene's earliest `begin` and latest `end`, or NaN if it has none."""
-        spans = np.full((2, len(self.scene_names)), np.nan)
-        np.fmin.at(spans[0], scene, begin)
-        np.fmax.at(spans[1], scene, end)
-        return spans
 
     def _set_aside(self, outlier: np.ndarray) -> Tracks:
         """Move these rows to `outliers`, but for those of an agent that has no other."""
@@ -224,7 +219,8 @@ class Tracks:
             return self._selected(mask)
         scene = np.repeat(self.scene, np.diff(self.start))
         place, beside = self.outliers["place"], self.outliers["beside"]
-        last = np.fmax(self._spans(scene[mask], self.time[mask], self.time[mask])[1], end)
+        last = np.full(len(self.scene_names), end)  # the time at which each scene now ends
+        np.fmax.at(last, scene[mask], self.time[mask])
         with_all = not (~mask & (self.time <= last[scene])).any()
         kept = (self.outliers["time"] <= last[scene[beside]]) & (mask[beside] | with_all)
         outlier = np.insert(np.zeros(len(mask), bool), place, True)
@@ -303,8 +299,8 @@ class Tracks:
         old, new = self.projection, replace(projection, altitude_unit=self.projection.altitude_unit)
         if new == old:
             return self
-        rows = on_map(in_degrees(self.columns(), old), new)
-        outliers = self.outliers and on_map(in_degrees(self.outliers, old), new)
+        outliers = self.outliers and remapped(self.outliers, old, new)
+        rows = remapped(self.columns(), old, new)
         return self._with_rows(rows, projection=new, outliers=outliers)
 
     def table(

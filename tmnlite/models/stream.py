@@ -19,7 +19,7 @@ from numpy.typing import ArrayLike
 from tmnlite.arrays import Array
 from tmnlite.data import frame as frames
 from tmnlite.data.forecast import Forecast
-from tmnlite.data.frame import Frame, clock_of, count, joined, taken
+from tmnlite.data.frame import Frame, clock_of, count, joined, remapped, taken
 from tmnlite.data.live import Arrival, LiveTracks
 from tmnlite.data.projection import Projection, on_own_planes
 from tmnlite.data.sampling import LONGEST_GAP, ON_TIME, steps_within
@@ -252,7 +252,7 @@ class Stream:
         if self._scene.next_look < np.inf and count(frame):
             frame = self._suit(frame, now)
             now = frame["time"].max()
-        arrival = self._scene.admit(self.model, frames.on_map(frame, self.model.projection), now)
+        arrival = self._scene.admit(self.model, remapped(frame, None, self.model.projection), now)
         self._memory.write(Block.of_frame(arrival.new, arrival.finished))
         return arrival
 

@@ -8,7 +8,7 @@ from functools import lru_cache
 import numpy as np
 import pandas as pd
 
-from tmnlite.data.frame import Frame, in_degrees, taken
+from tmnlite.data.frame import Frame, remapped, taken
 from tmnlite.data.readers import text
 from tmnlite.data.readers.cells import NotTracks, typed
 from tmnlite.data.readers.columns import LABELS, NAMES, PLANAR, VELOCITY, track_roles
@@ -62,7 +62,7 @@ class Feed:
                 self.options = replace(self.options, columns=axes | self.options.columns)
                 self.last, self.earlier = rows, table.tail(CONTEXT)
                 latest = taken(_columns(rows), rows.frame.index.to_numpy() >= first)
-                return in_degrees(latest, rows.projection)
+                return remapped(latest, rows.projection, None)
         return {}
 
     def _table(self, lines: list[str], first: int) -> pd.DataFrame:
