@@ -20,7 +20,7 @@ from tmnlite.plots import style
 STEPS = 25  # observed, and forecast: each flight has one window
 TRAINING_FLIGHTS, TEST_FLIGHTS = 2100, 1800
 EPOCHS, SWEEP_EPOCHS = 3, 2
-MODELS = ["tmn memory=always", "dmn memory=always", "hmm covariates=wind_x,wind_y", "hmm", "lstm"]
+MODELS = ["tmn memory=always", "dmn memory=always", "hmm covariates=wind_x,wind_y", "lstm"]
 SCORES = {
     "calm": "calm: ADE",
     "ade": "storm: ADE",

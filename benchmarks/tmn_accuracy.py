@@ -6,7 +6,7 @@ Each track's first window is scored. The memory starts empty, and is filled by t
 import tmnlite
 from benchmarks import splits, tables
 
-MODELS = ["tmn", "lstm networks=4", "dmn", "hmm", "social-lstm", "sh-attention"]
+MODELS = ["tmn", "lstm", "dmn", "hmm", "social-lstm", "sh-attention"]
 STEPS = {"edinburgh": 30, "trajair": 25}  # observed, and forecast
 SCORES = {
     "edinburgh": {"ade": "ADE", "fde": "FDE", "n_ade": "n-ADE"},
