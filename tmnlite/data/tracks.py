@@ -63,7 +63,6 @@ class Tracks:
     left_out: pd.DataFrame | None = None  # the reason, file and line of each row that was repaired
     outliers: Frame | None = None  # rows that are not measurements; see `_set_aside`
     source_rows: int = 0  # as in the files, before any repair
-    source_tracks: int = 0
 
     @staticmethod
     def from_frame(

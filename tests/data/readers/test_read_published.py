@@ -132,7 +132,7 @@ def test_a_truncated_line_is_named(tmp_path, text):
 )
 def test_published_counts(data_dir, name, tracks, rows, step):
     found = read(data_dir / "raw" / name)
-    assert (found.source_tracks, found.source_rows, found.step) == (tracks, rows, step)
+    assert (found.source_rows, found.step) == (rows, step)
     assert (len(found), len(found.time) + found.repairs["repeated_times"]) == (tracks, rows)
 
 

@@ -11,7 +11,7 @@ from pandas.testing import assert_frame_equal
 
 from tmnlite import InputError, Tracks, read
 from tmnlite.data import readers
-from tmnlite.data.readers import repair, rows
+from tmnlite.data.readers import rows
 
 CLEAN = "time,id,x,y\n999,a,1.5,-2.25\n999,b,1200.5,0\n1000,a,1.75,-2.5\n1000,b,1201,0.125\n"
 BODY = CLEAN.partition("\n")[2]
@@ -33,7 +33,7 @@ def test_a_clean_table(load):
     assert tracks.start.tolist() == [0, 2, 4]
     assert tracks.time.tolist() == [999, 1000, 999, 1000]
     assert tracks.position.tolist() == [[1.5, -2.25], [1.75, -2.5], [1200.5, 0], [1201, 0.125]]
-    assert (tracks.step, tracks.source_rows, tracks.source_tracks) == (1, 4, 2)
+    assert (tracks.step, tracks.source_rows, len(tracks)) == (1, 4, 2)
     assert not any(tracks.repairs.values())
 
 
@@ -153,17 +153,8 @@ def test_repairs_are_made_and_counted(load, caplog):
     tracks = load("t,id,x,y\n2,a,2,0\n0,a,0,0\n1,a,1,0\n1,a,2,1\n3,a,,0\n4,,1,1\n0,b,NA,1\n")
     assert tracks.position.tolist() == [[0, 0], [1.5, 0.5], [2, 0]]
     assert tracks.repairs == {"incomplete_rows": 3, "unsorted_rows": 1, "repeated_times": 1}
-    assert (tracks.source_rows, tracks.source_tracks, len(tracks)) == (7, 2, 1)
+    assert (tracks.source_rows, len(tracks)) == (7, 1)
     assert "3 incomplete rows" in caplog.text
-
-
-def test_the_sort_for_large_tables_agrees(monkeypatch):
-    values = np.random.default_rng(0).integers(0, 9, (500, 5))
-    frame = pd.DataFrame(values, columns=["scene", "time", "id", "x", "y"]).replace(8, np.nan)
-    expected = Tracks.from_frame(frame).to_frame()
-    monkeypatch.setattr(repair, "MANY", 0)
-    monkeypatch.setattr(repair, "BLOCK", 7)
-    assert_frame_equal(Tracks.from_frame(frame).to_frame(), expected)
 
 
 def test_repeated_headings_are_averaged_on_the_circle(load):

@@ -10,10 +10,7 @@ feed.py     the same for a table that arrives in pieces
 
 import csv
 import logging
-import lzma
 import re
-import zipfile
-import zlib
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import replace
@@ -39,7 +36,6 @@ MAX_BYTES = 10 * 10**9
 DEPTH = 4  # of the folders within a folder that are searched
 # The names of files that describe the data, and may look like tracks.
 NOTES = re.compile(r"(?i:^(readme|licen[cs]e)\.txt$|(^|[^a-z])meta.?(data)?\.)|[a-z]Meta\.")
-DAMAGED = (OSError, EOFError, csv.Error, zlib.error, lzma.LZMAError, zipfile.BadZipFile)
 
 Paths = str | PathLike[str] | Iterable[str | PathLike[str]]
 
@@ -197,7 +193,7 @@ def reading(path: Path) -> Iterator[None]:
         yield
     except UnicodeError:
         raise InputError(f"{path}: not UTF-8 text; save it as CSV in UTF-8") from None
-    except (InputError, *DAMAGED) as error:
+    except (InputError, OSError, csv.Error) as error:
         kind = NotTracks if isinstance(error, NotTracks) else InputError
         raise kind(f"{path}: {getattr(error, 'strerror', None) or error}") from None
 

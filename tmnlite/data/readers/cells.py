@@ -6,7 +6,8 @@ in their many spellings, and the error that names a bad cell. A column's index h
 
 import re
 import warnings
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from functools import partial
 from numbers import Real
 from typing import Any, NoReturn
@@ -55,6 +56,19 @@ def refuse(column: pd.Series, bad: Any, problem: str) -> NoReturn:
     raise InputError(f"{place(column, row)}: {str(column.iloc[row])[:40]!r} {problem}")
 
 
+@contextmanager
+def refusing(problem: str) -> Iterator[None]:
+    """Turn a parser's absence, or any of its many errors over bad input, into one line."""
+    try:
+        yield
+    except ImportError:
+        raise NotTracks("reading it needs `pip install 'tmnlite[formats]'`") from None
+    except (InputError, OSError, UnicodeError, MemoryError):
+        raise
+    except Exception as error:
+        raise InputError(f"{problem} ({' '.join(str(error).split())[:200]})") from None
+
+
 def filled(column: pd.Series) -> pd.Series:
     """The text of the cells that are not empty, with plain digits, spaces and minus signs."""
     text = column.dropna().astype(str).str.normalize("NFKC").str.strip().str.replace("\u2212", "-")
@@ -90,10 +104,8 @@ def _parse_numbers(text: pd.Series, decimal: str | None) -> pd.Series:
 
 def labels(column: pd.Series) -> pd.Categorical:
     """A column of ids or scene names, with blank ones missing."""
-    try:
+    with refusing(f"column {column.name!r} must hold text or numbers"):
         result = pd.Categorical(column)
-    except TypeError:
-        raise InputError(f"column {column.name!r} must hold text or numbers") from None
     if column.dtype.kind == "f" and column.abs().max() >= 2**53:
         refuse(column, column.abs() >= 2**53, "is too long for a float; keep it as text or Int64")
     return result.remove_categories([""]) if "" in result.categories else result
@@ -208,11 +220,9 @@ def _date_formats(example: str) -> list[str]:
 
 def _dates(text: pd.Series, form: str) -> pd.Series:
     """Parse dates; where the offset changes, as with summer time, into the first one's zone."""
-    try:
+    with refusing(f"column {text.name!r}: cannot read dates as {form!r}"):
         dates = pd.to_datetime(text, format=form, errors="coerce", utc=True)
         zone = pd.to_datetime(text.head(1), format=form, errors="coerce").dt.tz
-    except (ValueError, re.error) as error:
-        raise InputError(f"column {text.name!r}: cannot read dates as {form!r}: {error}") from None
     zoned = text.str.contains(r":\d\d(?:\.\d+)? ?(?:Z|[-+][\d:]+)$")
     if zoned.nunique() > 1:
         refuse(text, zoned != zoned.iloc[0], "mixes dates with and without a zone; use one kind")

@@ -67,6 +67,7 @@ UNSAID = {
         "ele": "m",  # GPX
         "timestamp icao24 latitude longitude altitude": "ft",  # the `traffic` library
     },
+    "heading": {"recordingid xcenter": "deg"},  # inD
     "time": {"typeofmobile mmsi": "dd/mm/yyyy"},  # the Danish Maritime Authority
 }
 RESHAPE = (

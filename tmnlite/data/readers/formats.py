@@ -2,8 +2,8 @@
 
 import json
 import re
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, nullcontext
+from collections.abc import Callable
+from contextlib import nullcontext
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -14,7 +14,7 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from tmnlite.data.readers import mocap, text
-from tmnlite.data.readers.cells import NotTracks
+from tmnlite.data.readers.cells import NotTracks, refusing
 from tmnlite.data.readers.columns import (
     LABELS,
     NAMES,
@@ -49,6 +49,7 @@ CORNER = {"xmin": "x", "ymin": "y", "bb_left": "x", "bb_top": "y"}  # which move
 NO_SENSE = 0.5
 GEOLIFE_NO_ALTITUDE = -777
 PIXEL = 0.0247  # metres, at Edinburgh
+TRAJNET = '{"track": {"f": 0, "p": 1, "x": 0.5, "y": 2}}'
 NUMBERED = ["line", "time", "id", "x", "y"]
 
 
@@ -56,8 +57,7 @@ def read_delimited(path: text.Source, options: Options, format: str | None = Non
     """A table with a header; or without one, if `format` or the motion names its columns."""
     layout = text.find_layout(text.read_head(path), [*NAMES, *options.columns.values()])
     layout, notes = replace(layout, decimal=options.decimal or layout.decimal), []
-    ind = {"heading": "deg"} if {"recordingId", "xCenter"} <= set(layout.names) else {}
-    options = replace(options, decimal=layout.decimal, units=ind | layout.units)
+    options = replace(options, decimal=layout.decimal, units=layout.units)
     if not layout.has_header and not any(name[:1].isdigit() for name in options.columns.values()):
         if format is None:
             format = _guess_format(text.read_table(path, layout, [], SAMPLE), layout.separator)
@@ -118,24 +118,10 @@ def read_frame(frame: pd.DataFrame | np.ndarray, options: Options) -> Rows:
     return standardise(flat.rename(columns=str), options)
 
 
-@contextmanager
-def _library(what: str) -> Iterator[None]:
-    """Turn a library's absence, or any of its many errors over a damaged file, into one line."""
-    try:
-        yield
-    except ImportError:
-        raise NotTracks(f"reading {what} needs `pip install 'tmnlite[formats]'`") from None
-    except (InputError, OSError, UnicodeError):
-        raise
-    except Exception as error:
-        raise InputError(
-            f"cannot be read as {what}: {' '.join(str(error).split())[:200]}"
-        ) from None
-
-
 def read_parquet(path: Path, options: Options) -> Rows:
     """A file; or a folder of them that is one table, with columns in its folders' names."""
-    with _library("Parquet"), nullcontext(path) if path.is_dir() else text.open_bytes(path) as file:
+    opened = nullcontext if path.is_dir() else text.open_bytes
+    with refusing("cannot be read as Parquet"), opened(path) as file:
         import pyarrow.parquet
 
         parts = pyarrow.parquet.ParquetDataset(file)
@@ -148,7 +134,7 @@ def read_parquet(path: Path, options: Options) -> Rows:
 
 def read_workbook(path: Path, options: Options) -> Rows:
     """The first sheet that holds tracks, read as its CSV would be: titles, units and all."""
-    with _library("a workbook"), text.open_bytes(path) as file:
+    with refusing("cannot be read as a workbook"), text.open_bytes(path) as file:
         sheets = pd.read_excel(file, None, header=None, dtype=object, na_filter=False)
     refusals = []
     for name, sheet in sheets.items():
@@ -166,7 +152,7 @@ def read_workbook(path: Path, options: Options) -> Rows:
 
 def read_gpx(path: Path, options: Options) -> Rows:
     """Each track is an agent. Routes and waypoints are plans, not measurements."""
-    with _library("GPX"), text.open_bytes(path) as file:  # XML names its own encoding
+    with refusing("cannot be read as GPX"), text.open_bytes(path) as file:  # XML has its encoding
         tracks = ElementTree.fromstring(file.read().lstrip()).findall("{*}trk")
     names = [track.findtext("{*}name") for track in tracks]
     ids = names if 1 < len(names) == len(set(filter(None, names))) else range(len(tracks))
@@ -196,15 +182,11 @@ def read_edinburgh(path: Path, options: Options) -> Rows:
     with text.open_text(path) as file:
         for number, line in enumerate(file, 1):
             if line.lstrip().startswith("TRACK"):
-                try:
+                with refusing(f"line {number} is not like TRACK.R1=[[x y t];[x y t]];"):
                     [(name, track)] = re.findall(r"^TRACK\.R(\d+)=\[(.*)\];?$", line.strip())
                     for point in track.split(";"):
                         x, y, time = map(float, point.strip("[] ").split())
                         points.append((number, time, name, x * PIXEL, y * PIXEL))
-                except ValueError:
-                    raise InputError(
-                        f"line {number} is not like TRACK.R1=[[x y t];[x y t]];"
-                    ) from None
     return standardise(pd.DataFrame(points, columns=NUMBERED).set_index("line"), options)
 
 
@@ -213,16 +195,12 @@ def read_trajnet(path: Path, options: Options) -> Rows:
     points = []
     with text.open_text(path) as file:
         for number, line in enumerate(file, 1):
-            try:
+            with refusing(f"line {number} is not like {TRAJNET}"):
                 record = json.loads(line) if line.strip() else {"scene": {}}
                 if "scene" not in record or "track" in record:
                     track = record["track"]
                     if track.get("prediction_number") is None:
                         points.append((number, track["f"], str(track["p"]), track["x"], track["y"]))
-            except (ValueError, KeyError, TypeError, AttributeError, RecursionError):
-                raise InputError(
-                    f'line {number} is not like {{"track": {{"f": 0, "p": 1, "x": 0.5, "y": 2}}}}'
-                ) from None
     return standardise(pd.DataFrame(points, columns=NUMBERED).set_index("line"), options)
 
 
@@ -258,10 +236,8 @@ def array_table(
 
 
 def _real(values: ArrayLike, name: str, shape: tuple[int, ...] | None = None) -> np.ndarray:
-    try:
+    with refusing(f"{name} have unequal lengths; pad absent agents with NaN"):
         array = np.asarray(values)
-    except ValueError:
-        raise InputError(f"{name} have unequal lengths; pad absent agents with NaN") from None
     if array.dtype.kind not in "fiu":
         raise InputError(f"{name} must be real numbers, not {array.dtype}")
     if shape not in (None, array.shape):
@@ -270,10 +246,8 @@ def _real(values: ArrayLike, name: str, shape: tuple[int, ...] | None = None) ->
 
 
 def read_npy(path: Path, options: Options) -> Rows:
-    try:
+    with refusing("not a whole .npy array of numbers; write it with numpy.save"):
         array = np.lib.format.open_memmap(path, mode="r")
-    except ValueError:
-        raise InputError("not a whole .npy array of numbers; write it with numpy.save") from None
     table = array_table(array)
     return standardise(table if array.ndim == 4 else table.drop(columns="scene"), options)
 
@@ -320,7 +294,7 @@ def _recognise(path: Path) -> str:
 def is_forecast(path: Path) -> bool:
     """Whether a table begins with the columns that `predict` writes."""
     format = SUFFIXES[extensions(path)[0]]
-    with _library("a table"), text.open_bytes(path) as file:
+    with refusing("cannot be read as a table"), text.open_bytes(path) as file:
         if format == "parquet":
             import pyarrow.parquet
 

@@ -1,5 +1,6 @@
 """Acclaim motion capture: an ASF skeleton and AMC joint angles give joint positions."""
 
+import math
 import re
 from dataclasses import dataclass
 from pathlib import Path
@@ -7,6 +8,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from tmnlite.data.readers.cells import refusing
 from tmnlite.data.readers.text import open_text
 from tmnlite.data.writing import stem
 from tmnlite.errors import InputError
@@ -23,10 +25,8 @@ class Bone:
 def read_motion(path: Path) -> tuple[pd.DataFrame, pd.DataFrame]:
     """The track table of the joints, and an edge table with each bone in both directions."""
     skeleton_path = _skeleton_beside(path)
-    try:
+    with refusing(f"{skeleton_path.name} is not a whole ASF skeleton"):
         skeleton, unit = _read_skeleton(skeleton_path)
-    except (KeyError, ValueError, IndexError) as error:
-        raise InputError(f"{skeleton_path.name} is not a whole ASF skeleton: {error!r}") from None
     frames, motion, unit = _read_channels(path, skeleton, unit)
     ends = forward_kinematics(skeleton, motion, len(frames), unit)  # (joints, frames, 3)
     table = pd.DataFrame(ends.reshape(-1, 3), columns=["x", "y", "z"]).assign(
@@ -123,7 +123,7 @@ def _read_channels(
 ) -> tuple[list[int], dict[str, np.ndarray], float]:
     """The frame numbers, each bone's (frames, channels) values, and the unit of their angles."""
     frames: list[int] = []
-    values: dict[str, dict[int, list[float]]] = {name: {} for name in skeleton}
+    poses: list[dict[str, list[float]]] = []
     with open_text(path) as file:
         for number, line in enumerate(file, 1):
             name, *words = line.replace(",", " ").split() or ["#"]
@@ -131,21 +131,21 @@ def _read_channels(
                 unit = {":DEGREES": np.pi / 180, ":RADIANS": 1.0}.get(name.upper(), unit)
             elif name.isdecimal() and len(name) < 16 and not words:
                 frames.append(int(name))
+                poses.append({})
             else:
-                try:
-                    row = [float(word) for word in words]
-                    fits = len(row) == len(skeleton[name].channels) and np.isfinite(sum(row))
-                except (KeyError, ValueError):
-                    fits = False
-                if not fits or not frames or len(frames) in values[name]:
-                    raise InputError(f"line {number} does not fit the skeleton; check the .asf")
-                values[name][len(frames)] = row
+                with refusing(f"line {number} does not fit the skeleton; check the .asf"):
+                    row, channels = [float(word) for word in words], skeleton[name].channels
+                    if (
+                        len(row) != len(channels)
+                        or not math.isfinite(sum(row))
+                        or name in poses[-1]
+                    ):
+                        raise ValueError(f"{name} takes {len(channels)} numbers, once a frame")
+                    poses[-1][name] = row
     if not frames:
         raise InputError("there are no frames of motion")
-    motion = {}
-    for name, bone in skeleton.items():
-        rows = [values[name].get(count + 1, []) for count in range(len(frames))]
-        if bone.channels and [] in rows:
-            raise InputError(f"frame {frames[rows.index([])]} lacks {name}; complete or remove it")
-        motion[name] = np.array(rows).reshape(len(frames), len(bone.channels))
+    for frame, pose in zip(frames, poses, strict=True):
+        if lacking := [name for name in skeleton if name not in pose and skeleton[name].channels]:
+            raise InputError(f"frame {frame} lacks {lacking[0]}; complete or remove it")
+    motion = {name: np.array([pose.get(name, []) for pose in poses]) for name in skeleton}
     return frames, motion, unit

@@ -1,6 +1,7 @@
 """From rows in any order to the fields of `Tracks`: drop incomplete rows, sort, merge repeats."""
 
 import logging
+from collections.abc import Iterable
 from functools import reduce
 from typing import Any
 
@@ -10,133 +11,89 @@ import pandas as pd
 from tmnlite.data.clock import infer_step
 from tmnlite.data.readers.cells import recurring
 from tmnlite.data.readers.columns import PLANAR, VELOCITY, suggests
-from tmnlite.data.readers.rows import Rows
+from tmnlite.data.readers.rows import Rows, owners
 from tmnlite.errors import InputError
 
 log = logging.getLogger("tmnlite")
 
 NEEDED = ("scene", "time", "id", *PLANAR)
-MANY = 2_000_000  # rows, from which a sort in linear time repays importing it
-BLOCK = 2**16  # rows copied at a time, to stay within the cache
 
 
 def build_tracks(rows: Rows, step: float | str | None) -> dict[str, Any]:
     """Repair the rows, counting what that took. With no `step`, it is inferred."""
+    if "scene" not in rows.frame:
+        rows.frame = rows.frame.assign(scene=pd.Categorical([0]).repeat(len(rows.frame)))
+    rows.leave_out("incomplete_rows", _incomplete(rows.frame))
     frame = rows.frame
-    if "scene" not in frame:
-        frame = frame.assign(scene=pd.Categorical([0]).repeat(len(frame)))
-    complete = _complete_rows(frame)
-    agent, source_tracks = _number_agents(frame, complete)
-    start = np.append(0, np.cumsum(np.bincount(agent)[1:]))
-    # From here on, row i is the frame's row order[i].
-    order, time, unsorted = _sort(agent, frame["time"].to_numpy(), start)
-    del agent
+    order, start, unsorted = _sort(frame)  # from here on, row i is the frame's row order[i]
+
+    def gather(names: Iterable[str]) -> np.ndarray:
+        return np.column_stack([frame[name].to_numpy()[order] for name in names if name in frame])
+
+    time, position = frame["time"].to_numpy()[order], gather(PLANAR)
+    repeated = _intervals(time, start) == 0
+    _check_repeats(position, repeated, rows.extra, order)
+    rows.flag("repeated_times", order[repeated])
+
     agents = frame.iloc[order[start[:-1]]]  # the first row of each
     scene, scene_names = pd.factorize(agents["scene"].to_numpy(object))
-    repeated = np.append(False, time[1:] == time[:-1])
-    repeated[start[:-1]] = False
-
-    position = _gather(frame, PLANAR, order)
-    _check_repeats(position, repeated, rows.extra, order)
-    velocity = heading = None
-    if "vx" in frame:
-        velocity = _merge(_gather(frame, VELOCITY, order), repeated)
-    if "heading" in frame:
-        heading = _merge(_gather(frame, ("heading",), order), repeated, angles=True)[:, 0]
-
-    if len(order) < len(frame):
-        rows.flag("incomplete_rows", ~complete)
-    if repeated.any():
-        rows.flag("repeated_times", order[repeated])
-        time, order = time[~repeated], order[~repeated]
-        start -= np.searchsorted(np.flatnonzero(repeated), start)
+    time, start = time[~repeated], start - np.searchsorted(np.flatnonzero(repeated), start)
     return {
         "time": time,
         "position": _merge(position, repeated),
-        "velocity": velocity,
-        "heading": heading,
-        "source": order,
+        "velocity": _merge(gather(VELOCITY), repeated) if "vx" in frame else None,
+        "heading": _merge(gather(["heading"]), repeated, True)[:, 0]
+        if "heading" in frame
+        else None,
+        "source": order[~repeated],
         "start": start,
         "scene": scene,
         "ids": agents["id"].to_numpy(object),
         "scene_names": scene_names,
         "step": infer_step(time, start) if step is None else rows.clock.interval("step", step),
         "repairs": {"incomplete_rows": 0, "unsorted_rows": unsorted, "repeated_times": 0},
-        "source_tracks": source_tracks,
     }
 
 
-def _complete_rows(frame: pd.DataFrame) -> np.ndarray:
-    """Which rows say who was where, and when. Where many do not, say which column is empty."""
-    if frame.empty:
-        raise InputError("there are no rows of data")
+def _incomplete(frame: pd.DataFrame) -> np.ndarray:
+    """Which rows do not say who was where, and when. If many, say which column is empty."""
     empty = {name: frame[name].isna().to_numpy() for name in NEEDED if name in frame}
-    complete = ~reduce(np.logical_or, empty.values())
-    if (lost := len(frame) - np.count_nonzero(complete)) > len(frame) / 10:
+    incomplete = reduce(np.logical_or, empty.values())
+    if (lost := np.count_nonzero(incomplete)) > len(frame) / 10:
         emptiest = max(empty, key=lambda name: empty[name].sum())
         emptiest = "position" if emptiest in "xy" else emptiest
         if lost == len(frame):
             raise InputError(f"every row has an empty cell, mostly for {emptiest}; fill them in")
         log.warning("left out %d of %d rows, mostly for an empty %s", lost, len(frame), emptiest)
-    return complete
+    return incomplete
 
 
-def _number_agents(frame: pd.DataFrame, complete: np.ndarray) -> tuple[np.ndarray, int]:
-    """Number the agents from 1: by scene, in order of appearance, and then by first time.
+def _sort(frame: pd.DataFrame) -> tuple[np.ndarray, np.ndarray, int]:
+    """The rows by agent and then time, where each agent's start, and how many stepped back.
 
-    Returns each row's agent, with 0 for an incomplete row, and how many agents were named at all.
+    Agents are ordered by scene, as those appear, and then by their first time.
     """
-    pair = frame["id"].array.codes  # with the scene in its high bits; negative if either is missing
-    if (scene_codes := frame["scene"].array.codes).any():
-        pair = scene_codes.astype(np.int64) << 32 | pair
-    agent, pairs = pd.factorize(pair)
-    del pair
-    time = frame["time"].to_numpy()
+    time, (agent, pairs) = frame["time"].to_numpy(), pd.factorize(owners(frame))
     first_time = np.full(len(pairs), np.inf)
-    np.minimum.at(first_time, agent, time if complete.all() else np.where(complete, time, np.inf))
-    scene = pd.factorize(pairs.astype(np.int64) >> 32)[0]
-    order = np.lexsort((first_time, scene, np.isinf(first_time)))
-    agent = (np.argsort(order).astype(np.int32) + 1)[agent]
-    agent[~complete] = 0
-    return agent, int((pairs >= 0).sum())
-
-
-def _sort(
-    agent: np.ndarray, time: np.ndarray, start: np.ndarray
-) -> tuple[np.ndarray, np.ndarray, int]:
-    """The complete rows by agent and then time, their times, and how many stepped back in time."""
-    complete = slice(len(agent) - start[-1], None)  # agent 0 comes first
-    order = _stable_order(agent)[complete]
-    sorted_time = time[order]
-    backward = np.append(False, sorted_time[1:] < sorted_time[:-1])
-    backward[start[:-1]] = False
-    if backward.any():
-        order = _stable_order(pd.factorize(time, sort=True, use_na_sentinel=False)[0])
-        order = order[_stable_order(agent[order])][complete]
-        sorted_time = time[order]
-    return order, sorted_time, int(backward.sum())
+    np.minimum.at(first_time, agent, time)
+    agent = np.argsort(np.lexsort((first_time, pd.factorize(pairs >> 32)[0])))[agent]
+    order, start = _stable_order(agent), np.append(0, np.cumsum(np.bincount(agent)))
+    if unsorted := np.count_nonzero(_intervals(time[order], start) < 0):
+        order = _stable_order(pd.factorize(time, sort=True)[0])
+        order = order[_stable_order(agent[order])]
+    return order, start, int(unsorted)
 
 
 def _stable_order(codes: np.ndarray) -> np.ndarray:
-    """A stable argsort of small whole numbers."""
-    if len(codes) < MANY or (codes[1:] >= codes[:-1]).all():
-        return np.argsort(codes, kind="stable")
-    from scipy.sparse import csr_array  # slow to import
-
-    # Put row i's one entry in column codes[i]. Reading by columns is then a counting sort.
-    rows = np.arange(len(codes) + 1, dtype=np.int32)
-    matrix = csr_array((np.ones(len(codes), bool), codes.astype(np.int32, copy=False), rows))
-    return matrix.tocsc().indices
+    """A stable argsort. It is quicker to sort the numbers, each with its row in its low bits."""
+    return np.sort(codes << 32 | np.arange(len(codes))).astype(np.int32)
 
 
-def _gather(frame: pd.DataFrame, names: tuple[str, ...], order: np.ndarray) -> np.ndarray:
-    columns = [frame[name].to_numpy() for name in names if name in frame]
-    values = np.empty((len(order), len(columns)))
-    for begin in range(0, len(order), BLOCK):
-        rows = order[begin : begin + BLOCK].astype(np.intp)
-        for axis, column in enumerate(columns):
-            values[begin : begin + BLOCK, axis] = column.take(rows)
-    return values
+def _intervals(time: np.ndarray, start: np.ndarray) -> np.ndarray:
+    """The time since the row before, or NaN at an agent's first."""
+    intervals = np.diff(time, prepend=np.nan)
+    intervals[start[:-1]] = np.nan
+    return intervals
 
 
 def _merge(values: np.ndarray, repeated: np.ndarray, angles: bool = False) -> np.ndarray:
@@ -144,14 +101,12 @@ def _merge(values: np.ndarray, repeated: np.ndarray, angles: bool = False) -> np
     if not repeated.any():
         return values
     shared = repeated | np.roll(repeated, -1)
-    members, first = values[shared], ~repeated[shared]
-    start = np.flatnonzero(first)
-    one = np.fmax.reduceat(members, start)  # any known one will do to measure the others from
-    away = members - one[first.cumsum() - 1]
+    members, group = pd.DataFrame(values[shared]), np.cumsum(~repeated[shared]) - 1
+    one = members.groupby(group).max().to_numpy()  # any known one, to measure the others from
+    away = members - one[group]
     away = (away + np.pi) % (2 * np.pi) - np.pi if angles else away
-    known = np.maximum(np.add.reduceat(~np.isnan(away), start), 1)
     merged = values[~repeated]
-    merged[shared[~repeated]] = one + np.add.reduceat(np.nan_to_num(away), start) / known
+    merged[shared[~repeated]] = one + away.groupby(group).mean()
     return merged
 
 

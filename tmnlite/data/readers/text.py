@@ -9,17 +9,20 @@ import logging
 import re
 import warnings
 import zipfile
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import islice, zip_longest
 from pathlib import Path
+from statistics import multimode
 from typing import IO, Any, TextIO
 from unicodedata import normalize
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 
-from tmnlite.data.readers.cells import EMPTY, NUMBER, NUMBER_WITH, NotTracks
+from tmnlite.data.readers.cells import EMPTY, NUMBER, NUMBER_WITH, NotTracks, refusing
 from tmnlite.data.readers.columns import RESHAPE, essence, plain, spellings
 from tmnlite.data.readers.rows import MAX_ROWS
 from tmnlite.data.writing import COMPRESSORS, extensions, unescape
@@ -33,7 +36,6 @@ SEPARATORS = "\t;,| "  # a space stands for any run of white space
 HEAD_LINES = 100
 HEAD_CHARACTERS = 1_000_000
 MAX_COLUMNS = 1_000
-NO_TABLE = "found neither a header such as time,id,x,y nor rows of numbers"
 
 
 @dataclass(frozen=True)
@@ -61,14 +63,13 @@ def open_bytes(path: Source) -> IO[bytes]:
         names = [name for name in archive.namelist() if not re.search("^__MACOSX|/$", name)]
         if len(names) != 1:
             raise NotTracks(f"the archive holds {len(names)} files; unpack it, and give the folder")
-        try:
-            return archive.open(names[0])
-        except RuntimeError:
-            raise InputError("the archive is locked or of a rare kind; unpack it first") from None
+        return archive.open(names[0])
 
 
-def open_text(path: Source) -> TextIO:
-    return io.TextIOWrapper(open_bytes(path), encoding="utf-8-sig")
+@contextmanager
+def open_text(path: Source) -> Iterator[TextIO]:
+    with refusing("cannot be read as text"), open_bytes(path) as file:
+        yield io.TextIOWrapper(file, encoding="utf-8-sig")
 
 
 def read_head(path: Source) -> list[str]:
@@ -97,23 +98,18 @@ def used(cells: list[str]) -> int:
 
 def find_layout(head: list[str], known: Iterable[str]) -> Layout:
     """Find the separator, the header and the decimal mark. `known` are likely column names."""
-    text = "".join(head).replace("\t", "\t ")
-    tables = {mark: [split(line, mark) for line in head] for mark in SEPARATORS if mark in text}
-    if not tables:
-        raise NotTracks(NO_TABLE)
+    marks = [mark for mark in SEPARATORS if mark in "".join(head) or mark == " "]
+    tables = {mark: [split(line, mark) for line in head] for mark in marks}
     if found := _known_header(tables, {plain(name) for name in known} - {""}):
         separator, line = found
-        table = tables[separator]
-        header, skip = table[line], _data_below(table, line)
+        skip = _data_below(tables[separator], line)
     else:
         separator = max(tables, key=lambda mark: sum(map(_count_numbers, tables[mark])))
-        table = tables[separator]
-        width = _usual_width(table)
-        line, skip = _unknown_header(table, width)
-        header = table[line] if line < skip else []
-    if header:
-        header = header[1:] if separator == " " and header[0] in "#%" else header  # numpy.savetxt
-        names = [unescape(name.lstrip("#% ")) for name in header]
+        line, skip, width = _unknown_header(tables[separator])
+    table = tables[separator]
+    if line < skip:
+        marked = separator == " " and table[line][0] in "#%"  # by numpy.savetxt
+        names = [unescape(name.lstrip("#% ")) for name in table[line][marked:]]
     else:
         names = [str(number + 1) for number in range(width)]
     columns = zip_longest(*table[skip:], [""] * len(names), fillvalue="")
@@ -124,7 +120,7 @@ def find_layout(head: list[str], known: Iterable[str]) -> Layout:
     decimal = _decimal(table[skip:], separator)
     below = [cells for cells in table[line + 1 : skip] if any(cells)]
     units = dict(zip(names, below[-1], strict=False)) if below else {}
-    return Layout(separator, names, bool(header), skip, longest, padded, decimal, units)
+    return Layout(separator, names, line < skip, skip, longest, padded, decimal, units)
 
 
 def _is_words(cells: list[str]) -> bool:
@@ -140,13 +136,6 @@ def _data_below(table: list[list[str]], header: int) -> int:
 
 def _count_numbers(cells: list[str]) -> int:
     return sum(bool(NUMBER.fullmatch(cell)) for cell in cells)
-
-
-def _usual_width(table: list[list[str]]) -> int:
-    widths = [used(cells) for cells in table if _count_numbers(cells) >= 2]
-    if not widths:
-        raise NotTracks(NO_TABLE)
-    return max(widths, key=lambda width: (widths.count(width), width))
 
 
 def _known_header(tables: dict[str, list[list[str]]], known: set[str]) -> tuple[str, int] | None:
@@ -167,16 +156,20 @@ def _known_header(tables: dict[str, list[list[str]]], known: set[str]) -> tuple[
     return max(scores, key=scores.__getitem__, default=None)
 
 
-def _unknown_header(table: list[list[str]], width: int) -> tuple[int, int]:
-    """For a table with no known names: where the header is, and the data. Equal if it has none."""
-    skip = next(n for n, row in enumerate(table) if _count_numbers(row) >= 2 and used(row) == width)
-    while skip and _count_numbers(table[skip - 1]) >= 2 and NUMBER.fullmatch(table[skip - 1][0]):
+def _unknown_header(table: list[list[str]]) -> tuple[int, int, int]:
+    """With no known names: the lines of the header and the data (equal if none), and the width."""
+    widths = {n: used(row) for n, row in enumerate(table) if _count_numbers(row) >= 2}
+    if not widths:
+        raise NotTracks("found neither a header such as time,id,x,y nor rows of numbers")
+    width = max(multimode(widths.values()))
+    skip = next(n for n in widths if widths[n] == width)
+    while skip - 1 in widths and NUMBER.fullmatch(table[skip - 1][0]):
         skip -= 1  # a first row with a cell too few or too many is data all the same
     above = [n for n in range(skip) if any(table[n]) and not table[n][0].startswith(("#", "%"))]
     header = skip
     while above and used(table[above[-1]]) == width and not _count_numbers(table[above[-1]]):
         header = above.pop()
-    return header, skip
+    return header, skip, width
 
 
 def _decimal(table: list[list[str]], separator: str) -> str | None:
@@ -193,18 +186,23 @@ def read_table(
     path: Source, layout: Layout, labels: list[str], most: int = MAX_ROWS + 1
 ) -> pd.DataFrame:
     """Parse the table, indexed by line number. The `labels` columns keep their spelling."""
+    # Labels are parsed fastest as bytes of one size. If one fills its room, it may have been cut.
     exact = [number for number, name in enumerate(layout.names) if name in labels]
-    # Short labels are parsed fastest as bytes. If one fills its room, it may have been cut.
-    room = {n: 8 if layout.longest[n] < 7 else 16 for n in exact if layout.longest[n] < 14}
-    table = _parse(path, layout, {n: f"S{room[n]}" if n in room else object for n in exact}, most)
-    if any(_bytes(table[n])[:, size - 1 :].any() for n, size in room.items()):
-        table = _parse(path, layout, dict.fromkeys(exact, object), most)
+    room = {number: min(layout.longest[number] + 8, 64) for number in exact}
+    table = _parse(path, layout, {number: f"S{size}" for number, size in room.items()}, most)
     for number in table.columns[len(layout.names) :]:  # separators past the header's end
         if table.pop(number).count():
             _check_lines(path, layout)
     for number, column in table.items():
-        if number in exact or pd.api.types.infer_dtype(column) == "string":
-            table[number] = _tidy(column)
+        if size := room.get(number):
+            cells = pa.array(np.asarray(column, f"S{size}"), pa.binary(size)).dictionary_encode()
+            words = [word.rstrip(b"\0") for word in cells.dictionary.to_pylist()]
+            if size not in map(len, words):
+                table[number] = _tidy(cells.indices.to_numpy(), map(bytes.decode, words))
+                continue
+            column = _parse(path, layout, {number: object}, most)[number]
+        if pd.api.types.infer_dtype(column) == "string":
+            table[number] = _tidy(*pd.factorize(column))
     table.index = pd.RangeIndex(layout.skip + 1, layout.skip + 1 + len(table), name="line")
     table.columns = pd.Index(layout.names)
     if (blank := table.isna().all(axis=1)).any():
@@ -244,39 +242,14 @@ def _parse(path: Source, layout: Layout, exact: dict[int, Any], most: int) -> pd
             raise InputError("the lines differ in their number of cells; make them equal") from None
 
 
-def _bytes(column: pd.Series) -> np.ndarray:
-    """A column of bytes as (rows, 8) or (rows, 16), padded with zeros."""
-    labels = np.asarray(column).astype(bytes, copy=False)
-    size = 8 if labels.itemsize <= 8 else 16
-    return np.ascontiguousarray(labels, f"S{size}").view(np.uint8).reshape(-1, size)
-
-
-def _distinct(column: pd.Series) -> tuple[np.ndarray, list[str]]:
-    """Each row's code, and the text that each code stands for."""
-    if column.empty or not isinstance(column.iloc[0], bytes):
-        codes, distinct = pd.factorize(column)
-        return codes, distinct.tolist()
-    first, *second = _bytes(column).view(np.int64).T  # as integers, which are quick to compare
-    codes, words = pd.factorize(first)
-    if second:
-        second_codes, second_words = pd.factorize(second[0])
-        codes, pairs = pd.factorize(codes << 32 | second_codes)
-        words = np.column_stack([words[pairs >> 32], second_words[pairs % 2**32]])
-    return codes, list(map(bytes.decode, words.view("S16" if second else "S8").ravel().tolist()))
-
-
-def _tidy(column: pd.Series) -> pd.Categorical:
+def _tidy(codes: np.ndarray, written: Iterable[str]) -> pd.Categorical:
     """Labels without the spaces around them, or the apostrophe that disarmed a formula."""
-    codes, written = _distinct(column)
-    tidy = [unescape(label.strip()) for label in written]
-    if not "".join(tidy).isascii():  # an accent may be part of its letter, or follow it
-        first: dict[str, str] = {}
-        tidy = [first.setdefault(normalize("NFC", label), label) for label in tidy]
-    labels = pd.Index([label or None for label in tidy], dtype=object)
-    if labels.tolist() != written:
-        merged, labels = pd.factorize(labels)
-        codes = np.append(merged, -1)[codes]  # -1, for an empty cell, stays -1
-    return pd.Categorical.from_codes(codes, labels, validate=False)
+    first: dict[str, str] = {}  # of each spelling: an accent may be part of its letter, or follow
+    tidy = (unescape(label.strip()) for label in written)
+    labels = [first.setdefault(normalize("NFC", label), label) or None for label in tidy]
+    merged, distinct = pd.factorize(pd.Index(labels, dtype=object))
+    codes = np.append(merged, -1)[codes]  # -1, for an empty cell, stays -1
+    return pd.Categorical.from_codes(codes, distinct, validate=False)
 
 
 def _check_lines(path: Source, layout: Layout) -> None:
