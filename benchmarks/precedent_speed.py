@@ -42,7 +42,7 @@ class Padded(NamedTuple):
     def of(edges: Edges) -> "Padded":
         real = np.diff(edges.start)
         rows = edges.start[:-1, None] + np.minimum(np.arange(real.max()), real[:, None] - 1)
-        return Padded(edges.x[rows], real, edges.offers[rows].reshape(*rows.shape, -1))
+        return Padded(edges.x[rows], real, edges.offers[rows])
 
 
 def training_step(compiled: bool) -> Iterator[Result]:
@@ -63,8 +63,9 @@ def training_step(compiled: bool) -> Iterator[Result]:
 
     used = {name: x for name, x in model.params.weights.items() if x.grad.any()}
     w = {name: jax.numpy.array(weight.value) for name, weight in used.items()}
-    neighbours, precedents = Padded.of(batch.view.neighbours), Padded.of(batch.view.precedents)
-    arrays = batch.view._replace(neighbours=neighbours, precedents=precedents), batch.truth
+    view, truth = batch
+    neighbours, precedents = Padded.of(view.neighbours), Padded.of(view.precedents)
+    arrays = view._replace(neighbours=neighbours, precedents=precedents), truth
     given = jax.tree.map(jax.numpy.array, arrays)
 
     def loss(w, view, truth):
@@ -129,9 +130,9 @@ def search(table: pd.DataFrame, rows: int) -> float:
     company = np.tile([*speeds(velocity).mean(axis=0), 1], (SEARCHES, 1))
     query = Asking(nothing, nothing + 1.0, nothing, nothing, seen[:, -1], velocity, company)
     began = time.perf_counter()
-    found = site.fetch(query, model.settings.precedents)
+    found, _ = site.fetch(query, model.settings.precedents)
     seconds = time.perf_counter() - began
-    assert (found.entry >= 0).mean() > 0.9
+    assert (found.which >= 0).mean() > 0.9
     return seconds
 
 

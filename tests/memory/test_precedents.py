@@ -6,17 +6,18 @@ from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
+from tmnlite import Precedent
 from tmnlite.data.spec import DataSpec
 from tmnlite.models.recording import Rows
 from tmnlite.precedent.columns import Columns
-from tmnlite.precedent.settings import PrecedentSettings
 from tmnlite.precedent.spans import KNOTS, spans_of
 from tmnlite.precedent.store import Asking, Site
 
 
 def new_site(capacity=1000):
-    settings = PrecedentSettings(capacity=capacity, dtype="float64")
-    return Site(spans_of(4, 6), DataSpec(1.0, 2), settings, other_class=0.2)
+    model = Precedent(4, 6, capacity=capacity, dtype="float64")
+    model.spec = DataSpec(1.0, 2)
+    return Site(model)
 
 
 def walk(site, times, track=0):
@@ -28,13 +29,13 @@ def walk(site, times, track=0):
 def fetched(site, time, count=16, at=(0.0, 0.0)):
     """What an agent who goes the walker's way finds at `time`."""
     asking = Asking(*(np.array([x]) for x in (99, time, 0, 0, at, [2.0, 0], [2.0, 0, 1])))
-    entry = site.fetch(asking, count).entry[0]
-    return entry[entry >= 0]
+    site.fetch(asking, count)
+    return site.found[0]
 
 
 @given(st.lists(st.tuples(st.integers(0, 40), st.floats(0, 1)), max_size=40))
 def test_a_table_is_a_queue_whose_views_never_change(changes):
-    table, first, stop, views = Columns(n=np.empty(0, int)), 0, 0, []
+    table, first, stop, views = Columns(n=int), 0, 0, []
     for added, dropped in changes:
         table.append(n=np.arange(stop, stop := stop + added))
         table.forget(count := int(dropped**4 * len(table)))

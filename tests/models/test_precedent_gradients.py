@@ -30,13 +30,13 @@ def test_layer_norm(n, width, seed):
     check.layer(LayerNorm(), x, seed=seed)
 
 
-def random_view(rng, n, D, others, reports):
+def random_view(rng, n, D, others, reports, inputs):
     own, reported, *seen = frames.widths(D)
     for kind, width in enumerate(seen):
         start = np.append(0, rng.integers(1, others + 1, n).cumsum())
-        x, offers = (rng.normal(size=(start[-1], *s)) for s in [(width,), (D, frames.OFFERS)])
+        x, offers = (rng.normal(size=(start[-1], *s)) for s in [(width,), (D * frames.OFFERS,)])
         seen[kind] = frames.Edges(x, start, offers)
-    shapes = (own,), (D, LAGS), (reports * reported,), (D, reports * SHARED)
+    shapes = (own,), (D, LAGS), (reports * reported,), (D, reports * SHARED), (inputs,)
     return frames.View(*(rng.normal(size=(n, *shape)) for shape in shapes), *seen)
 
 
@@ -50,13 +50,13 @@ def cast(value, dtype):
 @given(rows, dimensions, st.sampled_from([5, 17, 49, 70]), st.integers(1, 19), st.booleans(), seeds)
 def test_the_whole_network(n, D, hidden, others, covariates, seed):
     rng, grads = np.random.default_rng(seed), []
-    view, inputs = random_view(rng, n, D, others, seed % 2), rng.normal(size=(n, 3 * covariates))
+    view = random_view(rng, n, D, others, seed % 2, 3 * covariates)
     for dtype in (np.float32, np.float64):
         params, rng = Parameters(seed, dtype), np.random.default_rng(seed)
-        network = PrecedentNetwork(params, D, hidden, inputs.shape[1])
+        network = PrecedentNetwork(params, D, hidden, 3 * covariates)
         params.pack()
         params.values += rng.normal(0, 0.1, params.values.shape)
-        output, cache = network.forward(cast(view, dtype), inputs.astype(dtype))
+        output, cache = network.forward(cast(view, dtype))
         upstream = Output._make(rng.normal(size=part.shape) for part in output)
         for _ in range(2):  # a second backward must give the same again
             params.grads[:] = 0
@@ -66,7 +66,7 @@ def test_the_whole_network(n, D, hidden, others, covariates, seed):
     assert np.linalg.norm(grads[1] - grads[3]) < 1e-4 * np.linalg.norm(grads[3])
 
     def loss():
-        return sum(map(np.vdot, upstream, network.forward(view, inputs)[0]))
+        return sum(map(np.vdot, upstream, network.forward(view)[0]))
 
     arrays = {name: (weight.value, weight.grad) for name, weight in params.weights.items()}
     check.gradients(loss, arrays, directions=1, tolerance=1e-5, seed=seed)

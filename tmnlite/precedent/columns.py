@@ -1,5 +1,7 @@
 """A table that grows at its end and forgets at its start."""
 
+from typing import Any
+
 import numpy as np
 from numpy.typing import ArrayLike
 
@@ -7,51 +9,44 @@ from tmnlite.arrays import Array, shaped
 
 
 class Columns:
-    """Named arrays of one length. `table[name]` is a view, which later changes leave alone."""
+    """Records with named columns. Indexing gives a view, which later changes leave alone."""
 
-    def __init__(self, **empty: Array) -> None:
-        self._arrays, self._rows = empty, 0
-        self._larger, self._moved = empty, 0  # the next arrays, and the rows copied to them so far
+    def __init__(self, **types: Any) -> None:
+        """Each column is given as a dtype, or as (dtype, shape)."""
+        self._rows, self._count = np.empty(0, np.dtype(list(types.items()), align=True)), 0
+        self._larger, self._moved = self._rows, 0  # the next array, and the rows copied to it
 
     def __len__(self) -> int:
-        return self._rows
+        return self._count
 
-    def __getitem__(self, name: str) -> Array:
-        return self._arrays[name][: self._rows]
+    def __getitem__(self, part: str | slice) -> Array:
+        return self._rows[: self._count][part]
 
     def arrays(self) -> dict[str, Array]:
-        return {name: self[name] for name in self._arrays}
+        return {name: self[name] for name in self._rows.dtype.names or ()}
 
     def append(self, **new: ArrayLike) -> None:
         count = np.shape(next(iter(new.values())))[0]
         self._make_room(count)
-        for name, array in self._arrays.items():
-            rows = shaped(name, new[name], (count, *array.shape[1:]), array.dtype)
-            array[self._rows : self._rows + count] = rows
-        self._rows += count
+        rows = self._rows[self._count : self._count + count]
+        for name in rows.dtype.names or ():
+            rows[name] = shaped(name, new[name], rows[name].shape, rows[name].dtype)
+        self._count += count
 
     def _make_room(self, count: int) -> None:
-        """As the last quarter fills, rows move to larger arrays in step. So no append stalls."""
-        stop, size = self._rows + count, _length(self._arrays)
+        """As the last quarter fills, rows move to a larger array in step. So no append stalls."""
+        stop, size = self._count + count, len(self._rows)
         if 4 * stop <= 3 * size:
             return
-        if _length(self._larger) < 1.4 * stop:
-            arrays, self._moved = self._arrays.items(), 0
-            self._larger = {k: np.empty((2 * stop, *x.shape[1:]), x.dtype) for k, x in arrays}
-        share = count / (size - self._rows) if stop < size else 1
-        rows = slice(self._moved, self._moved + int(np.ceil(share * (self._rows - self._moved))))
-        for name, array in self._arrays.items():
-            self._larger[name][rows] = array[rows]
-        self._moved = rows.stop
-        if self._moved == self._rows:
-            self._arrays, self._larger = self._larger, {k: x[:0] for k, x in self._larger.items()}
+        if len(self._larger) < 1.4 * stop:
+            self._larger, self._moved = np.empty(2 * stop, self._rows.dtype), 0
+        share = count / (size - self._count) if stop < size else 1
+        rows = slice(self._moved, self._moved + int(np.ceil(share * (self._count - self._moved))))
+        self._larger[rows], self._moved = self._rows[rows], rows.stop
+        if self._moved == self._count:
+            self._rows, self._larger = self._larger, self._larger[:0]
 
     def forget(self, count: int) -> None:
         """Drop the first `count` rows."""
-        self._arrays = {name: array[count:] for name, array in self._arrays.items()}
-        self._larger = {name: array[count:] for name, array in self._larger.items()}
-        self._rows, self._moved = self._rows - count, max(self._moved - count, 0)
-
-
-def _length(arrays: dict[str, Array]) -> int:
-    return len(next(iter(arrays.values())))
+        self._rows, self._larger = self._rows[count:], self._larger[count:]
+        self._count, self._moved = self._count - count, max(self._moved - count, 0)

@@ -21,16 +21,16 @@ UNASKED = -1.0  # in place of a twin's age, which is NaN if there is none
 class Copies:
     def __init__(self, dimensions: int, horizon: int, capacity: int) -> None:
         self.horizon, self.capacity = horizon, capacity
-        self.hashes = Columns(hash=np.empty(0, np.int64))  # of this scene's rows
-        self.earlier = Columns(pair=np.empty((0, 2), np.int64))  # earlier rows', and their scenes
+        self.hashes = Columns(hash=np.int64)  # of this scene's rows
+        self.earlier = Columns(pair=(np.int64, 2))  # earlier rows', and their scenes
         self.scene_of: dict[int, int] = {}  # the same, to look up
         self.steps = Columns(  # this scene's latest, in the order in which they were known
-            position=np.empty((0, dimensions)),
-            velocity=np.empty((0, dimensions)),
-            precision=np.empty(0),
-            clock=np.empty(0),
-            known=np.empty(0),
-            twin=np.empty((0, 3)),  # its age in whole steps, its scene, and when that copy ends
+            position=(float, dimensions),
+            velocity=(float, dimensions),
+            precision=float,
+            clock=float,
+            known=float,
+            twin=(float, 3),  # its age in whole steps, its scene, and when that copy ends
         )
 
     def add_steps(self, lately: Array, row: Array, **columns: Array) -> None:
@@ -62,7 +62,7 @@ class Copies:
             table.forget(len(table))
 
     def originals(
-        self, row_hash: Array, clock: Array, scene: int, twins: Callable[[dict[str, Array]], Array]
+        self, row_hash: Array, clock: Array, scene: int, twins: Callable[[Array], Array]
     ) -> Array:
         """(n,) the scene that each reader is a copy from, or else this `scene`.
 
@@ -72,9 +72,9 @@ class Copies:
         if not len(self.steps) or (original < scene).all():
             return original
         first, stop = self._voters(clock)
-        steps = {name: x[first[0] : stop[-1]] for name, x in self.steps.arrays().items()}
+        steps = self.steps[first[0] : stop[-1]]
         if (new := steps["twin"][:, 0] == UNASKED).any():
-            steps["twin"][new] = twins({name: column[new] for name, column in steps.items()})
+            steps["twin"][new] = twins(steps[new])
 
         def totals(values: Array) -> Array:
             """(n,) over each reader's voters."""

@@ -8,7 +8,7 @@ stand for the data's reported ones. Any other column is a number. Each may be un
 import logging
 from collections.abc import Mapping
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -17,7 +17,6 @@ from tmnlite.arrays import Array
 from tmnlite.data.grid import Grid
 from tmnlite.data.windows import Observed, as_vectors
 from tmnlite.errors import InputError
-from tmnlite.precedent.frames import LARGEST, Frame
 
 log = logging.getLogger("tmnlite")
 
@@ -26,27 +25,10 @@ WAVES = np.array([1, 2, 4])  # a place is also given as sines and cosines of the
 REPORTED = {"vx": "velocity", "vy": "velocity", "velocity": "velocity", "heading": "heading"}
 
 
-class Inputs(NamedTuple):
-    numbers: Array  # (n, numbers)
-    vectors: Array  # (n, vectors, 2) in the world's axes
-
-    def of(self, agents: Any) -> "Inputs":
-        return Inputs(self.numbers[agents], self.vectors[agents])
-
-    def seen_in(self, frame: Frame) -> Array:
-        turned = self.vectors @ frame.axes[:, :2, :2].mT
-        both = [self.numbers, turned.reshape(len(turned), -1)]
-        return np.hstack(both, dtype=self.numbers.dtype, casting="same_kind").clip(
-            -LARGEST, LARGEST
-        )
-
-
 def describe(names: str, place: bool, grid: Grid) -> list[dict[str, Any]]:
     """How to read each input, from the training data. It is saved with the model."""
-    wanted = [name.strip() for name in names.split(",") if name.strip()]
-    wanted = list(
-        dict.fromkeys(n if n in grid.tracks.extra else REPORTED.get(n, n) for n in wanted)
-    )
+    named = filter(None, map(str.strip, names.split(",")))
+    wanted = [name if name in grid.tracks.extra else REPORTED.get(name, name) for name in named]
     if not (wanted or place):
         return []
     observed = grid.observed(np.arange(0, len(grid), len(grid) // 100_000 + 1), 2)
@@ -99,15 +81,14 @@ def width(inputs: list[dict[str, Any]], dimensions: int) -> int:
     return sum(sizes.get(one["kind"]) or len(one["classes"]) for one in inputs)
 
 
-def read(inputs: list[dict[str, Any]], observed: Observed, dtype: Any) -> Inputs:
+def read(inputs: list[dict[str, Any]], observed: Observed) -> tuple[Array, Array]:
+    """The numbers, (n, numbers), and the vectors, (n, vectors, 2) in the world's axes."""
     n = len(observed.length)
     numbers, vectors = [np.empty((n, 0))], [np.empty((n, 0, 2))]
     for one in inputs:
         if one["kind"] == "class":
-            values = pd.Series(_column(observed, one["columns"][0]))
-            numbers.append(
-                values.astype(str).to_numpy()[:, None] == np.array(one["classes"], object)
-            )
+            values = pd.Series(_column(observed, one["columns"][0])).astype(str).to_numpy()
+            numbers.append(values[:, None] == np.array(one["classes"], object))
         elif one["kind"] == "place":
             x = (observed.position[:, -1] - one["centre"]) / one["scale"]
             angles = (x[..., None] * WAVES).reshape(n, -1)
@@ -121,7 +102,7 @@ def read(inputs: list[dict[str, Any]], observed: Observed, dtype: Any) -> Inputs
                 vectors.append(x[:, None])
                 x = np.linalg.norm(x, axis=1)
             numbers += [np.arcsinh(x), unknown]
-    return Inputs(np.column_stack(numbers).astype(dtype), np.hstack(vectors))
+    return np.column_stack(numbers), np.hstack(vectors)
 
 
 def _column(observed: Observed, name: str) -> Array:
@@ -131,13 +112,10 @@ def _column(observed: Observed, name: str) -> Array:
         return observed.velocity[:, -1, :2]
     if name == "heading" and observed.heading is not None:
         return as_vectors(observed.heading[:, -1])
-    others = [
-        *observed.extra,
-        *(n for n in ("velocity", "heading") if getattr(observed, n) is not None),
-    ]
+    reported = [name for name in ("velocity", "heading") if getattr(observed, name) is not None]
     raise InputError(
         f"the model needs the covariate {name!r}, but the data's other columns are: "
-        f"{', '.join(others) or 'none'}"
+        f"{', '.join([*observed.extra, *reported]) or 'none'}"
     )
 
 
@@ -157,8 +135,5 @@ def _centre(values: Array) -> tuple[float, float, float]:
     if not len(values):
         return 0.0, 1.0, 1.0
     values = values.clip(*np.quantile(values, [0.005, 0.995]))
-    return (
-        float(values.mean()),
-        float(values.std()) or 1.0,
-        float(np.sqrt(np.mean(values**2))) or 1.0,
-    )
+    size = np.sqrt(np.mean(values**2))
+    return float(values.mean()), float(values.std()) or 1.0, float(size) or 1.0

@@ -1,19 +1,17 @@
 """Training windows. Precedents do not depend on the weights, so each window searches only once."""
 
-from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from tmnlite.arrays import Array
 from tmnlite.data.grid import Grid
 from tmnlite.data.projection import to_own_plane
-from tmnlite.models.memory import Session
-from tmnlite.precedent.covariates import Inputs
+from tmnlite.models.base import Model
 from tmnlite.precedent.frames import View, frame_of, view_of
 from tmnlite.precedent.loss import Truth
-from tmnlite.precedent.situation import Situation
-from tmnlite.precedent.spans import LAGS, Spans
+from tmnlite.precedent.situation import Situation, joined, taken
+from tmnlite.precedent.spans import LAGS, Spans, spans_of
 
 NEWCOMERS = 0.1  # the share of draws whose past is shorter than `observe`
 EVEN = 0.5  # a track with n windows is drawn n^(1 - EVEN) times as often as one with one
@@ -27,30 +25,12 @@ LEAST_HEIGHT = 0.02  # a usual climb counts at least this much of a usual step, 
 
 class Windows(NamedTuple):
     situation: Situation
-    inputs: Inputs
     future: Array  # (n, KNOTS, D) the mean velocity up to each knot
     knots: Array  # (n, KNOTS)
     weight: Array  # (n, KNOTS) turns errors in those into a mean distance, over the site's usual;
     # 0 where the agent was not measured
     stay: Array  # (n,) how many of the knots the agent stayed for
     stay_weight: Array  # (n,) undoes the uneven drawing, so that chances come out true
-
-    def of(self, rows: Array) -> "Windows":
-        return Windows(
-            self.situation.of(rows), self.inputs.of(rows), *(x.take(rows, 0) for x in self[2:])
-        )
-
-    @staticmethod
-    def joined(parts: Sequence["Windows"]) -> "Windows":
-        situations, inputs, *others = zip(*parts, strict=True)
-        inputs = Inputs._make(map(np.concatenate, zip(*inputs, strict=True)))
-        return Windows(Situation.joined(situations), inputs, *map(np.concatenate, others))
-
-
-class Batch(NamedTuple):
-    view: View
-    inputs: Array
-    truth: Truth
 
 
 def choose(
@@ -77,22 +57,19 @@ def choose(
             weight = np.bincount(grid.track[kind])[grid.track[kind]] ** -EVEN
             weight *= share / weight.sum()
             count = min(len(kind), int(share * most) + 1)
-            taken = np.sort(rng.choice(len(kind), count, replace=False))
-            rows.append(kind[taken])
-            chance.append(weight[taken] * len(kind) / count)
-            natural.append(could_stay[kind[taken]] * (len(kind) / count))
+            some = np.sort(rng.choice(len(kind), count, replace=False))
+            rows.append(kind[some])
+            chance.append(weight[some] * len(kind) / count)
+            natural.append(could_stay[kind[some]] * (len(kind) / count))
     order = np.argsort(grid.moment[np.concatenate(rows)], kind="stable")
     chosen, often, stands_for = (np.concatenate(x)[order] for x in (rows, chance, natural))
     often /= often.sum()
     return chosen, often, np.minimum(stands_for / (stands_for.sum() or 1) / often, 10)
 
 
-def windows_at(
-    session: Session, spans: Spans, rows: Array, stay_weight: Array, read: Any
-) -> Windows:
-    """`read(rows)` gives their covariates."""
-    grid = session.grid
-    situation = Situation.joined([session.read(chunk)[1] for chunk in session.chunks(rows)])
+def windows_at(model: Model, grid: Grid, rows: Array, stay_weight: Array) -> Windows:
+    session, spans = model.session(grid), spans_of(model.observe, model.horizon)
+    situation = joined([session.read(chunk)[1] for chunk in session.chunks(rows)])
 
     dtype = situation.past.dtype
     left = (grid.start[:-1] + grid.lengths)[grid.track[rows]] - rows - 1  # steps
@@ -108,9 +85,7 @@ def windows_at(
     weight *= len(rows) / (usual or np.inf)
     stay = stayed.sum(axis=1)
     knots = np.tile(spans.knots.astype(np.int16), (len(rows), 1))
-    return Windows(
-        situation, read(rows), future, knots, weight.astype(dtype), stay, stay_weight.astype(dtype)
-    )
+    return Windows(situation, future, knots, weight.astype(dtype), stay, stay_weight.astype(dtype))
 
 
 class PrecedentExamples:
@@ -120,15 +95,16 @@ class PrecedentExamples:
     def __len__(self) -> int:
         return len(self.total)
 
-    def draw(self, size: int, rng: np.random.Generator) -> Batch:
+    def draw(self, size: int, rng: np.random.Generator) -> tuple[View, Truth]:
         rows = np.searchsorted(self.total[:-1], np.sort(rng.random(size)) * self.total[-1])
-        windows = self.windows.of(rows)  # a copy
+        windows = taken(self.windows, rows)
         _vary(windows, self.noisy, rng)
         # A place or a class may have a side that it keeps to, which a mirror would hide.
-        return batch_of(windows, None if windows.inputs.numbers.size else rng.random(size) < 0.5)
+        sided = windows.situation.numbers.size
+        return batch_of(windows, None if sided else rng.random(size) < 0.5)
 
 
-def batch_of(windows: Windows, mirrored: Array | None = None) -> Batch:
+def batch_of(windows: Windows, mirrored: Array | None = None) -> tuple[View, Truth]:
     frame, dtype = frame_of(windows.situation, mirrored), windows.future.dtype
     unit, horizon = frame.unit[:, :1].astype(dtype), windows.knots[:, -1].astype(dtype)
     height = np.zeros(len(unit), dtype)
@@ -144,7 +120,7 @@ def batch_of(windows: Windows, mirrored: Array | None = None) -> Batch:
         stay=windows.stay,
         stay_weight=windows.stay_weight,
     )
-    return Batch(view_of(windows.situation, frame), windows.inputs.seen_in(frame), truth)
+    return view_of(windows.situation, frame), truth
 
 
 def _vary(windows: Windows, noisy: float, rng: np.random.Generator) -> None:

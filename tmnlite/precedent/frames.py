@@ -24,6 +24,9 @@ CONTRADICTED = 0.25  # and how far reported velocities may be from the motion be
 LARGEST = 6  # of any feature
 OWN_FACTS, OWN_VECTORS, REPORT_VECTORS = 4, 2 * LAGS + 3, 3 * SHARED - 2
 OFFERS = len(SHARED_KNOTS) + 2  # the vectors that a path may borrow from a precedent
+# Picks those from its vectors along each axis, less the factors that they have as features.
+OFFERED = np.kron(np.eye(3), np.eye(SHARED + OFFERS + 1)[:, [*range(2 - OFFERS, 0), 3, 0]] / 4)
+OFFERED[:, OFFERS - 1 :: OFFERS] *= 2
 
 
 def widths(dimensions: int) -> tuple[int, int, int, int]:
@@ -45,10 +48,7 @@ class Frame(NamedTuple):
 
     def relative(self, velocities: Array) -> Array:
         """Velocities (n, m, D), less the agent's own and in its frame: (n, D, m)."""
-        n, m, D = velocities.shape
-        out = np.empty((n, D, m), velocities.dtype)
-        _relative(velocities, self.velocity, self.into, out)
-        return out
+        return (self.into @ (velocities.mT - self.velocity[..., None])).astype(velocities.dtype)
 
 
 class Edges(NamedTuple):
@@ -56,7 +56,7 @@ class Edges(NamedTuple):
 
     x: Array  # (edges, width) features
     start: Array  # (n + 1,) agent i has edges start[i]:start[i + 1]
-    offers: Array  # (edges, D, OFFERS) a precedent's future; then its velocity and place, less ours
+    offers: Array  # (edges, D OFFERS) a precedent's future; then its velocity and place, less ours
 
 
 class View(NamedTuple):
@@ -66,6 +66,7 @@ class View(NamedTuple):
     changes: Array  # (n, D, LAGS) the velocity between two lags, less the agent's velocity
     reports: Array  # (n, width) how the reported velocities agree with the positions
     reported: Array  # (n, D, SHARED) the reported velocities, less the agent's
+    inputs: Array  # (n, width) from covariates and the place
     neighbours: Edges
     precedents: Edges
 
@@ -128,15 +129,6 @@ def _turned(into: Array, axis: int, x: float, y: float, z: float) -> float:
     return into[axis, 0] * x + into[axis, 1] * y if axis < 2 else into[2, 2] * z
 
 
-@in_place
-def _relative(velocities: Array, own: Array, into: Array, out: Array) -> None:
-    for i in range(len(out)):
-        for m in range(out.shape[2]):
-            x, y = velocities[i, m, 0] - own[i, 0], velocities[i, m, 1] - own[i, 1]
-            for axis in range(out.shape[1]):
-                out[i, axis, m] = _turned(into[i], axis, x, y, velocities[i, m, -1] - own[i, -1])
-
-
 def view_of(situation: Situation, frame: Frame) -> View:
     (n, D), dtype = situation.position.shape, situation.past.dtype
     means = frame.relative(situation.past)  # (n, D, LAGS) the mean velocity since each lag
@@ -151,9 +143,10 @@ def view_of(situation: Situation, frame: Frame) -> View:
 
     shared = means[..., SHARED_LAGS]
     reports, reported = _reports(frame.relative(situation.reported), shared)
-    everyone = situation.neighbours, situation.precedents
-    edges = (_edges(others, situation, frame) for others in everyone)
-    return View(_bounded(own), _bounded(changes), reports, reported, *edges)
+    turned = situation.vectors @ frame.axes[:, :2, :2].mT
+    inputs = np.hstack([situation.numbers, turned.reshape(n, -1)], dtype=dtype)
+    edges = (_edges(x, situation, frame) for x in (situation.neighbours, situation.precedents))
+    return View(_bounded(own), _bounded(changes), reports, reported, _bounded(inputs), *edges)
 
 
 @in_place
@@ -201,9 +194,9 @@ def _edges(others: Others, situation: Situation, frame: Frame) -> Edges:
     own = np.zeros((n, D, spans), x.dtype)
     own[..., 0], own[..., 1:SHARED] = frame.velocity, situation.past[:, SHARED_LAGS].mT
     _describe(others, situation, own, frame.into, start, x, vectors)
-    offers = np.empty((len(x), D, OFFERS if spans > SHARED else 0), x.dtype)
-    if offers.size:
-        _offers(vectors, offers)
+    offers = x[:, :0]  # a neighbour makes none
+    if spans > SHARED:
+        offers = x[:, 2 + facts :] @ OFFERED[: vectors[0].size, : D * OFFERS].astype(x.dtype)
     _squash(x.ravel())
     return Edges(x, start, _bounded(offers))
 
@@ -242,17 +235,6 @@ def _describe(
             x[edge, 1] = 2 / (1 + 8 * np.sqrt(square))  # its nearness
             for f in range(facts.shape[2]):
                 x[edge, 2 + f] = facts[i, k, f]
-
-
-@in_place
-def _offers(vectors: Array, offers: Array) -> None:
-    future = vectors[:, :, 3 + SHARED :]
-    for edge in range(len(offers)):
-        for axis in range(offers.shape[1]):
-            for c in lanes(OFFERS - 2):
-                offers[edge, axis, c] = future[edge, axis, c] * 0.25
-            offers[edge, axis, OFFERS - 2] = vectors[edge, axis, 3] / 4
-            offers[edge, axis, OFFERS - 1] = vectors[edge, axis, 0] / 2
 
 
 @in_place

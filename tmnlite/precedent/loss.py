@@ -6,15 +6,17 @@ those paths. It takes their errors as given, so that no path gains by being easy
 Every knot at which the agent was measured counts, whether or not it stayed to the end.
 """
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from tmnlite.arrays import Array, shaped
 from tmnlite.data.windows import QUANTILE_LEVELS
+from tmnlite.fast.allocate import empty
 from tmnlite.fast.elementary import ZERO, sqrt
-from tmnlite.fast.jit import in_place, scalar
+from tmnlite.fast.jit import in_place, kernel
 from tmnlite.fast.lanes import lanes, total, where
+from tmnlite.layers.categorical import log_softmax
 from tmnlite.precedent.network import GAPS, Output
 from tmnlite.precedent.spans import KNOTS
 
@@ -45,17 +47,16 @@ def path_loss(paths: Array, truth: Truth, sharpness: float) -> tuple[float, Arra
     """The one forecast's mean distance, plus the best mode's, plus the best last step's."""
     n, D, _ = truth.path.shape
     paths = shaped("paths", paths, (n, D, None, KNOTS), truth.path.dtype)
-    distance = np.empty((n, paths.shape[2], KNOTS), paths.dtype)
-    _distances(paths, truth, distance)
+    distance, slope = _distances(paths, truth.path, truth.height)
     ade = (distance @ truth.weight[..., None])[..., 0]  # (n, 1 + M)
     best, dbest = soft_minimum(ade[:, 1:], sharpness)
     end, dend = soft_minimum(distance[:, 1:, -1] * truth.end_weight[:, -1:], sharpness)
     loss = (ade[:, 0] + best + END_WEIGHT * end).sum() / n
 
-    dade, dlast = np.full_like(ade, 1 / n), np.zeros_like(ade)
-    dade[:, 1:], dlast[:, 1:] = dbest / n, END_WEIGHT / n * dend
-    dpaths = np.empty_like(paths)
-    _distances_backward(dade, dlast, paths, truth, dpaths)
+    dscores = np.zeros((*ade.shape, 2), ade.dtype)  # of each path's mean and last distance
+    dscores[:, 0, 0], dscores[:, 1:, 0], dscores[:, 1:, 1] = 1, dbest, END_WEIGHT * dend
+    ddistance = dscores @ (np.stack([truth.weight, truth.end_weight], axis=1) / n)
+    dpaths = np.multiply(slope, ddistance[:, None], out=slope)
 
     rows, winner = np.arange(n), ade[:, 1:].argmin(axis=1)
     error = np.stack([paths[:, :, 0] - truth.path, paths[rows, :, 1 + winner] - truth.path], axis=2)
@@ -64,45 +65,27 @@ def path_loss(paths: Array, truth: Truth, sharpness: float) -> tuple[float, Arra
     return float(loss), dpaths, Outcome(winner, np.abs(error[:, 1:]) + TINY, both)
 
 
-@scalar
-def _length(x: Any, y: Any) -> Any:
-    return sqrt(x * x + y * y + TINY**2)
+@kernel
+def _distances(paths: Array, truth: Array, height: Array) -> tuple[Array, Array]:
+    """distance = |(x, y)| + height |z|, of the error. Added so, neither part drowns the other.
 
-
-@in_place
-def _distances(paths: Array, truth: Truth, distance: Array) -> None:
-    """distance = |(x, y)| + height |z|, of the error. Added so, neither part drowns the other."""
-    for i in range(len(paths)):
+    Also return its slope in the paths. That of a length |e| is e / |e|.
+    """
+    n, D, count, _ = paths.shape
+    distance, slope = empty((n, count, KNOTS), paths), empty(paths.shape, paths)
+    for i in range(n):
         for k in lanes(KNOTS):
-            for m in range(paths.shape[2]):
-                x, y = (
-                    paths[i, 0, m, k] - truth.path[i, 0, k],
-                    paths[i, 1, m, k] - truth.path[i, 1, k],
-                )
-                length = _length(x, y)
-                if paths.shape[1] == 3:
-                    length += truth.height[i] * _length(paths[i, 2, m, k] - truth.path[i, 2, k], 0)
+            for m in range(count):
+                x, y = paths[i, 0, m, k] - truth[i, 0, k], paths[i, 1, m, k] - truth[i, 1, k]
+                length = sqrt(x * x + y * y + TINY**2)
+                slope[i, 0, m, k], slope[i, 1, m, k] = x / length, y / length
+                if D == 3:
+                    z = paths[i, 2, m, k] - truth[i, 2, k]
+                    climb = sqrt(z * z + TINY**2)
+                    slope[i, 2, m, k] = height[i] * z / climb
+                    length += height[i] * climb
                 distance[i, m, k] = length
-
-
-@in_place
-def _distances_backward(
-    dade: Array, dlast: Array, paths: Array, truth: Truth, dpaths: Array
-) -> None:
-    """The gradient of a length |e| is e / |e|."""
-    for i in range(len(paths)):
-        for k in lanes(KNOTS):
-            for m in range(paths.shape[2]):
-                ddistance = dade[i, m] * truth.weight[i, k] + dlast[i, m] * truth.end_weight[i, k]
-                x, y = (
-                    paths[i, 0, m, k] - truth.path[i, 0, k],
-                    paths[i, 1, m, k] - truth.path[i, 1, k],
-                )
-                pull = ddistance / _length(x, y)
-                dpaths[i, 0, m, k], dpaths[i, 1, m, k] = pull * x, pull * y
-                if paths.shape[1] == 3:
-                    z = paths[i, 2, m, k] - truth.path[i, 2, k]
-                    dpaths[i, 2, m, k] = ddistance * truth.height[i] * z / _length(z, 0)
+    return distance, slope
 
 
 def soft_minimum(d: Array, p: float) -> tuple[Array, Array]:
@@ -169,10 +152,7 @@ def quantiles(output: Output) -> Array:
 
 def _cross_entropy(logits: Array, right: Array, weight: Array) -> tuple[float, Array]:
     """-Σ weight log p[right], where p = softmax(logits). Its gradient is weight (p - [right])."""
-    shifted, rows = logits.T.copy(), np.arange(len(logits))  # (classes, n), as in `soft_minimum`
-    shifted -= shifted.max(axis=0)
-    p = np.exp(shifted)
-    whole = p.sum(axis=0)
-    p /= whole
-    p[right, rows] -= 1
-    return float(weight @ (np.log(whole) - shifted[right, rows])), (weight * p).T
+    log_p = log_softmax(logits.T.copy())  # (classes, n), as in `soft_minimum`
+    rows, dlogits = np.arange(len(right)), np.exp(log_p)
+    dlogits[right, rows] -= 1
+    return -float(weight @ log_p[right, rows]), (weight * dlogits).T

@@ -8,7 +8,7 @@ import pandas as pd
 
 from tmnlite.arrays import Array
 from tmnlite.data.grid import Grid
-from tmnlite.data.projection import from_own_plane, to_own_plane
+from tmnlite.data.projection import from_own_plane, metres_per_unit, to_own_plane
 from tmnlite.data.sampling import tidy
 from tmnlite.data.windows import Observed, Paths
 from tmnlite.files import prefixed, under
@@ -16,10 +16,10 @@ from tmnlite.models import migrations, recording
 from tmnlite.models.base import Model
 from tmnlite.models.memory import Block, Memory, Readers
 from tmnlite.models.recording import class_codes, row_hashes
-from tmnlite.precedent.covariates import reckoned
-from tmnlite.precedent.situation import Others, Situation, precedents_of, without_precedents
+from tmnlite.precedent import covariates
+from tmnlite.precedent.situation import Others, Situation, joined, nearest, taken
 from tmnlite.precedent.spans import spans_of
-from tmnlite.precedent.store import OTHER_CLASS, PIECES, Asking, Found, Site
+from tmnlite.precedent.store import PIECES, Asking, Site, speeds
 
 
 class Scene(NamedTuple):
@@ -31,15 +31,12 @@ class Scene(NamedTuple):
 class Precedents(Memory):
     holds_neighbours = True
 
-    def __init__(self, model: Model, stride: float | None) -> None:
-        """`stride` is as for `without_precedents`."""
-        self.model, self.stride = model, stride
-        self.spans = spans_of(model.observe, model.horizon)
+    def __init__(self, model: Model) -> None:
+        self.model, self.spans = model, spans_of(model.observe, model.horizon)
         self.sites: dict[str, Site] = {}
         self.scenes: list[Scene] = []  # those of the latest block, from the one being read
         self.open: Scene | None = None
         self.begun = 0  # scenes
-        self.found: Found  # by the last of the readers, for explanations
 
     def write(self, block: Block) -> None:
         for n, rows in enumerate(block.scenes):
@@ -55,13 +52,9 @@ class Precedents(Memory):
         """One that names no site is at the only site so far, if there is only one."""
         name = name or (next(iter(self.sites)) if len(self.sites) == 1 else "")
         if name not in self.sites:
-            self.sites[name] = self._new_site()
+            self.sites[name] = Site(self.model)
         self.begun += 1
         return Scene(self.begun, self.sites[name], first_track)
-
-    def _new_site(self) -> Site:
-        other_class = self.model.facts.get("other_class", OTHER_CLASS)  # 0 for older models
-        return Site(self.spans, self.model.spec, self.model.settings, other_class)
 
     def new_scene(self) -> None:
         if self.open:
@@ -72,47 +65,78 @@ class Precedents(Memory):
         del self.scenes[:-1]
         for site in self.sites.values():
             site.watch_until(np.inf)
-            site.extend_index()
+            site.extend_index(site.forgotten + len(site.entries))
 
     def read(self, readers: Readers) -> Situation:
-        model, wanted = self.model, readers.wanted
-        observed = reckoned(model.facts["inputs"], readers.observed)
-        situation, everyone = without_precedents(observed, wanted, model, self.stride)
+        model, spans, wanted = self.model, self.spans, readers.wanted
+        observed = covariates.reckoned(model.facts["inputs"], readers.observed)
+        position = np.ascontiguousarray(observed.position[:, -1])
+        past, lags = spans.past(observed.position, observed.length)
+        past = past.astype(model.settings.dtype)
+        moment = np.unique(observed.moment, return_inverse=True)[1]
+        precedents, speed = self._fetch(readers, position, past[:, spans.velocity], moment)
+
+        scale, to_scale = metres_per_unit(model.projection, position), position.copy()
+        to_scale[:, 2:] /= scale[:, None]
+        which = nearest(to_scale, moment, wanted, model.settings.neighbours)
+        just_come = (lags[which, -1:] == 0).astype(np.float32)  # so its velocity is not known yet
+        reported = np.empty((len(wanted), 0, position.shape[1]))
+        if model.facts.get("reports") and observed.velocity is not None:
+            stride = (model.spec.velocity_scale or 1) * model.step  # how far a velocity of 1 goes
+            reported = spans.reported(stride * observed.velocity[wanted], lags[wanted])
+        numbers, vectors = covariates.read(model.facts["inputs"], observed)
+        return Situation(
+            position=position[wanted],
+            scale=scale[wanted],
+            past=past[wanted],
+            reported=reported.astype(past.dtype),
+            lags=lags[wanted].astype(np.int16),
+            main=np.full(len(wanted), spans.velocity, np.int8),
+            horizon=np.full(len(wanted), spans.horizon, np.int16),
+            speed=speed,
+            numbers=numbers[wanted].astype(past.dtype),
+            vectors=vectors[wanted],
+            neighbours=Others.picked(which, just_come, position, past.take(spans.shared, axis=1)),
+            precedents=precedents,
+        )
+
+    def _fetch(
+        self, readers: Readers, position: Array, velocity: Array, moment: Array
+    ) -> tuple[Others, Array]:
+        """`Site.fetch` for those wanted, with their sites watching only as far as each needs."""
+        sums = np.column_stack([speeds(velocity), np.ones(len(velocity))])
+        company = np.add.reduceat(sums, np.flatnonzero(np.diff(moment, prepend=-1)))[moment]
+        hashes = row_hashes(readers.last_time, readers.last_position)
+        classes = class_codes(readers.observed.extra, len(position))
+        everyone = Asking(readers.track, readers.time, hashes, classes, position, velocity, company)
+        wanted = readers.wanted
         place, time = readers.scene[wanted], readers.time[wanted]
-        hashes = row_hashes(readers.last_time, readers.last_position)[wanted]
-        classes = class_codes(observed.extra, len(observed.length))[wanted]
-        velocity = situation.past[:, self.spans.velocity]
-        asking = time, hashes, classes, situation.position, velocity, everyone
         if len(self.scenes) > 1:  # nothing follows a file, so a site may go with its last scene
             self.sites = {}
         self.scenes = self.scenes or [self._begin_scene("", 0)]
 
-        parts, first, count = [], 0, model.settings.precedents
+        parts, first, count = [], 0, self.model.settings.precedents
         while first < len(wanted):
             del self.scenes[: place[first]]
             number, site, first_track = self.scenes[0]
             # The next readers are those in this scene who need none of its unwatched rows.
             in_scene = time[first : place.searchsorted(place[first], "right")]
             stop = first + int(in_scene.searchsorted(site.watch_until(number, time[first])))
-            now, first = slice(first, stop), stop
             site.wait_until(time[stop - 1])
-            track = readers.track[wanted[now]] - first_track
-            self.found = site.fetch(Asking(track, *(x[now] for x in asking)), count)
-            situation.speed[now] = self.found.speed
-            parts.append(precedents_of(self.found, site))
-        return situation._replace(precedents=Others.joined(parts))
+            asking, first = taken(everyone, wanted[first:stop]), stop
+            parts.append(site.fetch(asking._replace(track=asking.track - first_track), count))
+        precedents, speed = map(joined, zip(*parts, strict=True))
+        return precedents, speed
 
     def explained(
         self, grid: Grid, observed: Observed, paths: Paths, attention: Array
     ) -> pd.DataFrame:
         """The precedents that were found last, for one agent of `grid`, by falling weight."""
-        site, found, spans = self.scenes[0].site, self.found, self.spans
-        real, position = found.entry[0] >= 0, observed.position[:, -1]
-        projection = grid.tracks.projection
+        site, spans = self.scenes[0].site, self.spans
+        position, projection = observed.position[:, -1], grid.tracks.projection
+        found = sorted(zip(attention, *site.found, strict=True), key=lambda one: -one[0])
         rows, lines = [], []
-        for entry, age, weight in zip(
-            found.entry[0, real], found.age[0, real], attention, strict=True
-        ):
+        for weight, entry, age in found:
             serial = site.entries["piece"][entry] // PIECES
             nth = int(np.searchsorted(site.scenes["track"], serial, "right")) - 1
             source, track = site.sources[nth], serial - site.scenes["track"][nth]
@@ -128,21 +152,15 @@ class Precedents(Memory):
             lines.append([np.interp(times, source.time[own], x) for x in source.position[own].T])
 
         table = pd.DataFrame(rows, columns=["scene", "id", "time", "attention", "distance", "age"])
-        order = np.argsort(-attention, kind="stable")
-        table = table.iloc[order].reset_index(drop=True)
         table["time"] = grid.tracks.clock.restore(tidy(table["time"].to_numpy(float), grid.step))
-        whole = np.reshape(lines, (len(rows), position.size, spans.observe + spans.horizon)).mT[
-            order
-        ]
+        whole = np.reshape(lines, (-1, position.size, spans.observe + spans.horizon)).mT
         drawn = {
             "precedent_past": whole[:, : spans.observe],
             "precedent_future": whole[:, spans.observe :],
             "observed": from_own_plane(projection, position, observed.position)[0],
             "forecast": from_own_plane(projection, position, paths.position)[0],
         }
-        table.attrs["paths"] = {
-            name: x.tolist() for name, x in drawn.items()
-        }  # pandas compares attrs
+        table.attrs["paths"] = {name: x.tolist() for name, x in drawn.items()}  # to be comparable
         assert observed.ids is not None
         table.attrs |= {"agent": str(observed.ids[0]), "projection": projection}
         return table
@@ -161,7 +179,7 @@ class Precedents(Memory):
             self.write(Block(recording.from_arrays(history, self.model.dimensions)))
             self.new_scene()
         for n, name in enumerate(state["names"].tolist()):
-            self.sites[name] = self._new_site()
+            self.sites[name] = Site(self.model)
             self.sites[name].restore(migrations.site_of(under(f"{n}/", state)))
         for name in state["present"].tolist():
             self.open = Scene(0, self.sites[name], int(state["serials"][0]))

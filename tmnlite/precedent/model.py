@@ -20,26 +20,13 @@ from tmnlite.layers.parameters import Parameters
 from tmnlite.models.forecaster import Forecaster, chosen_row
 from tmnlite.models.memory import Readers
 from tmnlite.precedent import covariates
-from tmnlite.precedent.examples import (
-    Batch,
-    PrecedentExamples,
-    Windows,
-    batch_of,
-    choose,
-    windows_at,
-)
-from tmnlite.precedent.frames import Frame, frame_of, view_of
-from tmnlite.precedent.loss import belief_loss, path_loss, quantiles
+from tmnlite.precedent.examples import PrecedentExamples, batch_of, choose, windows_at
+from tmnlite.precedent.frames import Frame, View, frame_of, view_of
+from tmnlite.precedent.loss import Truth, belief_loss, path_loss, quantiles
 from tmnlite.precedent.memory import Precedents
-from tmnlite.precedent.network import (
-    MODES,
-    Cache,
-    Output,
-    PrecedentNetwork,
-    copy_corners,
-)
+from tmnlite.precedent.network import MODES, Cache, Output, PrecedentNetwork
 from tmnlite.precedent.settings import PrecedentSettings
-from tmnlite.precedent.situation import Situation
+from tmnlite.precedent.situation import Situation, taken
 from tmnlite.precedent.spans import spans_of
 from tmnlite.training.loop import Shard
 
@@ -73,11 +60,6 @@ class Precedent(Forecaster):
         covariate = any(one["columns"] == ["velocity"] for one in self.facts.get("inputs", ()))
         return covariate or bool(self.facts.get("reports"))
 
-    @property
-    def stride(self) -> float | None:
-        """How far a reported velocity of 1 goes in a step, if the network has learnt from any."""
-        return (self.spec.velocity_scale or 1) * self.step if self.facts.get("reports") else None
-
     # Training
 
     def measure(self, grid: Grid) -> dict[str, Array]:
@@ -102,8 +84,12 @@ class Precedent(Forecaster):
         self._take_weights(parent)
 
     def _take_weights(self, other: "Precedent") -> None:
+        """Copy the corner that each two weights share. That turns a 3D network into a 2D one."""
         self.assemble()
-        copy_corners(other.params, self.params)
+        for name in self.params.weights.keys() & other.params.weights.keys():
+            ours, theirs = self.params.weights[name].value, other.params.weights[name].value
+            corner = tuple(map(slice, np.minimum(theirs.shape, ours.shape)))
+            ours[corner] = theirs[corner]
 
     def with_spec(self, spec: DataSpec) -> Self:
         """Its memory moves to the new map, and its weights to the new axes."""
@@ -141,21 +127,15 @@ class Precedent(Forecaster):
         rows, chance, stay_weight = choose(grid, spans, most, rng)
         if not len(rows):
             return ()
-        return PrecedentExamples(self.windows(grid, rows, stay_weight), chance)
+        return PrecedentExamples(windows_at(self, grid, rows, stay_weight), chance)
 
-    def windows(self, grid: Grid, rows: Array, stay_weight: Array) -> Windows:
-        def inputs(rows: Array) -> covariates.Inputs:
-            return covariates.read(self.facts["inputs"], grid.observed(rows, 1), self.params.dtype)
-
-        spans = spans_of(self.observe, self.horizon)
-        return windows_at(self.session(grid), spans, rows, stay_weight, inputs)
-
-    def gradient(self, network: PrecedentNetwork, batch: Batch, shard: Shard) -> float:
-        output, cache = network.forward(batch.view, batch.inputs)
+    def gradient(self, network: PrecedentNetwork, batch: tuple[View, Truth], shard: Shard) -> float:
+        view, truth = batch
+        output, cache = network.forward(view)
         grown = 1 if self.warm else min(2 * shard.progress, 1)
         sharpness = SOFTEST * (SHARPEST / SOFTEST) ** grown
-        paths, dpaths, outcome = path_loss(output.paths, batch.truth, sharpness)
-        beliefs, dbeliefs = belief_loss(output, batch.truth, shard.constant(outcome))
+        paths, dpaths, outcome = path_loss(output.paths, truth, sharpness)
+        beliefs, dbeliefs = belief_loss(output, truth, shard.constant(outcome))
         network.backward(Output(dpaths, *dbeliefs), cache)
         return paths + beliefs
 
@@ -165,14 +145,14 @@ class Precedent(Forecaster):
         if not len(rows):
             return None
         rows = rows[:: len(rows) // VALIDATION_WINDOWS + 1]
-        windows = self.windows(grid, rows, np.zeros(len(rows)))
+        windows = windows_at(self, grid, rows, np.zeros(len(rows)))
         parts = np.array_split(np.arange(len(rows)), len(rows) // 256 + 1)
-        batches = [batch_of(windows.of(part)) for part in parts]
+        batches = [batch_of(taken(windows, part)) for part in parts]
 
         def error() -> float:
             total = 0.0
-            for view, inputs, truth in batches:
-                paths = self.network.forward(view, inputs)[0].paths
+            for view, truth in batches:
+                paths = self.network.forward(view)[0].paths
                 total += path_loss(paths, truth, SHARPEST)[2].ade.sum()
             return total / len(rows)
 
@@ -188,7 +168,7 @@ class Precedent(Forecaster):
         return self.settings.capacity
 
     def new_memory(self) -> Precedents:
-        return Precedents(self, self.step and self.stride)
+        return Precedents(self)
 
     def explain(
         self, tracks: Data, at: Any = None, agent: Any = None, history: Data | None = None
@@ -202,10 +182,9 @@ class Precedent(Forecaster):
         model, grid, rows = self._present(tracks, at, history)
         session = model.session(grid)
         observed, situation, _ = session.read(chosen_row(grid, rows, agent, model.observe))
-        paths, cache = model._run(observed, situation)
-        return cast(Precedents, session.memory).explained(
-            grid, observed, paths, cache.attention[1:]
-        )
+        paths, cache = model._run(situation)
+        attention = cache.alpha[1:].mean(axis=1)  # over the heads
+        return cast(Precedents, session.memory).explained(grid, observed, paths, attention)
 
     # Forecasting
 
@@ -216,12 +195,11 @@ class Precedent(Forecaster):
             nobody = np.zeros(len(observed.length), int)
             readers = Readers.of_frame(observed, 0, nobody, nobody, observed.position[:, -1])
             recall = self.new_memory().read(readers)
-        return self._run(observed, recall)[0]
+        return self._run(recall)[0]
 
-    def _run(self, observed: Observed, situation: Situation) -> tuple[Paths, Cache]:
+    def _run(self, situation: Situation) -> tuple[Paths, Cache]:
         frame = frame_of(situation)
-        inputs = covariates.read(self.facts["inputs"], observed, self.params.dtype)
-        output, cache = self.network.forward(view_of(situation, frame), inputs.seen_in(frame))
+        output, cache = self.network.forward(view_of(situation, frame))
         return self._in_the_world(output, frame, situation), cache
 
     def _in_the_world(self, output: Output, frame: Frame, situation: Situation) -> Paths:

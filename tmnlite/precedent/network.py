@@ -12,24 +12,30 @@ import numpy as np
 
 from tmnlite.arrays import Array
 from tmnlite.data.windows import QUANTILE_LEVELS
-from tmnlite.fast.elementary import ZERO
-from tmnlite.fast.jit import in_place
-from tmnlite.fast.lanes import lanes, total
 from tmnlite.layers.layer_norm import layer_norm, layer_norm_backward
 from tmnlite.layers.mlp import MLP, SIGMOID, SILU, Affine, Dense
 from tmnlite.layers.parameters import Parameters
-from tmnlite.precedent.attention import HEADS, CrossAttention, FutureAttention
+from tmnlite.precedent.attention import (
+    HEADS,
+    CrossAttention,
+    edge_softmax,
+    edge_softmax_backward,
+    mix,
+    mix_backward,
+)
 from tmnlite.precedent.frames import OFFERS, View, widths
 from tmnlite.precedent.spans import KNOTS, LAGS, SHARED, SHARED_KNOTS
 
 MODES, BLOCKS = 20, 2
 GATE = 0.1  # keeps the first gradient steps from throwing the gates far
+CAUTION = np.array([4] + [2] * MODES, np.float32)  # each path's first lean to borrowing nothing
 GAPS = len(QUANTILE_LEVELS) - 1
 # A path is drawn at the knots that a precedent has, and FINER interpolates it to all of them.
 COARSE = len(SHARED_KNOTS)
 FINER = np.array(
     [np.interp(range(KNOTS), [-1, *SHARED_KNOTS], [0, *one]) for one in np.eye(COARSE)], np.float32
 )
+Cache = SimpleNamespace  # what `backward` needs: mostly each layer's own cache, under its name
 
 
 class Output(NamedTuple):
@@ -47,15 +53,6 @@ class Output(NamedTuple):
     gaps: Array  # (n, D - 1, 2, GAPS, KNOTS) from each quantile's logarithm to the next; 0 to 1
 
 
-class Cache(SimpleNamespace):
-    """What `backward` needs from `forward`: mostly each layer's own cache, under its name."""
-
-    @property
-    def attention(self) -> Array:
-        """(edges,) the weight of each precedent in the read, as a mean over the heads."""
-        return self.precedents.alpha.mean(axis=1)
-
-
 class PrecedentNetwork:
     def __init__(self, params: Parameters, dimensions: int, hidden: int, inputs: int) -> None:
         """`inputs` counts the numbers made from covariates and from the place."""
@@ -70,7 +67,7 @@ class PrecedentNetwork:
             MLP(scope(f"block{n}"), [hidden] * 3, SILU, last_gain=1) for n in range(BLOCKS)
         ]
 
-        self.borrow = FutureAttention(scope("borrow"), 3 * eighth, 1 + MODES)
+        self.borrow = Affine(scope("borrow"), 3 * eighth, 1 + MODES, bias=False)
         self.gates = Affine(scope("gates"), hidden, LAGS * KNOTS, gain=0.02)
         self.volume = Dense(scope("volume"), hidden, 2, SIGMOID, gain=0.02)
         self.free = Affine(scope("free"), hidden, dimensions * (1 + MODES) * COARSE, gain=0.1)
@@ -87,9 +84,9 @@ class PrecedentNetwork:
         self.free.b.value[:], self.volume.b.value[:] = fan.ravel(), -1
         self.beliefs.b.value[MODES + 1 + KNOTS :], self.gaps.b.value[:] = -1, -2
 
-    def forward(self, view: View, inputs: Array) -> tuple[Output, Cache]:
+    def forward(self, view: View) -> tuple[Output, Cache]:
         cache = Cache(view=view, blocks=[])
-        h = self._state(view, inputs, cache)
+        h = self._state(view, cache)
         paths = self._paths(view, h, cache)
 
         n, D = paths.shape[:2]
@@ -111,20 +108,20 @@ class PrecedentNetwork:
         de = self._paths_backward(d.paths, dh, cache)
         self._state_backward(dh, de, cache)
 
-    def _state(self, view: View, inputs: Array, cache: Cache) -> Array:
+    def _state(self, view: View, cache: Cache) -> Array:
         """h, from the agent's own motion and from what it reads."""
         extra = np.zeros((len(view.own), len(self.own.b.value)), view.own.dtype)
         if view.reports.size:
             extra, cache.reports = self.reports.forward(view.reports)
         if self.inputs:
-            added, cache.inputs = self.inputs.forward(inputs)
+            added, cache.inputs = self.inputs.forward(view.inputs)
             extra += added
         hidden, cache.own = self.own.forward(view.own, extra)
         h, cache.state = self.state.forward(hidden)
 
         # h += what it reads from its neighbours, and from its precedents
-        near, cache.neighbours = self.neighbours.forward(view.neighbours, h)
-        before, cache.precedents = self.precedents.forward(view.precedents, h)
+        near, _, _, cache.neighbours = self.neighbours.forward(view.neighbours, h)
+        before, cache.e, cache.alpha, cache.precedents = self.precedents.forward(view.precedents, h)
         h = h + near + before
         for block in self.blocks:
             # h += MLP(norm(h)), a residual block
@@ -161,100 +158,52 @@ class PrecedentNetwork:
             trust, cache.trust = self.trust.forward(h)
             filtered += view.reported @ trust.reshape(n, SHARED, KNOTS)
 
-        # borrowed = what the chosen precedents did next. `follow` also draws a path to their
-        # velocity and their place, as a ship joins a lane.
-        borrowed, cache.borrow = self.borrow.forward(cache.precedents.e, view.precedents)
+        # borrowed = Σ β offers, where β = softmax(e U): what each path's own precedents did next.
+        # `follow` also draws a path to their velocity and their place, as a ship joins a lane.
+        _, start, offers = view.precedents
+        m, cache.borrow = self.borrow.forward(cache.e)
+        m[start[:-1]] += CAUTION
+        beta = edge_softmax(m, start)
+        borrowed = mix(beta, offers, start).reshape(n, D, OFFERS, 1 + MODES)
         follow, cache.follow = self.follow.forward(h)
-        basis = np.empty((n, OFFERS, KNOTS), h.dtype)
-        basis[:, :COARSE], basis[:, COARSE:] = FINER, follow.reshape(n, -1, KNOTS)
+        basis = np.empty((n, 1, OFFERS, KNOTS), h.dtype)
+        basis[:, 0, :COARSE], basis[:, 0, COARSE:] = FINER, follow.reshape(n, -1, KNOTS)
 
-        # free comes straight from h. Two volumes can turn it down to nothing, for steady motion.
+        # F comes straight from h. Two volumes a can turn it down to nothing, for steady motion.
         free, cache.free = self.free.forward(h)
         volume, cache.volume = self.volume.forward(h)
-        free = free.reshape(n, D, 1 + MODES, COARSE)
-        cache.parts = borrowed, basis, free, volume
-        paths = np.empty((n, D, 1 + MODES, KNOTS), h.dtype)
-        add_parts(filtered, borrowed, basis, free, volume, paths)
+        a = volume.repeat([COARSE, MODES * COARSE], axis=1)[:, None]  # a₀ for F₀, a₁ for the rest
+        free = free.reshape(n, D, -1)
+        cache.parts = beta, borrowed, basis, free, a
+
+        # path_m = (filtered + a₀ F₀) + a₁ F_m + borrowed_m basis. The one forecast has no a₁ term.
+        paths = ((a * free).reshape(-1, COARSE) @ FINER).reshape(n, D, 1 + MODES, KNOTS)
+        paths[:, :, 0] += filtered
+        paths[:, :, 1:] += paths[:, :, :1].copy()
+        paths += borrowed.mT @ basis
         return paths
 
     def _paths_backward(self, dpaths: Array, dh: Array, cache: Cache) -> Array:
         """Add to dh, and return the gradient of the precedents' e."""
-        (n, D, _, _), view, (borrowed, basis, free, volume) = dpaths.shape, cache.view, cache.parts
-        # Everything but `filtered` went through the basis.
-        dborrowed = dpaths.reshape(n, -1, KNOTS) @ basis.mT.copy()
-        dborrowed = dborrowed.reshape(n, D, 1 + MODES, OFFERS)
-        dfiltered, dfollow = np.empty((n, D, KNOTS), dh.dtype), np.zeros_like(basis[:, COARSE:])
-        dfree, dvolume = np.empty_like(free), np.empty_like(volume)
-        gradients = dfiltered, dfollow, dfree, dvolume
-        add_parts_backward(dpaths, dborrowed, borrowed, free, volume, *gradients)
-
-        dh += self.free.backward(dfree.reshape(n, -1), cache.free)
-        dh += self.volume.backward(dvolume, cache.volume)
-        dh += self.follow.backward(dfollow.reshape(n, -1), cache.follow)
-        dh += self.gates.backward((GATE * view.changes.mT @ dfiltered).reshape(n, -1), cache.gates)
+        n, view, (beta, borrowed, basis, free, a) = len(dh), cache.view, cache.parts
+        # What all the paths share gets the sum of their gradients.
+        dshared = np.ones(1 + MODES, dh.dtype) @ dpaths  # (n, D, KNOTS)
+        dh += self.gates.backward((GATE * view.changes.mT @ dshared).reshape(n, -1), cache.gates)
         if view.reports.size:
-            dh += self.trust.backward((view.reported.mT @ dfiltered).reshape(n, -1), cache.trust)
-        return self.borrow.backward(dborrowed, cache.borrow)
+            dh += self.trust.backward((view.reported.mT @ dshared).reshape(n, -1), cache.trust)
 
+        # dF = a d(a F),   da = Σ F d(a F)
+        dscaled = (dpaths.reshape(-1, KNOTS) @ FINER.T.copy()).reshape(free.shape)
+        dscaled[..., :COARSE] = dshared @ FINER.T.copy()
+        dh += self.free.backward((a * dscaled).reshape(n, -1), cache.free)
+        dvolume = np.add.reduceat(np.einsum("ndc,ndc->nc", free, dscaled), [0, COARSE], axis=1)
+        dh += self.volume.backward(dvolume, cache.volume)
 
-@in_place
-def add_parts(
-    filtered: Array, borrowed: Array, basis: Array, free: Array, volume: Array, paths: Array
-) -> None:
-    """path_m = filtered + (borrowed_m + volume₀ free₀ + volume₁ free_m) basis
-
-    The one forecast, m = 0, has no volume₁ term.
-    """
-    for i in range(len(paths)):
-        for axis in range(paths.shape[1]):
-            for k in lanes(KNOTS):
-                common = filtered[i, axis, k]
-                for c in range(COARSE):
-                    common += volume[i, 0] * free[i, axis, 0, c] * basis[i, c, k]
-                for m in range(1 + MODES):
-                    own = ZERO
-                    for c in range(COARSE):
-                        own += free[i, axis, m, c] * basis[i, c, k]
-                    path = common + volume[i, 1] * own if m else common
-                    for c in range(OFFERS):
-                        path += borrowed[i, axis, m, c] * basis[i, c, k]
-                    paths[i, axis, m, k] = path
-
-
-@in_place
-def add_parts_backward(
-    dpaths: Array, dborrowed: Array, borrowed: Array, free: Array, volume: Array,
-    dfiltered: Array, dfollow: Array, dfree: Array, dvolume: Array,
-) -> None:  # fmt: skip
-    """Given dborrowed = dpaths basisᵀ. Adds to dfollow, the learnt rows of the basis."""
-    for i in range(len(dpaths)):
-        to_first = to_others = ZERO
-        for axis in range(dpaths.shape[1]):
-            # What all the paths share gets the sum of their gradients.
-            for k in lanes(KNOTS):
-                whole = to_velocity = to_place = ZERO
-                for m in range(1 + MODES):
-                    whole += dpaths[i, axis, m, k]
-                    to_velocity += borrowed[i, axis, m, COARSE] * dpaths[i, axis, m, k]
-                    to_place += borrowed[i, axis, m, COARSE + 1] * dpaths[i, axis, m, k]
-                dfiltered[i, axis, k] = whole
-                dfollow[i, 0, k] += to_velocity
-                dfollow[i, 1, k] += to_place
-            for c in lanes(COARSE):
-                whole = dborrowed[i, axis, 0, c]
-                for m in range(1, 1 + MODES):
-                    whole += dborrowed[i, axis, m, c]
-                    dfree[i, axis, m, c] = volume[i, 1] * dborrowed[i, axis, m, c]
-                    to_others += dborrowed[i, axis, m, c] * free[i, axis, m, c]
-                dfree[i, axis, 0, c] = volume[i, 0] * whole
-                to_first += whole * free[i, axis, 0, c]
-        dvolume[i, 0], dvolume[i, 1] = total(to_first), total(to_others)
-
-
-def copy_corners(source: Parameters, target: Parameters) -> None:
-    """Copy the corner that each two weights share. That turns a 3D network into a 2D one."""
-    for name, weight in target.weights.items():
-        if name in source.weights:
-            theirs = source.weights[name].value
-            corner = tuple(map(slice, np.minimum(theirs.shape, weight.value.shape)))
-            weight.value[corner] = theirs[corner]
+        # dbasis = borrowedᵀ dpaths,   dborrowed = dpaths basisᵀ,   dβ = offers · dborrowed
+        dfollow = (borrowed[:, :, COARSE:] @ dpaths).sum(axis=1)
+        dh += self.follow.backward(dfollow.reshape(n, -1), cache.follow)
+        _, start, offers = view.precedents
+        dborrowed = np.empty_like(borrowed)
+        np.matmul(dpaths, basis.mT.copy(), out=dborrowed.mT)
+        dbeta = mix_backward(dborrowed.reshape(n, -1, 1 + MODES), offers, start)
+        return self.borrow.backward(edge_softmax_backward(dbeta, beta, start), cache.borrow)

@@ -18,9 +18,10 @@ from tmnlite.data.spec import DataSpec
 from tmnlite.data.tracks import Tracks
 from tmnlite.fast.machine import one_core_each
 from tmnlite.files import PathLike, check_output
-from tmnlite.precedent.examples import PrecedentExamples, Windows, choose
+from tmnlite.precedent.examples import PrecedentExamples, Windows, choose, windows_at
 from tmnlite.precedent.model import Precedent
 from tmnlite.precedent.pretrained import HORIZONS, OBSERVES
+from tmnlite.precedent.situation import joined
 from tmnlite.precedent.spans import SHARED, spans_of
 from tmnlite.training.loop import Problem, Run, Shard
 
@@ -33,7 +34,7 @@ EARLIER, ELSEWHERE = 0.4, 0.12  # whose first part is an earlier scene; that is 
 
 def pretrain(out: PathLike, steps: int = STEPS) -> None:
     check_output(out)
-    model = _blank(8, 12, 3, batch=BATCH, learning_rate=2.5e-3, weight_decay=0.03)
+    model = _blank(8, 12, batch=BATCH, learning_rate=2.5e-3, weight_decay=0.03)
     model.assemble()
     examples, drawn, rounds = None, 0, 0
 
@@ -56,7 +57,7 @@ def simulated(seed: int) -> PrecedentExamples:
     """Windows from many sites, each with an observe and a horizon of its own."""
     found = filter(None, (_site_windows([seed, number]) for number in range(SITES)))
     windows, chances = zip(*found, strict=True)
-    return PrecedentExamples(Windows.joined(windows), np.concatenate(chances), noisy=0.05)
+    return PrecedentExamples(joined(windows), np.concatenate(chances), noisy=0.05)
 
 
 def _site_windows(seed: list[int]) -> tuple[Windows, Array] | None:
@@ -71,6 +72,8 @@ def _site_windows(seed: list[int]) -> tuple[Windows, Array] | None:
         table.loc[table["time"] < table["time"].quantile(rng.uniform(0.3, 0.8)), "scene"] = 0
     elif kind < EARLIER + ELSEWHERE:
         table = pd.concat([_disguised(site([*seed, 2], one.kind).table(), table), table])
+    if "z" not in table:  # so that all sites' windows can be joined
+        table = table.assign(z=0.0, **{"vz": 0.0} if "vx" in table else {})
     grid = Grid(Tracks.from_frame(table.sort_values("scene", kind="stable"), step=1), 1)
 
     longest = np.quantile(np.diff(grid.start), 0.8)
@@ -84,13 +87,16 @@ def _site_windows(seed: list[int]) -> tuple[Windows, Array] | None:
         rows, chance, stay_weight = rows[here], chance[here], stay_weight[here]
     if len(rows) < 100:
         return None
-    windows = _blank(observe, horizon, grid.tracks.dimensions).windows(grid, rows, stay_weight)
-    return _in_common_form(windows), chance * min(len(rows) / WINDOWS, 1) / chance.sum()
+    windows = windows_at(_blank(observe, horizon), grid, rows, stay_weight)
+    if "vx" not in table:  # likewise
+        unknown = np.full((len(rows), SHARED, 3), np.nan, np.float32)
+        windows = windows._replace(situation=windows.situation._replace(reported=unknown))
+    return windows, chance * min(len(rows) / WINDOWS, 1) / chance.sum()
 
 
-def _blank(observe: int, horizon: int, dimensions: int, **settings: float) -> Precedent:
+def _blank(observe: int, horizon: int, **settings: float) -> Precedent:
     model = Precedent(observe, horizon, **settings)  # type: ignore[arg-type]
-    model.spec, model.facts = DataSpec(1.0, dimensions), {"inputs": [], "reports": True}
+    model.spec, model.facts = DataSpec(1.0, 3), {"inputs": [], "reports": True}
     return model
 
 
@@ -107,24 +113,6 @@ def _disguised(other: pd.DataFrame, table: pd.DataFrame) -> pd.DataFrame:
     size = table[["x", "y"]].std().mean() / other[["x", "y"]].std().mean()
     other[axes] = (other[axes] - other[axes].mean()).fillna(0) * size + table[axes].mean()
     return other.assign(scene=0)
-
-
-def _in_common_form(windows: Windows) -> Windows:
-    """With a z, and with room for reported velocities, so that all sites' windows can be joined."""
-
-    def with_z(x: Array, axis: int = -1) -> Array:
-        return x if x.shape[axis] == 3 else np.insert(x, 2, 0, axis)
-
-    s = windows.situation
-    unknown = np.full((len(s.past), SHARED, 3), np.nan, s.past.dtype)
-    neighbours, precedents = (
-        others._replace(position=with_z(others.position), motion=with_z(others.motion, 1))
-        for others in (s.neighbours, s.precedents)
-    )
-    s = s._replace(position=with_z(s.position), past=with_z(s.past))
-    s = s._replace(reported=with_z(s.reported) if s.reported.size else unknown)
-    s = s._replace(neighbours=neighbours, precedents=precedents)
-    return windows._replace(situation=s, future=with_z(windows.future))
 
 
 if __name__ == "__main__":

@@ -1,17 +1,13 @@
 """All that a forecast rests on, in the world's coordinates: own past, neighbours, precedents."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.spatial import cKDTree
 
 from tmnlite.arrays import Array
-from tmnlite.data.projection import metres_per_unit
-from tmnlite.data.windows import Observed
-from tmnlite.models.base import Model
-from tmnlite.precedent.spans import SHARED, spans_of
-from tmnlite.precedent.store import Found, Site, speeds
+from tmnlite.precedent.spans import SHARED
 
 TIED = 1e-6  # distances this close count as equal, so that rounding never picks a neighbour
 
@@ -23,9 +19,6 @@ class Others(NamedTuple):
     facts: Array  # (n, k, facts) numbers that no turn of the scene changes
     position: Array  # (table, D)
     motion: Array  # (table, D, spans) mean velocities: now, over the shared lags, and what follows
-
-    def of(self, agents: Array) -> "Others":
-        return self._replace(which=self.which.take(agents, 0), facts=self.facts.take(agents, 0))
 
     @staticmethod
     def picked(which: Array, facts: Array, position: Array, motion: Array) -> "Others":
@@ -39,15 +32,6 @@ class Others(NamedTuple):
         motion[..., SHARED:] -= motion[..., :1]
         return Others(which, facts, position[rows[1:]], motion)
 
-    @staticmethod
-    def joined(parts: Sequence["Others"]) -> "Others":
-        before = np.cumsum([0] + [len(part.position) for part in parts]).tolist()
-        parts = [
-            part._replace(which=np.where(part.which < 0, -1, part.which + rows))
-            for part, rows in zip(parts, before, strict=False)
-        ]
-        return Others._make(map(np.concatenate, zip(*parts, strict=True)))
-
 
 class Situation(NamedTuple):
     position: Array  # (n, D) on the map
@@ -58,71 +42,35 @@ class Situation(NamedTuple):
     main: Array  # (n,) which lag gives the agent's velocity
     horizon: Array  # (n,)
     speed: Array  # (n, 2) the site's usual step: along the ground, and up
+    numbers: Array  # (n, numbers) from covariates
+    vectors: Array  # (n, vectors, 2) likewise
     neighbours: Others
     precedents: Others
 
-    def of(self, agents: Array) -> "Situation":
-        return Situation._make(
-            p.of(agents) if isinstance(p, Others) else p.take(agents, 0) for p in self
-        )
 
-    @staticmethod
-    def joined(parts: Sequence["Situation"]) -> "Situation":
-        return Situation._make(
-            Others.joined(column) if isinstance(column[0], Others) else np.concatenate(column)
-            for column in zip(*parts, strict=True)
-        )
+def taken(part: Any, agents: Array) -> Any:
+    """A copy of some agents' rows, from an array or from named tuples of them."""
+    if isinstance(part, Others):
+        return part._replace(which=part.which.take(agents, 0), facts=part.facts.take(agents, 0))
+    if isinstance(part, tuple):
+        return type(part)(*(taken(x, agents) for x in part))
+    return part.take(agents, 0)
 
 
-def without_precedents(
-    observed: Observed, wanted: Array, model: Model, stride: float | None
-) -> tuple[Situation, Array]:
-    """The situation of the agents `wanted`, as far as `observed` tells it.
-
-    `stride` is how far a reported velocity of 1 goes in a step, if they are to be used.
-    Also return (wanted, 3): the `speeds` of all who are present with each, summed, and their count.
-    """
-    spans, n = spans_of(model.observe, model.horizon), len(wanted)
-    position = np.ascontiguousarray(observed.position[:, -1])
-    past, lags = spans.past(observed.position, observed.length)
-    past = past.astype(model.settings.dtype)
-    moment = np.unique(observed.moment, return_inverse=True)[1]
-    sums = np.column_stack([speeds(past[:, spans.velocity]), np.ones(len(past))])
-    everyone = np.add.reduceat(sums, np.flatnonzero(np.diff(moment, prepend=-1)))[moment[wanted]]
-
-    scale, to_scale = metres_per_unit(model.projection, position), position.copy()
-    to_scale[:, 2:] /= scale[:, None]
-    which = _nearest(to_scale, moment, wanted, model.settings.neighbours)
-    just_come = (lags[which, -1:] == 0).astype(np.float32)  # so its velocity is not known yet
-    neighbours = Others.picked(which, just_come, position, past.take(spans.shared, axis=1))
-    reported = np.empty((n, 0, position.shape[1]))
-    if stride and observed.velocity is not None:
-        reported = spans.reported(stride * observed.velocity[wanted], lags[wanted])
-    situation = Situation(
-        position=position[wanted],
-        scale=scale[wanted],
-        past=past[wanted],
-        reported=reported.astype(past.dtype),
-        lags=lags[wanted].astype(np.int16),
-        main=np.full(n, spans.velocity, np.int8),
-        horizon=np.full(n, spans.horizon, np.int16),
-        speed=everyone[:, :2] / everyone[:, 2:],
-        neighbours=neighbours,
-        precedents=neighbours,  # until `precedents_of` has some
-    )
-    return situation, everyone
+def joined(parts: Sequence[Any]) -> Any:
+    """Several such, end to end."""
+    if isinstance(parts[0], Others):
+        before = np.cumsum([0] + [len(part.position) for part in parts]).tolist()
+        parts = [
+            part._replace(which=np.where(part.which < 0, -1, part.which + rows))
+            for part, rows in zip(parts, before, strict=False)
+        ]
+    if isinstance(parts[0], tuple):
+        return type(parts[0])(*map(joined, zip(*parts, strict=True)))
+    return np.concatenate(parts)
 
 
-def precedents_of(found: Found, site: Site) -> Others:
-    """What a search found, with five facts about each."""
-    entries, horizon = site.entries, site.spans.horizon
-    lasted = entries["lasted"][found.entry] if len(entries) else found.age
-    timing = 1 - lasted / horizon, np.log1p(found.age / horizon) / 4
-    facts = np.stack([*timing, found.here, found.own, found.other_class], -1, dtype=np.float32)
-    return Others.picked(found.entry, facts, entries["position"], entries["motion"])
-
-
-def _nearest(position: Array, moment: Array, wanted: Array, k: int) -> Array:
+def nearest(position: Array, moment: Array, wanted: Array, k: int) -> Array:
     """(wanted, k) the nearest others of each agent's moment. Those tied with the next are out."""
     if k == 0 or moment[-1] == len(moment) - 1:
         return np.full((len(wanted), k), -1)

@@ -16,14 +16,14 @@ import numpy as np
 from tmnlite.arrays import Array, shaped
 from tmnlite.data.projection import metres_per_unit, to_own_plane
 from tmnlite.data.sampling import LONGEST_GAP, ON_TIME
-from tmnlite.data.spec import DataSpec
 from tmnlite.files import prefixed, under
+from tmnlite.models.base import Model
 from tmnlite.models.recording import UNKNOWN, Rows, row_hashes
 from tmnlite.precedent.columns import Columns
 from tmnlite.precedent.copies import Copies
 from tmnlite.precedent.index import Index
-from tmnlite.precedent.settings import PrecedentSettings
-from tmnlite.precedent.spans import SHARED_KNOTS, Spans
+from tmnlite.precedent.situation import Others
+from tmnlite.precedent.spans import SHARED_KNOTS, spans_of
 
 LEAD = 0.7  # the key is [position, LEAD horizon velocity]
 OTHER_CLASS = 0.2  # in the key, another class counts as this much of a usual horizon's travel
@@ -49,47 +49,31 @@ class Asking(NamedTuple):
     company: Array  # (n, 3) the `speeds` of all those present, and their count
 
 
-class Found(NamedTuple):
-    """The k precedents of each of n agents, and the scales to see them by."""
-
-    entry: Array  # (n, k) rows of `Site.entries`; -1 for none
-    age: Array  # (n, k) in steps
-    here: Array  # (n, k) whether it is from the agent's own scene
-    own: Array  # (n, k) whether it is from the agent's own track
-    other_class: Array  # (n, k) whether its class and the agent's are both known, and differ
-    speed: Array  # (n, 2) the mean step at the site so far: along the ground, and up
-
-
 class Site:
     """Remembers the latest `capacity` precedents. Scenes follow one another on its clock."""
 
-    def __init__(
-        self, spans: Spans, spec: DataSpec, settings: PrecedentSettings, other_class: float
-    ) -> None:
-        assert spec.step and spec.dimensions
-        self.projection = spec.projection  # positions are on this map, and motions in true metres
-        self.spans, self.step, self.capacity = spans, spec.step, settings.capacity
-        self.other_class, dimensions, dtype = other_class, spec.dimensions, settings.dtype
+    def __init__(self, model: Model) -> None:
+        self.projection = model.projection  # positions are on this map, and motions in true metres
+        self.spans = spans = spans_of(model.observe, model.horizon)
+        self.step, self.capacity = model.step, model.settings.capacity
+        self.other_class = model.facts.get("other_class", OTHER_CLASS)  # 0 for older models
+        dimensions, dtype = model.dimensions, model.settings.dtype
         self.entries = Columns(  # in the order in which they could be read
-            position=np.empty((0, dimensions)),
+            position=(float, dimensions),
             # mean velocities: now, over the shared lags, and to the shared knots
-            motion=np.empty((0, len(spans.shared) + len(SHARED_KNOTS), dimensions), dtype),
-            lasted=np.empty(0, np.int32),  # steps that followed, up to the horizon
-            classes=np.empty(0, np.uint32),
-            piece=np.empty(0, np.int64),  # track * PIECES + which horizon of that track
-            clock=np.empty(0),  # in steps since the site's first row
-            known=np.empty(0),  # the clock after which it may be read
-            travelled=np.empty((0, 2)),  # the sum of `speeds`, up to and with this one
+            motion=(dtype, (len(spans.shared) + len(SHARED_KNOTS), dimensions)),
+            lasted=np.int32,  # steps that followed, up to the horizon
+            classes=np.uint32,
+            piece=np.int64,  # track * PIECES + which horizon of that track
+            clock=float,  # in steps since the site's first row
+            known=float,  # the clock after which it may be read
+            travelled=(float, 2),  # the sum of `speeds`, up to and with this one
         )
         self.index = Index(2 * dimensions)  # of the entries, made when a search needs it
         self.forgotten = 0  # entries
         # Where each scene began: its first time, the clock, the count of tracks and of entries.
         self.scenes = Columns(
-            time=np.empty(0),
-            clock=np.empty(0),
-            track=np.empty(0, np.int64),
-            entry=np.empty(0, np.int64),
-            travelled=np.empty((0, 2)),
+            time=float, clock=float, track=np.int64, entry=np.int64, travelled=(float, 2)
         )
         self.waiting = np.empty((0, WHERE + dimensions))  # rows to cut more precedents from
         self.now = self.latest = -np.inf  # the time watched up to, and that of the last row
@@ -99,6 +83,7 @@ class Site:
         # (scene, the time from which they are needed, rows, which of them). No rows end the scene.
         self.unwatched: deque[tuple[int, float, Rows | None, Array]] = deque()
         self.sources: list[Rows] = []  # each scene's rows, if they have names, for explanations
+        self.found: tuple[Array, Array]  # likewise: the entries that were fetched last, and ages
 
     # Watching. It is put off until a reader needs it, so other sites cost nothing.
 
@@ -249,8 +234,11 @@ class Site:
 
     # Reading
 
-    def fetch(self, asking: Asking, count: int) -> Found:
-        """The best `count` precedents that were known by each agent's time."""
+    def fetch(self, asking: Asking, count: int) -> tuple[Others, Array]:
+        """The best `count` precedents that were known by each agent's time, with five facts each.
+
+        Also return (n, 2), the mean step at the site so far: along the ground, and up.
+        """
         entries, scenes, now = self.entries, self.scenes, self._clock(asking.time)
         # A copy of an earlier scene reads as if the site's past had stopped before that scene.
         this = len(scenes) - 1
@@ -260,10 +248,6 @@ class Site:
         travelled = self._travelled_before(stop) - scenes["travelled"][this]
         here = asking.company + np.column_stack([travelled, stop + self.forgotten - opened])
         cut, speed = self._scale(here, cut)
-        earlier = scenes["entry"][cut]
-        if not (count and len(entries)):
-            nothing = np.zeros((len(now), count), bool)
-            return Found(nothing - 1, nothing * 0.0, nothing, nothing, nothing, speed)
 
         first = stop - self.capacity  # and those known at one time are forgotten together
         if first.max() > 0:
@@ -272,20 +256,28 @@ class Site:
             )
             first = np.where(first > 0, after, first)
         first, stop = first + self.forgotten, stop + self.forgotten  # as the index counts them
-        readable = np.column_stack([first, earlier, np.maximum(first, opened), stop])
+        readable = np.column_stack([first, scenes["entry"][cut], np.maximum(first, opened), stop])
         clock = np.column_stack([now - scenes["clock"][this] + scenes["clock"][cut], now])
-        self.extend_index(stop.max())  # and no further: later entries only slow a search
+        if count:
+            self.extend_index(stop.max())  # and no further: later entries only slow a search
         key, horizon = self._key(asking.position, asking.velocity), self.spans.horizon
         near = self._stretch(asking.position, speed), speed[:, 0] * horizon, asking.classes
         number = self.index.search(key, *near, self.other_class, readable, clock, horizon, count)
-        entry, same_scene = np.where(number < 0, -1, number - self.forgotten), number >= opened
-        age = np.where(same_scene, clock[:, 1:], clock[:, :1]) - entries["clock"][entry]
-        own = entries["piece"][entry] // PIECES == (asking.track + scenes["track"][this])[:, None]
-        ours, theirs = asking.classes[:, None], entries["classes"][entry]
-        other_class = (ours != theirs) & (ours != UNKNOWN) & (theirs != UNKNOWN) & (entry >= 0)
-        return Found(entry, np.where(entry < 0, 0, age), same_scene, own, other_class, speed)
 
-    def _twins(self, steps: dict[str, Array]) -> Array:
+        found = number >= 0
+        agent, entry = found.nonzero()[0], number[found] - self.forgotten
+        same_scene = number[found] >= opened
+        age = clock[agent, 1 * same_scene] - entries["clock"][entry]
+        own = entries["piece"][entry] // PIECES == asking.track[agent] + scenes["track"][this]
+        ours, theirs = asking.classes[agent], entries["classes"][entry]
+        other_class = (ours != theirs) & (ours != UNKNOWN) & (theirs != UNKNOWN)
+        timing = 1 - entries["lasted"][entry] / horizon, np.log1p(age / horizon) / 4
+        which, facts = np.full(found.shape, -1), np.zeros((*found.shape, 5), np.float32)
+        which[found], facts[found] = entry, np.column_stack([*timing, same_scene, own, other_class])
+        self.found = entry, age
+        return Others.picked(which, facts, entries["position"], entries["motion"]), speed
+
+    def _twins(self, steps: Array) -> Array:
         """(n, 3) each step's twin in the earlier scenes, as copies.py describes it."""
         entries, opened, n = self.entries, self.scenes["entry"][-1], len(steps["clock"])
         if opened <= self.forgotten:
@@ -310,13 +302,9 @@ class Site:
         whole = np.floor(age + 1 / np.pi)  # so that no round age lies on a boundary
         return np.where(found[:, None], np.column_stack([whole, scene, until]), np.nan)
 
-    def extend_index(self, stop: int | None = None) -> None:
-        """Add the entries up to this number, or all of them."""
-        new = slice(
-            self.index.count - self.forgotten, None if stop is None else stop - self.forgotten
-        )
-        entries = {name: column[new] for name, column in self.entries.arrays().items()}
-        if len(entries["clock"]):
+    def extend_index(self, stop: int) -> None:
+        """Add the entries up to this number."""
+        if len(entries := self.entries[self.index.count - self.forgotten : stop - self.forgotten]):
             position, velocity = entries["position"], entries["motion"][:, 0]
             speed = entries["travelled"][-1:] / (self.index.count + len(position))
             per_code = self.other_class * speed[0, 0] * self.spans.horizon / 2**31
