@@ -101,7 +101,7 @@ def training_step(compiled: bool) -> Iterator[Result]:
 
 def crowd(rows: int) -> pd.DataFrame:
     """One simulated site's walkers, replayed with fresh offsets so that about 100 are in view."""
-    table, rng = site(1, "walkers", 60_000).table(), np.random.default_rng(0)
+    table, rng = site(1, "walkers", 60_000), np.random.default_rng(0)
     table = table[["time", "id", "x", "y"]].copy()
     table["time"] -= table.groupby("id")["time"].transform("min")
     step = np.hypot(*table.groupby("id")[["x", "y"]].diff().to_numpy().T)

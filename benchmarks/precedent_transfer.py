@@ -57,7 +57,7 @@ def simulated(seeds: range) -> None:
         "unseen simulated sites", "count", "pretrained over the better velocity: median", "worst"
     )
     for kind in KINDS:
-        sites = (site([UNSEEN, n], kind, 10_000).table() for n in range(12))
+        sites = (site([UNSEEN, n], kind, 10_000) for n in range(12))
         long = [one for one in sites if one["id"].value_counts().median() >= 20]
         scores = [tmnlite.evaluate(tmnlite.pretrained(8, 12), one, stride=5) for one in long]
         ratios = [one["ade"] / baseline(one) for one in scores]

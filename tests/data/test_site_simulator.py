@@ -1,4 +1,5 @@
 import numpy as np
+import pandas as pd
 import pytest
 
 import tmnlite
@@ -22,16 +23,19 @@ CALM = Manner(0.5, 1.0, 2.0, 1e-3, 5.0, 0.0, 0.0, 1.0)
 def test_each_kind_moves_at_its_own_speed_and_repeats_with_its_seed(kind):
     for seed in range(4):
         one = site(seed, kind, 3000)
-        assert one.position.shape[1] in {"airfield": [3], "cruise": [3], "lines": [2, 3]}.get(
-            kind, [2]
-        )
-        assert 1000 < len(one.time) <= 3900 and np.isfinite(one.position).all()
-        assert (np.diff(one.time)[np.diff(one.track) == 0] > 0).all()
-        same = (one.track[5:] == one.track[:-5]) & (one.time[5:] - one.time[:-5] == 5)
-        moved = np.linalg.norm(one.position[5:] - one.position[:-5], axis=1)[same]
+        position, (time, track) = one.filter([*"xyz"]).to_numpy(), one[["time", "id"]].to_numpy().T
+        assert position.shape[1] in {"airfield": [3], "cruise": [3], "lines": [2, 3]}.get(kind, [2])
+        assert 1000 < len(time) <= 3900 and np.isfinite(position).all()
+        assert (np.diff(time)[np.diff(track) == 0] > 0).all()
+        same = (track[5:] == track[:-5]) & (time[5:] - time[:-5] == 5)
+        moved = np.linalg.norm(position[5:] - position[:-5], axis=1)[same]
         least, most = SPEEDS[kind]
-        assert least < np.quantile(moved, 0.95) * one.metres / (5 * one.seconds) < most
-    np.testing.assert_equal(site(3, kind, 3000), one)
+        assert (
+            least
+            < np.quantile(moved, 0.95) * one.attrs["metres"] / (5 * one.attrs["seconds"])
+            < most
+        )
+    pd.testing.assert_frame_equal(site(3, kind, 3000), one)
 
 
 def test_the_table_has_a_scene_for_each_site():
@@ -44,15 +48,18 @@ def test_the_table_has_a_scene_for_each_site():
 def test_reported_velocities_mostly_agree_with_the_positions(kind):
     slopes = []  # complex, so that a turn or a mirror shows as well as a wrong unit
     for one in (site(seed, kind, 1500) for seed in range(30)):
-        if one.velocity.size and np.nan_to_num(one.velocity).any():
-            moved, told = np.diff(one.position[:, :2] @ [1, 1j]), one.velocity[1:, :2] @ [1, 1j]
-            same = (np.diff(one.track) == 0) & (np.diff(one.time) == 1) & np.isfinite(told)
+        if one.filter(like="v").fillna(0).to_numpy().any():
+            place, velocity = (
+                one[axes].to_numpy() @ [1, 1j] for axes in (["x", "y"], ["vx", "vy"])
+            )
+            moved, told = np.diff(place), velocity[1:]
+            same = (np.diff(one["id"]) == 0) & (np.diff(one["time"]) == 1) & np.isfinite(told)
             slopes.append(np.vdot(moved[same], told[same]) / np.vdot(moved[same], moved[same]))
     assert 2 <= len(slopes) < 30 and np.mean(abs(np.array(slopes) - 1) < 0.4) > 0.7
 
 
 def test_an_agent_keeps_its_class_and_some_classes_are_unknown():
-    tables = [site(seed, rows=1000).table() for seed in range(40)]
+    tables = [site(seed, rows=1000) for seed in range(40)]
     tables = [table for table in tables if "class" in table]
     assert 8 < len(tables) < 32 and any(table["class"].isna().any() for table in tables)
     assert all(table.groupby("id")["class"].nunique(dropna=False).max() == 1 for table in tables)

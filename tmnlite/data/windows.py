@@ -32,6 +32,10 @@ class Finished(NamedTuple):
     position: Array  # (rows, D)
     start: Array  # (tracks + 1,)
 
+    def between(self, first: int, stop: int) -> "Finished":
+        start = self.start[first : stop + 1]
+        return Finished(self.position[start[0] : start[-1]], start - start[0])
+
 
 class Paths(NamedTuple):
     """The future of n agents, forecast or true."""

@@ -7,7 +7,6 @@ known by its own time, so it makes no difference how the rows were cut into bloc
 import sys
 from collections import deque
 from collections.abc import Callable, Iterable, Mapping
-from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -23,6 +22,7 @@ WRITES_AT_ONCE = 1024
 AGENTS_AT_ONCE = 128  # few enough to stay in the processor's cache
 ALONE_AT_ONCE = 256  # for a model with no edges between them
 RECALLED_AT_ONCE = 1024  # for one that searches a memory
+NO_TRACKS = Finished(np.empty((0, 0)), np.zeros(1, np.int64))
 
 
 class Block(NamedTuple):
@@ -30,7 +30,7 @@ class Block(NamedTuple):
 
     scenes: Iterable[Rows]  # the first continues the memory's open scene, and the last stays open
     ended: int = 0  # tracks
-    finished: Callable[[int, int], Finished] | None = None  # (first, stop), in order of their ends
+    finished: Callable[[int, int], Finished] = NO_TRACKS.between  # in order of their ends
 
     @staticmethod
     def of(grid: Grid, ended: int | None = None) -> "Block":
@@ -44,12 +44,7 @@ class Block(NamedTuple):
         site = text(extra["site"][0]) if "site" in extra and len(time) else ""
         classes = class_codes(extra, len(time))
         rows = Rows(frame["serial"], time, frame["since"], frame["position"], classes, site)
-        return Block([rows] if len(time) else [], len(finished.start) - 1, partial(_some, finished))
-
-
-def _some(tracks: Finished, first: int, stop: int) -> Finished:
-    start = tracks.start[first : stop + 1]
-    return Finished(tracks.position[start[0] : start[-1]], start - start[0])
+        return Block([rows] if len(time) else [], len(finished.start) - 1, finished.between)
 
 
 class Readers(NamedTuple):
@@ -124,9 +119,10 @@ class TrackMemory(Memory):
     def read(self, readers: Readers) -> Any:
         ended, parts = np.minimum(readers.ended, self.block.ended), []
         while len(ended):
-            seen, ended = np.split(ended, [ended.searchsorted(ended[0] + WRITES_AT_ONCE)])
-            self._write_until(seen[0])
-            parts.append(self.advance(self._take(seen[-1]), seen - seen[0]))
+            self._write_until(first := ended[0])
+            seen, ended = np.split(ended, [ended.searchsorted(first + WRITES_AT_ONCE)])
+            parts.append(self.advance(self.block.finished(first, seen[-1]), seen - first))
+            self.written = seen[-1]
         if len(parts) == 1:
             return parts[0]
         nodes = np.concatenate(parts, axis=-2)  # (..., N, readers, k)
@@ -137,16 +133,10 @@ class TrackMemory(Memory):
         self.block, self.written = Block([]), 0
 
     def _write_until(self, ended: int) -> None:
-        self.written = max(self.written, ended - self.slots)  # these would be pushed out again
-        while self.written < ended:
-            tracks = self._take(min(self.written + WRITES_AT_ONCE, ended))
+        oldest = max(self.written, ended - self.slots)  # any before it would be pushed out again
+        for first in range(oldest, ended, WRITES_AT_ONCE):
+            tracks = self.block.finished(first, min(first + WRITES_AT_ONCE, ended))
             self.advance(tracks, np.empty(0, np.int64))
-
-    def _take(self, stop: int) -> Finished:
-        first, self.written = self.written, stop
-        if first == stop or self.block.finished is None:
-            return Finished(np.empty((0, 0)), np.zeros(1, np.int64))
-        return self.block.finished(first, stop)
 
     def advance(self, finished: Finished, seen: Array) -> Any:
         """Write these tracks. Return the nodes that agent i reads, after seen[i] of the writes."""

@@ -15,7 +15,7 @@ import numpy as np
 from tmnlite.arrays import Array
 from tmnlite.fast.allocate import empty
 from tmnlite.fast.elementary import ZERO, exp
-from tmnlite.fast.jit import kernel
+from tmnlite.fast.jit import kernel, scalar
 from tmnlite.fast.lanes import dot, lanes, where
 from tmnlite.fast.products import product
 from tmnlite.layers.mlp import SILU, Affine, Dense
@@ -36,12 +36,15 @@ def edge_softmax(m: Array, start: Array) -> Array:
             for edge in range(start[i], start[i + 1]):
                 top = where(m[edge, c] > top, m[edge, c], top)
             for edge in range(start[i], start[i + 1]):
-                below = m[edge, c] - top  # top cancels in the division
-                alpha[edge, c] = share = exp(where(below < FAINTEST, FAINTEST, below))
-                whole += share
+                whole += _floored_exp(m[edge, c] - top)  # top cancels in the division
             for edge in range(start[i], start[i + 1]):
-                alpha[edge, c] *= 1 / whole
+                alpha[edge, c] = _floored_exp(m[edge, c] - top) * (1 / whole)
     return alpha
+
+
+@scalar
+def _floored_exp(x: Any) -> Any:
+    return exp(where(x < FAINTEST, FAINTEST, x))
 
 
 @kernel

@@ -124,9 +124,7 @@ def _numbers(observed: Observed, columns: list[str]) -> Array:
     try:
         return values.astype(float)
     except (TypeError, ValueError):
-        raise InputError(
-            f"the covariate {columns[0]!r} must hold numbers, as in training"
-        ) from None
+        raise InputError(f"the covariate {columns[0]!r} must hold numbers") from None
 
 
 def _centre(values: Array) -> tuple[float, float, float]:

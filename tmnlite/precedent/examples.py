@@ -101,10 +101,10 @@ class PrecedentExamples:
         _vary(windows, self.noisy, rng)
         # A place or a class may have a side that it keeps to, which a mirror would hide.
         sided = windows.situation.numbers.size
-        return batch_of(windows, None if sided else rng.random(size) < 0.5)
+        return batch_of(windows, np.zeros(size, bool) if sided else rng.random(size) < 0.5)
 
 
-def batch_of(windows: Windows, mirrored: Array | None = None) -> tuple[View, Truth]:
+def batch_of(windows: Windows, mirrored: Array) -> tuple[View, Truth]:
     frame, dtype = frame_of(windows.situation, mirrored), windows.future.dtype
     unit, horizon = frame.unit[:, :1].astype(dtype), windows.knots[:, -1].astype(dtype)
     height = np.zeros(len(unit), dtype)

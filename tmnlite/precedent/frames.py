@@ -10,8 +10,9 @@ from typing import NamedTuple
 import numpy as np
 
 from tmnlite.arrays import Array
+from tmnlite.fast.allocate import zeros
 from tmnlite.fast.elementary import sqrt
-from tmnlite.fast.jit import in_place, scalar
+from tmnlite.fast.jit import in_place, kernel, scalar
 from tmnlite.fast.lanes import lanes, where
 from tmnlite.fast.vector import Vector, xyz
 from tmnlite.locs.frames import upright
@@ -23,6 +24,7 @@ SOFTNESS = 1e-3  # in that unit: the speed below which a velocity gives no direc
 CONTRADICTED = 0.25  # and how far reported velocities may be from the motion before they are unused
 LARGEST = 6  # of any feature
 OWN_FACTS, OWN_VECTORS, REPORT_VECTORS = 4, 2 * LAGS + 3, 3 * SHARED - 2
+DIFFERENCE = np.float32(np.eye(LAGS) - np.eye(LAGS, k=1))  # from one lag to the next
 OFFERS = len(SHARED_KNOTS) + 2  # the vectors that a path may borrow from a precedent
 # Picks those from its vectors along each axis, less the factors that they have as features.
 OFFERED = np.kron(np.eye(3), np.eye(SHARED + OFFERS + 1)[:, [*range(2 - OFFERS, 0), 3, 0]] / 4)
@@ -71,18 +73,12 @@ class View(NamedTuple):
     precedents: Edges
 
 
-def frame_of(situation: Situation, mirrored: Array | None = None) -> Frame:
+@kernel
+def frame_of(situation: Situation, mirrored: Array) -> Frame:
     """Each agent's frame. A `mirrored` one has left for right."""
-    n, D = situation.position.shape
-    frame = Frame(np.empty((n, D)), np.zeros((n, D, D)), np.empty((n, D)), np.empty((n, D, D)))
-    _frames(situation, np.zeros(n, bool) if mirrored is None else mirrored, frame)
-    return frame
-
-
-@in_place
-def _frames(situation: Situation, mirrored: Array, frame: Frame) -> None:
-    velocity, axes, unit, into = frame
-    n, D = velocity.shape
+    (n, D), like = situation.position.shape, situation.position
+    velocity, unit = zeros((n, D), like), zeros((n, D), like)
+    axes, into = zeros((n, D, D), like), zeros((n, D, D), like)
     for i in range(n):
         for d in range(D):
             velocity[i, d] = situation.past[i, situation.main[i], d]
@@ -100,6 +96,7 @@ def _frames(situation: Situation, mirrored: Array, frame: Frame) -> None:
             axes[i, 1, d] *= -1 if mirrored[i] else 1
             for axis in range(D):
                 into[i, axis, d] = axes[i, axis, d] * _inverse(unit[i, axis])
+    return Frame(velocity, axes, unit, into)
 
 
 @scalar
@@ -123,20 +120,17 @@ def _inverse(x: float) -> float:
     return 1 / x if x > 0 else 0.0
 
 
-@scalar
-def _turned(into: Array, axis: int, x: float, y: float, z: float) -> float:
-    """One coordinate of (x, y, z) in the frame, which mixes x with y and leaves z alone."""
-    return into[axis, 0] * x + into[axis, 1] * y if axis < 2 else into[2, 2] * z
-
-
 def view_of(situation: Situation, frame: Frame) -> View:
-    (n, D), dtype = situation.position.shape, situation.past.dtype
+    n, dtype = len(situation.past), situation.past.dtype
     means = frame.relative(situation.past)  # (n, D, LAGS) the mean velocity since each lag
-    changes, vectors = np.empty_like(means), np.empty((n, D, OWN_VECTORS), dtype)
-    _own_vectors(means, situation.lags, changes, vectors)
+    lags = situation.lags[:, None].astype(dtype)
+    steps = lags @ DIFFERENCE
+    changes = (means * lags) @ DIFFERENCE / np.maximum(steps, 1)
+    jolts = (changes @ DIFFERENCE * (steps > 0))[..., 1:]
+    roughness = np.sqrt(np.stack([np.vecdot(changes, changes), np.vecdot(jolts, jolts)], axis=-1))
     # asinh is linear near zero and logarithmic beyond, so slight changes and sharp ones both show.
-    vectors = np.arcsinh(vectors) * np.repeat([1, 1 / 3], [LAGS, LAGS + 3]).astype(dtype)
-    vectors[..., -1] = np.vecdot(frame.into, frame.velocity[:, None])
+    scaled = np.arcsinh(3 * means), np.arcsinh(30 * changes) / 3, np.arcsinh(300 * roughness) / 3
+    vectors = np.concatenate([*scaled, frame.into @ frame.velocity[..., None]], -1, dtype=dtype)
     seen = situation.lags[:, -1:]
     facts = np.log(situation.horizon[:, None] / 20), np.log((seen + 1) / 12), seen == 0, seen < 2
     own = np.hstack([*facts, vectors.reshape(n, -1)], dtype=dtype)
@@ -147,24 +141,6 @@ def view_of(situation: Situation, frame: Frame) -> View:
     inputs = np.hstack([situation.numbers, turned.reshape(n, -1)], dtype=dtype)
     edges = (_edges(x, situation, frame) for x in (situation.neighbours, situation.precedents))
     return View(_bounded(own), _bounded(changes), reports, reported, _bounded(inputs), *edges)
-
-
-@in_place
-def _own_vectors(means: Array, lags: Array, changes: Array, vectors: Array) -> None:
-    """Fills `changes`, and `vectors` with the means, the changes and two measures of roughness."""
-    for i in range(len(means)):
-        for axis in range(means.shape[1]):
-            lag_before, moved_before, change_before, squares, jolts = 0, 0.0, 0.0, 0.0, 0.0
-            for n in range(LAGS):
-                moved, steps = means[i, axis, n] * lags[i, n], lags[i, n] - lag_before
-                change = changes[i, axis, n] = (moved - moved_before) / max(steps, 1)
-                squares += change**2
-                jolts += (change - change_before) ** 2 if n and steps else 0.0
-                lag_before, moved_before, change_before = lags[i, n], moved, change
-                vectors[i, axis, n], vectors[i, axis, LAGS + n] = 3 * means[i, axis, n], 30 * change
-            vectors[i, axis, 2 * LAGS] = 300 * np.sqrt(squares)
-            vectors[i, axis, 2 * LAGS + 1] = 300 * np.sqrt(jolts)
-            vectors[i, axis, 2 * LAGS + 2] = 0
 
 
 def _reports(reported: Array, measured: Array) -> tuple[Array, Array]:
@@ -189,49 +165,45 @@ def _edges(others: Others, situation: Situation, frame: Frame) -> Edges:
     start = np.zeros(n + 1, np.int64)
     np.cumsum((others.which >= 0) @ np.ones(others.which.shape[1], np.int64) + 1, out=start[1:])
     x = np.zeros((start[-1], 2 + facts + D * (3 + spans)), others.motion.dtype)
-    vectors = x[:, 2 + facts :].reshape(len(x), D, -1)  # a view
     # The agent's own motion, laid out as the others' is, with nothing for the future
     own = np.zeros((n, D, spans), x.dtype)
     own[..., 0], own[..., 1:SHARED] = frame.velocity, situation.past[:, SHARED_LAGS].mT
-    _describe(others, situation, own, frame.into, start, x, vectors)
+    _describe(others, situation, own, frame.into, start, x)
     offers = x[:, :0]  # a neighbour makes none
     if spans > SHARED:
-        offers = x[:, 2 + facts :] @ OFFERED[: vectors[0].size, : D * OFFERS].astype(x.dtype)
+        offers = x[:, 2 + facts :] @ OFFERED[: D * (3 + spans), : D * OFFERS].astype(x.dtype)
     _squash(x.ravel())
     return Edges(x, start, _bounded(offers))
 
 
 @in_place
 def _describe(
-    others: Others, situation: Situation, own: Array, into: Array,
-    start: Array, x: Array, vectors: Array,
-) -> None:  # fmt: skip
-    """Fills x with each edge's facts and then, through the view `vectors`, with its vectors."""
+    others: Others, situation: Situation, own: Array, into: Array, start: Array, x: Array
+) -> None:
+    """Fills x with each edge's facts, and then with its vectors along each axis."""
     which, facts, position, motion = others
-    (_, D, spans), here, velocities = motion.shape, situation.position, vectors[:, :, 3:]
+    (_, D, spans), here = motion.shape, situation.position
     for i in range(len(which)):
         x[start[i], 0], edge, Q = 1, start[i], into[i]
         per_horizon = 1 / situation.horizon[i]
-        along_ground = situation.scale[i] * per_horizon
         for k in range(which.shape[1]):
             j = which[i, k]
             if j < 0:
                 continue
             edge, square = edge + 1, 0.0
-            dx, dy = position[j, 0] - here[i, 0], position[j, 1] - here[i, 1]
-            dx, dy, dz = along_ground * dx, along_ground * dy, position[j, D - 1] - here[i, D - 1]
             for axis in range(D):
+                vectors = x[edge, 2 + facts.shape[2] + axis * (3 + spans) :]
+                a, b = (0, 1) if axis < 2 else (2, 0)  # the frame mixes only x with y
+                qa, qb, velocities = Q[axis, a], Q[axis, b], vectors[3:]
                 # Where it is, in horizons of travel, and its velocity
-                offset = _turned(Q, axis, dx, dy, per_horizon * dz)
-                velocity = _turned(Q, axis, motion[j, 0, 0], motion[j, 1, 0], motion[j, D - 1, 0])
-                vectors[edge, axis, 0], vectors[edge, axis, 1] = 2 * offset, 16 * offset
-                vectors[edge, axis, 2], square = velocity, square + offset * offset
+                offset = qa * (position[j, a] - here[i, a]) + qb * (position[j, b] - here[i, b])
+                offset *= per_horizon * (situation.scale[i] if axis < 2 else 1)
+                vectors[0], vectors[1], square = 2 * offset, 16 * offset, square + offset * offset
+                vectors[2] = qa * motion[j, a, 0] + qb * motion[j, b, 0]
                 # Its past, less the agent's, and how its velocity went on to change
-                a, b = (0, 1) if axis < 2 else (2, 0)
                 for s in lanes(spans):
-                    turned = Q[axis, a] * (motion[j, a, s] - own[i, a, s])
-                    turned += Q[axis, b] * (motion[j, b, s] - own[i, b, s])
-                    velocities[edge, axis, s] = 4 * turned
+                    turned = qa * (motion[j, a, s] - own[i, a, s])
+                    velocities[s] = 4 * (turned + qb * (motion[j, b, s] - own[i, b, s]))
             x[edge, 1] = 2 / (1 + 8 * np.sqrt(square))  # its nearness
             for f in range(facts.shape[2]):
                 x[edge, 2 + f] = facts[i, k, f]

@@ -16,7 +16,6 @@ from tmnlite.fast.allocate import empty
 from tmnlite.fast.elementary import ZERO, sqrt
 from tmnlite.fast.jit import in_place, kernel
 from tmnlite.fast.lanes import lanes, total, where
-from tmnlite.layers.categorical import log_softmax
 from tmnlite.precedent.network import GAPS, Output
 from tmnlite.precedent.spans import KNOTS
 
@@ -152,7 +151,10 @@ def quantiles(output: Output) -> Array:
 
 def _cross_entropy(logits: Array, right: Array, weight: Array) -> tuple[float, Array]:
     """-Σ weight log p[right], where p = softmax(logits). Its gradient is weight (p - [right])."""
-    log_p = log_softmax(logits.T.copy())  # (classes, n), as in `soft_minimum`
-    rows, dlogits = np.arange(len(right)), np.exp(log_p)
-    dlogits[right, rows] -= 1
-    return -float(weight @ log_p[right, rows]), (weight * dlogits).T
+    shifted, rows = logits.T.copy(), np.arange(len(logits))  # (classes, n), as in `soft_minimum`
+    shifted -= shifted.max(axis=0)
+    p = np.exp(shifted)
+    whole = p.sum(axis=0)
+    p /= whole
+    p[right, rows] -= 1
+    return float(weight @ (np.log(whole) - shifted[right, rows])), (weight * p).T

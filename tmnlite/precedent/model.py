@@ -21,7 +21,7 @@ from tmnlite.models.forecaster import Forecaster, chosen_row
 from tmnlite.models.memory import Readers
 from tmnlite.precedent import covariates
 from tmnlite.precedent.examples import PrecedentExamples, batch_of, choose, windows_at
-from tmnlite.precedent.frames import Frame, View, frame_of, view_of
+from tmnlite.precedent.frames import View, frame_of, view_of
 from tmnlite.precedent.loss import Truth, belief_loss, path_loss, quantiles
 from tmnlite.precedent.memory import Precedents
 from tmnlite.precedent.network import MODES, Cache, Output, PrecedentNetwork
@@ -147,7 +147,7 @@ class Precedent(Forecaster):
         rows = rows[:: len(rows) // VALIDATION_WINDOWS + 1]
         windows = windows_at(self, grid, rows, np.zeros(len(rows)))
         parts = np.array_split(np.arange(len(rows)), len(rows) // 256 + 1)
-        batches = [batch_of(taken(windows, part)) for part in parts]
+        batches = [batch_of(taken(windows, part), np.zeros(len(part), bool)) for part in parts]
 
         def error() -> float:
             total = 0.0
@@ -198,11 +198,8 @@ class Precedent(Forecaster):
         return self._run(recall)[0]
 
     def _run(self, situation: Situation) -> tuple[Paths, Cache]:
-        frame = frame_of(situation)
+        frame = frame_of(situation, np.zeros(len(situation.position), bool))
         output, cache = self.network.forward(view_of(situation, frame))
-        return self._in_the_world(output, frame, situation), cache
-
-    def _in_the_world(self, output: Output, frame: Frame, situation: Situation) -> Paths:
         position, speed = situation.position, situation.speed
         spans, (n, D) = spans_of(self.observe, self.horizon), position.shape
         # x(t) = x + t (v + u Q y(t)), where y is interpolated between the knots
@@ -235,4 +232,4 @@ class Precedent(Forecaster):
             quantiles=one,
             mode_quantiles=nearest * (probability[:, None] @ mode_scale)[..., None],
             site_speed=site_speed,
-        )
+        ), cache

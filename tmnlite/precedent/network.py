@@ -178,8 +178,9 @@ class PrecedentNetwork:
 
         # path_m = (filtered + a₀ F₀) + a₁ F_m + borrowed_m basis. The one forecast has no a₁ term.
         paths = ((a * free).reshape(-1, COARSE) @ FINER).reshape(n, D, 1 + MODES, KNOTS)
-        paths[:, :, 0] += filtered
-        paths[:, :, 1:] += paths[:, :, :1].copy()
+        shared = filtered + paths[:, :, 0]
+        paths[:, :, 0] = 0
+        paths += shared[:, :, None]
         paths += borrowed.mT @ basis
         return paths
 

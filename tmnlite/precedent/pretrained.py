@@ -33,14 +33,13 @@ def pretrained(
     model: Any = load(WEIGHTS, Precedent)
     model.observe = observe if observe is None else steps_or_duration("observe", observe)
     model.horizon, model.geographic = steps_or_duration("horizon", horizon), bool(geographic)
-    given = (
-        None if step is None or is_duration(step) else number("step", step, float, 1e-300, 1e300)
-    )
-    model.spec = DataSpec(given, velocity_scale=1.0)
+    if not (step is None or is_duration(step)):
+        step = number("step", step, float, 1e-300, 1e300)
+    model.spec = DataSpec(None if is_duration(step) else step, velocity_scale=1.0)
     if any(map(is_duration, (observe, horizon, step))):
-        model.shape_for = partial(_shape, model.observe, model.horizon, given or step)
+        model.shape_for = partial(_shape, model.observe, model.horizon, step)
     else:
-        _, model.observe, model.horizon = _shape(observe, horizon, given, model.spec)
+        _, model.observe, model.horizon = _shape(model.observe, model.horizon, step, model.spec)
     return model
 
 
@@ -53,19 +52,14 @@ def _shape(observe: Any, horizon: Any, step: Any, data: DataSpec) -> tuple[Any, 
         excess = [data.steps(name, x) / most for name, x, most in lengths if is_duration(x)]
         step = data.step * math.ceil(max(excess))
     data = replace(data, step=step)
-    horizon = _within("horizon", data.steps("horizon", horizon), HORIZONS)
+    horizon = data.steps("horizon", horizon)
     if is_duration(observe):
         observe = max(data.steps("observe", observe), OBSERVES[0])
     observe = min(max(2 * horizon // 3, 8), 32) if observe is None else observe
-    return step, _within("observe", observe, OBSERVES), horizon
-
-
-def _within(name: str, value: Any, limits: tuple[int, int]) -> int:
-    steps, (least, most) = number(name, value, int, 1, 10**9), limits
-    if not least <= steps <= most:
-        remedy = "use a longer step, so that fewer are needed, " if steps > most else ""
+    if not (OBSERVES[0] <= observe <= OBSERVES[1] and horizon <= HORIZONS[1]):
         raise InputError(
-            f"the pretrained weights were trained for {name} {least} to {most}, not {steps}; "
-            f"{remedy}{'or ' if remedy else ''}train a model from scratch"
+            f"the pretrained weights were trained for observe {OBSERVES[0]} to {OBSERVES[1]} and "
+            f"horizon up to {HORIZONS[1]}, not {observe} and {horizon}; use a longer step if those "
+            "are too many, or train a model from scratch"
         )
-    return steps
+    return step, observe, horizon

@@ -63,7 +63,7 @@ def simulated(seed: int) -> PrecedentExamples:
 def _site_windows(seed: list[int]) -> tuple[Windows, Array] | None:
     rng = np.random.default_rng([*seed, 1])
     one = site(seed, rows=80_000 if rng.random() < LONG else int(rng.uniform(8_000, 20_000)))
-    table = one.table().assign(scene=1)
+    table = one.assign(scene=1)
     if len(table) < 1000:
         return None
     if "z" in table and rng.random() < FLAT:
@@ -71,7 +71,7 @@ def _site_windows(seed: list[int]) -> tuple[Windows, Array] | None:
     if (kind := rng.random()) < EARLIER:
         table.loc[table["time"] < table["time"].quantile(rng.uniform(0.3, 0.8)), "scene"] = 0
     elif kind < EARLIER + ELSEWHERE:
-        table = pd.concat([_disguised(site([*seed, 2], one.kind).table(), table), table])
+        table = pd.concat([_disguised(site([*seed, 2], one.attrs["kind"]), table), table])
     if "z" not in table:  # so that all sites' windows can be joined
         table = table.assign(z=0.0, **{"vz": 0.0} if "vx" in table else {})
     grid = Grid(Tracks.from_frame(table.sort_values("scene", kind="stable"), step=1), 1)

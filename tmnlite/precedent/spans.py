@@ -42,9 +42,7 @@ class Spans:
         return np.hstack([back[:, :1], means])
 
 
-@cache
-def spans_of(observe: int, horizon: int) -> Spans:
-    return Spans(observe, horizon)
+spans_of = cache(Spans)
 
 
 def _spread(count: int, last: int) -> Array:

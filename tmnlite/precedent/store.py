@@ -79,7 +79,7 @@ class Site:
         self.now = self.latest = -np.inf  # the time watched up to, and that of the last row
         self.tracks = 0  # in all scenes
         self.copies = Copies(dimensions, spans.horizon, self.capacity)
-        self.scenes.append(time=[0], clock=[0], **self._counts())
+        self._begin_scene(0)
         # (scene, the time from which they are needed, rows, which of them). No rows end the scene.
         self.unwatched: deque[tuple[int, float, Rows | None, Array]] = deque()
         self.sources: list[Rows] = []  # each scene's rows, if they have names, for explanations
@@ -135,17 +135,14 @@ class Site:
         """End every track. The next rows may start from any time."""
         if self.latest > -np.inf:
             self.wait_until(end := self.latest + np.ceil(LONGEST_GAP) * self.step)
-            self.scenes.append(time=[0], clock=[self._clock(end)], **self._counts())
+            self._begin_scene(float(self._clock(end)))
             self.copies.end_scene(len(self.scenes) - 2)
         self.now = self.latest = -np.inf
 
-    def _counts(self) -> dict[str, Array]:
-        entries = np.array([len(self.entries)])
-        return {
-            "track": np.array([self.tracks]),
-            "entry": entries + self.forgotten,
-            "travelled": self._travelled_before(entries),
-        }
+    def _begin_scene(self, clock: float) -> None:
+        counts = {"track": [self.tracks], "entry": [self.forgotten + len(self.entries)]}
+        travelled = self.entries["travelled"][-1:].sum(axis=0)  # 0 if there are none
+        self.scenes.append(time=[0], clock=[clock], travelled=[travelled], **counts)
 
     def _runs(self, rows: Array) -> tuple[Array, Array]:
         """The first row of each unbroken track, and its count of rows."""
@@ -207,6 +204,7 @@ class Site:
         offsets = np.concatenate([-spans.lags[spans.shared], spans.knots[SHARED_KNOTS]])
         motion = around(new, offsets)[1]
         serial = source[new, TRACK].astype(np.int64) + self.scenes["track"][-1]
+        before = self.entries["travelled"][-1:].sum(axis=0)
         self.entries.append(
             position=position[new],
             motion=motion,
@@ -215,7 +213,7 @@ class Site:
             piece=serial * PIECES + (number[new] // horizon).astype(np.int64) % PIECES,
             clock=clock[new],
             known=self._clock(known[new]),
-            travelled=self._counts()["travelled"] + np.cumsum(speeds(motion[:, 0]), axis=0),
+            travelled=before + np.cumsum(speeds(motion[:, 0]), axis=0),
         )
 
     def _forget(self) -> None:
@@ -226,11 +224,6 @@ class Site:
             self.entries.forget(old)
             self.index.forget(self.forgotten)
         self.copies.forget(float(self._clock(self.now)) - 2)
-
-    def _travelled_before(self, entry: Array) -> Array:
-        if not len(self.entries):
-            return np.zeros((len(entry), 2))
-        return self.entries["travelled"][entry - 1] * (entry > 0)[:, None]
 
     # Reading
 
@@ -245,7 +238,9 @@ class Site:
         cut = self.copies.originals(asking.row_hash, now - ON_TIME, this, self._twins)
         stop = np.searchsorted(entries["known"], now - ON_TIME)
         opened = scenes["entry"][this]
-        travelled = self._travelled_before(stop) - scenes["travelled"][this]
+        travelled = np.zeros((len(stop), 2))
+        travelled[stop > 0] = entries["travelled"][stop[stop > 0] - 1]
+        travelled -= scenes["travelled"][this]
         here = asking.company + np.column_stack([travelled, stop + self.forgotten - opened])
         cut, speed = self._scale(here, cut)
 

@@ -5,7 +5,7 @@ route (here); how they move (motion.py); and what a tracker makes of that (track
 no route take the first three steps in roaming.py.
 """
 
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -32,38 +32,22 @@ KINDS = {  # name: (its share of the sites, the share that report velocities, it
 }
 
 
-class Site(NamedTuple):
-    """One site's rows, in order of track and then of time. A track may skip some steps."""
-
-    kind: str
-    seconds: float  # in a step
-    metres: float  # in a unit of length
-    time: Array  # (rows,) in steps
-    track: Array  # (rows,)
-    position: Array  # (rows, 2), or (rows, 3) for aircraft
-    velocity: Array  # (rows, 0, 2 or 3) as reported, in units a step; NaN where it is not
-    label: Array | None  # (rows,) the agent's class; -1 where it is unknown
-
-    def table(self) -> pd.DataFrame:
-        axes = dict(zip("xyz", self.position.T, strict=False))
-        axes |= dict(zip(["vx", "vy", "vz"], self.velocity.T, strict=False))
-        if self.label is not None:
-            axes["class"] = np.array([*map(str, range(self.label.max() + 1)), None])[self.label]
-        return pd.DataFrame({"time": self.time, "id": self.track, **axes})
-
-
 def simulate(count: int = SITES, seed: int = 0) -> tuple[pd.DataFrame, None]:
     """`count` sites, each a scene. Time is in steps, and z is 0 on land and at sea."""
     tables = []
     for number in range(count):
         one = site([seed, number])
-        tables.append(one.table().assign(scene=number, site=f"{one.kind}{number}"))
+        tables.append(one.assign(scene=number, site=f"{one.attrs['kind']}{number}"))
     table = pd.concat(tables, ignore_index=True)
     return table.reindex(columns=["scene", "time", "id", *"xyz", "site"]).fillna({"z": 0.0}), None
 
 
-def site(seed: int | list[int], kind: str | None = None, rows: int = ROWS) -> Site:
-    """A random site, of any kind unless one is named, watched for about `rows` rows."""
+def site(seed: int | list[int], kind: str | None = None, rows: int = ROWS) -> pd.DataFrame:
+    """A random site, of any kind unless one is named, watched for about `rows` rows.
+
+    They are in order of track, then of time in steps, and a track may skip some. Some sites have a
+    z, a class or reported velocities. `attrs` has the kind, and the units in seconds and metres.
+    """
     dice = Dice(np.random.PCG64(seed))
     drawn = str(dice.choice(list(KINDS), p=[share for share, *_ in KINDS.values()]))
     kind = choice("kind of site", kind or drawn, KINDS)
@@ -81,12 +65,17 @@ def site(seed: int | list[int], kind: str | None = None, rows: int = ROWS) -> Si
     flat = np.array([moved["at"], moved["velocity"]]) * dice.bearing()
     at, velocity = flat.conj() if dice.chance(0.5) else flat
     at = tracker.measured(at, velocity, track, blur, 0.36 if kind == "walkers" else 0.15, dice)
-    position = np.column_stack([at.real, at.imag, tracker.measured_height(z, dice)])[seen, :D]
-    told = dice.chance(reporting) * dice.pick([2, D])  # how many axes of the velocity
-    reports = tracker.reported(velocity, z, track, dice)[seen, :told] if told else position[:, :0]
-    label = tracker.labels(moved["role"], track, dice)[seen] if dice.chance(0.45) else None
-    time, track = moved["when"][seen], tracker.broken(track[seen], dice)
-    return Site(kind, step, metres, time, track, position / metres, reports / metres, label)
+    position = np.column_stack([at.real, at.imag, tracker.measured_height(z, dice)])
+    columns = dict(zip("xyz"[:D], position.T / metres, strict=False))
+    if told := dice.chance(reporting) * dice.pick([2, D]):  # how many axes of the velocity
+        reports = tracker.reported(velocity, z, track, dice).T / metres
+        columns |= dict(zip(["vx", "vy", "vz"][:told], reports, strict=False))
+    if dice.chance(0.45):
+        columns["class"] = tracker.labels(moved["role"], track, dice)
+    table = pd.DataFrame({"time": moved["when"], **columns})[seen].reset_index(drop=True)
+    table.insert(1, "id", tracker.broken(track[seen], dice))
+    table.attrs = {"kind": kind, "seconds": step, "metres": metres}
+    return table
 
 
 def _travel(place: Place, rows: int, dice: Dice) -> Array:
@@ -131,7 +120,7 @@ def _visitors(place: Place, rows: int, dice: Dice) -> tuple[Array, Array]:
     count, lengths = len(routes), np.array([len(route) for route in routes])
     points, party = np.concatenate(routes, dtype=WAYPOINT), np.repeat(np.arange(count), lengths)
     first = np.cumsum(lengths) - lengths
-    own, each = (dice.normal(size=2 * n).view(complex) for n in (count, len(points)))
+    own, each = dice.scatter(count), dice.scatter(len(points))
     each[1:][np.diff(points["at"]) == 0] = each[:-1][np.diff(points["at"]) == 0]
     points["at"] += points["spread"] * (0.8 * own[party] + 0.6 * each)
     points["z"] *= dice.lognormal(0, 0.5 * place.pace, count)[party]
@@ -156,9 +145,7 @@ def _visitors(place: Place, rows: int, dice: Dice) -> tuple[Array, Array]:
     agents["leader"], agents["enters"] = leader, enters[party]
     agents["heading"] = np.exp(1j * np.angle(goal["at"] - start["at"]))
     abreast = 0.7j * np.array([0, 1, -1, 0.5 + 1.3j, -0.5 + 1.3j])[rank]
-    agents["beside"] = (
-        abreast * agents["heading"] * (1 + 0.25 * dice.normal(size=2 * len(rank)).view(complex))
-    )
+    agents["beside"] = abreast * agents["heading"] * (1 + 0.25 * dice.scatter(len(rank)))
     agents["at"], agents["z"] = start["at"] + agents["beside"], start["z"]
     agents["speed"] = np.where(start["wait"] > 0, 0, start["speed"])
     agents["restless"] = dice.lognormal(-0.1, 0.45, len(party))

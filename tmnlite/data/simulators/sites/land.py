@@ -13,10 +13,8 @@ LANE = 3.5  # m
 
 def walkers(dice: Dice) -> Place:
     """A hall, pavement or square: doors, corners to go round, and things to stop at."""
-    view, speed = (
-        dice.scale(5.5, 14) if dice.chance(0.6) else dice.scale(12, 45),
-        dice.scale(0.8, 1.6),
-    )
+    view = dice.scale(5.5, 14) if dice.chance(0.6) else dice.scale(12, 45)
+    speed = dice.scale(0.8, 1.6)
     doors = [1.25 * view * dice.bearing() for _ in range(dice.integers(1, 7))]
     doors += [-doors[0] * cmath.rect(1, 0.2 * dice.normal())] * dice.integers(1, 4)  # a way through
     doors += [dice.spot(view) for _ in range(dice.poisson(0.7))]
@@ -47,9 +45,8 @@ def walkers(dice: Dice) -> Place:
             corners = dice.ramble(near, dice.poisson(1), dice.scale(1, 5), 1)
             speeds = [speed] + [speed * dice.scale(0.3, 1)] * len(corners)
             waits = [dice.sometimes(0.5, 1, 20) for _ in corners]
-            way = [
-                Point(at, 0, v, 0.5, w) for at, v, w in zip(corners, speeds, waits, strict=False)
-            ]
+            stops = zip(corners, speeds, waits, strict=False)
+            way = [Point(at, 0, v, 0.5, wait) for at, v, wait in stops]
         return [Point(start, 0, speed, width[start]), *way, last]
 
     manner = Manner(
@@ -131,7 +128,7 @@ def lines(dice: Dice) -> Place:
     speed, seconds, side = dice.scale(4, 15), dice.scale(8, 50), int(dice.scale(3, 12))  # of a leg
     leg, step = speed * seconds, seconds / dice.scale(1.3, 60)
     grid = np.add.outer(np.arange(side), 1j * np.arange(side)).ravel() - (side - 1) * (0.5 + 0.5j)
-    nodes = leg * (grid + dice.scale(0.02, 0.5) * dice.normal(size=2 * side**2).view(complex))
+    nodes = leg * (grid + dice.scale(0.02, 0.5) * dice.scatter(side**2))
     near = np.argsort(abs(nodes[:, None] - nodes))[:, : dice.pick([5, 5, 8])].tolist()
     limits = speed * dice.lognormal(0, dice.scale(0.05, 0.4), side**2)
     lit = dice.random(side**2) * (dice.random(side**2) < dice.sometimes(0.6, 0.1, 0.6))

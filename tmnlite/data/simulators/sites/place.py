@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from tmnlite.arrays import Array
 from tmnlite.data.simulators.sites.motion import Manner, Point
 
 
@@ -53,6 +54,10 @@ class Dice(np.random.Generator):
     def spot(self, radius: float) -> complex:
         """Anywhere in a disc."""
         return radius * math.sqrt(self.random()) * self.bearing()
+
+    def scatter(self, count: int) -> Array:
+        """Places that are normally distributed along each axis."""
+        return self.normal(size=2 * count).view(complex)
 
     def ramble(self, start: complex, legs: Any, length: float, turn: float) -> list[complex]:
         """The corners of a random walk, whose legs turn by about `turn` radians."""

@@ -50,7 +50,7 @@ def roamers(kind: str, rows: int, dice: Dice) -> Array:
     lag = dice.scale(0.7, 8) if game else dice.scale(0.1, 2 if herd else 0.9)
     reach = lag * dice.scale(3, 20) if game else dice.scale(2, 40) * (1 if herd else 4)
     moody = not drift and dice.chance(0.8)
-    spots = reach * dice.normal(size=2 * int(dice.scale(4, 200))).view(complex)
+    spots = reach * dice.scatter(int(dice.scale(4, 200)))
     spots[: int(len(spots) * dice.uniform(0.25, 0.7)) * (kind == "foragers")] = 0  # they go home
     ways = Ways(
         spots=spots,
@@ -70,7 +70,7 @@ def roamers(kind: str, rows: int, dice: Dice) -> Array:
     )
     agents = np.zeros(count, ROAMER)
     agents["role"] = role = dice.integers(dice.integers(1, 4), size=count)
-    posts = dice.normal(size=2 * count).view(complex) * reach * dice.scale(0.03, 1.5)
+    posts = dice.scatter(count) * reach * dice.scale(0.03, 1.5)
     agents["post"] = posts[role % count] if kind == "foragers" else posts
     agents["pace"] = dice.lognormal(0, 0.3, 3)[role] * dice.lognormal(0, 0.12, count)
     agents["lag"], agents["fickle"] = lag, 1 / ways.patience
@@ -92,7 +92,7 @@ def roamers(kind: str, rows: int, dice: Dice) -> Array:
     takes = (leg or steps) * (1 + dice.exponential([0.3, dice.scale(0.3, 5)], (legs, 2))) - [0, leg]
     centre = np.interp(np.arange(steps), takes.cumsum(), corners.repeat(2))
     # An eddy is a plane wave: its wave vector, its phase, and how fast that shifts.
-    k = dice.normal(size=8).view(complex) / (1 + ways.flow) / dice.scale(3, 40)
+    k = dice.scatter(4) / (1 + ways.flow) / dice.scale(3, 40)
     shifts = dice.normal(size=4) * dice.scale(0.01, 0.3) * [0, 0, 1, 1]
     eddies = k, dice.uniform(0, 2 * np.pi, 4), shifts
     moved = roam(agents, ways, centre, eddies, int(dice.integers(2**32)))

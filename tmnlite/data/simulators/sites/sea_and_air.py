@@ -59,13 +59,10 @@ def airfield(dice: Dice) -> Place:
     Most are for light aircraft. At the others everything is larger and faster, and none goes round.
     """
     light = dice.chance(0.72)
-    size, speed = (
-        (dice.scale(1100, 1900), dice.scale(33, 48)) if light else (dice.scale(5e3, 9e3), 95)
-    )
-    view, height = (
-        size * dice.scale(2.8, 6),
-        size * dice.uniform(0.16, 0.27) / (1 if light else 1.7),
-    )
+    size = dice.scale(1100, 1900) if light else dice.scale(5e3, 9e3)
+    speed = dice.scale(33, 48) if light else 95
+    view = size * dice.scale(2.8, 6)
+    height = size * dice.uniform(0.16, 0.27) / (1 if light else 1.7)
     half, loose = 600 if light else 1400, size * dice.scale(0.05, 0.22)  # half the runway; spread
     sides = dice.pick([[1, 1], [1, 1], [-1, -1], [1, -1]])  # of the circuit, for each end
     gates = [dice.bearing() for _ in range(12 if light else 4)]

@@ -24,10 +24,9 @@ def measured(
 
     def noise(lasts: float) -> Array:
         tails = dice.pick([3, 5, 30])  # Student's degrees of freedom: now and then a large error
-        size = dice.lognormal(0, 0.35, track[-1] + 1)[track] / np.sqrt(
-            dice.chisquare(tails, rows) / tails
-        )
-        return blur * _lasting(size * dice.normal(size=2 * rows).view(complex), np.exp(-1 / lasts))
+        size = dice.lognormal(0, 0.35, track[-1] + 1)[track]
+        size /= np.sqrt(dice.chisquare(tails, rows) / tails)
+        return blur * _lasting(size * dice.scatter(rows), np.exp(-1 / lasts))
 
     if style in ("drawn", "boxes"):  # marked by hand now and then, and joined by straight lines
         place = place + noise(1) * (np.abs(velocity) > 0.05 * usual)
@@ -42,9 +41,8 @@ def measured(
         place += dice.sometimes(0.6, 0.3, 2) * noise(dice.scale(2, 20))
         place -= velocity * late.clip(-1, 1)  # the time is false
         if dice.chance(0.3):  # the rows that it missed are filled in
-            place = _joined(
-                place, track, np.flatnonzero(~bursts(rows, dice.scale(0.005, 0.1), dice))
-            )
+            missed = bursts(rows, dice.scale(0.005, 0.1), dice)
+            place = _joined(place, track, np.flatnonzero(~missed))
     if style == "filtered" or (style == "drawn" and dice.chance(0.3)):
         for _ in range(int(dice.scale(1, 12))):
             place[inner] = (place[inner - 1] + 2 * place[inner] + place[inner + 1]) / 4
@@ -61,14 +59,13 @@ def reported(velocity: Array, z: Array, track: Array, dice: Dice) -> Array:
     told = np.column_stack([velocity.real, velocity.imag, z - z[np.maximum(row - 1, first)]])
     # Some come straight from a satellite receiver. Others may lag, repeat, or have a bias.
     poor = dice.chance(0.55)
-    fresh = np.maximum.accumulate(
-        row * (dice.random(rows) >= dice.sometimes(0.45 * poor, 0.02, 0.7))
-    )
+    repeated = dice.random(rows) < dice.sometimes(0.45 * poor, 0.02, 0.7)
+    fresh = np.maximum.accumulate(row * ~repeated)
     then = np.maximum(fresh - dice.sometimes(0.6, 0.05, 3 if poor else 0.4), first)
     flat, climb = (np.interp(then, row, x) for x in (told[:, 0] + 1j * told[:, 1], told[:, 2]))
-    errors = _lasting(dice.normal(size=2 * rows).view(complex), dice.uniform(0, 0.9))
+    errors = _lasting(dice.scatter(rows), dice.uniform(0, 0.9))
     size = dice.scale(0.003, dice.pick([0.1, 0.1, 3])) if poor else dice.scale(1e-4, 0.01)
-    bias = dice.sometimes(0.6 * poor, 1e-3, 0.05) * dice.normal(size=2).view(complex)
+    bias = dice.sometimes(0.6 * poor, 1e-3, 0.05) * dice.scatter(1)
     flat = flat * (1 + bias + size * errors) + size * usual * dice.scale(0.02, 1) * errors[::-1]
     told = np.column_stack([flat.real, flat.imag, climb * (1 + size * dice.normal(size=rows))])
     rung = usual * dice.sometimes(0.5, 3e-4, 0.03 if poor else 0.005) + 1e-9
@@ -79,21 +76,18 @@ def reported(velocity: Array, z: Array, track: Array, dice: Dice) -> Array:
 
 
 def labels(role: Array, track: Array, dice: Dice) -> Array:
-    """(rows,) classes: the agents' roles, some merged; or useless ones. -1 is unknown."""
+    """(rows,) classes: the agents' roles, some merged; or useless ones. None is unknown."""
     tracks, classes = track[-1] + 1, int(dice.scale(2, 200))
     role = dice.integers(classes, size=tracks)[track] if dice.chance(0.3) else role % classes
-    return np.where(dice.random(tracks)[track] < dice.sometimes(0.3, 0.05, 0.7), -1, role)
+    unknown = dice.random(tracks)[track] < dice.sometimes(0.3, 0.05, 0.7)
+    return np.where(unknown, np.array(None), role.astype(str))
 
 
 def sway(track: Array, size: float, lasts: float, dice: Dice) -> Array:
     """Smooth swerves of about `size` that last so many rows. Some agents make more, in fits."""
     keep, rows = np.exp(-1 / lasts), len(track)
     fits = np.exp(0.5 * _lasting(dice.normal(size=rows) + 0j, keep**0.2).real)
-    pushes = (
-        dice.normal(size=2 * rows).view(complex)
-        * fits
-        * dice.lognormal(0, 0.4, track[-1] + 1)[track]
-    )
+    pushes = dice.scatter(rows) * fits * dice.lognormal(0, 0.4, track[-1] + 1)[track]
     swerves = _lasting(_lasting(pushes, keep), keep)
     return size * swerves / np.std(swerves)
 
