@@ -24,7 +24,7 @@ from benchmarks import eth_ucy, splits, tables
 from benchmarks.tables import Case
 from tmnlite.data.spec import describe
 from tmnlite.evaluation.metrics import best_of
-from tmnlite.models.modes import Chooser
+from tmnlite.models.modes import choose
 
 MODELS = ["precedent", "pretrained"]
 LEVEL = 0.9
@@ -96,7 +96,7 @@ def published(model: Any, case: Case, protocol: Protocol) -> dict[str, float]:
     total = np.zeros((len(protocol.modes), 2))
     for outcomes in model.backtest(grid, rows):
         for n, k in enumerate(protocol.modes):
-            futures = Chooser(outcomes.forecast).choose(k)[0]
+            futures = choose(outcomes.forecast, k)[0]
             total[n] += best_of(futures, outcomes.truth.position).sum(axis=1)
     means = dict(zip(protocol.modes, total / len(rows) / protocol.metres, strict=True))
     return {"windows": len(rows), **{k: {"ade": a, "fde": f} for k, (a, f) in means.items()}}

@@ -13,7 +13,7 @@ from tmnlite import InputError, Tracks
 from tmnlite.data.windows import QUANTILE_LEVELS, Observed, Paths
 from tmnlite.models import calibration, regions
 from tmnlite.models.calibration import Calibrator
-from tmnlite.models.modes import Chooser
+from tmnlite.models.modes import choose
 from tmnlite.models.regions import Discs
 
 OBSERVE, HORIZON, TURNS = 3, 4, np.array([-0.8, -0.7, 0, 0.05, 0.7, 0.8])
@@ -95,7 +95,7 @@ def test_all_the_modes_come_back_unchanged_and_the_likeliest_first():
     paths = random_paths(np.random.default_rng(0), 5, 7, 3)
     order = np.arange(5)[:, None], np.argsort(-paths.probability)
     given_ = paths.modes[order], paths.mode_spread[order], paths.probability[order]
-    for found, own in zip(Chooser(paths).choose(7), [*given_, paths.mode_quantiles], strict=True):
+    for found, own in zip(choose(paths, 7), [*given_, paths.mode_quantiles], strict=True):
         np.testing.assert_allclose(found, own, rtol=0, atol=1e-9)
 
 
@@ -108,7 +108,7 @@ def test_the_choice_does_as_well_as_the_best_subset_of_the_modes():
         return np.sum(paths.probability * cost.min(axis=1), axis=1)
 
     subsets = [expected(paths.modes[:, list(one)]) for one in itertools.combinations(range(8), 3)]
-    centre, _, probability, _ = Chooser(paths).choose(3)
+    centre, _, probability, _ = choose(paths, 3)
     np.testing.assert_allclose(probability.sum(axis=1), 1)
     assert expected(centre).mean() < 1.01 * np.min(subsets, axis=0).mean()
 

@@ -25,7 +25,7 @@ from tmnlite.data.grid import Grid
 from tmnlite.data.windows import Observed, Outcomes, Paths
 from tmnlite.errors import InputError
 from tmnlite.models.base import Model
-from tmnlite.models.modes import Chooser, squared_lengths
+from tmnlite.models.modes import squared_lengths
 from tmnlite.models.regions import HEADROOM, ROUNDING, Discs
 from tmnlite.settings import number
 
@@ -167,7 +167,7 @@ def discs_of(model: Model, paths: Paths, observed: Observed, modes: int | None =
         shape = (model.observe - 1).bit_length() + 1, model.horizon, model.dimensions - 1
         usual = _saved(model, "usual_error", shape)[_doublings(observed.length, model.observe)]
     discs = Discs.around(paths, observed, usual)
-    return discs.of_modes(Chooser(paths), modes) if modes and paths.modes is not None else discs
+    return discs.of_modes(paths, modes) if modes and paths.modes is not None else discs
 
 
 def usual_error(pieces: Iterable[Outcomes], observe: int) -> Array:
@@ -300,10 +300,10 @@ def calibrate(model: Model, training: Grid, held_out: Grid | None) -> dict[str, 
 
     parts = [_saved_outcomes(model)] if "scores" in saved else []
     for one in model.backtest(held_out, model.some_of(held_out, rows)):
-        discs, truth = [discs_of(model, one.forecast, one.observed)], known_truth(one)
-        if model.most_modes:
-            chooser = Chooser(one.forecast)
-            discs += [discs[0].of_modes(chooser, K + 1) for K in range(model.most_modes)]
+        discs = [
+            discs_of(model, one.forecast, one.observed, K) for K in range(model.most_modes + 1)
+        ]
+        truth = known_truth(one)
         parts.append((np.array([own.scores(truth) for own in discs]), discs[0].motion(truth)))
     for name, pieces in zip(["scores", "motion"], zip(*parts, strict=True), strict=True):
         saved[name] = np.concatenate(pieces, axis=-2, dtype=np.float32)[..., -SAVED:, :]

@@ -8,23 +8,22 @@ A score says at which level a truth would have been held, if the model's quantil
 is at most the region's threshold. calibration.py finds that threshold.
 """
 
-import math
 from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
-from tmnlite.arrays import Array, shaped
+from tmnlite.arrays import Array
 from tmnlite.data.forecast import Forecast
 from tmnlite.data.windows import QUANTILE_LEVELS, Observed, Paths
-from tmnlite.fast.jit import kernel
-from tmnlite.models.modes import Chooser, squared_lengths
+from tmnlite.models.modes import choose, squared_lengths
 
-KNOTS = -np.log1p(-np.array([0, *QUANTILE_LEVELS]))  # the scores at 0 and at each quantile
+KNOTS = -np.log1p(-np.array(QUANTILE_LEVELS))  # the score at each quantile
 HEADROOM = np.array([1.0, 1.6])  # height is given a higher score, since the area is what costs
 TAIL = np.array([1.0, 10.0])  # in the site's usual moves; most agents hardly climb, but some do
 FAVOUR = 1 / 3  # a disc's radius grows as this power of its future's density
 ROUNDING = 1 + 1e-6  # keeps a truth on the very edge inside, though scores are saved as float32
+TURN = 2 * np.pi
 
 
 class Discs(NamedTuple):
@@ -33,7 +32,7 @@ class Discs(NamedTuple):
     centre: Array  # (n, K, horizon, D)
     probability: Array  # (n, K)
     size: Array  # (n, K, horizon, D - 1) of each disc, against the agent's others
-    quantiles: Array  # (n, horizon, D - 1, levels) a radius at each knot after 0; there may be none
+    quantiles: Array  # (n, horizon, D - 1, levels) a radius at each knot; there may be none
     tail: Array  # (n, horizon, D - 1) its growth for each unit of score beyond the last of those
     origin: Array  # (n, D) where the agent was last seen
     speed: Array  # (n,) over its observed past, in units of `tail`; NaN after only one step
@@ -57,9 +56,9 @@ class Discs(NamedTuple):
         motion = past[:, -1], speed, _longest_step(past)
         return Discs(paths.position[:, None], np.ones((n, 1)), size, quantiles, tail, *motion)
 
-    def of_modes(self, chooser: Chooser, K: int) -> "Discs":
+    def of_modes(self, paths: Paths, K: int) -> "Discs":
         """Around K futures. A disc grows with its spread, and where the truth lies more densely."""
-        centre, spread, probability, quantiles = chooser.choose(K)
+        centre, spread, probability, quantiles = choose(paths, K)
         p = probability[..., None, None]  # (n, K, 1, 1)
         size = spread * (p / spread[..., :1] ** 2) ** FAVOUR
         size /= np.sum(p * size, axis=1, keepdims=True)
@@ -71,16 +70,9 @@ class Discs(NamedTuple):
     def scores(self, truth: Array) -> Array:
         """(n, horizon) the lowest score at which a disc holds the truth. NaN if none can."""
         distance = distances(self.centre, truth) / self.size
-        if distance.shape[-1] == 1:  # a shortcut: the nearest disc has the lowest score
-            distance = distance.min(axis=1, keepdims=True)
-        score, below = np.zeros_like(distance), np.zeros(1)
+        knots = np.moveaxis(self.quantiles[:, None], -1, 0)
         with np.errstate(divide="ignore", invalid="ignore"):
-            # Each stretch between two quantiles adds the share of it that the distance covers.
-            for level in range(self.quantiles.shape[-1]):
-                above = self.quantiles[:, None, ..., level]
-                share = np.clip((distance - below) / (above - below), 0, 1)
-                score, below = score + share * (KNOTS[level + 1] - KNOTS[level]), above
-            score += np.maximum(distance - below, 0) / self.tail[:, None]
+            score = _interpolated(distance, knots, KNOTS, 1 / self.tail[:, None])
         score /= HEADROOM[: score.shape[-1]]
         return np.maximum(score[..., 0], score[..., -1]).min(axis=1)
 
@@ -90,12 +82,7 @@ class Discs(NamedTuple):
         No disc reaches further than the agent could get with its own longest step, or `longest`.
         """
         score = threshold[..., None] * HEADROOM[: self.tail.shape[-1]]
-        levels = self.quantiles.shape[-1]
-        radius, below = np.maximum(score - KNOTS[levels], 0) * self.tail, np.zeros(1)
-        for level in range(levels):
-            above = self.quantiles[..., level]
-            share = np.clip((score - KNOTS[level]) / (KNOTS[level + 1] - KNOTS[level]), 0, 1)
-            radius, below = radius + share * (above - below), above
+        radius = _interpolated(score, KNOTS, np.moveaxis(self.quantiles, -1, 0), self.tail)
         radius = np.where(self.tail > 0, radius, np.nan)[:, None] * self.size
 
         longest = np.maximum(self.longest, longest)
@@ -107,6 +94,15 @@ class Discs(NamedTuple):
         """(n, D) each agent's `speed`, and then its longest step, observed or true."""
         path = np.concatenate([self.origin[:, None], truth], axis=1)
         return np.column_stack([self.speed, np.maximum(self.longest, _longest_step(path))])
+
+
+def _interpolated(x: Array, xs: Array, ys: Array, slope: Array) -> Array:
+    """At x, the broken line from (0, 0) through any points (xs, ys), which goes on at `slope`."""
+    y = x0 = y0 = np.zeros(1)
+    for x1, y1 in zip(xs, ys, strict=False):  # each stretch adds the share of it that x covers
+        y = y + np.clip((x - x0) / (x1 - x0), 0, 1) * (y1 - y0)
+        x0, y0 = x1, y1
+    return y + np.maximum(x - x0, 0) * slope
 
 
 def distances(centre: Array, points: Array) -> Array:
@@ -121,55 +117,29 @@ def _longest_step(path: Array) -> Array:
 
 
 def area(centre: Array, radius: Array) -> Array:
-    """(n, horizon) the area that the discs cover from above. What they share counts once."""
-    n, K, horizon = radius.shape
-    if K == 1:
+    """(n, horizon) the area that the discs cover from above. What they share counts once.
+
+    By Green's theorem it is ½ ∮ (x dy - y dx), along the arcs that no other disc hides.
+    """
+    if (K := radius.shape[1]) == 1:
         return np.pi * radius[:, 0] ** 2
-    offset = (centre - centre[:, :1])[..., :2].transpose(0, 2, 1, 3).reshape(-1, K, 2)
-    offset = shaped("centre", offset, (n * horizon, K, 2), np.float64)
-    radius = np.ascontiguousarray(radius.transpose(0, 2, 1), np.float64).reshape(-1, K)
-    areas = np.zeros(n * horizon)
-    _add_union_areas(offset, radius, np.empty((K, 2)), areas)
-    return areas.reshape(n, horizon)
-
-
-@kernel
-def _add_union_areas(
-    centre: Array,  # (unions, K, 2)
-    radius: Array,  # (unions, K)
-    hidden: Array,  # (K, 2) room for the arcs of one circle that lie inside other discs
-    areas: Array,  # (unions,)
-) -> None:
-    """Green's theorem: the area is ½ ∮ (x dy - y dx) along the arcs that no other disc hides."""
-    turn = 2 * math.pi
-    for u in range(len(radius)):
-        for i in range(radius.shape[1]):
-            x, y, r = centre[u, i, 0], centre[u, i, 1], radius[u, i]
-            arcs, swallowed = 0, not r > 0
-            for j in range(radius.shape[1]):
-                dx, dy, R = centre[u, j, 0] - x, centre[u, j, 1] - y, radius[u, j]
-                d = math.sqrt(dx * dx + dy * dy)
-                swallowed = swallowed or (d <= R - r and (r < R or j < i))
-                if not swallowed and abs(R - r) < d < R + r:
-                    half = math.acos(min(max((d * d + r * r - R * R) / (2 * d * r), -1.0), 1.0))
-                    begin = (math.atan2(dy, dx) - half) % turn
-                    hidden[arcs, 0], hidden[arcs, 1] = begin, begin + 2 * half
-                    arcs += 1
-            if swallowed:
-                continue
-
-            a = 0.0  # go once around the circle, from the end of any arc that wraps past 0
-            for arc in range(arcs):
-                a = max(a, hidden[arc, 1] - turn)
-            while a < turn:
-                b, resume = turn, turn  # the first arc that ends after a
-                for arc in range(arcs):
-                    if hidden[arc, 1] > a and hidden[arc, 0] < b:
-                        b, resume = hidden[arc, 0], hidden[arc, 1]
-                if b > a:
-                    sides = x * (math.sin(b) - math.sin(a)) - y * (math.cos(b) - math.cos(a))
-                    areas[u] += r * (r * (b - a) + sides) / 2
-                a = resume
+    # Circle i and disc j are the last two axes. Angles are several times quicker in float32.
+    offset = centre - centre[:, :1]
+    x, y, r = (v.mT[..., None].astype(np.float32) for v in (offset[..., 0], offset[..., 1], radius))
+    dx, dy, R = x.mT - x, y.mT - y, r.mT
+    d = np.sqrt(dx * dx + dy * dy)
+    with np.errstate(divide="ignore", invalid="ignore"):
+        cosine = np.clip((d * d + (r - R) * (r + R)) / (2 * d * r), -1, 1)
+    # Disc j hides the arc within `half` of its direction. Of equal discs, the first hides the rest.
+    half = np.where(np.isnan(cosine), np.tri(K, k=-1, dtype=r.dtype) * np.pi, np.arccos(cosine))
+    begin = np.arctan2(dy, dx) - half
+    begin[begin < -np.pi] += TURN
+    begin, end = np.sort(begin), np.sort(begin + 2 * half)
+    # The open arcs run from a, where one ends, to b, where the next begins. The last may wrap.
+    a = np.maximum(end, end[..., -1:] - TURN)
+    b = np.maximum(np.concatenate([begin[..., 1:], begin[..., :1] + TURN], axis=-1), a)
+    sides = x * (np.sin(b) - np.sin(a)) - y * (np.cos(b) - np.cos(a))
+    return np.sum(r * (r * (b - a) + sides), axis=(2, 3)) / 2
 
 
 def with_modes(
