@@ -13,7 +13,7 @@ import tmnlite
 from benchmarks.commands import command, timed, within
 from benchmarks.timing import Result, medians
 from tmnlite.data.simulators import simulate
-from tmnlite.evaluation.scoring import Tally
+from tmnlite.evaluation.scoring import Scorer
 from tmnlite.models import create
 from tmnlite.models.calibration import calibrate
 
@@ -29,7 +29,7 @@ def flights(count: int) -> pd.DataFrame:
 
 def intervals_and_groups(model, tracks: tmnlite.Tracks) -> Result:
     """Against an `evaluate` from which the time of its medians and intervals is taken away."""
-    spent, scores = [], Tally.scores
+    spent, scores = [], Scorer.scores
 
     def timed_scores(*args):
         start = time.perf_counter()
@@ -38,11 +38,11 @@ def intervals_and_groups(model, tracks: tmnlite.Tracks) -> Result:
         return result
 
     evaluate = partial(tmnlite.evaluate, model, tracks)
-    Tally.scores = timed_scores
+    Scorer.scores = timed_scores
     try:
         windows = evaluate()["windows"]
     finally:
-        Tally.scores = scores
+        Scorer.scores = scores
     times = medians({"plain": evaluate, "groups": partial(evaluate, by="airline")}, 0, 2)
     added = times["groups"] / (times["plain"] - sum(spent)) - 1
     case = f"`evaluate --by`, {windows:,} windows, {model.name}"

@@ -11,11 +11,9 @@ import numpy as np
 
 import tmnlite
 from benchmarks import tables
-from tmnlite.data.baselines import constant_velocity
 from tmnlite.data.simulators import airport
-from tmnlite.data.windows import Outcomes, Paths
-from tmnlite.evaluation.metrics import Errors
 from tmnlite.plots import style
+from tmnlite.plots.maps import Page
 
 STEPS = 25  # observed, and forecast: each flight has one window
 TRAINING_FLIGHTS, TEST_FLIGHTS = 2100, 1800
@@ -50,34 +48,21 @@ def case(epochs: int) -> tables.Case:
 
 def score(fitted: Any, case: tables.Case) -> dict[str, Any]:
     """The storm's scores, with the ADE of the other flights as `calm`. All fill the memory."""
-    grid = fitted.grid(case.test)
-    rows = grid.windows(STEPS, STEPS)
-    names = grid.tracks.ids[grid.agent[grid.track[rows]]]
-    arriving = np.array([name.startswith("arr") for name in names])
-    stormy = np.array([3 * int(name[3:]) // TEST_FLIGHTS == 1 for name in names])
-
-    def scores(forecast: np.ndarray) -> dict[str, Any]:
-        found = []
-        for chosen in (arriving & stormy, arriving & ~stormy):
-            errors, some = Errors(STEPS, 3), rows[chosen]
-            seen, ahead = grid.observed(some, STEPS), grid.partial_future(some, STEPS)
-            errors.add(Outcomes(some, seen, Paths(forecast[chosen]), *ahead))
-            found.append(errors.means())
-        return found[0] | {"calm": found[1]["ade"]}
-
-    constant = scores(constant_velocity(grid.observed(rows, STEPS), STEPS))
-    own = scores(fitted.forecast_rows(grid, rows).position)
-    return own | {
-        "windows": np.sum(arriving & stormy),
-        "baselines": {"constant_velocity": constant},
-    }
+    table = case.test.to_frame()
+    stormy = 3 * table["id"].str[3:].astype(int) // TEST_FLIGHTS == 1
+    table["group"] = table["id"].str[:3] + np.where(stormy, " storm", " calm")
+    groups = tmnlite.evaluate(fitted, table, max_windows=1, by="group")["groups"]
+    storm, calm = groups["arr storm"], groups["arr calm"]
+    storm["baselines"] = {"constant_velocity": storm["baselines"]["constant_velocity"]}
+    storm["baselines"]["constant_velocity"]["calm"] = calm["baselines"]["constant_velocity"]["ade"]
+    return storm | {"calm": calm["ade"]}
 
 
 def sweeps(seeds: range) -> None:
     """One setting at a time, with equal numbers of gradient steps. Bars span the seeds."""
-    page, done = style.Page((10, 3.4), "sweeps.png"), {}
+    page, done = Page((10, 3.4), "sweeps.png"), {}
     tables.header("sweep", "calm: ADE", "by seed", "storm: ADE", "training")
-    panels = page.sheet.subplots(1, len(SWEEPS), sharey=True)
+    panels = page.subplots(1, len(SWEEPS), sharey=True)
     for axes, (setting, (letter, values)) in zip(panels, SWEEPS.items(), strict=True):
         for name, tried in values.items():
             points = []
@@ -100,7 +85,7 @@ def sweeps(seeds: range) -> None:
         axes.set_xticks(ticks, map(str, ticks))
         axes.minorticks_off()
     panels[0].set(ylabel="ADE of arrivals (km)", ylim=(0, None))
-    page.legend()
+    page.add_legend()
     page.finish()
 
 

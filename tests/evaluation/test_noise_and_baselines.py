@@ -1,29 +1,30 @@
 import numpy as np
 import pandas as pd
 import pytest
-from scenes import Coasting, Probe, tiny, trained, walkers
+from scenes import Coasting, Probe, straight, tiny, trained, walkers
 
 import tmnlite
 from tmnlite import InputError, Tracks
 from tmnlite.data.baselines import kalman_weights
+from tmnlite.data.windows import Paths
 from tmnlite.evaluation.metrics import interval
 from tmnlite.models.calibration import calibrate
 
 
 @pytest.mark.parametrize("tracks", [6, 1500])
 def test_intervals_hold_the_true_mean_though_a_tracks_windows_are_alike(tracks):
-    rng, track = np.random.default_rng(0), 7 + 3 * np.repeat(np.arange(tracks), 4)
-    values = np.repeat(rng.normal(size=(400, tracks)), 4, axis=1)
-    assert 0.91 < np.mean([np.prod(interval(one, track)) < 0 for one in values]) < 0.98
+    totals = 4 * np.random.default_rng(0).normal(size=(400, tracks))  # of four equal windows
+    held = [np.prod(interval(one, np.full(tracks, 4))) < 0 for one in totals]
+    assert 0.91 < np.mean(held) < 0.98
 
 
 def test_a_difference_must_exceed_the_noise_of_both_tracks_and_seeds():
-    rng, track = np.random.default_rng(0), np.arange(200)
+    rng, ones = np.random.default_rng(0), np.ones(200)
     errors = rng.exponential(size=(1, 200))  # far noisier than the gap, but the same for both
     better = errors - 0.02 + rng.normal(0, 0.01, (3, 200))
     gap, seeds = errors[0] - better.mean(axis=0), better.mean(axis=1)
-    assert interval(gap, track, seeds)[0] > 0 > interval(gap, track, seeds + [-0.05, 0, 0.05])[0]
-    assert interval(gap, 0 * track, seeds) is None
+    assert interval(gap, ones, seeds)[0] > 0 > interval(gap, ones, seeds + [-0.05, 0, 0.05])[0]
+    assert interval(gap[:1], ones[:1], seeds) is None
 
 
 def test_groups_and_the_table_of_windows_agree_with_the_whole():
@@ -113,6 +114,20 @@ def test_compare_takes_settings_files_and_objects(tmp_path):
     verdicts = [one["against_best"] for one in (*comparison, *comparison.baselines().values())]
     assert None in verdicts and all(one["difference"] >= 0 for one in filter(None, verdicts))
     assert "beyond noise" in str(comparison) and "<table" in comparison._repr_html_()
+
+
+def test_compare_judges_on_everyone_in_view_and_not_on_those_who_stay():
+    class Stopping(Coasting):
+        def forecast(self, observed, recall=None, rng=None):
+            return Paths(observed.position[:, -1:].repeat(self.horizon, axis=1))
+
+    stay = [straight(range(5), name=f"s{n}").assign(x=[0, 1, 1, 1, 1]) for n in range(3)]
+    leave = [straight(range(4), 5, f"l{n}") for n in range(20)]
+    models = {"stopping": Stopping(2, 3), "kalman": Coasting(2, 3)}  # named like a baseline
+    stopping, coasting = tmnlite.compare(models, None, pd.concat(stay + leave))
+    assert stopping["ade"] < coasting["ade"] and coasting["against_best"] is None
+    verdict, gap = stopping["against_best"], stopping["in_view"]["ade"] - coasting["in_view"]["ade"]
+    assert verdict["difference"] == pytest.approx(gap) and verdict["beyond_noise"]
 
 
 @pytest.mark.parametrize(

@@ -11,11 +11,11 @@ from tmnlite.data.simulators import simulate
 from tmnlite.data.tracks import Tracks
 from tmnlite.errors import InputError
 from tmnlite.evaluation import Scores
-from tmnlite.evaluation.scores import rounded, table
+from tmnlite.evaluation.scores import cell, table
 from tmnlite.files import check_output
-from tmnlite.models.forecaster import Forecaster
-from tmnlite.plots import style
-from tmnlite.plots.maps import Map, MapPage
+from tmnlite.models.forecaster import Forecaster, labelled
+from tmnlite.plots.forecasts import View
+from tmnlite.plots.maps import Page
 
 GROUPS = 60
 FLIGHTS, FLIGHT_EPOCHS = 2000, 3
@@ -88,26 +88,21 @@ def particles(out: Path) -> None:
 
 def _draw_arrivals(models: dict[str, Forecaster], test: Tracks, path: Path) -> None:
     """The same arrivals from above, as each model forecasts them."""
-    page, grid = MapPage((9, 4.6), path, None, "km"), Grid.of(test)
+    page, grid = Page((9, 4.6), path, None, "km"), Grid.of(test)
     rows = grid.windows(25, 25)
     rows = rows[[name.startswith("arr") for name in test.ids[grid.agent[grid.track[rows]]]]][20::60]
-    seen = grid.observed(rows, 25).position[:, 20:]
-    truth = grid.partial_future(rows, 25)[0].position
     titles = {"lstm": "without memory (lstm)", "tmn": "with the tree memory (tmn)"}
     for axes, name in zip(page.panels(1, 1), titles, strict=True):
-        above = Map(page, seen[:, -1], axes)
-        forecast = models[name].forecast_rows(grid, rows).position
-        for kind, paths in {"observed": seen, "true": truth, "forecast": forecast}.items():
-            joined = paths if paths is seen else np.hstack([seen[:, -1:], paths])
-            above.lines(list(joined), label=kind, **style.LINES[kind])
+        forecast = labelled(grid, rows, 5, models[name].forecast_rows(grid, rows))
+        View(page, [axes], forecast, np.arange(len(rows)), test).draw_paths()
         axes.set_title(f"Arrivals {titles[name]}")
-    page.legend()
+    page.add_legend()
     page.finish()
 
 
 def _show(models: dict[str, Scores], unit: str) -> None:
     first = next(iter(models.values()))
     rows = {**models, "constant velocity": first["baselines"]["constant_velocity"]}
-    head = [f"{first['windows']} unseen windows", f"ADE{unit}", f"FDE{unit}"]
-    body = [[name, rounded(row["ade"], 3), rounded(row["fde"], 3)] for name, row in rows.items()]
-    print(f"\n{table([head, *body])}\n", flush=True)
+    heads = {"ade": f"ADE{unit}", "fde": f"FDE{unit}"}
+    cells = {name: {heads[key]: cell(row[key], 3) for key in heads} for name, row in rows.items()}
+    print("", table(cells, f"{first['windows']} unseen windows"), "", sep="\n", flush=True)

@@ -3,14 +3,13 @@
 import logging
 import os
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from tmnlite.arrays import Array
 from tmnlite.data.spec import DataSpec, describe
 from tmnlite.data.tracks import Data, as_history, as_tracks
 from tmnlite.errors import InputError
@@ -22,8 +21,8 @@ from tmnlite.evaluation.scores import (
     baselines_of,
     cell,
     flat,
-    rounded,
     summary,
+    table,
 )
 from tmnlite.evaluation.scoring import evaluate, windows_to_score
 from tmnlite.models import MODELS
@@ -36,6 +35,16 @@ from tmnlite.settings import number, parse_settings
 log = logging.getLogger("tmnlite")
 
 DEFAULT_MINUTES = 0.5
+HEADS = {
+    "in_view_ade": "ADE in view",
+    "ade": "ADE",
+    "median_ade": "median",
+    "fde": "FDE",
+    "best_of_k_ade": "best of K",
+    "region_coverage": "held",
+    "region_area": "area",
+    "region_interval_score": "interval",
+}
 
 
 class Comparison(Report, list[Scores]):
@@ -45,10 +54,6 @@ class Comparison(Report, list[Scores]):
         names = dict.fromkeys(scores["model"] for scores in self)
         return {name: [scores for scores in self if scores["model"] == name] for name in names}
 
-    def values(self, key: str) -> dict[str, Array]:
-        """For each model, this score of each seed."""
-        return {name: np.array([run[key] for run in runs]) for name, runs in self.runs().items()}
-
     def baselines(self) -> dict[str, dict[str, Any]]:
         return baselines_of(self[0])
 
@@ -57,38 +62,14 @@ class Comparison(Report, list[Scores]):
         keys = ["model", "seed", "ade", "median_ade", "fde", "train_seconds"]
         return pd.DataFrame(map(flat, self), columns=[*keys, "in_view_ade", "in_view_fde"])
 
-    def blocks(self) -> list[Block]:
-        def spread(values: list[float]) -> str:
-            deviation = f" ± {rounded(float(np.std(values, ddof=1)), 2)}" if values[1:] else ""
-            return rounded(float(np.mean(values))) + deviation
-
-        first = self[0]
-        columns: dict[str, Any] = {
-            "ADE in view": lambda run: run["in_view"]["ade"],
-            "ADE": lambda run: run["ade"],
-            "median": lambda run: run["median_ade"],
-            "FDE": lambda run: run["fde"],
-        }
-        if best := first.get("best_of_k"):
-            columns[f"best of {best['k']}"] = lambda run: run.get("best_of_k", run)["ade"]
-        if "region" in first:
-            for head, key in [
-                ("held", "coverage"),
-                ("area", "area"),
-                ("interval", "interval_score"),
-            ]:
-                columns[head] = lambda run, key=key: (run["region"] or {}).get(key) or np.nan
-        rows = [["", *columns, "training", "ADE above the best", "beyond noise"]]
+    def blocks(self) -> Iterator[Block]:
         lines = {name: [scores] for name, scores in self.baselines().items()}
-        for name, runs in (self.runs() | lines).items():
-            cells = [spread([column(run) for run in runs]) for column in columns.values()]
-            seconds = [run["train_seconds"] for run in runs if run.get("train_seconds")]
-            cells.append(f"{np.mean(seconds):.1f} s" if seconds else "")
-            rows.append([name, *cells, *_verdict(runs[0]["against_best"])])
+        yield summary(self[0])
+        yield table({name: _row(runs) for name, runs in (self.runs() | lines).items()})
         seeds = max(map(len, self.runs().values()))
         note = f"mean ± standard deviation over {seeds} seeds" if seeds > 1 else "one seed"
         noise = "tracks and seeds" if seeds > 1 else "tracks alone"
-        return [summary(first), rows, f"{note}; the 95% intervals allow for the choice of {noise}"]
+        yield f"{note}; the 95% intervals allow for the choice of {noise}"
 
     def plot(self, *args: Any, **options: Any) -> Any:
         """Draw the table; see `tmnlite.plots.plot_comparison`."""
@@ -97,12 +78,20 @@ class Comparison(Report, list[Scores]):
         return plot_comparison(self, *args, **options)
 
 
-def _verdict(against: dict[str, Any] | None) -> list[str]:
-    if against is None:
-        return ["the best", ""]
-    if against["interval"] is None:
-        return [cell(against["difference"]), "unknown"]
-    return [cell(against["interval"]), "yes" if against["beyond_noise"] else "no"]
+def _row(runs: Sequence[dict[str, Any]]) -> dict[str, Any]:
+    """One forecaster's scores over its seeds, and the verdict on it."""
+    seeds = pd.DataFrame(map(flat, runs)).dropna(axis=1)
+    row: dict[str, Any] = dict.fromkeys([*HEADS.values(), "training"])
+    for key in seeds.columns.intersection(HEADS):
+        deviation = f" ± {cell(seeds[key].std(), 2)}" if len(runs) > 1 else ""
+        row[HEADS[key]] = cell(seeds[key].mean()) + deviation
+    if "train_seconds" in seeds:
+        row["training"] = f"{seeds['train_seconds'].mean():.1f} s"
+    if (against := runs[0]["against_best"]) is None:
+        return row | {"in view above the best": "the best"}
+    beyond = {True: "yes", False: "no", None: "unknown"}[against["beyond_noise"]]
+    gap = against["interval"] or against["difference"]
+    return row | {"in view above the best": gap, "beyond noise": beyond}
 
 
 def compare(
@@ -133,30 +122,27 @@ def compare(
     preset, settings: for each model that is given by name and has them.
     """
     seeds = number("seeds", seeds, int, 1, 1000)
-    test, train = as_tracks(test), None if train is None else as_tracks(train)
+    test = as_tracks(test)
+    train, validate = (None if one is None else as_tracks(one) for one in (train, validate))
     chosen = _entries(models, observe, horizon, preset, settings or {}, describe(train or test))
     untrained = [label for label, model in chosen.items() if model.network is None]
     if untrained and train is None:
         raise InputError(f"{untrained[0]} is not trained yet; give the tracks to train it on")
-    for model in chosen.values():
-        check_request(model, modes, level)
     if epochs is None and minutes is None:
         minutes = DEFAULT_MINUTES
-    data: Any = [
-        one if one is None or not untrained else as_tracks(one) for one in (train, validate)
-    ]
     history = None if history is None else as_history(history) or "none"
 
-    def fresh(label: str, seed: int) -> Any:
-        params: dict[str, Any] = chosen[label].get_params() | {"seed": seed}
-        return type(chosen[label])(**params)
+    def fitted(like: Any, seed: int, **budget: Any) -> Forecaster:
+        model = type(like)(**like.get_params() | {"seed": seed})
+        return model.fit(train, validate, threads=threads, **budget)
 
     # A moment's rehearsal finds any mistake now, and keeps compilation out of the timings.
     steps = {}
     with quietly():
         for label, model in chosen.items():
+            check_request(model, modes, level)
             if label in untrained:
-                model = fresh(label, 0).fit(*data, minutes=1e-4, threads=threads, progress=False)
+                model = fitted(model, 0, minutes=1e-4, progress=False)
             grid = model.bind(describe(test)).grid(test)
             rows, _ = windows_to_score(grid, model.observe, model.horizon, stride, max_windows)
             steps[label] = grid.step, len(rows)
@@ -168,11 +154,10 @@ def compare(
     runs = [(label, s) for label in chosen for s in range(seeds if label in untrained else 1)]
     options: Any = {"stride": stride, "max_windows": max_windows, "modes": modes, "level": level}
     for label, seed in runs:
-        model, seconds = chosen[label], None
         log.info(f"run {len(comparison) + 1} of {len(runs)}: {label}")
+        model, seconds, began = chosen[label], None, time.perf_counter()
         if label in untrained:
-            model, began = fresh(label, seed), time.perf_counter()
-            model.fit(*data, epochs=epochs, minutes=minutes, threads=threads)
+            model = fitted(model, seed, epochs=epochs, minutes=minutes)
             seconds = time.perf_counter() - began
         scores = evaluate(model, test, history=history, threads=threads, **options)
         scores.update(model=label, seed=model.seed, train_seconds=seconds)
@@ -182,21 +167,22 @@ def compare(
 
 
 def _judge(comparison: Comparison) -> None:
-    """Say how far each model and baseline is behind the best of them all."""
-    first, runs = comparison[0], comparison.runs()
-    ade = {name: np.array([run.each.columns["ade"] for run in own]) for name, own in runs.items()}
-    for key, baseline in first["baselines"].items():
-        ade[key], runs[key] = first.each.columns[f"{key}_ade"][None], [baseline]
-    best = min(ade, key=lambda name: ade[name].mean())
-    track = first.each.grid.track[first.each.rows]
-    for name, own in runs.items():
-        # Both saw the same tracks, so it is each window's difference that is averaged.
-        gap = ade[name].mean(axis=0) - ade[best].mean(axis=0)
-        noise = interval(gap, track, ade[name].mean(axis=1), ade[best].mean(axis=1))
-        verdict = {"model": best, "difference": float(gap.mean()), "interval": noise}
+    """Say how far each model and baseline is behind the best of them all, in view.
+
+    Complete windows would favour whoever suits the agents that stay, which only the future tells.
+    """
+    first, runs = comparison[0], comparison.runs().items()
+    rivals = [(name, own, np.array([run.shares["model"] for run in own])) for name, own in runs]
+    rivals += [(key, [one], first.shares[key][None]) for key, one in first["baselines"].items()]
+    best, _, theirs = min(rivals, key=lambda rival: rival[2].mean())
+    for _, own, ours in rivals:  # (seeds, tracks)
+        # Both saw the same tracks, so it is each track's difference that is averaged.
+        gap = ours.mean(axis=0) - theirs.mean(axis=0)
+        noise = interval(gap, first.weights, ours.sum(axis=1), theirs.sum(axis=1))
+        verdict = {"model": best, "difference": float(gap.sum()), "interval": noise}
         verdict["beyond_noise"] = noise and noise[0] > 0
         for run in own:
-            run["against_best"] = None if name == best else verdict
+            run["against_best"] = None if ours is theirs else verdict
 
 
 # The models that `compare` is given, in any of their forms
@@ -213,21 +199,20 @@ def _entries(
     """Each model by its label. All have the same observe and horizon."""
     if isinstance(models, str):
         models = [name.strip() for name in models.split(",")]
-    labels = list(models) if isinstance(models, Mapping) else [_label(one) for one in models]
-    given = list(models.values() if isinstance(models, Mapping) else models)
-    if not given or len(set(labels)) < len(labels):
+    given = models if isinstance(models, Mapping) else {_label(one): one for one in models}
+    if not given or len(given) < len(models):
         raise InputError("name each model to compare once, as in tmn,lstm, or give each a label")
-    given = [load(one) if _is_file(one) else one for one in given]
+    given = {str(label): load(one) if _is_file(one) else one for label, one in given.items()}
 
     # Durations are counted in the steps of a model that is trained already, or else of the data.
-    data = replace(data, step=next(filter(None, (getattr(x, "step", 0) for x in given)), data.step))
-    given = [one.counted(data) if isinstance(one, Forecaster) else one for one in given]
+    objects = {label: one for label, one in given.items() if isinstance(one, Forecaster)}
+    data = replace(data, step=next((one.step for one in objects.values() if one.step), data.step))
+    objects = {label: one.counted(data) for label, one in objects.items()}
     shape: dict[str, Any] = {}
     for name, length in {"observe": observe, "horizon": horizon}.items():
         shape[name] = data.steps(name, length)
         data.say_steps(name, length, shape[name])
-    for label, one in zip(labels, given, strict=True):
-        for name in shape if isinstance(one, Forecaster) else ():
+        for label, one in objects.items():
             if shape[name] not in (None, own := getattr(one, name)):
                 raise InputError(f"{label} has {name} {own}, not {shape[name]}; all must agree")
             shape[name] = own
@@ -238,8 +223,6 @@ def _entries(
     unused = set(shared)
 
     def made(one: Any) -> Forecaster:
-        if isinstance(one, Forecaster):
-            return one
         if one == "pretrained":
             return pretrained(**shape)
         name, *parts = str(one).split(":")
@@ -255,7 +238,7 @@ def _entries(
             taken[key] = value.replace("+", ",") if is_text else value
         return create(name, **shape | taken)
 
-    chosen = {str(label): made(one) for label, one in zip(labels, given, strict=True)}
+    chosen = {label: objects.get(label) or made(one) for label, one in given.items()}
     if unused:
         raise InputError(f"no model given by name takes {min(unused)}={shared[min(unused)]}")
     return chosen

@@ -5,127 +5,129 @@ and cross-track errors are signed, and so cancel, and its displacement errors ar
 """
 
 import math
+from collections import defaultdict
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from scipy.special import stdtrit
 
-from tmnlite.arrays import Array, indices, shaped
+from tmnlite.arrays import Array, shaped
 from tmnlite.data.edges import GivenGraph
 from tmnlite.data.grid import Grid
 from tmnlite.data.windows import Outcomes
 from tmnlite.errors import InputError
-from tmnlite.fast.jit import in_place
+from tmnlite.fast.jit import in_place, scalar
 from tmnlite.models.regions import area, distances
 
 DISC_PAIRS = 3_000_000  # windows x K²; beyond that, areas are measured on a sample of the windows
 STRAIGHT = math.cos(math.radians(2))  # a path that turns by more than 2° in a step is bending
-# Places in the totals: those kept for each step, and those summed over the steps.
-DISTANCE, SQUARED, DISTANCE_IN_VIEW, IN_VIEW = range(4)
-ALONG, CROSS, MOVING, ALTITUDE, ON_BENDS, BENDS, COMPLETE, WINDOWS = range(8)
+IN_VIEW, ADE, SQUARED, ON_BENDS, ALONG, CROSS, ALTITUDE, HELD, AREA, SCORE = MEASURES = range(10)
 
 
-class Errors:
-    """Running totals of the errors of one forecaster, for each group of windows."""
+class Tally:
+    """One forecaster's measures, summed in each way that a score needs.
 
-    def __init__(
-        self, horizon: int, dimensions: int, velocity_unit: float = 1.0, groups: int = 1
-    ) -> None:
-        """`velocity_unit` is the given velocity that goes with a displacement of 1 a step."""
-        if dimensions not in (2, 3):
-            raise ValueError("paths must be 2D or 3D")
-        self.horizon, self.dimensions, self.velocity_unit = horizon, dimensions, velocity_unit
-        self.coordinates = dimensions  # of a step, with any given velocities
-        self.by_step, self.totals = np.zeros((groups, horizon, 4)), np.zeros((groups, 8))
+    A `part` is the numbers of some windows. An axis of 2 is a sum, and the count of its terms.
+    """
 
-    def add(self, outcomes: Outcomes, group: Array | None = None) -> Array:
-        """Count these windows. Returns (2, n): the ADE and the FDE of each that is complete."""
+    def __init__(self, group: Array, track: Array, complete: Array, horizon: int) -> None:
+        """For each window: its group and its track, from 0, and whether all steps were measured."""
+        self.group, self.track, self.complete = group, track, complete
+        self.by_group = np.zeros((group.max() + 1, len(MEASURES), 2, horizon))
+        self.by_track = np.zeros((track.max() + 1, 2, horizon))  # of the distance in view
+        self.each: dict[str, Array] = defaultdict(lambda: np.full(len(group), np.nan))
+
+    def add_errors(self, part: Array, outcomes: Outcomes, unit: float) -> None:
+        """`unit` is the given velocity that goes with a move of 1 a step."""
         _, observed, forecast, truth, measured = outcomes
-        n, d = len(observed.position), self.dimensions
-        group = indices("group", np.zeros(n) if group is None else group, (n,), len(self.totals))
-        past = shaped("observed", observed.position, (n, None, d), np.float64)
-        guess = shaped("forecast", forecast.position, (n, self.horizon, d), np.float64)
-        true = shaped("truth", truth.position, (n, self.horizon, d), np.float64)
-        measured = shaped("measured", measured, (n, self.horizon), np.bool_)
-        slipped, each = np.zeros((n, self.horizon)), np.zeros((2, n))
+        past, true = observed.position, truth.position
+        guess = shaped("forecast", forecast.position, true.shape, np.float64)
+        slip = np.empty((*measured.shape, 0))
         if truth.velocity is not None:
             velocity = forecast.velocity
             if velocity is None:  # a forecast of positions alone implies its velocities
-                velocity = self.velocity_unit * np.diff(guess, axis=1, prepend=past[:, -1:])
+                velocity = unit * np.diff(guess, axis=1, prepend=past[:, -1:])
             slip = velocity - truth.velocity
-            slipped, self.coordinates = np.einsum("ntd,ntd->nt", slip, slip, out=slipped), 2 * d
-        _add_errors(past, guess, true, measured, slipped, group, self.by_step, self.totals, each)
-        return each
+        windows = self.complete[part], self.group[part], self.track[part]
+        each = np.zeros((2, len(part)))
+        _add_errors(past, guess, true, slip, measured, *windows, self.by_group, self.by_track, each)
+        self.each["ade"][part], self.each["fde"][part] = each
 
-    def means(self, groups: slice = slice(None)) -> dict[str, Any]:
-        """Each metric as plain numbers; None where no step counts towards it."""
-        by_step, totals = self.by_step[groups].sum(axis=0).T, self.totals[groups].sum(axis=0)
-        windows, steps = totals[COMPLETE], totals[COMPLETE] * self.horizon
-        in_view = mean(by_step[DISTANCE_IN_VIEW], by_step[IN_VIEW])
-        return {
-            "ade": mean(by_step[DISTANCE].sum(), steps),
-            "fde": mean(by_step[DISTANCE, -1], windows),
-            "n_ade": mean(totals[ON_BENDS], totals[BENDS]),
-            "along_track_error": mean(totals[ALONG], totals[MOVING]),
-            "cross_track_error": mean(totals[CROSS], totals[MOVING]),
-            "altitude_error": mean(totals[ALTITUDE], steps if self.dimensions == 3 else 0),
-            "error_by_step": mean(by_step[DISTANCE], windows),
-            "mse_by_step": mean(by_step[SQUARED], windows * self.coordinates),
-            "in_view": {
-                "ade": over_steps(in_view),
-                "fde": in_view[-1],
-                "windows": int(totals[WINDOWS]),
-                "error_by_step": in_view,
-            },
-        }
+    def add_futures(self, part: Array, futures: Array, truth: Array) -> None:
+        """Keep each window's lowest ADE and FDE, among these futures and any that it had."""
+        for name, lowest in zip(["best_ade", "best_fde"], best_of(futures, truth), strict=True):
+            self.each[name][part] = np.fmin(self.each[name][part], lowest)
 
-
-class Coverage:
-    """Running totals for the regions of one forecaster, for each group of windows."""
-
-    def __init__(self, level: float, horizon: int, group: Array) -> None:
-        self.level, self.group = level, group
-        self.by_step = np.zeros((group.max() + 1, 5, horizon))
-        self.held, self.counted = np.zeros((2, len(group)))  # of each window's steps
-
-    def add(self, part: slice, centre: Array, radii: Array, truth: Array) -> None:
-        """Count these windows. `truth` is NaN where it was not measured, and `radii` if unknown."""
+    def add_regions(
+        self, part: Array, centre: Array, radii: Array, truth: Array, level: float
+    ) -> None:
+        """`truth` is NaN where it was not measured, and `radii` where they are unknown."""
         outside = distances(centre, truth) - radii  # (n, K, horizon, D - 1)
         counted = ~np.isnan(outside[:, 0, :, 0])
         held = (np.maximum(outside[..., 0], outside[..., -1]) <= 0).any(axis=1)
-        self.held[part], self.counted[part] = held.sum(axis=1), counted.sum(axis=1)
+        self.each["held"][part], self.each["counted"][part] = held.sum(axis=1), counted.sum(axis=1)
 
         every = len(self.group) * (radii.shape[1] ** 2 - 1) // DISC_PAIRS + 1
-        some, covered = np.arange(part.start, part.stop) % every == 0, np.zeros(held.shape)
+        some, covered = part % every == 0, np.zeros(held.shape)
         covered[some] = area(centre[some], radii[some, ..., 0])
         # interval score = radius + (distance outside) / (1 - level), seen from above. Several discs
         # count as the one that has their area.
         missed = np.maximum(outside[..., 0].min(axis=1), 0)
-        score = np.sqrt(covered / np.pi) + missed / (1 - self.level)
+        score = np.sqrt(covered / np.pi) + missed / (1 - level)
         sized = counted & some[:, None]
-        values = [counted, held, sized, np.where(sized, covered, 0), np.where(sized, score, 0)]
+        terms = [[held, counted], *([np.where(sized, x, 0), sized] for x in (covered, score))]
         met, which = np.unique(self.group[part], return_inverse=True)
-        members = (which == np.arange(len(met))[:, None]).astype(float)
-        self.by_step[met] += np.stack([members @ one for one in values], axis=1)
+        members = which == np.arange(len(met))[:, None]
+        self.by_group[met, HELD:] += np.tensordot(members, np.array(terms), (1, 2))
 
-    def means(self, windows: Array, groups: slice) -> dict[str, Any] | None:
-        """For these groups, whose windows come in order of speed. None if none had a region."""
-        counted, held, sized, covered, score = self.by_step[groups].sum(axis=0)
-        if not len(windows := windows[self.counted[windows] > 0]):
-            return None
-        thirds = np.array_split(windows, 3)
+    def scores(self, windows: Array, groups: slice) -> dict[str, Any]:
+        """The errors of these windows, which make up these groups. None where no step counts."""
+        sums = self.by_group[groups].sum(axis=0).swapaxes(0, 1)  # (2, measures, horizon)
+        by_step, overall = mean(*sums), mean(*sums.sum(axis=2))
+        complete = windows[self.complete[windows]]
+        ade, track = self.each["ade"][complete], self.track[complete]
+        noise = interval(np.bincount(track, ade), np.bincount(track))
         return {
-            "level": self.level,
-            "windows": len(windows),
-            "coverage": over_steps(mean(held, counted)),
-            "coverage_by_step": mean(held, counted),
-            "coverage_by_speed": [mean(self.held[w].sum(), self.counted[w].sum()) for w in thirds],
-            "area": over_steps(mean(covered, sized)),
-            "area_by_step": mean(covered, sized),
-            "interval_score": over_steps(mean(score, sized)),
-            "interval_score_by_step": mean(score, sized),
+            "ade": overall[ADE],
+            "fde": by_step[ADE][-1],
+            "n_ade": overall[ON_BENDS],
+            "along_track_error": overall[ALONG],
+            "cross_track_error": overall[CROSS],
+            "altitude_error": overall[ALTITUDE],
+            "error_by_step": by_step[ADE],
+            "mse_by_step": by_step[SQUARED],
+            "in_view": {
+                "ade": over_steps(by_step[IN_VIEW]),
+                "fde": by_step[IN_VIEW][-1],
+                "windows": len(windows),
+                "error_by_step": by_step[IN_VIEW],
+            },
+            "median_ade": float(np.median(ade)) if len(ade) else None,
+            "ade_interval": noise and [max(noise[0], 0.0), noise[1]],
         }
+
+    def region(self, windows: Array, groups: slice, level: float) -> dict[str, Any] | None:
+        """Likewise, for windows in order of speed. None if none had a region."""
+        held, counted = self.each["held"], self.each["counted"]
+        if not len(windows := windows[counted[windows] > 0]):
+            return None
+        region: dict[str, Any] = {"level": level, "windows": len(windows)}
+        for name, measure in {"coverage": HELD, "area": AREA, "interval_score": SCORE}.items():
+            by_step = mean(*self.by_group[groups, measure].sum(axis=0))
+            region |= {name: over_steps(by_step), f"{name}_by_step": by_step}
+        thirds = [mean(held[one].sum(), counted[one].sum()) for one in np.array_split(windows, 3)]
+        return region | {"coverage_by_speed": thirds}
+
+    def best(self, windows: Array) -> dict[str, Any]:
+        """The mean of these windows' lowest ADE, and of their lowest FDE."""
+        lowest = {name: self.each[f"best_{name}"][windows] for name in ("ade", "fde")}
+        return {name: mean(each.sum(), len(each)) for name, each in lowest.items()}
+
+    def shares(self) -> Array:
+        """(2, tracks) each track's part of the ADE in view, and its weight in that mean."""
+        in_view = self.by_track[:, 1].sum(axis=0)  # (horizon,)
+        return (self.by_track @ (1 / in_view / len(in_view))).T
 
 
 def mean(total: Array, count: Array | float) -> Any:
@@ -151,82 +153,83 @@ def _add_errors(
     past: Array,  # (n, observe, D)
     forecast: Array,  # (n, T, D)
     truth: Array,  # (n, T, D)
+    slip: Array,  # (n, T, D or 0) the error in any given velocity
     measured: Array,  # (n, T)
-    slipped: Array,  # (n, T) the squared error in velocity
+    complete: Array,  # (n,)
     group: Array,  # (n,)
-    all_steps: Array,  # (groups, T, 4)
-    all_totals: Array,  # (groups, 8)
-    each: Array,  # (2, n)
+    track: Array,  # (n,)
+    by_group: Array,  # (groups, measures, 2, T)
+    by_track: Array,  # (tracks, 2, T)
+    each: Array,  # (2, n) receives the ADE and the FDE
 ) -> None:
     n, horizon, dimensions = forecast.shape
     for i in range(n):
-        by_step, totals, complete = all_steps[group[i]], all_totals[group[i]], True
-        for t in range(horizon):
-            complete &= measured[i, t]
-        totals[WINDOWS] += 1
-        totals[COMPLETE] += complete
+        sums = by_group[group[i]]
         last, here = past[i, max(past.shape[1] - 2, 0)], past[i, past.shape[1] - 1]
         for t in range(horizon):
             earlier, last, here = last, here, truth[i, t]  # three steps of the true path
             error2 = move2 = before2 = turn = 0.0
             for d in range(dimensions):
-                error = forecast[i, t, d] - here[d]
                 move = here[d] - last[d]
                 before = last[d] - earlier[d]
-                error2 += error * error
+                error2 += (forecast[i, t, d] - here[d]) ** 2
                 move2 += move * move
                 before2 += before * before
                 turn += move * before
-                if d == 2 and complete:  # eq. 22: ALE = |error in z|
-                    totals[ALTITUDE] += abs(error)
 
             distance = math.sqrt(error2)
             if measured[i, t]:
-                by_step[t, DISTANCE_IN_VIEW] += distance
-                by_step[t, IN_VIEW] += 1
-            if not complete:  # the field scores only those who stay for the whole horizon
+                _count(sums[IN_VIEW], t, distance)
+                _count(by_track[track[i]], t, distance)
+            if not complete[i]:  # the field scores only those who stay for the whole horizon
                 continue
 
             # eq. 24, 25: ADE and FDE are the mean of |error| over all steps, and at the last
-            by_step[t, DISTANCE] += distance
+            _count(sums[ADE], t, distance)
             each[0, i] += distance / horizon
             each[1, i] = distance
-            by_step[t, SQUARED] += error2 + slipped[i, t]
+            for d in range(slip.shape[2]):
+                error2 += slip[i, t, d] ** 2
+            _count(sums[SQUARED], t, error2 / (dimensions + slip.shape[2]))
 
             # eq. 26, 27: n-ADE is its mean where the true path bends
             if turn < STRAIGHT * math.sqrt(move2 * before2):
-                totals[ON_BENDS] += distance
-                totals[BENDS] += 1
+                _count(sums[ON_BENDS], t, distance)
 
             # eq. 20, 21: AE = |error . course| and CE = |error x course|, over the ground
             dx, dy = forecast[i, t, 0] - here[0], forecast[i, t, 1] - here[1]
-            east = here[0] - last[0]
-            north = here[1] - last[1]
+            east, north = here[0] - last[0], here[1] - last[1]
             ground = math.sqrt(east * east + north * north)
             if ground > 0:  # a still agent has no course
-                totals[ALONG] += abs(dx * east + dy * north) / ground
-                totals[CROSS] += abs(dx * north - dy * east) / ground
-                totals[MOVING] += 1
+                _count(sums[ALONG], t, abs(dx * east + dy * north) / ground)
+                _count(sums[CROSS], t, abs(dx * north - dy * east) / ground)
+            if dimensions == 3:  # eq. 22: ALE = |error in z|
+                _count(sums[ALTITUDE], t, abs(forecast[i, t, 2] - here[2]))
 
 
-def interval(values: Array, track: Array, *seeds: Array) -> list[float] | None:
-    """A 95% interval for the mean of the windows' `values`. None for fewer than two tracks.
+@scalar
+def _count(sums: Array, step: int, value: float) -> None:
+    sums[0, step] += value
+    sums[1, step] += 1
+
+
+def interval(total: Array, weight: Array, *seeds: Array) -> list[float] | None:
+    """A 95% interval for a mean, from each track's total and weight. None for under two tracks.
 
     A track's windows are alike, so it is the tracks that count as independent. The noise of a mean
     over each of `seeds`, which has a score for each seed, is added.
     """
-    windows = np.bincount(track)
-    if (tracks := int(np.count_nonzero(windows))) < 2:
+    if (tracks := int(np.count_nonzero(weight))) < 2:
         return None
-    # variance = Σ (a track's total - mean x its windows)² / windows², the cluster-robust estimate
-    centre = float(values.mean())
-    excess = np.bincount(track, values) - centre * windows
-    parts = [(excess @ excess / len(track) ** 2 * tracks / (tracks - 1), tracks - 1)]
+    # variance = Σ (a track's total - mean x its weight)² / (Σ weight)², the cluster-robust estimate
+    centre = float(total.sum() / weight.sum())
+    excess = (total - centre * weight) / weight.sum()
+    parts = [(excess @ excess * tracks / (tracks - 1), tracks - 1)]
     parts += [(one.var(ddof=1) / len(one), len(one) - 1) for one in seeds if len(one) > 1]
     variance, freedom = np.array(parts).T
-    half = total = variance.sum()
-    if total > 0:  # Welch's degrees of freedom for a sum of variances
-        half = stdtrit(1 / np.sum((variance / total) ** 2 / freedom), 0.975) * total**0.5
+    half = both = variance.sum()
+    if both > 0:  # Welch's degrees of freedom for a sum of variances
+        half = stdtrit(1 / np.sum((variance / both) ** 2 / freedom), 0.975) * both**0.5
     return [centre - float(half), centre + float(half)]
 
 

@@ -1,9 +1,9 @@
 """`Scores`: a dictionary that shows as tables."""
 
 import html
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -12,7 +12,6 @@ from tmnlite.arrays import Array
 from tmnlite.data.forecast import Forecast
 from tmnlite.data.grid import Grid
 from tmnlite.data.sampling import tidy
-from tmnlite.data.tracks import Tracks
 
 METRICS = {
     "in_view_ade": "ADE in view",
@@ -33,41 +32,37 @@ BASELINES = {
 }
 SHOWN_GROUPS = 30
 
-Block = str | list[list[str]]  # a line of text, or a table whose first row is its head
+Block = str | pd.DataFrame  # a line of text, or a table of it
 
 
 class Report:
     """Lines and tables, as text in a terminal and as HTML in a notebook."""
 
-    def blocks(self) -> list[Block]:
+    def blocks(self) -> Iterator[Block]:
         raise NotImplementedError
 
     def __repr__(self) -> str:
-        return "\n".join(one if isinstance(one, str) else table(one) for one in self.blocks())
+        return "\n".join(
+            one if isinstance(one, str) else one.add_prefix(" ").to_string()
+            for one in self.blocks()
+        )
 
     def _repr_html_(self) -> str:
-        def shown(block: Block) -> str:
-            if isinstance(block, str):
-                return f"<p>{html.escape(block)}</p>"
-            return pd.DataFrame(block[1:], columns=block[0]).to_html(index=False, border=0)
-
-        return "\n".join(shown(block) for block in self.blocks() if block)
-
-
-class Windows(NamedTuple):
-    """The windows scored, with the scores of each."""
-
-    grid: Grid
-    rows: Array
-    columns: dict[str, Array]
+        return "\n".join(
+            f"<p>{html.escape(one)}</p>" if isinstance(one, str) else one.to_html(border=0)
+            for one in self.blocks()
+        )
 
 
 class Scores(Report, dict[str, Any]):
     """What `evaluate` returns. The keys are those of `tmnlite evaluate --json`."""
 
     examples: Forecast  # a few of the forecasts scored, evenly spread
-    tracks: Tracks  # where their truth is
-    each: Windows
+    grid: Grid
+    rows: Array  # of the complete windows
+    columns: dict[str, Array]  # the scores of each
+    shares: dict[str, Array]  # of the "model" and of each baseline; see `Tally.shares`
+    weights: Array
 
     def forecasters(self) -> dict[str, dict[str, Any]]:
         """The scores of the model and of the baselines, by the name to show."""
@@ -76,58 +71,41 @@ class Scores(Report, dict[str, Any]):
     def to_frame(self) -> pd.DataFrame:
         """A row for the model and for each baseline."""
         rows = {name: flat(one) for name, one in self.forecasters().items()}
-        return pd.DataFrame.from_dict(rows, "index")[[*METRICS, "in_view_fde"]].dropna(
-            axis=1, how="all"
-        )
+        frame = pd.DataFrame.from_dict(rows, "index")
+        return frame[[*METRICS, "in_view_fde"]].dropna(axis=1, how="all")
 
     @cached_property
     def errors(self) -> pd.DataFrame:
         """A row for each window: who, where and when it was forecast, and how that went."""
-        grid, rows, columns = self.each
+        grid, rows = self.grid, self.rows
         agent, time = grid.agent[grid.track[rows]], tidy(grid.time(rows), grid.step)
-        columns = {"observed": np.full(len(rows), self["observe"])} | columns
+        columns = {"observed": np.full(len(rows), self["observe"])} | self.columns
         others = {
             f"{name}_input" if name in columns else name: column[rows]
             for name, column in grid.extra.items()
         }
         return grid.tracks.table(agent, time, grid.position[rows]).assign(**columns | others)
 
-    def blocks(self) -> list[Block]:
-        forecasters = self.forecasters()
-        shown = {key: head for key, head in METRICS.items() if flat(self)[key] is not None}
-        rows = [[name, *(cell(flat(x)[key]) for key in shown)] for name, x in forecasters.items()]
-        blocks: list[Block] = [summary(self), [["", *shown.values()], *rows]]
+    def blocks(self) -> Iterator[Block]:
+        yield summary(self)
+        yield table({name: _metrics(one) for name, one in self.forecasters().items()})
         if best := self.get("best_of_k"):
             fan = best["velocity_fan"]
             both = {self["model"]: best, f"fan of {fan['k']} constant velocities": fan}
-            rows = [[name, cell(one["ade"]), cell(one["fde"])] for name, one in both.items()]
-            blocks += ["", f"best of K = {best['k']}, {best['rule']}"]
-            blocks += [[["", "ADE", "FDE"], *rows]]
+            yield f"\nbest of K = {best['k']}, {best['rule']}"
+            yield table({name: _metrics(one) for name, one in both.items()})
         if "region" in self:
-            rows = [[name, *_region(one["region"])] for name, one in forecasters.items()]
-            heads = ["held", "by step", "slow, middle, fast", "area", "interval score", "windows"]
-            areas = f"; areas in square {self['unit']}"
-            blocks += ["", f"regions for {100 * self['region']['level']:g}% of the truth{areas}"]
-            blocks += [[["", *heads], *rows]]
-        if "groups" in self:
-            blocks += ["", *self._groups()]
+            level, unit = 100 * self["region"]["level"], self["unit"]
+            yield f"\nregions for {level:g}% of the truth; areas in square {unit}"
+            yield table({name: _region(one["region"]) for name, one in self.forecasters().items()})
+        if groups := self.get("groups"):
+            largest = sorted(groups, key=lambda name: -groups[name]["windows"])[:SHOWN_GROUPS]
+            yield ""
+            yield table({x: _group(one) for x, one in groups.items() if x in largest}, self["by"])
+            if more := len(groups) - len(largest):
+                yield f"and {more:,} smaller groups"
         if "edge_f1" in self:
-            blocks += ["", f"edge F1 {self['edge_f1']:.3f}, causal {self['edge_f1_causal']:.3f}"]
-        return blocks
-
-    def _groups(self) -> list[Block]:
-        groups, shown = self["groups"], dict([*METRICS.items()][:5])
-        largest = sorted(groups, key=lambda name: -groups[name]["windows"])[:SHOWN_GROUPS]
-        held = ["held"] if "region" in self else []
-        rows = [[self["by"], "windows", "tracks", *shown.values(), *held, "best baseline in view"]]
-        for name in filter(largest.__contains__, groups):
-            one, label = flat(groups[name]), name if name.isprintable() else repr(name)
-            ade, line = min((x["in_view"]["ade"], line) for line, x in baselines_of(one).items())
-            cells = [f"{one['windows']:,}", f"{one['tracks']:,}", *(cell(one[k]) for k in shown)]
-            cells += _region(one["region"])[:1] if held else []
-            rows.append([label or "(empty)", *cells, f"{line} {cell(ade)}"])
-        more = len(groups) - len(largest)
-        return [rows, f"and {more:,} smaller groups"] if more else [rows]
+            yield f"\nedge F1 {self['edge_f1']:.3f}, causal {self['edge_f1_causal']:.3f}"
 
     def plot(self, *args: Any, **options: Any) -> Any:
         """Draw some forecasts, and error by horizon; see `tmnlite.plots.plot_scores`."""
@@ -137,8 +115,9 @@ class Scores(Report, dict[str, Any]):
 
 
 def flat(scores: Mapping[str, Any]) -> dict[str, Any]:
-    """One forecaster's scores, with those in view under keys of their own."""
-    return {**scores, **{f"in_view_{key}": value for key, value in scores["in_view"].items()}}
+    """One forecaster's scores, with those in view and their like under keys of their own."""
+    parts = ((name, scores.get(name) or {}) for name in ("in_view", "best_of_k", "region"))
+    return {**scores, **{f"{name}_{key}": x for name, part in parts for key, x in part.items()}}
 
 
 def baselines_of(scores: Mapping[str, Any]) -> dict[str, dict[str, Any]]:
@@ -147,14 +126,28 @@ def baselines_of(scores: Mapping[str, Any]) -> dict[str, dict[str, Any]]:
     return {BASELINES[key].format(**one): one for key, one in lines if one.get("span") != 1}
 
 
-def _region(region: dict[str, Any] | None) -> list[str]:
+def _metrics(scores: Mapping[str, Any], most: int | None = None) -> dict[str, Any]:
+    return {head: flat(scores).get(key) for key, head in list(METRICS.items())[:most]}
+
+
+def _region(region: dict[str, Any] | None) -> dict[str, Any]:
     if region is None:
-        return ["too few outcomes", "", "", "", "", "0"]
+        return {"held": "too few outcomes"}
     by_step = [held for held in region["coverage_by_step"] if held is not None]
     by_speed = [f"{held:.0%}" for held in region["coverage_by_speed"] if held is not None]
-    held = f"{region['coverage']:.1%}", f"{min(by_step):.0%} to {max(by_step):.0%}"
-    sizes = cell(region["area"]), cell(region["interval_score"])
-    return [*held, ", ".join(by_speed), *sizes, f"{region['windows']:,}"]
+    return {
+        "held": f"{region['coverage']:.1%}",
+        "by step": f"{min(by_step):.0%} to {max(by_step):.0%}",
+        "slow, middle, fast": ", ".join(by_speed),
+        **{key.replace("_", " "): region[key] for key in ("area", "interval_score", "windows")},
+    }
+
+
+def _group(scores: Mapping[str, Any]) -> dict[str, Any]:
+    row = {"windows": scores["windows"], "tracks": scores["tracks"], **_metrics(scores, 5)}
+    row["held"] = _region(scores["region"])["held"] if "region" in scores else None
+    ade, name = min((one["in_view"]["ade"], name) for name, one in baselines_of(scores).items())
+    return row | {"best baseline in view": f"{name} {cell(ade)}"}
 
 
 def summary(scores: dict[str, Any]) -> str:
@@ -169,24 +162,19 @@ def summary(scores: dict[str, Any]) -> str:
     )
 
 
-def cell(value: Any) -> str:
-    """A number, an interval or nothing, as text."""
+def cell(value: Any, digits: int = 4) -> str:
+    """Text, a count, an interval, or a number to so many significant digits, if it has no more."""
+    if isinstance(value, str):
+        return value
     if isinstance(value, list):
-        return " to ".join(map(rounded, value))
-    return "" if value is None else rounded(value)
-
-
-def rounded(value: float, digits: int = 4) -> str:
-    """`value` to so many significant digits, or whole if it has more."""
-    if abs(value) >= 10 ** (digits - 1):
+        return " to ".join(map(cell, value))
+    if isinstance(value, int) or abs(value) >= 10 ** (digits - 1):
         return f"{value:,.0f}"
     return f"{value:#.{digits}g}".rstrip(".")
 
 
-def table(rows: list[list[str]]) -> str:
-    """Rows of text in columns: the first to the left, the others to the right."""
-    first, *widths = (max(map(len, column)) for column in zip(*rows, strict=True))
-    return "\n".join(
-        "  ".join([name.ljust(first), *map(str.rjust, cells, widths)]).rstrip()
-        for name, *cells in rows
-    )
+def table(rows: Mapping[str, Mapping[str, Any]], corner: str | None = None) -> pd.DataFrame:
+    """Each row's values under their heads, as text. A column with no value is left out."""
+    names = [(name or "(empty)") if name.isprintable() else repr(name) for name in rows]
+    frame = pd.DataFrame(list(rows.values()), names, dtype=object).dropna(axis=1, how="all")
+    return frame.map(cell, na_action="ignore").fillna("").rename_axis(columns=corner)

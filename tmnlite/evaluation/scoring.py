@@ -1,6 +1,6 @@
 """`evaluate`: forecast every window, and score the model beside the baselines."""
 
-from collections.abc import Iterable
+from dataclasses import dataclass
 from typing import Any, cast
 
 import numpy as np
@@ -15,8 +15,8 @@ from tmnlite.data.spec import describe
 from tmnlite.data.tracks import Data, as_tracks
 from tmnlite.data.windows import Outcomes, Paths
 from tmnlite.errors import InputError
-from tmnlite.evaluation.metrics import Coverage, Errors, best_of, edge_scores, interval, mean
-from tmnlite.evaluation.scores import Scores, Windows
+from tmnlite.evaluation.metrics import Tally, edge_scores
+from tmnlite.evaluation.scores import Scores
 from tmnlite.files import PathLike
 from tmnlite.models import calibration
 from tmnlite.models.base import Model
@@ -28,6 +28,7 @@ from tmnlite.settings import choice, number
 
 MOST_GROUPS = 10_000
 EXAMPLES = 6
+COLUMNS = ("ade", "fde", "surprise", "covered", "best_ade", "best_fde")  # of `Scores.errors`
 RULE = "chosen for each agent, and for ADE and FDE apart"
 SETTLING = 2  # steps after a window's last, by which every row behind its truth has come
 USUAL = 3  # futures that a surprise is also measured from, so that a second exit is none
@@ -75,20 +76,18 @@ def evaluate(
     group, values = (np.zeros(len(rows), np.int64), []) if by is None else _groups(grid, rows, by)
     found = {} if edges is None else edge_scores(grid, cast(Any, model).infer_edges(tracks), edges)
 
-    tuning, tuned_on = _tuning(model, grid)
-    tally = Tally(model, tuning, grid, rows, complete, group, modes, samples)
-    if level:
-        tally.add_regions(level)
+    scorer = Scorer(model, grid, rows, complete, group, modes, modes or samples, level)
     for outcomes in model.backtest(grid, rows, None, threads):
-        tally.add(outcomes)
+        scorer.add(outcomes)
     rng = np.random.default_rng(model.seed)
     for _ in range(samples or 0):
-        tally.add_sample(model.backtest(grid, rows[complete], rng, threads))
+        for some, _, sample, truth, _ in model.backtest(grid, rows[complete], rng, threads):
+            scorer.own.add_futures(scorer.number[some], sample.position[:, None], truth.position)
 
-    overall = tally.scores(np.arange(len(rows)), slice(None))
+    overall = scorer.scores(np.arange(len(rows)), slice(None))
     if level and overall["region"] is None:
         raise calibration.too_few_outcomes(model, level)
-    overall["baselines"]["kalman"]["tuned_on"] = tuned_on
+    overall["baselines"]["kalman"]["tuned_on"] = scorer.tuned_on
     scores = Scores(
         model=name,
         observe=model.observe,
@@ -101,10 +100,12 @@ def evaluate(
     )
     if by is not None:
         members = np.split(np.argsort(group, kind="stable"), np.cumsum(np.bincount(group))[:-1])
-        groups = [tally.scores(one, slice(g, g + 1)) for g, one in enumerate(members)]
+        groups = [scorer.scores(one, slice(g, g + 1)) for g, one in enumerate(members)]
         scores.update(by=by, groups=dict(zip(values, groups, strict=True)))
-    scores.examples, scores.tracks = tally.examples(level), grid.tracks
-    scores.each = Windows(grid, rows[complete], tally.columns())
+    scores.examples, scores.columns = scorer.examples(), scorer.columns()
+    scores.grid, scores.rows = grid, rows[complete]
+    scores.shares = {key: tally.shares()[0] for key, tally in scorer.tallies.items()}
+    scores.weights = scorer.own.shares()[1]
     return scores
 
 
@@ -158,90 +159,78 @@ def _groups(grid: Grid, rows: Array, by: str) -> tuple[Array, list[str]]:
     return merged[group], list(names)
 
 
-def _earlier(model: Model, grid: Grid) -> Grid:
-    """What the baselines learn from: the history or, as a last resort, the scored data."""
-    past = model.history_grid
-    return past if past and len(past.windows(model.observe, model.horizon)) else grid
+@dataclass
+class Scorer:
+    """Scores the model's outcomes as they come, and the baselines on the same windows."""
 
+    model: Model
+    grid: Grid
+    rows: Array  # (windows,) in order of moment
+    complete: Array  # (windows,) whether all its steps were measured
+    group: Array  # (windows,) from 0
+    modes: int | None
+    k: int | None  # the number of modes or of samples
+    level: float | None
 
-@calibration.quietly()
-def _tuning(model: Model, grid: Grid) -> tuple[Tuning, str]:
-    """The baselines' tuning, and what it was done on."""
-    if "kalman" in model.calibration:
-        return calibration.saved_tuning(model), "training data"
-    past, shape = _earlier(model, grid), (model.observe, model.horizon)
-    # Weights that serve any data bring no span that suits this.
-    span = best_smoothing(past, *shape) if model.unit_free else model.smoothing
-    return Tuning.on(past, *shape, span), "scored data" if past is grid else "history"
-
-
-class Tally:
-    """Everything that `evaluate` counts. In each list the model comes first, then the baselines."""
-
-    def __init__(
-        self,
-        model: Model,
-        tuning: Tuning,
-        grid: Grid,
-        rows: Array,  # (windows,) in order of moment
-        complete: Array,  # (windows,) whether all its steps were measured
-        group: Array,  # (windows,) from 0
-        modes: int | None,
-        samples: int | None,
-    ) -> None:
-        self.model, self.tuning, self.grid, self.done = model, tuning, grid, 0
-        self.rows, self.complete, self.group = rows, complete, group
-        self.modes, self.k = modes, modes or samples
-        self.baselines = tuning.baselines(grid, model.observe)
-        shape = model.horizon, model.dimensions, velocity_units(grid)[0], group.max() + 1
-        self.errors = [Errors(*shape) for _ in range(1 + len(self.baselines))]
-        self.coverage: list[Coverage] = []
-
-        # For each window
-        self.ade_fde = np.empty((2, len(self.errors), len(rows)))
-        self.best = np.full((2, 2, len(rows) if self.k else 0), np.inf)  # the model's; the fan's
-        self.speed, self.surprise = np.empty((2, len(rows)))
+    def __post_init__(self) -> None:
+        model, grid, rows, complete = self.model, self.grid, self.rows, self.complete
+        self.number = np.zeros(len(grid), int)  # of the window at each row
+        self.number[rows] = np.arange(len(rows))
+        self._tune_baselines()
+        self.velocity_unit = velocity_units(grid)[0]
+        windows = self.group, grid.track[rows].astype(int), complete
+        self.tallies = {key: Tally(*windows, model.horizon) for key in ("model", *self.baselines)}
+        self.own = self.tallies["model"]
+        if self.level:  # the model's regions follow the outcomes that came before each window
+            self.calibrator = calibration.calibrator_of(model, self.modes, self.level)
+            self.apart = calibration.apart(grid, rows, model.observe, model.horizon)
 
         evenly = (np.arange(EXAMPLES) + 0.5) / EXAMPLES * complete.sum()
         self.shown = np.isin(rows, rows[complete][evenly.astype(int)])
         self.shown_paths: list[Paths] = []
         self.shown_radii: list[Array] = []
 
-    def add_regions(self, level: float) -> None:
-        """Score regions too. The model's follow the outcomes that came before each window."""
-        model, past = self.model, _earlier(self.model, self.grid)
-        self.calibrator = calibration.calibrator_of(model, self.modes, level)
-        self.apart = calibration.apart(self.grid, self.rows, model.observe, model.horizon)
-        rows = self.rows if past is self.grid else None
-        trial = trial_windows(past, model.observe, model.horizon, rows)
-        lines = [instead(baseline, trial) for baseline in self.baselines.values()]
-        self.radii = [calibration.fixed_radii(line, level) for line in lines]
-        self.coverage = [Coverage(level, model.horizon, self.group) for _ in self.errors]
+    @calibration.quietly()
+    def _tune_baselines(self) -> None:
+        """What the model does not bring is learned from the history, or else the scored data."""
+        model, past, shape = self.model, self.grid, (self.model.observe, self.model.horizon)
+        if model.history_grid and len(model.history_grid.windows(*shape)):
+            past = model.history_grid
+        if "kalman" in model.calibration:
+            self.tuning, self.tuned_on = calibration.saved_tuning(model), "training data"
+        else:  # weights that serve any data bring no span that suits this
+            span = best_smoothing(past, *shape) if model.unit_free else model.smoothing
+            self.tuning = Tuning.on(past, *shape, span)
+            self.tuned_on = "scored data" if past is self.grid else "history"
+        self.baselines = self.tuning.baselines(self.grid, model.observe)
+        if self.level:
+            trial = trial_windows(past, *shape, self.rows if past is self.grid else None)
+            lines = (instead(baseline, trial) for baseline in self.baselines.values())
+            self.radii = [calibration.fixed_radii(line, self.level) for line in lines]
 
     def add(self, outcomes: Outcomes) -> None:
         """Take the model's outcomes for the next windows."""
         rows, observed, paths, truth, _ = outcomes
-        model, part = self.model, slice(self.done, self.done + len(rows))
-        self.done = part.stop
-        lines = [instead(baseline, outcomes) for baseline in self.baselines.values()]
-        for place, own in enumerate([outcomes, *lines]):
-            self.ade_fde[:, place, part] = self.errors[place].add(own, self.group[part])
+        model, own, part = self.model, self.own, self.number[rows]
+        lines = {key: instead(baseline, outcomes) for key, baseline in self.baselines.items()}
+        for key, one in {"model": outcomes, **lines}.items():
+            self.tallies[key].add_errors(part, one, self.velocity_unit)
 
-        if self.modes or self.coverage:
-            discs = calibration.discs_of(model, paths, observed, self.modes)
-        if self.modes:
-            self.best[0, :, part] = best_of(discs.centre, truth.position)
-        if self.k:
-            fan = self.tuning.fanned(self.baselines["kalman"], observed, model.horizon, self.k)
-            self.best[1, :, part] = best_of(fan, truth.position)
         if model.most_modes:
             expected = (calibration.discs_of(model, paths, observed, k) for k in (None, USUAL))
             moves = observed.position, truth.position, paths.site_speed
             scores = np.minimum(*(surprises(one, *moves) for one in expected))
-            self.surprise[part] = scores.mean(axis=1)
+            own.each["surprise"][part] = scores.mean(axis=1)
+        if self.modes or self.level:
+            discs = calibration.discs_of(model, paths, observed, self.modes)
+        if self.modes:
+            own.add_futures(part, discs.centre, truth.position)
+        if self.k:
+            fan = self.tuning.fanned(self.baselines["kalman"], observed, model.horizon, self.k)
+            self.tallies["kalman"].add_futures(part, fan, truth.position)
         if self.shown[part].any():
             self.shown_paths.append(paths.of(self.shown[part]))
-        if not self.coverage:
+        if not self.level:
             return
 
         true, apart = calibration.known_truth(outcomes), self.apart[part]
@@ -249,60 +238,48 @@ class Tally:
         due = moment[apart] + model.horizon + SETTLING
         self.calibrator.update(discs.of(apart), true[apart], due)
         radii = self.calibrator.radii(discs, moment)
-        self.coverage[0].add(part, discs.centre, radii, true)
-        for coverage, line, fixed in zip(self.coverage[1:], lines, self.radii, strict=True):
-            centre = line.forecast.position[:, None]
-            coverage.add(part, centre, np.tile(fixed, (len(rows), 1, 1, 1)), true)
+        own.add_regions(part, discs.centre, radii, true, self.level)
+        for key, fixed in zip(lines, self.radii, strict=True):
+            centre, same = (
+                lines[key].forecast.position[:, None],
+                np.tile(fixed, (len(rows), 1, 1, 1)),
+            )
+            self.tallies[key].add_regions(part, centre, same, true, self.level)
         self.shown_radii.append(radii[self.shown[part]])
         moved = observed.position[:, -1] - observed.position[:, 0]
-        self.speed[part] = np.linalg.norm(moved[:, :2], axis=1)
-
-    def add_sample(self, pieces: Iterable[Outcomes]) -> None:
-        """Take one sampled future of every complete window."""
-        errors = [best_of(one.forecast.position[:, None], one.truth.position) for one in pieces]
-        best = self.best[0]
-        best[:, self.complete] = np.minimum(best[:, self.complete], np.hstack(errors))
+        own.each["speed"][part] = np.linalg.norm(moved[:, :2], axis=1)
 
     def scores(self, windows: Array, groups: slice) -> dict[str, Any]:
         """The scores of these windows, which make up these groups."""
-        complete = windows[self.complete[windows]]
-        ade, track = self.ade_fde[0].take(complete, axis=1), self.grid.track[self.rows[complete]]
-        parts = [errors.means(groups) for errors in self.errors]
-        for one, own in zip(parts, ade, strict=True):
-            noise = interval(own, track)
-            one["median_ade"] = float(np.median(own)) if len(own) else None
-            one["ade_interval"] = noise and [max(noise[0], 0), noise[1]]
-        if self.coverage:
-            by_speed = windows[np.argsort(self.speed[windows], kind="stable")]
-            for one, coverage in zip(parts, self.coverage, strict=True):
-                one["region"] = coverage.means(by_speed, groups)
+        found = {key: tally.scores(windows, groups) for key, tally in self.tallies.items()}
+        if self.level:
+            by_speed = windows[np.argsort(self.own.each["speed"][windows], kind="stable")]
+            for key, tally in self.tallies.items():
+                found[key]["region"] = tally.region(by_speed, groups, self.level)
+        found["smoothed_velocity"]["span"] = self.tuning.span
 
-        baselines = dict(zip(self.baselines, parts[1:], strict=True))
-        baselines["smoothed_velocity"]["span"] = self.tuning.span
-        scores = {"windows": len(track), "tracks": len(pd.unique(track)), **parts[0]}
+        complete = windows[self.complete[windows]]
+        scores = {"windows": len(complete), "tracks": len(pd.unique(self.own.track[complete]))}
+        scores |= found.pop("model")
         if self.k:
-            best = mean(self.best[..., complete].sum(axis=2), len(complete))
-            own, fan = ({"ade": ade, "fde": fde} for ade, fde in best)
-            fan = {"k": min(self.k, len(self.tuning.fan)), **fan}
-            scores["best_of_k"] = {"k": self.k, "rule": RULE, **own, "velocity_fan": fan}
-        return scores | {"baselines": baselines}
+            own = {"k": self.k, "rule": RULE, **self.own.best(complete)}
+            fan = {"k": min(self.k, len(self.tuning.fan)), **self.tallies["kalman"].best(complete)}
+            scores["best_of_k"] = own | {"velocity_fan": fan}
+        return scores | {"baselines": found}
 
     def columns(self) -> dict[str, Array]:
         """Each complete window's own scores."""
-        columns = {"ade": self.ade_fde[0, 0], "fde": self.ade_fde[1, 0]}
-        if self.model.most_modes:
-            columns["surprise"] = self.surprise
-        for own in self.coverage[:1]:
-            columns["covered"] = own.held / np.where(own.counted, own.counted, np.nan)
-        if self.k:
-            columns |= {"best_ade": self.best[0, 0], "best_fde": self.best[0, 1]}
-        columns |= {f"{name}_ade": self.ade_fde[0, i] for i, name in enumerate(self.baselines, 1)}
+        own = dict(self.own.each)
+        if self.level:
+            own["covered"] = own["held"] / np.where(own["counted"], own["counted"], np.nan)
+        columns = {name: own[name] for name in COLUMNS if name in own}
+        columns |= {f"{key}_ade": self.tallies[key].each["ade"] for key in self.baselines}
         return {name: column[self.complete] for name, column in columns.items()}
 
-    def examples(self, level: float | None) -> Forecast:
+    def examples(self) -> Forecast:
         """A few of the forecasts scored, evenly spread."""
         paths = Paths.joined(self.shown_paths)
         forecast = labelled(self.grid, self.rows[self.shown], self.model.observe, paths)
-        radii = np.concatenate(self.shown_radii) if level else None
+        radii = np.concatenate(self.shown_radii) if self.level else None
         discs = calibration.discs_of(self.model, paths, forecast.observed, self.modes)
-        return with_modes(forecast, discs, self.modes, level, radii)
+        return with_modes(forecast, discs, self.modes, self.level, radii)

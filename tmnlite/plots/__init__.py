@@ -1,6 +1,6 @@
 """Figures. Each function returns a matplotlib Figure, and saves it if given a path.
 
-Those that show places take the `options` of a `MapPage`: `background`, `extent` and `ax`.
+Those that show places take the `options` of a `Page`: `background`, `extent` and `ax`.
 
 They read the arrays and tables of what they are given, and import none of its classes, so that
 tracks, forecasts and scores can all call them.

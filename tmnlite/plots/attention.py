@@ -13,8 +13,8 @@ from tmnlite.arrays import Array
 from tmnlite.errors import InputError
 from tmnlite.files import PathLike
 from tmnlite.plots import style
-from tmnlite.plots.forecasts import Panels
-from tmnlite.plots.maps import Map, MapPage, as_input, thinned
+from tmnlite.plots.forecasts import draw_forecast
+from tmnlite.plots.maps import Map, Page, as_input, thinned
 
 MOST_LEVELS, MOST_TRACKS = 4, 128  # drawn as maps; in one map
 SIDE = 0.86  # of a map, where the lowest maps stand 1 apart
@@ -48,14 +48,14 @@ def plot_attention(
             f"attention on the tree can be drawn only for a tmn model, and this is {model.name}"
         )
     reading = model.read_memory(tracks, at, history, agent)
-    page = MapPage((16, 8), path, reading.forecast.projection, unit, close_up=True, **options)
-    left, right = page.sheet.subfigures(1, 2, width_ratios=(1, 1.8))
+    page = Page((16, 8), path, reading.forecast.projection, unit, close_up=True, **options)
+    left, right = page.subfigures(1, 2, width_ratios=(1, 1.8))
     above, below = left.subfigures(2, 1, height_ratios=(1.4, 1))
     colours = ScalarMappable(Normalize(0, reading.alpha.max()), "YlOrBr")
     _draw_tree(next(page.panels(1, part=right)), reading, colours, page.unit)
-    Panels(reading.forecast, tracks).draw(page, above)
+    draw_forecast(page, above, reading.forecast, tracks)
     _draw_steps(next(page.panels(1, part=below)), reading.alpha, colours)
-    page.legend(right)
+    page.add_legend(right)
     return page.finish()
 
 
@@ -141,7 +141,7 @@ def plot_precedents(
     before, after = np.arange(1 - len(observed), 1), np.arange(len(paths["forecast"]) + 1)
 
     solid = observed.shape[1] == 3
-    page = MapPage((11.5 + 3 * solid, 6), path, projection, unit, close_up=True, **options)
+    page = Page((11.5 + 3 * solid, 6), path, projection, unit, close_up=True, **options)
     *views, ranking = page.panels(3, *[1.5] * solid, 1.2)
     view = Map(page, observed, *views)
     ends = observed[:0]
@@ -157,7 +157,7 @@ def plot_precedents(
     view.names(ends, map(str, range(1, len(ends) + 1)), style.GREEN)
     _draw_list(ranking, table)
 
-    page.legend()
+    page.add_legend()
     count = f"{len(table) or 'no'} precedent{'s' * (len(table) != 1)}"
     page.title(f"agent {style.label(table.attrs['agent'])}: {count}")
     return page.finish()

@@ -1,6 +1,7 @@
 """Forecasts, with their futures and regions, still, moving, or as a web page."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,7 @@ from tmnlite.arrays import Array
 from tmnlite.errors import InputError
 from tmnlite.files import PathLike, atomic_write
 from tmnlite.plots import maps, style
-from tmnlite.plots.maps import Line, Map, MapPage
+from tmnlite.plots.maps import Line, Map, Page
 from tmnlite.plots.web import save_web_map
 
 MOST_PANELS, MOST_FRAMES, MOST_DISCS = 6, 60, 24  # discs along one future
@@ -38,15 +39,13 @@ def plot_forecast(
     if len(forecast) == 0:
         raise InputError("the forecast has no agents to draw")
     wanted, kind = maps.chosen(forecast.ids, agents), style.suffix(path)
-    setting = path, forecast.projection, unit, agents is not None
+    page = Page((1, 1), path, forecast.projection, unit, agents is not None, **options)
     if kind == ".html":
-        view = View(forecast, np.arange(len(forecast)), wanted, truth, np.inf)
-        return _web_map(MapPage((1, 1), *setting, **options), view)
-    panels = Panels(forecast, truth, wanted, 1 if kind == ".gif" else MOST_PANELS)
-    page = MapPage(panels.size, *setting, **options)
+        everyone = np.arange(len(forecast))
+        return _web_map(View(page, page.panels(1), forecast, everyone, truth, wanted, np.inf))
     if kind == ".gif":
-        return _animate(page, panels, path)
-    panels.draw(page, page.sheet)
+        return _animate(page, path, *_views(page, page, forecast, truth, wanted, 1))
+    draw_forecast(page, page, forecast, truth, wanted)
     return page.finish()
 
 
@@ -59,13 +58,20 @@ def animate_forecast(
 
 
 class View:
-    """What there is to draw of some agents of a forecast."""
+    """Some agents of a forecast, on a map of their own."""
 
     def __init__(
-        self, forecast: Any, present: Array, wanted: Array, truth: Any, crowd: float = CROWD
+        self,
+        page: Page,
+        panels: Iterable[Any],  # from above, and perhaps from the side
+        forecast: Any,
+        present: Array,  # the agents to draw
+        truth: Any,
+        wanted: Array | None = None,  # a mask; any others are only hinted at
+        crowd: float = CROWD,
     ) -> None:
-        """Of those `present`, any who are not `wanted` are only hinted at."""
-        agents, others = present[wanted[present]], present[~wanted[present]]
+        agents = present if wanted is None else present[wanted[present]]
+        others = np.setdiff1d(present, agents)
         self.forecast, self.agents, self.crowded = forecast, agents, len(agents) > crowd
         seen, ahead = forecast.observed.position, np.arange(forecast.horizon + 1)
         self.last = np.full(len(agents), forecast.horizon)  # the last step to draw of each
@@ -76,6 +82,7 @@ class View:
 
         past, now = np.arange(1 - seen.shape[1], 1), seen[agents, -1:]
         self.now = forecast.as_input(now, agents)[:, 0]
+        self.on = Map(page, self.now, *panels)
         self.futures = forecast.as_input(forecast.futures[:, agents], agents)  # (K, n, horizon, D)
         self.lines: dict[str, list[Line]] = {
             "others": [(past, line) for line in forecast.as_input(seen[others], others)],
@@ -83,10 +90,10 @@ class View:
             "true": [] if truth is None else self._true_lines(truth),
         }
         if len(agents) <= CROWD:
-            line = forecast.as_input(
-                now + ahead[:, None] * (now - seen[agents, -2:][:, :1]), agents
-            )
-            self.lines["constant velocity"] = [(ahead, one) for one in line]
+            straight = now + ahead[:, None] * (now - seen[agents, -2:][:, :1])
+            self.lines["constant velocity"] = [
+                (ahead, x) for x in forecast.as_input(straight, agents)
+            ]
         kind = "forecast" if forecast.probability is None else MODES
         self.lines["sampled forecasts" if forecast.sampled else kind] = [
             (ahead[: stop + 1], np.vstack([first, line[:stop]]))
@@ -109,13 +116,13 @@ class View:
                     lines.append((np.append(0, steps[ahead]), np.vstack([now, places])))
         return lines
 
-    def draw_earlier(self, on: Map, margin: float = 1) -> None:
+    def draw_earlier(self, margin: float = 1) -> None:
         """The more earlier tracks there are, the fainter is each."""
         if lines := self.forecast.earlier_tracks(self.agents, margin):
             alpha = np.clip(4 / np.sqrt(len(lines)), 0.05, 0.4)
-            on.lines(lines, label=EARLIER, fit=False, alpha=alpha, **style.LINES[EARLIER])
+            self.on.lines(lines, label=EARLIER, fit=False, alpha=alpha, **style.LINES[EARLIER])
 
-    def draw_paths(self, on: Map, until: float = np.inf) -> list[Any]:
+    def draw_paths(self, until: float = np.inf) -> list[Any]:
         """Draw each line up to a step, and return the artists. One not yet begun is a point."""
         artists = []
         for kind, lines in filter(lambda item: item[1], self.lines.items()):
@@ -127,10 +134,10 @@ class View:
                 thinner = max(0.35, 0.8 * np.sqrt(CROWD / len(self.agents)))
                 look |= {"linewidth": thinner * look["linewidth"], "linestyle": "-"}
             cut = [(steps, x, steps.searchsorted(until, "right") or 1) for steps, x in lines]
-            artists += on.paths([(steps[:n], places[:n]) for steps, places, n in cut], **look)
+            artists += self.on.paths([(steps[:n], places[:n]) for steps, places, n in cut], **look)
         return artists
 
-    def draw_discs(self, on: Map, count: int, until: int | None = None) -> list[Any]:
+    def draw_discs(self, count: int, until: int | None = None) -> list[Any]:
         """Draw the discs of so many steps, evenly spread, and return the artists."""
         forecast, agents, until = self.forecast, self.agents, until or self.forecast.horizon
         if forecast.reach is None:
@@ -143,11 +150,13 @@ class View:
         rims = forecast.as_input(centres[there] + radii[there][:, None, None] * RIM, owner)
         when = " at the last step" if count == 1 else ""
         label = f"{style.percent(forecast.level)} region{when}"
-        return [maps.shade(on.axes, np.array(on.traced(rims)), label)] if len(rims) else []
+        return (
+            [maps.shade(self.on.axes, np.array(self.on.traced(rims)), label)] if len(rims) else []
+        )
 
-    def annotate(self, on: Map) -> None:
+    def annotate(self) -> None:
         """What only a still figure has: ids, probabilities, and the regions' heights."""
-        forecast, agents = self.forecast, self.agents
+        forecast, agents, on = self.forecast, self.agents, self.on
         on.names(self.now, names := [style.label(name) for name in forecast.ids[agents]])
         if on.side and len(agents) > 1:
             style.write(on.side, self.now[:, 2:] * [0, 1], names)
@@ -162,79 +171,72 @@ class View:
             maps.shade(on.side, np.stack(outlines, axis=-1))
 
 
-class Panels:
-    """The layout of a view for each scene and time, up to `most`."""
-
-    def __init__(
-        self, forecast: Any, truth: Any, wanted: Array | None = None, most: int = MOST_PANELS
-    ) -> None:
-        wanted = np.ones(len(forecast), bool) if wanted is None else wanted
-        changes = np.flatnonzero(np.diff(forecast.observed.moment)) + 1
-        moments = [x for x in np.split(np.arange(len(forecast)), changes) if wanted[x].any()]
-        self.views = [View(forecast, x, wanted, truth) for x in moments[:most]]
-        self.count = len(moments)
-        shown, solid = len(self.views), forecast.observed.position.shape[-1] == 3
-        self.widths = [2, 1] if solid else [1]  # of a view's panels
-        self.columns = min(shown, 2 if solid or shown == 4 else 3)
-        self.rows = -(-shown // self.columns)
-        side = 4.0 if shown > 1 else 9.0 if len(self.views[0].agents) > 4 * CROWD else 6.5
-        self.size = side * self.columns * (1.6 if solid else 1.1), 0.5 + 0.9 * side * self.rows
-
-    def maps(self, page: MapPage, part: Any) -> Iterator[tuple[View, Map]]:
-        """Each view with a titled map of its earlier tracks, on a `part` of the page's sheet."""
-        panels = page.panels(*self.widths * self.columns, rows=self.rows, part=part)
-        for view in self.views:
-            on = Map(page, view.now, *(next(panels) for _ in self.widths))
-            forecast, first = view.forecast, view.agents[0]
-            time = style.time_label(forecast.clock, forecast.issued[first])
-            on.axes.set_title(f"scene {style.label(forecast.scenes[first])}, time {time}", size=9)
-            view.draw_earlier(on)
-            yield view, on
-
-    def draw(self, page: MapPage, part: Any) -> None:
-        for view, on in self.maps(page, part):
-            view.draw_paths(on)
-            view.draw_discs(on, 1 if view.crowded else MOST_DISCS)  # a crowd's hide each other
-            on.dots(view.now)
-            if not view.crowded:
-                view.annotate(on)
-        if self.count > len(self.views):
-            part.suptitle(f"the first {len(self.views)} of {self.count:,} scenes")
-        page.legend(part)
+def _views(page: Page, part: Any, forecast: Any, truth: Any, wanted: Any, most: int) -> list[View]:
+    """A titled view of each scene and time, up to `most`, on a `part` of the page or all of it."""
+    changes = np.flatnonzero(np.diff(forecast.observed.moment)) + 1
+    moments = np.split(np.arange(len(forecast)), changes)
+    moments = [one for one in moments if wanted is None or wanted[one].any()]
+    if len(moments) > most:
+        part.suptitle(f"the first {most} of {len(moments):,} scenes")
+        del moments[most:]
+    shown, solid = len(moments), forecast.observed.position.shape[-1] == 3
+    widths = [2, 1] if solid else [1]  # of a view's panels
+    columns = min(shown, 2 if solid or shown == 4 else 3)
+    panels = page.panels(*widths * columns, rows=(rows := -(-shown // columns)), part=part)
+    views = [View(page, islice(panels, 1 + solid), forecast, x, truth, wanted) for x in moments]
+    for view, (first, *_) in zip(views, moments, strict=True):
+        time = style.time_label(forecast.clock, forecast.issued[first])
+        view.on.axes.set_title(f"scene {style.label(forecast.scenes[first])}, time {time}", size=9)
+        view.draw_earlier()
+    if part is page:
+        side = 4.0 if shown > 1 else 9.0 if len(views[0].agents) > 4 * CROWD else 6.5
+        page.set_size_inches(side * columns * (1.6 if solid else 1.1), 0.5 + 0.9 * side * rows)
+    return views
 
 
-def _animate(page: MapPage, panels: Panels, path: Any) -> None:
+def draw_forecast(page: Page, part: Any, forecast: Any, truth: Any, wanted: Any = None) -> None:
+    """Draw the still figure on a `part` of the page."""
+    for view in _views(page, part, forecast, truth, wanted, MOST_PANELS):
+        view.draw_paths()
+        view.draw_discs(1 if view.crowded else MOST_DISCS)  # a crowd's hide each other
+        view.on.dots(view.now)
+        if not view.crowded:
+            view.annotate()
+    page.add_legend(part)
+
+
+def _animate(page: Page, path: Any, view: View) -> None:
     # Lay the page out once, for the whole forecast. Each frame adds only what moves.
-    ((view, on),) = panels.maps(page, page.sheet)
-    title, moving = on.axes.get_title(), view.draw_paths(on) + view.draw_discs(on, 2)
+    on = view.on
+    title, moving = on.axes.get_title(), view.draw_paths() + view.draw_discs(2)
     on.dots(view.now)
-    page.legend()
+    page.add_legend()
     for artist in [*moving, on.axes.title]:
         artist.set_animated(True)
-    page.sheet.set_dpi(80)
-    canvas: Any = FigureCanvasAgg(page.sheet)
+    page.set_dpi(80)
+    canvas: Any = FigureCanvasAgg(page)
     canvas.draw()
-    still, frames = canvas.copy_from_bbox(page.sheet.bbox), []
-    for axes in page.sheet.axes:
+    still, frames = canvas.copy_from_bbox(page.bbox), []
+    for axes in page.axes:
         axes.set_autoscale_on(False)
     first, last = 1 - view.forecast.observed.length[view.agents].max(), view.forecast.horizon
     for now in np.unique(np.linspace(first, last, MOST_FRAMES).round().astype(int)):
         on.axes.title.set_text(f"{title}, step {now:+d}")
         canvas.restore_region(still)
-        discs = view.draw_discs(on, 1, now) if now > 0 else []
-        for artist in [*discs, *view.draw_paths(on, now), on.axes.title]:
-            page.sheet.draw_artist(artist)
+        discs = view.draw_discs(1, now) if now > 0 else []
+        for artist in [*discs, *view.draw_paths(now), on.axes.title]:
+            page.draw_artist(artist)
         frame = Image.fromarray(np.asarray(canvas.buffer_rgba())[..., :3])
         frames.append(frame.quantize(method=Image.Quantize.FASTOCTREE))
     with atomic_write(path) as draft:
         frames[0].save(draft, save_all=True, append_images=frames[1:], duration=100, loop=0)
 
 
-def _web_map(page: MapPage, view: View) -> Any:
-    forecast, agents, on = view.forecast, view.agents, Map(page, view.now, *page.panels(1))
-    view.draw_earlier(on, PAGE_MARGIN)
-    view.draw_discs(on, np.clip(PAGE_DISCS // view.futures[..., 0, 0].size, 1, MOST_DISCS))
-    view.draw_paths(on)
+def _web_map(view: View) -> Any:
+    forecast, agents, on = view.forecast, view.agents, view.on
+    view.draw_earlier(PAGE_MARGIN)
+    view.draw_discs(np.clip(PAGE_DISCS // view.futures[..., 0, 0].size, 1, MOST_DISCS))
+    view.draw_paths()
     times = [style.time_label(forecast.clock, time) for time in forecast.issued[agents]]
     ids, scenes = forecast.ids[agents], forecast.scenes[agents]
-    return save_web_map(on, page.path, view.now, id=ids, scene=scenes, time=times)
+    return save_web_map(on, view.now, id=ids, scene=scenes, time=times)

@@ -1,20 +1,24 @@
-"""Places seen from above, and their heights.
+"""The page of any figure; and places on it, seen from above and from the side.
 
 Places are (n, D) in the user's own coordinates: x, y, z or latitude, longitude, altitude.
 """
 
+import io
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
 from matplotlib.patches import PathPatch
 from matplotlib.path import Path
 from PIL import Image
 
 from tmnlite.arrays import Array
 from tmnlite.errors import InputError
-from tmnlite.files import PathLike
+from tmnlite.files import PathLike, atomic_write
 from tmnlite.plots import style
 
 MOST_POINTS = 400  # drawn of one track
@@ -24,23 +28,30 @@ MOST_PIXELS = 2048  # along a side of a background; a figure cannot show more
 Line = tuple[Array, Array]  # the step of each place, where 0 is now, and the places
 
 
-class MapPage(style.Page):
-    """A page that shows places, perhaps on a user's picture."""
+class Page(Figure):
+    """A figure whose panels go onto itself or, in order, into the caller's axes `ax`.
+
+    Panels for which `ax` has no room still go onto the page, which is then thrown away.
+    """
 
     def __init__(
         self,
         size: tuple[float, float],
         path: PathLike | None,
-        projection: Any,
-        unit: str | None,  # of length
+        projection: Any = None,
+        unit: str | None = None,  # of length
         close_up: bool = False,  # whether to show only the part of the picture that is needed
         background: Any = None,  # the picture: a file or an array
         extent: Any = None,  # its left, right, bottom and top
         ax: Any = None,
     ) -> None:
-        super().__init__(size, path, ax)
+        super().__init__(size, dpi=110, layout="constrained")
+        self.path, self.given = path, [] if ax is None else list(np.ravel(ax))
+        if not all(isinstance(one, Axes) and one.name == "rectilinear" for one in self.given):
+            raise InputError("ax must be plain matplotlib axes, as from plt.subplots(), or a list")
+        self._unused = iter(self.given)
         self.geographic, self.close_up = projection is not None, close_up
-        self.unit = style.unit_of(projection, unit)
+        self.unit = "m" if projection else style.label(unit or "data units")
         self.axis_names = [f"{axis} ({self.unit})" for axis in "xyz"]
         if projection:
             self.axis_names = ["longitude", "latitude", f"altitude ({projection.altitude_unit})"]
@@ -53,6 +64,49 @@ class MapPage(style.Page):
             self.extent = _edges(pixels if extent is None else extent, self.geographic)
         elif extent is not None:
             raise InputError("an extent says where a background lies; give the background too")
+
+    def panels(self, *widths: float, rows: int = 1, part: Any = None) -> Iterator[Any]:
+        """The next panels, in rows of these relative widths, on the page or a `part` of it."""
+        part = part or self
+        for place in part.add_gridspec(rows, len(widths), width_ratios=widths):
+            yield next(self._unused, None) or part.add_subplot(place)
+
+    def title(self, text: str) -> None:
+        if self.given:
+            self.given[0].set_title(text, fontsize=9)
+        else:
+            self.suptitle(text)
+
+    def add_legend(self, part: Any = None) -> None:
+        """Name all that has a label: below the page or a part of it, or in the caller's axes."""
+        part, named = part or self, dict[str, Any]()
+        for axes in self.given or part.axes:
+            for drawn, name in zip(*axes.get_legend_handles_labels(), strict=True):
+                named.setdefault(name, drawn)
+        if self.given:
+            self.given[0].legend(named.values(), named, loc="upper right", fontsize=style.SMALL)
+            return
+        widths = sorted((0.07 * len(name) + 0.6 for name in named), reverse=True)
+        fit = max(1, np.sum(np.cumsum(widths) < part.bbox.width / part.dpi))  # in one row
+        columns = -(-len(named) // -(-len(named) // fit))
+        below = {"loc": "outside lower center", "frameon": False, "fontsize": 9}
+        for line in part.legend(named.values(), named, ncols=columns, **below).get_lines():
+            line.set_alpha(1)
+
+    def finish(self) -> Figure:
+        if not self.given and any(axes.images for axes in self.axes):
+            self.draw_without_rendering()  # a panel of fixed shape settles in a second layout
+        figure: Any = self.given[0].figure.figure if self.given else self
+        if self.path is not None:
+            style.check_format(self.path)
+            with atomic_write(self.path) as draft:
+                figure.savefig(draft)
+        return figure
+
+    def _repr_png_(self) -> bytes:
+        """So that a notebook can show it without pyplot."""
+        self.savefig(picture := io.BytesIO(), format="png")
+        return picture.getvalue()
 
 
 def _picture(image: Any) -> tuple[Array, tuple[int, ...]]:
@@ -123,7 +177,7 @@ class Map:
     The axes are in the user's own coordinates, so that more can be drawn on them.
     """
 
-    def __init__(self, page: MapPage, around: Array, axes: Any, side: Any = None) -> None:
+    def __init__(self, page: Page, around: Array, axes: Any, side: Any = None) -> None:
         """`around` has some of the places that will be drawn."""
         self.page, self.axes, self.side, aspect = page, axes, side, 1.0
         if page.geographic:
@@ -136,8 +190,8 @@ class Map:
                 self.middle = np.mean(axes.get_xlim() if page.image is None else page.extent[:2])
         across, up, height = page.axis_names
         axes.set(xlabel=across, ylabel=up)
-        style.ticks(axes.xaxis, _longitude if page.geographic else None)
-        style.ticks(axes.yaxis, _latitude if page.geographic else None)
+        style.ticks(axes.xaxis, partial(_compass, "EW") if page.geographic else None)
+        style.ticks(axes.yaxis, partial(_compass, "NS") if page.geographic else None)
         if side:
             side.set(xlabel="steps ahead", ylabel=height)
             style.ticks(side.xaxis, whole=True)
@@ -199,15 +253,10 @@ def shade(axes: Any, outlines: Array, label: str = "") -> Any:
     return axes.add_artist(patch)
 
 
-def _longitude(degrees: float) -> str:
-    return _compass((degrees + 180) % 360 - 180, "EW")
-
-
-def _latitude(degrees: float) -> str:
-    return _compass(degrees, "NS") if abs(degrees) <= 90 else ""
-
-
-def _compass(degrees: float, sides: str) -> str:
-    size = round(abs(degrees), 8)
-    side = sides[int(degrees < 0)] if size % 180 else ""
-    return f"{np.format_float_positional(size, trim='-')}°{side}"
+def _compass(sides: str, degrees: float) -> str:
+    """A longitude, whose `sides` are "EW", or a latitude."""
+    if sides == "NS" and abs(degrees) > 90:
+        return ""
+    degrees = round((degrees + 180) % 360 - 180, 8)
+    side = sides[int(degrees < 0)] if degrees % 180 else ""
+    return f"{np.format_float_positional(abs(degrees), trim='-')}°{side}"

@@ -8,8 +8,8 @@ from matplotlib.figure import Figure
 from tmnlite.errors import InputError
 from tmnlite.files import PathLike
 from tmnlite.plots import style
-from tmnlite.plots.forecasts import Panels, plot_forecast
-from tmnlite.plots.maps import MapPage
+from tmnlite.plots.forecasts import draw_forecast, plot_forecast
+from tmnlite.plots.maps import Page
 from tmnlite.plots.style import Look
 
 MODEL: Look = {"color": style.VERMILION, "linestyle": "-"}
@@ -27,16 +27,15 @@ def plot_scores(
     scores: Any, path: PathLike | None = None, unit: str | None = None, **options: Any
 ) -> Figure:
     """Six of the windows scored, evenly spread and not picked, beside `plot_errors`."""
-    examples = scores.examples
+    examples, truth = scores.examples, scores.grid.tracks
     if style.suffix(path) == ".html":
-        return plot_forecast(examples, path, scores.tracks, unit, **options)
-    width, height = (panels := Panels(examples, scores.tracks)).size
-    size = 0.9 * width + 4.5, max(0.9 * height, 7)
-    page = MapPage(size, path, examples.projection, unit, close_up=True, **options)
-    left, right = page.sheet.subfigures(1, 2, width_ratios=(0.9 * width, 4.5))
-    panels.draw(page, left)
-    errors = list(page.panels(1, rows=1 + _has_region(scores), part=right))
-    _draw_errors(errors, scores, unit)
+        return plot_forecast(examples, path, truth, unit, **options)
+    size = 16, 10 if truth.dimensions == 3 else 7
+    page = Page(size, path, examples.projection, unit, close_up=True, **options)
+    left, right = page.subfigures(1, 2, width_ratios=(11.5, 4.5))
+    draw_forecast(page, left, examples, truth)
+    errors = list(page.panels(1, rows=1 + ("region" in scores), part=right))
+    plot_errors(scores, unit=unit, ax=errors)
     if len(errors) == 1 and not page.given:
         errors[0].set_box_aspect(1)
     return page.finish()
@@ -49,32 +48,21 @@ def plot_errors(
 
     If regions were scored, a second panel shows how often they held the truth.
     """
-    panels = 1 + _has_region(scores)
-    page = style.Page((1.4 + 5 * panels, 4.6), path, ax)
-    _draw_errors(list(page.panels(*[1] * panels)), scores, unit)
-    return page.finish()
-
-
-def _has_region(scores: Any) -> bool:
-    return bool(scores.get("region"))
-
-
-def _draw_errors(panels: list[Any], scores: Any, unit: str | None) -> None:
+    count = 1 + ("region" in scores)
+    page = Page((1.4 + 5 * count, 4.6), path, scores.grid.tracks.projection, unit, ax=ax)
+    panels = list(page.panels(*[1] * count))
     errors, coverage = panels[0], panels[-1]
     steps, lines = np.arange(scores["horizon"] + 1), []
     for (name, own), look in zip(scores.forecasters().items(), [MODEL, *BASELINES], strict=False):
         label = f"{style.label(name, LONGEST_NAME)}: ADE {style.number(own['ade'])}"
         lines += errors.plot(steps, [0, *own["error_by_step"]], label=label, **look)
-        if _has_region(scores) and own.get("region"):
+        if own.get("region"):
             coverage.plot(steps[1:], np.array(own["region"]["coverage_by_step"], float), **look)
-    errors.set(
-        title=f"{scores['windows']:,} windows",
-        ylabel=f"mean distance from the truth ({style.unit_of(scores.tracks.projection, unit)})",
-        ylim=(0, None),
-    )
+    errors.set_title(f"{scores['windows']:,} windows")
+    errors.set(ylabel=f"mean distance from the truth ({page.unit})", ylim=(0, None))
     errors.legend(handles=lines, loc="upper left", fontsize=style.SMALL)
     style.ticks(errors.yaxis)
-    if _has_region(scores):
+    if "region" in scores:
         level = scores["region"]["level"]
         promise = coverage.axhline(level, color=style.BLACK, linewidth=0.8, label="promised")
         lowest = min(coverage.get_ylim()[0], level - 0.1)
@@ -84,17 +72,18 @@ def _draw_errors(panels: list[Any], scores: Any, unit: str | None) -> None:
     for axes in panels:
         axes.set(xlabel=f"steps ahead (a step is {scores['step']:g})", xlim=(0, scores["horizon"]))
         style.ticks(axes.xaxis, whole=True)
+    return page.finish()
 
 
 def plot_training(model: Any, path: PathLike | None = None, *, ax: Any = None) -> Figure:
     """The training loss and, where data was held out, the validation error."""
     model.require_weights()
-    unit = model.validation_unit or style.unit_of(model.projection, None)
+    page = Page((10, 4), path, model.projection, ax=ax)
+    unit = model.validation_unit or page.unit
     curves = {"loss": "training loss", "validation": f"validation error ({unit})"}
     keys = [key for key in curves if any(check[key] is not None for check in model.curve)]
     if not keys:
         raise InputError("this model has no record of its training to draw")
-    page = style.Page((10, 4), path, ax)
     for axes, key in zip(page.panels(*[1] * len(keys)), keys, strict=True):
         steps, values = np.array([(c["step"], c[key]) for c in model.curve if c[key] is not None]).T
         axes.plot(steps, values, ".-", color=style.BLUE)
@@ -115,20 +104,20 @@ def plot_comparison(
     comparison: Any, path: PathLike | None = None, unit: str | None = None, *, ax: Any = None
 ) -> Figure:
     """Each model's ADE and FDE: a bar for the mean, a dot for each seed, and the baselines."""
-    names = [style.label(name, LONGEST_NAME) for name in comparison.values("ade")]
-    page = style.Page((11, 2.2 + 0.45 * len(names)), path, ax)
+    names = [style.label(name, LONGEST_NAME) for name in comparison.runs()]
+    page = Page((11, 2.2 + 0.45 * len(names)), path, comparison[0].examples.projection, unit, ax=ax)
     baselines = list(zip(comparison.baselines().items(), BASELINES, strict=False))
-    unit = style.unit_of(comparison[0].tracks.projection, unit)
     for axes, key in zip(page.panels(1, 1), ("ade", "fde"), strict=True):
-        for row, values in enumerate(comparison.values(key).values()):
+        for row, runs in enumerate(comparison.runs().values()):
+            values = np.array([run[key] for run in runs])
             axes.barh(row, values.mean(), 0.6, color=style.SKY, label="mean over seeds")
             axes.plot(values, np.full(len(values), row), "ko", markersize=3, label="one seed")
         for (name, own), look in baselines:
             axes.axvline(own[key], label=name, **look)
         axes.set_yticks(range(len(names)), names)
         axes.tick_params(labelleft=key == "ade")
-        axes.set(xlabel=f"{key.upper()} ({unit})", ylim=(len(names) - 0.5, -0.5))
+        axes.set(xlabel=f"{key.upper()} ({page.unit})", ylim=(len(names) - 0.5, -0.5))
         style.ticks(axes.xaxis)
-    page.legend()
+    page.add_legend()
     page.title(f"{comparison[0]['windows']:,} windows; lower is better")
     return page.finish()

@@ -1,20 +1,17 @@
-"""What the figures share: colours, safe labels, ticks that fit, and the page."""
+"""What the figures share: colours, safe labels, and ticks that fit."""
 
-import io
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
-from matplotlib.figure import Figure
 from matplotlib.patheffects import withStroke
 from matplotlib.ticker import FuncFormatter, MaxNLocator
 
 from tmnlite.errors import InputError
-from tmnlite.files import PathLike, atomic_write
+from tmnlite.files import PathLike
 
 # Okabe and Ito's colours, which colour-blind readers can tell apart. Line styles differ too.
 BLUE, VERMILION, GREEN, ORANGE = "#0072B2", "#D55E00", "#009E73", "#E69F00"
@@ -37,14 +34,6 @@ LONGEST_LABEL = 28
 SMALL = 8  # the size of ticks and names, in points
 
 
-class Sheet(Figure):
-    """A figure that a notebook can show without pyplot."""
-
-    def _repr_png_(self) -> bytes:
-        self.savefig(picture := io.BytesIO(), format="png")
-        return picture.getvalue()
-
-
 def check_format(path: PathLike, formats: tuple[str, ...] = FORMATS) -> None:
     if suffix(path) not in formats:
         raise InputError(f"cannot draw into {path}; end the name with {' or '.join(formats)}")
@@ -54,59 +43,6 @@ def check_format(path: PathLike, formats: tuple[str, ...] = FORMATS) -> None:
 
 def suffix(path: PathLike | None) -> str:
     return Path(path or "").suffix.lower()
-
-
-class Page:
-    """Where a figure's panels go: onto a new sheet or, in order, into the caller's axes `ax`.
-
-    Panels for which `ax` has no room still go onto the sheet, which is then thrown away.
-    """
-
-    def __init__(self, size: tuple[float, float], path: PathLike | None, ax: Any = None) -> None:
-        self.path = path
-        self.sheet: Any = Sheet(size, dpi=110, layout="constrained")
-        self.given = [] if ax is None else list(np.ravel(ax))
-        if not all(isinstance(one, Axes) and one.name == "rectilinear" for one in self.given):
-            raise InputError("ax must be plain matplotlib axes, as from plt.subplots(), or a list")
-        self._unused = iter(self.given)
-
-    def panels(self, *widths: float, rows: int = 1, part: Any = None) -> Iterator[Any]:
-        """The next panels, in rows of these relative widths, on the sheet or a `part` of it."""
-        part = part or self.sheet
-        for place in part.add_gridspec(rows, len(widths), width_ratios=widths):
-            yield next(self._unused, None) or part.add_subplot(place)
-
-    def title(self, text: str) -> None:
-        if self.given:
-            self.given[0].set_title(text, fontsize=9)
-        else:
-            self.sheet.suptitle(text)
-
-    def legend(self, part: Any = None) -> None:
-        """Name all that has a label: below the sheet or a part of it, or in the caller's axes."""
-        part, named = part or self.sheet, dict[str, Any]()
-        for axes in self.given or part.axes:
-            for drawn, name in zip(*axes.get_legend_handles_labels(), strict=True):
-                named.setdefault(name, drawn)
-        if self.given:
-            self.given[0].legend(named.values(), named, loc="upper right", fontsize=SMALL)
-            return
-        widths = sorted((0.07 * len(name) + 0.6 for name in named), reverse=True)
-        fit = max(1, np.sum(np.cumsum(widths) < part.bbox.width / part.dpi))  # in one row
-        columns = -(-len(named) // -(-len(named) // fit))
-        below = {"loc": "outside lower center", "frameon": False, "fontsize": 9}
-        for line in part.legend(named.values(), named, ncols=columns, **below).get_lines():
-            line.set_alpha(1)
-
-    def finish(self) -> Figure:
-        if not self.given and any(axes.images for axes in self.sheet.axes):
-            self.sheet.draw_without_rendering()  # a panel of fixed shape settles in a second layout
-        figure = self.given[0].figure.figure if self.given else self.sheet
-        if self.path is not None:
-            check_format(self.path)
-            with atomic_write(self.path) as draft:
-                figure.savefig(draft)
-        return figure
 
 
 def label(name: Any, longest: int = LONGEST_LABEL) -> str:
@@ -119,7 +55,7 @@ def label(name: Any, longest: int = LONGEST_LABEL) -> str:
 
 def number(value: float, digits: int = 3) -> str:
     """`value` to so many significant digits, with a power of ten only if it is extreme."""
-    return f"{float(f'{value:.{digits}g}'):,.12g}".replace("-", "−")
+    return f"{float(f'{value:.{digits}g}'):z,.12g}".replace("-", "−")
 
 
 def percent(share: float) -> str:
@@ -128,11 +64,6 @@ def percent(share: float) -> str:
 
 def time_label(clock: Any, time: float) -> str:
     return f"{time:.12g}" if clock.kind == "number" else str(clock.restore(np.array([time]))[0])
-
-
-def unit_of(projection: Any, unit: str | None) -> str:
-    """The unit of length to show."""
-    return "m" if projection else label(unit or "data units")
 
 
 class RoomyTicks(MaxNLocator):
@@ -153,12 +84,10 @@ class RoomyTicks(MaxNLocator):
 def ticks(axis: Any, text: Any = None, whole: bool = False) -> None:
     """Give an axis labels that do not collide. Each is written in full, by `text` if given."""
     axis.set_major_locator(RoomyTicks(steps=[1, 2, 5, 10], integer=whole, min_n_ticks=1))
-    axis.set_major_formatter(FuncFormatter(lambda value, _: (text or _in_full)(value)))
+    axis.set_major_formatter(
+        FuncFormatter(lambda value, _: text(value) if text else number(value, 12))
+    )
     axis.set_tick_params(labelsize=SMALL)
-
-
-def _in_full(value: float) -> str:
-    return number(value + 0.0, 12)  # adding 0 takes the sign from -0
 
 
 def draw_lines(axes: Any, lines: Any, fit: bool = True, **look: Any) -> Any:

@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 from tmnlite.errors import InputError
 from tmnlite.files import PathLike
 from tmnlite.plots import style
-from tmnlite.plots.maps import Map, MapPage, as_input, chosen, require_tracks, thinned
+from tmnlite.plots.maps import Map, Page, as_input, chosen, require_tracks, thinned
 from tmnlite.plots.web import save_web_map
 
 MOST_TRACKS, MOST_NAMES = 1000, 20
@@ -50,7 +50,7 @@ def plot_tracks(
 
     solid, few, ids = tracks.dimensions == 3, len(shown) <= MOST_NAMES, tracks.ids[agent[shown]]
     size, close_up = (7 + 4 * solid, 5.8), agents is not None
-    page = MapPage(size, path, tracks.projection, unit, close_up, **options)
+    page = Page(size, path, tracks.projection, unit, close_up, **options)
     above = Map(page, np.concatenate(lines), *page.panels(3, *[2] * solid))
     across = [flat[:, 0] for flat in above.traced(lines)]  # which the side has in place of steps
     colours = {"array": np.repeat(1 + ranks, stop - first), "cmap": "viridis", "clim": (1, count)}
@@ -59,7 +59,7 @@ def plot_tracks(
     if style.suffix(path) == ".html":
         drawn.set_label("tracks")
         scenes = tracks.scene_names[tracks.scene[agent[shown]]]
-        return save_web_map(above, path, ends, id=ids, scene=scenes)
+        return save_web_map(above, ends, id=ids, scene=scenes)
 
     above.dots(ends, color=style.BLACK, markersize=1.5, label="end of a track")
     if few:
@@ -68,10 +68,10 @@ def plot_tracks(
         above.side.set_xlabel(page.axis_names[0])
         style.ticks(above.side.xaxis, above.axes.xaxis.get_major_formatter())
     if count > 1 and not page.given:
-        bar = page.sheet.colorbar(drawn, ax=page.sheet.axes, shrink=0.7)
+        bar = page.colorbar(drawn, ax=page.axes, shrink=0.7)
         bar.set_label("track, in order of start")
         style.ticks(bar.ax.yaxis, whole=True)
-    page.legend()
+    page.add_legend()
     some = f", with {len(shown):,} drawn" * (len(shown) < count)
     page.title(f"{count:,} track{'s' * (count > 1)}{some}")
     return page.finish()
@@ -99,14 +99,14 @@ def plot_edges(
         edges["time"] = tracks.time[tracks.start[edges["sender"] + 1] - 1]  # when last seen
     now = (edges["type"] != 0).groupby(edges["time"]).sum().idxmax()
 
-    page = MapPage((12, 5.6), path, tracks.projection, unit, **options)
+    page = Page((12, 5.6), path, tracks.projection, unit, **options)
     left, right = page.panels(1, 1)
     active = edges[edges["type"] != 0]
     around = tracks.position[tracks.start[edges["sender"].unique()]]
     above = Map(page, as_input(tracks.projection, around), left)
     _draw_arrows(above, active[active["time"] == now], tracks, scene, now)
     _draw_timeline(right, edges, tracks, now)
-    page.legend()
+    page.add_legend()
     return page.finish()
 
 

@@ -17,12 +17,13 @@ names.visible = Array.from(x).filter(inside).length <= {MOST_NAMES}"""
 LONGITUDE = "return +((tick % 360 + 540) % 360 - 180).toFixed(8)"
 
 
-def save_web_map(on: Map, path: Any, places: Array, **facts: Any) -> Any:
+def save_web_map(on: Map, places: Array, **facts: Any) -> Any:
     """Write what is drawn `on` a map as a page, with a dot for each agent. Return Bokeh's figure.
 
     An agent's `id` stands beside it, and all its `facts` show when it is pointed at. A click on
     the legend hides one kind of line.
     """
+    path: Any = on.page.path
     style.check_format(path, (".html",))
     from bokeh import embed, models, plotting
 
