@@ -13,16 +13,16 @@ from tmnlite.models.calibration import calibrate
 
 @pytest.mark.parametrize("tracks", [6, 1500])
 def test_intervals_hold_the_true_mean_though_a_tracks_windows_are_alike(tracks):
-    totals = 4 * np.random.default_rng(0).normal(size=(400, tracks))  # of four equal windows
-    held = [np.prod(interval(one, np.full(tracks, 4))) < 0 for one in totals]
+    totals = 4 * np.random.default_rng(0).normal(size=(400, tracks, 1))  # of four equal windows
+    held = [np.prod(interval(one, np.full((tracks, 1), 4))) < 0 for one in totals]
     assert 0.91 < np.mean(held) < 0.98
 
 
 def test_a_difference_must_exceed_the_noise_of_both_tracks_and_seeds():
-    rng, ones = np.random.default_rng(0), np.ones(200)
+    rng, ones = np.random.default_rng(0), np.ones((200, 1))
     errors = rng.exponential(size=(1, 200))  # far noisier than the gap, but the same for both
     better = errors - 0.02 + rng.normal(0, 0.01, (3, 200))
-    gap, seeds = errors[0] - better.mean(axis=0), better.mean(axis=1)
+    gap, seeds = (errors - better.mean(axis=0)).T, better.mean(axis=1)
     assert interval(gap, ones, seeds)[0] > 0 > interval(gap, ones, seeds + [-0.05, 0, 0.05])[0]
     assert interval(gap[:1], ones[:1], seeds) is None
 

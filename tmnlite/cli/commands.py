@@ -3,8 +3,9 @@
 import json
 import logging
 from argparse import Namespace
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import fields, replace
+from inspect import signature
 from pathlib import Path
 from typing import Any
 
@@ -23,7 +24,6 @@ from tmnlite.data.summary import in_words, summarise
 from tmnlite.data.writing import check_table, stem, write_table
 from tmnlite.errors import InputError
 from tmnlite.files import check_output
-from tmnlite.models.calibration import check_request
 from tmnlite.models.forecaster import create
 from tmnlite.settings import parse_settings
 
@@ -79,34 +79,40 @@ def train(args: Namespace) -> int:
 
 
 def predict(args: Namespace) -> None:
-    model = _model(args)
-    _check_explanations(model, args)
+    model, explained = _model(args), args.attention_plot or args.precedents
+    if args.agent is not None and not explained:
+        raise InputError("--agent chooses whom to explain: add --attention-plot or --precedents")
+    if args.precedents and not hasattr(model, "explain"):
+        raise InputError(f"{model.name} reads no precedents; leave --precedents out")
     tracks = _read(args, args.data)
     check_table(args.out, geographic=tracks.projection is not None)
     _check_lengths(args, model, tracks.clock, "observe")
-    model = model.bind(describe(tracks.until(args.at)))
-    history = _history(args)
-    options = _given(args, "modes", "level", "seed")
+    model = model.bind(describe(known := tracks.until(args.at)))
+    options = _options(args, model.predict)
     options["horizon"] = None if args.trained == "pretrained" else args.horizon
-    forecast = model.predict(tracks, args.at, args.samples, history, **options)
+    forecast = model.predict(tracks, **options)
 
-    # The figures come first, so that an unknown agent leaves nothing half done.
-    precedents, whose = None, {"at": args.at, "agent": args.agent, "history": history}
-    if hasattr(model, "explain") and (args.attention_plot or args.precedents):
+    # All that can be refused comes first, so that a mistake leaves nothing half done.
+    edges = precedents = None
+    if args.edges or args.edges_plot:
+        from tmnlite.evaluation.scoring import inferred_edges
+
+        edges = inferred_edges(model, known)
+    whose = {"at": args.at, "agent": args.agent, "history": options.get("history")}
+    if explained and hasattr(model, "explain"):
         precedents = model.explain(tracks, **whose)
     else:
         _draw(args, "plot_attention", model, tracks, into="attention_plot", **whose)
     _draw(args, "plot_forecast", forecast, truth=tracks)
     if precedents is not None:
         _draw(args, "plot_precedents", precedents, into="attention_plot")
+    _draw(args, "plot_edges", edges, tracks, into="edges_plot")
 
     forecast.save(args.out)
     agents = f"{len(forecast):,} agent{'s' * (len(forecast) != 1)}"
     _wrote(args.out, f"{agents}, {forecast.horizon} steps of {forecast.step:g}")
     _write(precedents, args.precedents)
-    if args.edges or args.edges_plot:
-        _write(edges := model.infer_edges(tracks.until(args.at)), args.edges)
-        _draw(args, "plot_edges", edges, tracks, into="edges_plot")
+    _write(edges, args.edges)
 
 
 def stream(args: Namespace) -> None:
@@ -114,33 +120,16 @@ def stream(args: Namespace) -> None:
 
     model = _model(args)
     saved = args.state if args.state and args.state.exists() else None
-    history = None if saved else _history(args)
+    options = _given(args, "modes", "level") if saved else _options(args, model.stream)
 
     def begin(first: Rows) -> Any:
         _check_lengths(args, model, first.clock, "observe", "horizon", "step")
         model.geographic = first.projection is not None
         model.spec = replace(model.spec, seconds=model.spec.seconds or first.clock.seconds)
-        return model.stream(history, restore=saved, modes=args.modes, level=args.level)
+        return model.stream(restore=saved, **options)
 
     reading = _given(args, "altitude_unit", "date_format", "decimal")
     live.run(begin, Options(parse_columns(args.columns), **reading), args.state)
-
-
-def _check_explanations(model: Any, args: Namespace) -> None:
-    if args.edges or args.edges_plot:
-        from tmnlite.evaluation.scoring import check_infers_edges
-
-        check_infers_edges(model)
-    if args.agent is not None and not (args.attention_plot or args.precedents):
-        raise InputError("--agent chooses whom to explain: add --attention-plot or --precedents")
-    if hasattr(model, "explain"):
-        return
-    if args.precedents:
-        raise InputError(f"{model.name} reads no precedents; leave --precedents out")
-    if args.attention_plot:
-        from tmnlite.tmn.model import require_tree
-
-        require_tree(model)
 
 
 def evaluate(args: Namespace) -> None:
@@ -149,9 +138,8 @@ def evaluate(args: Namespace) -> None:
     _check_lengths(args, model, tracks.clock, "observe", "horizon")
     if args.errors:
         check_table(args.errors, geographic=tracks.projection is not None)
-    options = _given(args, "stride", "max_windows", "samples", "threads", "modes", "level", "by")
-    options |= {"history": _history(args), "edges": args.true_edges}
-    scores = tmnlite.evaluate(model, tracks, **options)
+    options = _options(args, tmnlite.evaluate)
+    scores = tmnlite.evaluate(model, tracks, edges=args.true_edges, **options)
     print(json.dumps(scores) if args.json else scores)
     _draw(args, "plot_scores", scores)
     if args.errors:
@@ -159,16 +147,8 @@ def evaluate(args: Namespace) -> None:
 
 
 def compare(args: Namespace) -> None:
-    comparison = tmnlite.compare(
-        args.models,
-        _read(args, args.data),
-        _read(args, args.test),
-        validate=_read(args, args.validate),
-        history=_history(args),
-        settings=parse_settings(args.set or ()),
-        **_given(args, "observe", "horizon", "preset", "seeds", "epochs", "minutes"),
-        **_given(args, "stride", "max_windows", "modes", "level", "threads"),
-    )
+    options = _options(args, tmnlite.compare) | {"settings": parse_settings(args.set or ())}
+    comparison = tmnlite.compare(train=_read(args, args.data), **options)
     print(json.dumps(comparison) if args.json else comparison)
     _draw(args, "plot_comparison", comparison)
 
@@ -181,17 +161,21 @@ def _given(args: Namespace, *names: str) -> dict[str, Any]:
     return {name: value for name in names if (value := getattr(args, name, None)) is not None}
 
 
+def _options(args: Namespace, function: Callable[..., Any]) -> dict[str, Any]:
+    """Those of the function's arguments that the user gave, with any tracks read."""
+    options = _given(args, *signature(function).parameters)
+    for name in filter(options.__contains__, ["test", "validate", "history"]):
+        options[name] = "none" if options[name] == ["none"] else _read(args, options[name])
+    return options
+
+
 def _model(args: Namespace) -> Any:
-    """The model to forecast with, if it can give the modes and the level."""
     if args.trained != "pretrained":
-        model = tmnlite.load(args.trained)
-    elif args.horizon is None:
+        return tmnlite.load(args.trained)
+    if args.horizon is None:
         raise InputError("pretrained needs --horizon N, the number of steps to forecast")
-    else:
-        step = args.step if args.command == "stream" else None  # a file is read at that step
-        model = tmnlite.pretrained(args.observe, args.horizon, step=step)
-    check_request(model, args.modes, args.level)
-    return model
+    step = args.step if args.command == "stream" else None  # a file is read at that step
+    return tmnlite.pretrained(args.observe, args.horizon, step=step)
 
 
 def _check_lengths(args: Namespace, model: Any, clock: Clock, *names: str) -> None:
@@ -201,10 +185,6 @@ def _check_lengths(args: Namespace, model: Any, clock: Clock, *names: str) -> No
         asked = clock.interval(name, value) if name == "step" else spec.steps(name, value)
         if asked != (own := getattr(model, name)):
             raise InputError(f"{args.trained} has {name} {own:g}, not {asked:g}; drop --{name}")
-
-
-def _history(args: Namespace) -> Any:
-    return "none" if args.history == ["none"] else _read(args, args.history)
 
 
 def _read(args: Namespace, paths: Sequence[str] | None) -> Any:

@@ -9,12 +9,7 @@ import pandas as pd
 
 from tmnlite.arrays import Array
 from tmnlite.data.clock import Clock
-from tmnlite.data.projection import (
-    METRES_PER,
-    Projection,
-    from_own_plane,
-    metres_per_unit,
-)
+from tmnlite.data.projection import METRES_PER, Projection, from_own_plane, metres_per_unit
 from tmnlite.data.sampling import tidy
 from tmnlite.data.tracks import Tracks, read
 from tmnlite.data.windows import Observed, Paths
@@ -166,16 +161,13 @@ class Forecast:
     def to_frame(self) -> pd.DataFrame:
         """A track table in the input's ids, times and units: a row for each future and step."""
         K, n, horizon, dimensions = self.futures.shape
-        scene, scene_names = pd.factorize(self.scenes)
+        agent = np.tile(np.arange(n).repeat(horizon), K)
+        scene, ids = (pd.Index(names.tolist())[agent] for names in (self.scenes, self.ids))
+        time = self.clock.restore(np.tile(self.time.ravel(), K))
         position = self._on_map(self.futures).reshape(-1, dimensions)
-        time = np.tile(self.time.ravel(), K)
-        start = np.arange(n + 1) * horizon
-        tracks = Tracks(  # only to name the rows as the input did
-            *(time, position, start, scene, self.ids, scene_names, self.step),
-            clock=self.clock,
-            projection=self.projection,
-        )
-        table = tracks.table(np.tile(tracks.agent, K), time, position)
+        xyz = dict(zip("xyz", position.T, strict=False))
+        place = self.projection.columns(position) if self.projection else xyz
+        table = pd.DataFrame({"scene": scene, "time": time, "id": ids, **place})
         if (velocity := self.velocity) is not None:
             table[["vx", "vy", "vz"][:dimensions]] = velocity.reshape(-1, dimensions)
 

@@ -171,18 +171,20 @@ def _judge(comparison: Comparison) -> None:
 
     Complete windows would favour whoever suits the agents that stay, which only the future tells.
     """
-    first, runs = comparison[0], comparison.runs().items()
-    rivals = [(name, own, np.array([run.shares["model"] for run in own])) for name, own in runs]
-    rivals += [(key, [one], first.shares[key][None]) for key, one in first["baselines"].items()]
-    best, _, theirs = min(rivals, key=lambda rival: rival[2].mean())
-    for _, own, ours in rivals:  # (seeds, tracks)
+    first, models = comparison[0], comparison.runs().items()
+    rivals = [(name, runs, [run.tallies["model"] for run in runs]) for name, runs in models]
+    rivals += [(key, [one], [first.tallies[key]]) for key, one in first["baselines"].items()]
+    ade = [np.array([run["in_view"]["ade"] for run in runs]) for _, runs, _ in rivals]  # by seed
+    sums = [np.mean([tally.by_track for tally in tallies], axis=0) for *_, tallies in rivals]
+    best = int(np.argmin([seeds.mean() for seeds in ade]))
+    for n, (_, runs, _) in enumerate(rivals):
         # Both saw the same tracks, so it is each track's difference that is averaged.
-        gap = ours.mean(axis=0) - theirs.mean(axis=0)
-        noise = interval(gap, first.weights, ours.sum(axis=1), theirs.sum(axis=1))
-        verdict = {"model": best, "difference": float(gap.sum()), "interval": noise}
+        noise = interval((sums[n] - sums[best])[:, 0], sums[n][:, 1], ade[n], ade[best])
+        gap = float(ade[n].mean() - ade[best].mean())
+        verdict = {"model": rivals[best][0], "difference": gap, "interval": noise}
         verdict["beyond_noise"] = noise and noise[0] > 0
-        for run in own:
-            run["against_best"] = None if ours is theirs else verdict
+        for run in runs:
+            run["against_best"] = None if n == best else verdict
 
 
 # The models that `compare` is given, in any of their forms

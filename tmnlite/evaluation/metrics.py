@@ -6,6 +6,7 @@ and cross-track errors are signed, and so cancel, and its displacement errors ar
 
 import math
 from collections import defaultdict
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -31,12 +32,14 @@ class Tally:
     A `part` is the numbers of some windows. An axis of 2 is a sum, and the count of its terms.
     """
 
-    def __init__(self, group: Array, track: Array, complete: Array, horizon: int) -> None:
+    def __init__(
+        self, group: Array, track: Array, complete: Array, horizon: int, level: float | None
+    ) -> None:
         """For each window: its group and its track, from 0, and whether all steps were measured."""
-        self.group, self.track, self.complete = group, track, complete
+        self.group, self.track, self.complete, self.level = group, track, complete, level or 0
         self.by_group = np.zeros((group.max() + 1, len(MEASURES), 2, horizon))
         self.by_track = np.zeros((track.max() + 1, 2, horizon))  # of the distance in view
-        self.each: dict[str, Array] = defaultdict(lambda: np.full(len(group), np.nan))
+        self.each: dict[str, Array] = defaultdict(partial(np.full, len(group), np.nan))
 
     def add_errors(self, part: Array, outcomes: Outcomes, unit: float) -> None:
         """`unit` is the given velocity that goes with a move of 1 a step."""
@@ -59,14 +62,13 @@ class Tally:
         for name, lowest in zip(["best_ade", "best_fde"], best_of(futures, truth), strict=True):
             self.each[name][part] = np.fmin(self.each[name][part], lowest)
 
-    def add_regions(
-        self, part: Array, centre: Array, radii: Array, truth: Array, level: float
-    ) -> None:
+    def add_regions(self, part: Array, centre: Array, radii: Array, truth: Array) -> None:
         """`truth` is NaN where it was not measured, and `radii` where they are unknown."""
         outside = distances(centre, truth) - radii  # (n, K, horizon, D - 1)
         counted = ~np.isnan(outside[:, 0, :, 0])
         held = (np.maximum(outside[..., 0], outside[..., -1]) <= 0).any(axis=1)
-        self.each["held"][part], self.each["counted"][part] = held.sum(axis=1), counted.sum(axis=1)
+        self.each["counted"][part] = steps = counted.sum(axis=1)
+        self.each["covered"][part] = held.sum(axis=1) / np.where(steps, steps, np.nan)
 
         every = len(self.group) * (radii.shape[1] ** 2 - 1) // DISC_PAIRS + 1
         some, covered = part % every == 0, np.zeros(held.shape)
@@ -74,7 +76,7 @@ class Tally:
         # interval score = radius + (distance outside) / (1 - level), seen from above. Several discs
         # count as the one that has their area.
         missed = np.maximum(outside[..., 0].min(axis=1), 0)
-        score = np.sqrt(covered / np.pi) + missed / (1 - level)
+        score = np.sqrt(covered / np.pi) + missed / (1 - self.level)
         sized = counted & some[:, None]
         terms = [[held, counted], *([np.where(sized, x, 0), sized] for x in (covered, score))]
         met, which = np.unique(self.group[part], return_inverse=True)
@@ -82,13 +84,13 @@ class Tally:
         self.by_group[met, HELD:] += np.tensordot(members, np.array(terms), (1, 2))
 
     def scores(self, windows: Array, groups: slice) -> dict[str, Any]:
-        """The errors of these windows, which make up these groups. None where no step counts."""
+        """Of these windows, in order of speed, which make up these groups. None if none counts."""
         sums = self.by_group[groups].sum(axis=0).swapaxes(0, 1)  # (2, measures, horizon)
         by_step, overall = mean(*sums), mean(*sums.sum(axis=2))
         complete = windows[self.complete[windows]]
         ade, track = self.each["ade"][complete], self.track[complete]
-        noise = interval(np.bincount(track, ade), np.bincount(track))
-        return {
+        noise = interval(np.bincount(track, ade)[:, None], np.bincount(track)[:, None])
+        scores = {
             "ade": overall[ADE],
             "fde": by_step[ADE][-1],
             "n_ade": overall[ON_BENDS],
@@ -106,28 +108,24 @@ class Tally:
             "median_ade": float(np.median(ade)) if len(ade) else None,
             "ade_interval": noise and [max(noise[0], 0.0), noise[1]],
         }
+        return scores | {"region": self._region(windows, by_step)} if self.level else scores
 
-    def region(self, windows: Array, groups: slice, level: float) -> dict[str, Any] | None:
-        """Likewise, for windows in order of speed. None if none had a region."""
-        held, counted = self.each["held"], self.each["counted"]
+    def _region(self, windows: Array, by_step: list[Any]) -> dict[str, Any] | None:
+        covered, counted = self.each["covered"], self.each["counted"]
         if not len(windows := windows[counted[windows] > 0]):
             return None
-        region: dict[str, Any] = {"level": level, "windows": len(windows)}
+        region: dict[str, Any] = {"level": self.level, "windows": len(windows)}
         for name, measure in {"coverage": HELD, "area": AREA, "interval_score": SCORE}.items():
-            by_step = mean(*self.by_group[groups, measure].sum(axis=0))
-            region |= {name: over_steps(by_step), f"{name}_by_step": by_step}
-        thirds = [mean(held[one].sum(), counted[one].sum()) for one in np.array_split(windows, 3)]
+            region |= {name: over_steps(by_step[measure]), f"{name}_by_step": by_step[measure]}
+        thirds = [
+            mean(covered[x] @ counted[x], counted[x].sum()) for x in np.array_split(windows, 3)
+        ]
         return region | {"coverage_by_speed": thirds}
 
     def best(self, windows: Array) -> dict[str, Any]:
         """The mean of these windows' lowest ADE, and of their lowest FDE."""
         lowest = {name: self.each[f"best_{name}"][windows] for name in ("ade", "fde")}
         return {name: mean(each.sum(), len(each)) for name, each in lowest.items()}
-
-    def shares(self) -> Array:
-        """(2, tracks) each track's part of the ADE in view, and its weight in that mean."""
-        in_view = self.by_track[:, 1].sum(axis=0)  # (horizon,)
-        return (self.by_track @ (1 / in_view / len(in_view))).T
 
 
 def mean(total: Array, count: Array | float) -> Any:
@@ -213,24 +211,24 @@ def _count(sums: Array, step: int, value: float) -> None:
     sums[1, step] += 1
 
 
-def interval(total: Array, weight: Array, *seeds: Array) -> list[float] | None:
-    """A 95% interval for a mean, from each track's total and weight. None for under two tracks.
+def interval(total: Array, count: Array, *seeds: Array) -> list[float] | None:
+    """A 95% interval for the mean of the steps' means, from sums (tracks, steps), if tracks > 1.
 
     A track's windows are alike, so it is the tracks that count as independent. The noise of a mean
     over each of `seeds`, which has a score for each seed, is added.
     """
-    if (tracks := int(np.count_nonzero(weight))) < 2:
+    if (tracks := int(count.any(axis=1).sum())) < 2:
         return None
-    # variance = Σ (a track's total - mean x its weight)² / (Σ weight)², the cluster-robust estimate
-    centre = float(total.sum() / weight.sum())
-    excess = (total - centre * weight) / weight.sum()
+    # variance = Σ (a track's total - mean x its count)² / (Σ count)², the cluster-robust estimate
+    by_step = total.sum(axis=0) / count.sum(axis=0)
+    excess = np.mean((total - by_step * count) / count.sum(axis=0), axis=1)
     parts = [(excess @ excess * tracks / (tracks - 1), tracks - 1)]
     parts += [(one.var(ddof=1) / len(one), len(one) - 1) for one in seeds if len(one) > 1]
     variance, freedom = np.array(parts).T
     half = both = variance.sum()
     if both > 0:  # Welch's degrees of freedom for a sum of variances
         half = stdtrit(1 / np.sum((variance / both) ** 2 / freedom), 0.975) * both**0.5
-    return [centre - float(half), centre + float(half)]
+    return [float(by_step.mean() - half), float(by_step.mean() + half)]
 
 
 def edge_scores(grid: Grid, inferred: pd.DataFrame, true: pd.DataFrame) -> dict[str, float]:

@@ -5,13 +5,13 @@ from collections.abc import Iterator, Mapping
 from functools import cached_property
 from typing import Any
 
-import numpy as np
 import pandas as pd
 
 from tmnlite.arrays import Array
 from tmnlite.data.forecast import Forecast
 from tmnlite.data.grid import Grid
 from tmnlite.data.sampling import tidy
+from tmnlite.evaluation.metrics import Tally
 
 METRICS = {
     "in_view_ade": "ADE in view",
@@ -30,6 +30,7 @@ BASELINES = {
     "kalman": "Kalman filter",
     "dead_reckoning": "dead reckoning",
 }
+COLUMNS = ("ade", "fde", "surprise", "covered", "best_ade", "best_fde")  # of `Scores.errors`
 SHOWN_GROUPS = 30
 
 Block = str | pd.DataFrame  # a line of text, or a table of it
@@ -59,10 +60,8 @@ class Scores(Report, dict[str, Any]):
 
     examples: Forecast  # a few of the forecasts scored, evenly spread
     grid: Grid
-    rows: Array  # of the complete windows
-    columns: dict[str, Array]  # the scores of each
-    shares: dict[str, Array]  # of the "model" and of each baseline; see `Tally.shares`
-    weights: Array
+    rows: Array  # of the windows
+    tallies: dict[str, Tally]  # of the "model", and of each baseline
 
     def forecasters(self) -> dict[str, dict[str, Any]]:
         """The scores of the model and of the baselines, by the name to show."""
@@ -77,9 +76,12 @@ class Scores(Report, dict[str, Any]):
     @cached_property
     def errors(self) -> pd.DataFrame:
         """A row for each window: who, where and when it was forecast, and how that went."""
-        grid, rows = self.grid, self.rows
+        grid, own = self.grid, self.tallies["model"]
+        each = {name: own.each[name] for name in COLUMNS if name in own.each}
+        each |= {f"{key}_ade": self.tallies[key].each["ade"] for key in self["baselines"]}
+        rows = self.rows[own.complete]
         agent, time = grid.agent[grid.track[rows]], tidy(grid.time(rows), grid.step)
-        columns = {"observed": np.full(len(rows), self["observe"])} | self.columns
+        columns = {"observed": self["observe"], **{k: x[own.complete] for k, x in each.items()}}
         others = {
             f"{name}_input" if name in columns else name: column[rows]
             for name, column in grid.extra.items()

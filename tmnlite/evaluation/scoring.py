@@ -1,7 +1,7 @@
 """`evaluate`: forecast every window, and score the model beside the baselines."""
 
 from dataclasses import dataclass
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -28,7 +28,6 @@ from tmnlite.settings import choice, number
 
 MOST_GROUPS = 10_000
 EXAMPLES = 6
-COLUMNS = ("ade", "fde", "surprise", "covered", "best_ade", "best_fde")  # of `Scores.errors`
 RULE = "chosen for each agent, and for ADE and FDE apart"
 SETTLING = 2  # steps after a window's last, by which every row behind its truth has come
 USUAL = 3  # futures that a surprise is also measured from, so that a second exit is none
@@ -65,16 +64,15 @@ def evaluate(
     modes, level = calibration.check_request(model, modes, level)
     if samples and modes:
         raise InputError("the best of K is taken from samples or from modes; give only one")
-    if edges is not None:
-        check_infers_edges(model)
-        edges = edges if isinstance(edges, pd.DataFrame) else read_edges(edges)
+    if not (edges is None or isinstance(edges, pd.DataFrame)):
+        edges = read_edges(edges)
     tracks = as_tracks(tracks)
     name = model.name if model.spec.dimensions else "pretrained"  # which suits any axes
     model = model.bind(describe(tracks)).with_history(history)
     grid = model.grid(tracks)
     rows, complete = windows_to_score(grid, model.observe, model.horizon, stride, max_windows)
     group, values = (np.zeros(len(rows), np.int64), []) if by is None else _groups(grid, rows, by)
-    found = {} if edges is None else edge_scores(grid, cast(Any, model).infer_edges(tracks), edges)
+    found = {} if edges is None else edge_scores(grid, inferred_edges(model, tracks), edges)
 
     scorer = Scorer(model, grid, rows, complete, group, modes, modes or samples, level)
     for outcomes in model.backtest(grid, rows, None, threads):
@@ -102,19 +100,15 @@ def evaluate(
         members = np.split(np.argsort(group, kind="stable"), np.cumsum(np.bincount(group))[:-1])
         groups = [scorer.scores(one, slice(g, g + 1)) for g, one in enumerate(members)]
         scores.update(by=by, groups=dict(zip(values, groups, strict=True)))
-    scores.examples, scores.columns = scorer.examples(), scorer.columns()
-    scores.grid, scores.rows = grid, rows[complete]
-    scores.shares = {key: tally.shares()[0] for key, tally in scorer.tallies.items()}
-    scores.weights = scorer.own.shares()[1]
+    scores.grid, scores.rows, scores.tallies = grid, rows, scorer.tallies
+    scores.examples = scorer.examples()
     return scores
 
 
-def check_infers_edges(model: Model) -> None:
+def inferred_edges(model: Any, tracks: Data) -> pd.DataFrame:
     if not hasattr(model, "infer_edges"):
-        raise InputError(
-            f"{model.name} infers no edges; leave edges out, or train a model that does, such as "
-            "locs"
-        )
+        raise InputError(f"{model.name} infers no edges; leave edges out, or use a graph model")
+    return model.infer_edges(tracks)
 
 
 def windows_to_score(
@@ -178,8 +172,8 @@ class Scorer:
         self.number[rows] = np.arange(len(rows))
         self._tune_baselines()
         self.velocity_unit = velocity_units(grid)[0]
-        windows = self.group, grid.track[rows].astype(int), complete
-        self.tallies = {key: Tally(*windows, model.horizon) for key in ("model", *self.baselines)}
+        counted = self.group, grid.track[rows].astype(int), complete, model.horizon, self.level
+        self.tallies = {key: Tally(*counted) for key in ("model", *self.baselines)}
         self.own = self.tallies["model"]
         if self.level:  # the model's regions follow the outcomes that came before each window
             self.calibrator = calibration.calibrator_of(model, self.modes, self.level)
@@ -205,8 +199,8 @@ class Scorer:
         self.baselines = self.tuning.baselines(self.grid, model.observe)
         if self.level:
             trial = trial_windows(past, *shape, self.rows if past is self.grid else None)
-            lines = (instead(baseline, trial) for baseline in self.baselines.values())
-            self.radii = [calibration.fixed_radii(line, self.level) for line in lines]
+            lines = {key: instead(baseline, trial) for key, baseline in self.baselines.items()}
+            self.radii = {key: calibration.fixed_radii(x, self.level) for key, x in lines.items()}
 
     def add(self, outcomes: Outcomes) -> None:
         """Take the model's outcomes for the next windows."""
@@ -238,24 +232,19 @@ class Scorer:
         due = moment[apart] + model.horizon + SETTLING
         self.calibrator.update(discs.of(apart), true[apart], due)
         radii = self.calibrator.radii(discs, moment)
-        own.add_regions(part, discs.centre, radii, true, self.level)
-        for key, fixed in zip(lines, self.radii, strict=True):
-            centre, same = (
-                lines[key].forecast.position[:, None],
-                np.tile(fixed, (len(rows), 1, 1, 1)),
-            )
-            self.tallies[key].add_regions(part, centre, same, true, self.level)
+        own.add_regions(part, discs.centre, radii, true)
+        for key, line in lines.items():
+            same = np.tile(self.radii[key], (len(rows), 1, 1, 1))
+            self.tallies[key].add_regions(part, line.forecast.position[:, None], same, true)
         self.shown_radii.append(radii[self.shown[part]])
         moved = observed.position[:, -1] - observed.position[:, 0]
         own.each["speed"][part] = np.linalg.norm(moved[:, :2], axis=1)
 
     def scores(self, windows: Array, groups: slice) -> dict[str, Any]:
         """The scores of these windows, which make up these groups."""
-        found = {key: tally.scores(windows, groups) for key, tally in self.tallies.items()}
         if self.level:
-            by_speed = windows[np.argsort(self.own.each["speed"][windows], kind="stable")]
-            for key, tally in self.tallies.items():
-                found[key]["region"] = tally.region(by_speed, groups, self.level)
+            windows = windows[np.argsort(self.own.each["speed"][windows], kind="stable")]
+        found = {key: tally.scores(windows, groups) for key, tally in self.tallies.items()}
         found["smoothed_velocity"]["span"] = self.tuning.span
 
         complete = windows[self.complete[windows]]
@@ -266,15 +255,6 @@ class Scorer:
             fan = {"k": min(self.k, len(self.tuning.fan)), **self.tallies["kalman"].best(complete)}
             scores["best_of_k"] = own | {"velocity_fan": fan}
         return scores | {"baselines": found}
-
-    def columns(self) -> dict[str, Array]:
-        """Each complete window's own scores."""
-        own = dict(self.own.each)
-        if self.level:
-            own["covered"] = own["held"] / np.where(own["counted"], own["counted"], np.nan)
-        columns = {name: own[name] for name in COLUMNS if name in own}
-        columns |= {f"{key}_ade": self.tallies[key].each["ade"] for key in self.baselines}
-        return {name: column[self.complete] for name, column in columns.items()}
 
     def examples(self) -> Forecast:
         """A few of the forecasts scored, evenly spread."""
