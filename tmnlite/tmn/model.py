@@ -235,7 +235,12 @@ class TMN(MemoryModel):
         self, tracks: Data, at: Any = None, history: Data | None = None, agent: Any = None
     ) -> Reading:
         """Which tracks the tree held for one agent's forecast, and which nodes were read."""
-        require_tree(self)
+        self.require_weights()
+        if not self.remembers:
+            raise InputError(
+                "this model forecasts without its memory, which did not help on the validation "
+                "data, so it has no attention to draw; train with memory=always to keep it"
+            )
         model, grid, rows = self._present(tracks, at, history)
         row, session = chosen_row(grid, rows, agent, self.observe), model.session(grid)
         observed, recall, _ = session.read(row)
@@ -252,15 +257,3 @@ class TMN(MemoryModel):
         firsts = stops - 2**tree.level
         held = [range(max(a, 0), max(b, 0)) for a, b in zip(firsts, stops, strict=True)]
         return Reading(forecast, np.mean(alphas, axis=0), remembered, held)
-
-
-def require_tree(model: Forecaster) -> None:
-    """Refuse a model whose forecasts are not a TMN's that read the tree."""
-    model.require_weights()
-    if not isinstance(model, TMN):
-        raise InputError(f"attention can be drawn only for a tmn model, and this is {model.name}")
-    if not model.remembers:
-        raise InputError(
-            "this model forecasts without its memory, which did not help on the validation data, "
-            "so it has no attention to draw; train with the setting memory=always to keep it"
-        )
