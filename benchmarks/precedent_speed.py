@@ -123,7 +123,8 @@ def search(table: pd.DataFrame, rows: int) -> float:
     memory.new_scene()
     memory.catch_up()
     site = memory.sites[""]
-    site.index = Index(site.index.width, site.forgotten)
+    site.index = Index(site.index.width)
+    site.index.forget(site.forgotten)
     later = model.grid(tmnlite.Tracks.from_frame(table[-150_000:]))
     seen = later.observed(later.windows(OBSERVE, 1)[:SEARCHES], 3).position
     velocity, nothing = (seen[:, -1] - seen[:, 0]) / 2, np.zeros(SEARCHES, np.int64)

@@ -4,9 +4,9 @@ A file is written as one large block, and a live frame as a small one. Each read
 known by its own time, so it makes no difference how the rows were cut into blocks.
 """
 
-import sys
 from collections import deque
 from collections.abc import Callable, Iterable, Mapping
+from sys import maxsize
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,7 +16,7 @@ from tmnlite.data.frame import Frame, extra_of
 from tmnlite.data.grid import Grid
 from tmnlite.data.windows import REMEMBERED_STEPS, Finished, Observed
 from tmnlite.errors import InputError
-from tmnlite.models.recording import Rows, class_codes, scenes_of, text
+from tmnlite.models.recording import Rows, class_codes, row_hashes, scenes_of, text
 
 WRITES_AT_ONCE = 1024
 AGENTS_AT_ONCE = 128  # few enough to stay in the processor's cache
@@ -52,11 +52,9 @@ class Readers(NamedTuple):
 
     observed: Observed
     wanted: Array  # those to be forecast; the others are their neighbours
-    scene: Array  # (n,) counting back from the latest block's last scene, which is -1
     time: Array  # (n,)
-    track: Array  # (n,) as in the blocks
-    last_time: Array  # (n,) of the agent's latest row
-    last_position: Array  # (n, D)
+    track: Array  # (n,) as in the blocks, where a later scene's are higher
+    row_hash: Array  # (n,) of the agent's latest row
     ended: Array  # (n,) how many of the latest block's tracks are known to have ended by then
 
     @staticmethod
@@ -64,9 +62,8 @@ class Readers(NamedTuple):
         observed: Observed, now: float, track: Array, last_time: Array, last_position: Array
     ) -> "Readers":
         """Agents who may read all that has been written."""
-        scene, time, ended = (np.full(len(track), x) for x in (-1, now, sys.maxsize))
-        everyone = np.arange(len(track))
-        return Readers(observed, everyone, scene, time, track, last_time, last_position, ended)
+        n, hashes = len(track), row_hashes(last_time, last_position)
+        return Readers(observed, np.arange(n), np.full(n, now), track, hashes, np.full(n, maxsize))
 
 
 class Memory:
@@ -175,7 +172,6 @@ class Session:
 
     def __init__(self, memory: Memory, grid: Grid, observe: int, social: bool) -> None:
         self.memory, self.grid, self.observe, self.social = memory, grid, observe, social
-        self._scenes = np.unique(grid.scene)
         memory.new_scene()
         memory.write(Block.of(grid))
 
@@ -185,15 +181,13 @@ class Session:
         agents = grid.company(rows) if self.social else rows
         order = np.argsort(agents)
         wanted = order[np.searchsorted(agents, rows, sorter=order)]
-        track, latest = grid.track[agents], grid.known[agents]
+        latest = grid.known[agents]
         readers = Readers(
             observed=grid.observed(agents, observe),
             wanted=wanted,
-            scene=self._scenes.searchsorted(grid.scene[track]) - len(self._scenes),
             time=grid.time(agents),
-            track=track,
-            last_time=grid.accepted.time[latest],
-            last_position=grid.accepted.position[latest],
+            track=grid.track[agents],
+            row_hash=row_hashes(grid.accepted.time[latest], grid.accepted.position[latest]),
             ended=grid.finished_before(agents) if memory.steps else 0 * agents,
         )
         recall = memory.read(readers)

@@ -76,8 +76,6 @@ def extended(earlier: Sequence[Rows], grid: Grid, capacity: int) -> list[Rows]:
     A track that both have is kept once, as the grid has it.
     """
     later = _latest(list(scenes_of(grid)), capacity)
-    if not (earlier and later):
-        return [*earlier, *later]
     theirs = pd.Index(np.concatenate([row_hashes(x.time, x.position) for x in later])).unique()
     kept = []
     for rows in earlier:
@@ -100,19 +98,17 @@ def _latest(scenes: list[Rows], capacity: int) -> list[Rows]:
 
 def to_arrays(recording: Sequence[Rows]) -> dict[str, Array]:
     """All scenes end to end. Names are JSON, since an array of text pads each to the longest."""
-    starts, ids, first_track, before = [], list[str](), [0], 0
+    ids, lengths = list[str](), []
     for rows in recording:
         assert rows.ids is not None
-        track, first = np.unique(rows.track, return_index=True)
-        starts.append(before + first)
+        track, count = np.unique(rows.track, return_counts=True)
         ids += map(str, rows.ids[track])
-        first_track.append(len(ids))
-        before += len(rows.time)
+        lengths.append(count)
     names = [ids, [rows.scene for rows in recording], [rows.site for rows in recording]]
     return {
         **{n: np.concatenate([getattr(rows, n) for rows in recording]) for n in Rows._fields[1:5]},
-        "start": np.concatenate([*starts, [before]]),  # (tracks + 1,) each track's first row
-        "first_track": np.array(first_track),  # (scenes + 1,)
+        "start": np.concatenate([[0], *lengths]).cumsum(),  # (tracks + 1,) each track's first row
+        "first_track": np.cumsum([0, *map(len, lengths)]),  # (scenes + 1,)
         "names": np.array(json.dumps(names).encode()),
     }
 

@@ -88,26 +88,6 @@ def weighted_sum_backward(dz: Array, alpha: Array, e: Array, start: Array) -> tu
     return dalpha, de
 
 
-@kernel
-def mix(beta: Array, offers: Array, start: Array) -> Array:
-    """borrowed = offersᵀ β, over each agent's edges: (n, D OFFERS, paths)."""
-    borrowed = empty((len(start) - 1, offers.shape[1], beta.shape[1]), beta)
-    for i in range(len(borrowed)):
-        a, b = start[i], start[i + 1]
-        product(borrowed[i], offers[a:b].T, beta[a:b], False)
-    return borrowed
-
-
-@kernel
-def mix_backward(dborrowed: Array, offers: Array, start: Array) -> Array:
-    """dβ = offers dborrowed"""
-    dbeta = empty((len(offers), dborrowed.shape[2]), offers)
-    for i in range(len(dborrowed)):
-        a, b = start[i], start[i + 1]
-        product(dbeta[a:b], offers[a:b], dborrowed[i], False)
-    return dbeta
-
-
 class CrossAttention:
     """The agent's state reads its others."""
 
@@ -131,16 +111,39 @@ class CrossAttention:
         read, out = self.out.forward(weighted_sum(alpha, parts, edges.start).reshape(q.shape))
         return read, e, alpha, (edges.start, parts, alpha, query, first, second, score, out)
 
-    def backward(self, dread: Array, de_elsewhere: Array | None, cache: Any) -> Array:
+    def backward(self, dread: Array, de_elsewhere: Array | float, cache: Any) -> Array:
         """Return dh. `de_elsewhere` is the gradient from any other use of e."""
         start, parts, alpha, query, first, second, score, out = cache
         dz = self.out.backward(dread, out).reshape(len(dread), HEADS, -1)
         dalpha, dparts = weighted_sum_backward(dz, alpha, parts, start)
         de = dparts.reshape(len(alpha), -1)
         de += self.score.backward(edge_softmax_backward(dalpha, alpha, start), score)
-        if de_elsewhere is not None:
-            de += de_elsewhere
+        de += de_elsewhere
         _, dsum = self.first.backward_with_extra(self.second.backward(de, second), first, False)
         # The query went to all of an agent's edges, so its gradient is the sum of theirs.
         dq = weighted_sum(np.ones_like(alpha), dsum.reshape(parts.shape), start)
         return self.query.backward(dq.reshape(len(dq), -1), query)
+
+
+@kernel
+def borrow(m: Array, offers: Array, start: Array) -> tuple[Array, Array]:
+    """Each path attends to the precedents, and takes on what they did next, number for number.
+
+    β = softmax(m) is (edges, paths), and borrowed = Σ β offers is (n, D OFFERS, paths).
+    """
+    beta = edge_softmax(m, start)
+    borrowed = empty((len(start) - 1, offers.shape[1], m.shape[1]), m)
+    for i in range(len(borrowed)):
+        a, b = start[i], start[i + 1]
+        product(borrowed[i], offers[a:b].T, beta[a:b], False)
+    return borrowed, beta
+
+
+@kernel
+def borrow_backward(dborrowed: Array, beta: Array, offers: Array, start: Array) -> Array:
+    """dβ = offers · dborrowed. Return dm."""
+    dbeta = empty(beta.shape, beta)
+    for i in range(len(dborrowed)):
+        a, b = start[i], start[i + 1]
+        product(dbeta[a:b], offers[a:b], dborrowed[i], False)
+    return edge_softmax_backward(dbeta, beta, start)

@@ -13,6 +13,7 @@ class Columns:
 
     def __init__(self, **types: Any) -> None:
         """Each column is given as a dtype, or as (dtype, shape)."""
+        self.names = list(types)
         self._rows, self._count = np.empty(0, np.dtype(list(types.items()), align=True)), 0
         self._larger, self._moved = self._rows, 0  # the next array, and the rows copied to it
 
@@ -22,14 +23,11 @@ class Columns:
     def __getitem__(self, part: str | slice) -> Array:
         return self._rows[: self._count][part]
 
-    def arrays(self) -> dict[str, Array]:
-        return {name: self[name] for name in self._rows.dtype.names or ()}
-
     def append(self, **new: ArrayLike) -> None:
         count = np.shape(next(iter(new.values())))[0]
         self._make_room(count)
         rows = self._rows[self._count : self._count + count]
-        for name in rows.dtype.names or ():
+        for name in self.names:
             rows[name] = shaped(name, new[name], rows[name].shape, rows[name].dtype)
         self._count += count
 

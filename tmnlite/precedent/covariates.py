@@ -29,8 +29,6 @@ def describe(names: str, place: bool, grid: Grid) -> list[dict[str, Any]]:
     """How to read each input, from the training data. It is saved with the model."""
     named = filter(None, map(str.strip, names.split(",")))
     wanted = [name if name in grid.tracks.extra else REPORTED.get(name, name) for name in named]
-    if not (wanted or place):
-        return []
     observed = grid.observed(np.arange(0, len(grid), len(grid) // 100_000 + 1), 2)
     inputs: list[dict[str, Any]] = []
     for name in wanted:
@@ -106,17 +104,15 @@ def read(inputs: list[dict[str, Any]], observed: Observed) -> tuple[Array, Array
 
 
 def _column(observed: Observed, name: str) -> Array:
-    if name in observed.extra:
-        return observed.extra[name]
-    if name == "velocity" and observed.velocity is not None:
-        return observed.velocity[:, -1, :2]
-    if name == "heading" and observed.heading is not None:
-        return as_vectors(observed.heading[:, -1])
-    reported = [name for name in ("velocity", "heading") if getattr(observed, name) is not None]
-    raise InputError(
-        f"the model needs the covariate {name!r}, but the data's other columns are: "
-        f"{', '.join([*observed.extra, *reported]) or 'none'}"
-    )
+    columns = dict(observed.extra)
+    if observed.velocity is not None:
+        columns.setdefault("velocity", observed.velocity[:, -1, :2])
+    if observed.heading is not None:
+        columns.setdefault("heading", as_vectors(observed.heading[:, -1]))
+    if name not in columns:
+        others = ", ".join(columns) or "none"
+        raise InputError(f"the model needs the covariate {name!r}; the data's others are: {others}")
+    return columns[name]
 
 
 def _numbers(observed: Observed, columns: list[str]) -> Array:

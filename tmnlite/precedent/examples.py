@@ -107,9 +107,7 @@ class PrecedentExamples:
 def batch_of(windows: Windows, mirrored: Array) -> tuple[View, Truth]:
     frame, dtype = frame_of(windows.situation, mirrored), windows.future.dtype
     unit, horizon = frame.unit[:, :1].astype(dtype), windows.knots[:, -1].astype(dtype)
-    height = np.zeros(len(unit), dtype)
-    if frame.unit.shape[1] == 3:
-        np.divide(frame.unit[:, 2], unit[:, 0], out=height, where=unit[:, 0] > 0)
+    height = frame.unit[:, 2:].sum(axis=1, dtype=dtype) / np.where(unit, unit, np.inf)[:, 0]
     weight, end_weight = windows.weight * unit, np.zeros_like(windows.weight)
     end_weight[:, -1] = weight.sum(axis=1) * (2 * horizon / (horizon + 1)) * (weight[:, -1] > 0)
     truth = Truth(

@@ -81,8 +81,8 @@ class Run(NamedTuple):
 
 
 class Index:
-    def __init__(self, width: int, count: int = 0) -> None:
-        self.width, self.count = width, count  # the numbers in a key; the next entry's number
+    def __init__(self, width: int) -> None:
+        self.width, self.count = width, 0  # the numbers in a key; the next entry's number
         self.runs: list[Run] = []
 
     def extend(
@@ -147,13 +147,11 @@ def _costs(query: Array, least: Array, most: Array, block: int, recent: bool, co
             above = query[WHERE + k] - most[block, KEY + k, n]
             gap = where(below > 0, below, where(above > 0, above, 0.0)) * query[WHERE + width + k]
             square += gap * gap
-        # Whether the box reaches into each range: then this is 1, and otherwise 0.
-        first = where(oldest < query[STOP], where(newest > query[FIRST] - 1, 1.0, 0 * newest), 0.0)
-        second = where(
-            oldest < query[STOP_2], where(newest > query[FIRST_2] - 1, 1.0, 0 * newest), 0.0
-        )
+        # Each is positive if the box reaches into that range.
+        first = where(oldest < query[STOP], newest + 1 - query[FIRST], 0.0)
+        second = where(oldest < query[STOP_2], newest + 1 - query[FIRST_2], 0.0)
         # The entries between the two ranges count as if they had never come.
-        later = query[STOP_2] - newest - (1 - second) * (query[FIRST_2] - query[STOP])
+        later = query[STOP_2] - newest - where(second > 0, 0 * newest, query[FIRST_2] - query[STOP])
         cost = square + TIE * scale * sqrt(where(later > 0, later, 0.0))
         # Whether all in the box are known to be of other classes
         low, high, own = least[block, CLASS, n], most[block, CLASS, n], query[OWN_CLASS]
@@ -162,7 +160,8 @@ def _costs(query: Array, least: Array, most: Array, block: int, recent: bool, co
         if recent:
             age = where(first > 0, query[NOW] + 0 * first, query[NOW_2]) - most[block, CLOCK, n]
             cost = (cost + NEAR * NEAR * scale) * sqrt(where(age > 0, age, 0.0) + query[PATIENCE])
-        costs[n] = where(square < FAR * FAR * scale, where(first + second > 0, cost, NEVER), NEVER)
+        cost = where(first > 0, cost, where(second > 0, cost, NEVER))
+        costs[n] = where(square < FAR * FAR * scale, cost, NEVER)
 
 
 @scalar

@@ -39,7 +39,7 @@ class Outcome(NamedTuple):
 
     winner: Array  # (n,) the nearest mode
     error: Array  # (n, D - 1, 2, KNOTS) of the one forecast and of the winner
-    ade: Array  # (n, 2) of the same two
+    ade: Array  # (n,) of the same two, added
 
 
 def path_loss(paths: Array, truth: Truth, sharpness: float) -> tuple[float, Array, Outcome]:
@@ -60,7 +60,7 @@ def path_loss(paths: Array, truth: Truth, sharpness: float) -> tuple[float, Arra
     rows, winner = np.arange(n), ade[:, 1:].argmin(axis=1)
     error = np.stack([paths[:, :, 0] - truth.path, paths[rows, :, 1 + winner] - truth.path], axis=2)
     error[:, 1] = np.sqrt(np.square(error[:, 0]) + np.square(error[:, 1]))
-    both = np.column_stack([ade[:, 0], ade[rows, 1 + winner]])
+    both = ade[:, 0] + ade[rows, 1 + winner]
     return float(loss), dpaths, Outcome(winner, np.abs(error[:, 1:]) + TINY, both)
 
 

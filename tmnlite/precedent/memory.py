@@ -15,7 +15,7 @@ from tmnlite.files import prefixed, under
 from tmnlite.models import migrations, recording
 from tmnlite.models.base import Model
 from tmnlite.models.memory import Block, Memory, Readers
-from tmnlite.models.recording import class_codes, row_hashes
+from tmnlite.models.recording import class_codes
 from tmnlite.precedent import covariates
 from tmnlite.precedent.situation import Others, Situation, joined, nearest, taken
 from tmnlite.precedent.spans import spans_of
@@ -106,27 +106,27 @@ class Precedents(Memory):
         """`Site.fetch` for those wanted, with their sites watching only as far as each needs."""
         sums = np.column_stack([speeds(velocity), np.ones(len(velocity))])
         company = np.add.reduceat(sums, np.flatnonzero(np.diff(moment, prepend=-1)))[moment]
-        hashes = row_hashes(readers.last_time, readers.last_position)
         classes = class_codes(readers.observed.extra, len(position))
-        everyone = Asking(readers.track, readers.time, hashes, classes, position, velocity, company)
-        wanted = readers.wanted
-        place, time = readers.scene[wanted], readers.time[wanted]
+        who = readers.track, readers.time, readers.row_hash, classes
+        waiting = taken(Asking(*who, position, velocity, company), readers.wanted)
         if len(self.scenes) > 1:  # nothing follows a file, so a site may go with its last scene
             self.sites = {}
         self.scenes = self.scenes or [self._begin_scene("", 0)]
 
-        parts, first, count = [], 0, self.model.settings.precedents
-        while first < len(wanted):
-            del self.scenes[: place[first]]
+        parts = []
+        while len(waiting.track):
+            while len(self.scenes) > 1 and self.scenes[1].first_track <= waiting.track[0]:
+                del self.scenes[0]
             number, site, first_track = self.scenes[0]
             # The next readers are those in this scene who need none of its unwatched rows.
-            in_scene = time[first : place.searchsorted(place[first], "right")]
-            stop = first + int(in_scene.searchsorted(site.watch_until(number, time[first])))
-            site.wait_until(time[stop - 1])
-            asking, first = taken(everyone, wanted[first:stop]), stop
-            parts.append(site.fetch(asking._replace(track=asking.track - first_track), count))
-        precedents, speed = map(joined, zip(*parts, strict=True))
-        return precedents, speed
+            now = waiting.time < site.watch_until(number, waiting.time[0])
+            now &= waiting.track < (self.scenes[1].first_track if len(self.scenes) > 1 else np.inf)
+            asking, waiting = (taken(waiting, np.flatnonzero(x)) for x in (now, ~now))
+            site.wait_until(asking.time[-1])
+            asking = asking._replace(track=asking.track - first_track)
+            parts.append(site.fetch(asking, self.model.settings.precedents))
+        precedents, speed = zip(*parts, strict=True)
+        return joined(precedents), joined(speed)
 
     def explained(
         self, grid: Grid, observed: Observed, paths: Paths, attention: Array
@@ -160,9 +160,9 @@ class Precedents(Memory):
             "observed": from_own_plane(projection, position, observed.position)[0],
             "forecast": from_own_plane(projection, position, paths.position)[0],
         }
-        table.attrs["paths"] = {name: x.tolist() for name, x in drawn.items()}  # to be comparable
         assert observed.ids is not None
-        table.attrs |= {"agent": str(observed.ids[0]), "projection": projection}
+        table.attrs = {"agent": str(observed.ids[0]), "projection": projection}
+        table.attrs["paths"] = {k: x.tolist() for k, x in drawn.items()}  # pandas compares attrs
         return table
 
     def state(self) -> dict[str, Array]:

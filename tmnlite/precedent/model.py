@@ -76,8 +76,7 @@ class Precedent(Forecaster):
         theirs, ours = ([one["columns"] for one in m.facts["inputs"]] for m in (parent, self))
         if theirs and theirs != ours:
             raise InputError("its weights are for other covariates, or another value of place")
-        if theirs:
-            self.facts["inputs"] = parent.facts["inputs"]
+        self.facts["inputs"] = parent.facts["inputs"] or self.facts["inputs"]
         if parent.uses_velocities:  # the training data has been converted to its unit
             self.spec = replace(self.spec, velocity_scale=parent.spec.velocity_scale)
         self.warm = True

@@ -15,14 +15,7 @@ from tmnlite.data.windows import QUANTILE_LEVELS
 from tmnlite.layers.layer_norm import layer_norm, layer_norm_backward
 from tmnlite.layers.mlp import MLP, SIGMOID, SILU, Affine, Dense
 from tmnlite.layers.parameters import Parameters
-from tmnlite.precedent.attention import (
-    HEADS,
-    CrossAttention,
-    edge_softmax,
-    edge_softmax_backward,
-    mix,
-    mix_backward,
-)
+from tmnlite.precedent.attention import HEADS, CrossAttention, borrow, borrow_backward
 from tmnlite.precedent.frames import OFFERS, View, widths
 from tmnlite.precedent.spans import KNOTS, LAGS, SHARED, SHARED_KNOTS
 
@@ -138,7 +131,7 @@ class PrecedentNetwork:
             # h += MLP(norm(h))
             dh += layer_norm_backward(block.backward(dh, mlp), norm)
         # h += what it reads from its neighbours, and from its precedents
-        dnear = self.neighbours.backward(dh, None, cache.neighbours)
+        dnear = self.neighbours.backward(dh, 0, cache.neighbours)
         dh += dnear + self.precedents.backward(dh, de, cache.precedents)
 
         dhidden = self.state.backward(dh, cache.state)
@@ -163,8 +156,8 @@ class PrecedentNetwork:
         _, start, offers = view.precedents
         m, cache.borrow = self.borrow.forward(cache.e)
         m[start[:-1]] += CAUTION
-        beta = edge_softmax(m, start)
-        borrowed = mix(beta, offers, start).reshape(n, D, OFFERS, 1 + MODES)
+        borrowed, beta = borrow(m, offers, start)
+        borrowed = borrowed.reshape(n, D, OFFERS, 1 + MODES)
         follow, cache.follow = self.follow.forward(h)
         basis = np.empty((n, 1, OFFERS, KNOTS), h.dtype)
         basis[:, 0, :COARSE], basis[:, 0, COARSE:] = FINER, follow.reshape(n, -1, KNOTS)
@@ -200,11 +193,11 @@ class PrecedentNetwork:
         dvolume = np.add.reduceat(np.einsum("ndc,ndc->nc", free, dscaled), [0, COARSE], axis=1)
         dh += self.volume.backward(dvolume, cache.volume)
 
-        # dbasis = borrowedᵀ dpaths,   dborrowed = dpaths basisᵀ,   dβ = offers · dborrowed
+        # dbasis = borrowedᵀ dpaths,   dborrowed = dpaths basisᵀ
         dfollow = (borrowed[:, :, COARSE:] @ dpaths).sum(axis=1)
         dh += self.follow.backward(dfollow.reshape(n, -1), cache.follow)
         _, start, offers = view.precedents
         dborrowed = np.empty_like(borrowed)
         np.matmul(dpaths, basis.mT.copy(), out=dborrowed.mT)
-        dbeta = mix_backward(dborrowed.reshape(n, -1, 1 + MODES), offers, start)
-        return self.borrow.backward(edge_softmax_backward(dbeta, beta, start), cache.borrow)
+        dm = borrow_backward(dborrowed.reshape(n, -1, 1 + MODES), beta, offers, start)
+        return self.borrow.backward(dm, cache.borrow)

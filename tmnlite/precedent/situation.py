@@ -72,8 +72,6 @@ def joined(parts: Sequence[Any]) -> Any:
 
 def nearest(position: Array, moment: Array, wanted: Array, k: int) -> Array:
     """(wanted, k) the nearest others of each agent's moment. Those tied with the next are out."""
-    if k == 0 or moment[-1] == len(moment) - 1:
-        return np.full((len(wanted), k), -1)
     position = position - position[np.searchsorted(moment, moment)]
     apart = 8 * np.abs(position).max() or 1.0  # moments lie this far apart, on an axis of their own
     points = np.column_stack([position, moment * apart])

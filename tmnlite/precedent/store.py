@@ -16,7 +16,7 @@ import numpy as np
 from tmnlite.arrays import Array, shaped
 from tmnlite.data.projection import metres_per_unit, to_own_plane
 from tmnlite.data.sampling import LONGEST_GAP, ON_TIME
-from tmnlite.files import prefixed, under
+from tmnlite.files import under
 from tmnlite.models.base import Model
 from tmnlite.models.recording import UNKNOWN, Rows, row_hashes
 from tmnlite.precedent.columns import Columns
@@ -147,9 +147,8 @@ class Site:
     def _runs(self, rows: Array) -> tuple[Array, Array]:
         """The first row of each unbroken track, and its count of rows."""
         away = np.diff(rows[:, SINCE]) > LONGEST_GAP * self.step
-        edges = np.flatnonzero(
-            np.concatenate([[True], (np.diff(rows[:, TRACK]) != 0) | away, [True]])
-        )
+        breaks = away | (np.diff(rows[:, TRACK]) != 0)
+        edges = np.flatnonzero(np.concatenate([[True], breaks, [True]]))
         return edges[:-1], np.diff(edges)
 
     def _clock(self, time: Array | float) -> Array:
@@ -244,12 +243,9 @@ class Site:
         here = asking.company + np.column_stack([travelled, stop + self.forgotten - opened])
         cut, speed = self._scale(here, cut)
 
-        first = stop - self.capacity  # and those known at one time are forgotten together
-        if first.max() > 0:
-            after = np.searchsorted(
-                entries["known"], entries["known"][np.maximum(first, 1) - 1], "right"
-            )
-            first = np.where(first > 0, after, first)
+        first, known = stop - self.capacity, entries["known"]
+        full = first > 0  # and those known at one time are forgotten together
+        first[full] = known.searchsorted(known[first[full] - 1], "right")
         first, stop = first + self.forgotten, stop + self.forgotten  # as the index counts them
         readable = np.column_stack([first, scenes["entry"][cut], np.maximum(first, opened), stop])
         clock = np.column_stack([now - scenes["clock"][this] + scenes["clock"][cut], now])
@@ -345,7 +341,7 @@ class Site:
             "waiting": self.waiting,
         }
         for label, table in self._tables().items():
-            state |= prefixed(f"{label}.", table.arrays())
+            state |= {f"{label}.{name}": table[name] for name in table.names}
         return state
 
     def restore(self, state: dict[str, Array]) -> None:
@@ -360,7 +356,7 @@ class Site:
         counts = [0, *self.scenes["entry"], self.forgotten + len(self.entries)]
         if len(counts) < 3 or min(self.forgotten, *np.diff(counts)) < 0:
             raise ValueError("the scenes do not fit the entries")
-        self.index.count = self.forgotten
+        self.index.forget(self.forgotten)
         self.copies.scene_of = dict(self.copies.earlier["pair"].tolist())
 
     def _tables(self) -> dict[str, Columns]:

@@ -24,9 +24,8 @@ def ships(dice: Dice) -> Place:
             away = [Point(dice.pick(seaward), 0, speed, spread)] * dice.chance(0.5)
             return [Point(at, 0, 0.1, 0, passage / (1 + 4 * len(away))) for at in swing] + away
         if dice.chance(fishing):
-            tows = dice.ramble(
-                dice.spot(view), dice.integers(3, 9), view * dice.scale(0.03, 0.3), 1.5
-            )
+            ground, legs = dice.spot(view), dice.integers(3, 9)
+            tows = dice.ramble(ground, legs, view * dice.scale(0.03, 0.3), 1.5)
             return [Point(at, 0, speed * dice.scale(0.2, 0.9), spread) for at in tows]
         start = dice.pick(seaward)
         end = dice.pick([at for at in seaward + berths if at != start])
