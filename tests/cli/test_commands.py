@@ -91,6 +91,17 @@ def test_a_given_graph_is_attached_and_written_back(run):
     assert "also an input" in run("convert walk.csv --graph graph.csv --out graph.csv", 2).err
 
 
+def test_no_file_that_is_read_from_a_folder_is_written_over(run, tmp_path):
+    (tmp_path / "data/day").mkdir(parents=True)
+    (tmp_path / "data/index.csv").write_text("day,weather\nMonday,fine\n")
+    walkers().to_csv("data/day/a.csv", index=False)
+    assert "also an input" in run("convert data --out data/day/a.csv", 2).err
+    walkers().to_parquet("parts", partition_cols=["id"], basename_template="{i}.parquet")
+    assert "also an input" in run("convert parts --out parts/id=w0/0.parquet", 2).err
+    for _ in range(2):  # a saved forecast is no input
+        run("predict tmn.npz data/day --out data/day/next.csv")
+
+
 def test_compare(run, tmp_path):
     line = "compare walk.csv --test walk.csv --models tmn,lstm --observe 5 --horizon 4 --epochs 1"
     runs = json.loads(run(f"{line} --seeds 2 --json --plot table.png").out)

@@ -15,7 +15,7 @@ from tmnlite.data import simulators
 from tmnlite.data.clock import Clock
 from tmnlite.data.edges import read_edges
 from tmnlite.data.grid import Grid
-from tmnlite.data.readers import list_files
+from tmnlite.data.readers import PARTITIONS
 from tmnlite.data.readers.columns import parse_columns
 from tmnlite.data.readers.rows import Options, Rows
 from tmnlite.data.resample import resample_to_points
@@ -188,9 +188,13 @@ def _check_lengths(args: Namespace, model: Any, clock: Clock, *names: str) -> No
 
 
 def _read(args: Namespace, paths: Sequence[str] | None) -> Any:
-    options = _given(args, *(option.name for option in fields(Options)))
-    tracks = None if paths is None else tmnlite.read(paths, **options)
-    if tracks is None or not _given(args, "graph"):
+    if paths is None:
+        return None
+    tracks = tmnlite.read(paths, **_given(args, *(option.name for option in fields(Options))))
+    # Only reading a folder shows which of its files are inputs.
+    args.files = [*getattr(args, "files", []), *tracks.left_out["file"].cat.categories]
+    check_outputs(args)
+    if not _given(args, "graph"):
         return tracks
     graph = read_edges(args.graph)
     if tracks.numbered(graph).empty:
@@ -204,9 +208,9 @@ def _read(args: Namespace, paths: Sequence[str] | None) -> Any:
 def check_outputs(args: Namespace, **more: Path) -> None:
     """Refuse an output that cannot be written, or that is an input or another output."""
     outputs = {name: path for name, path in vars(args).items() if isinstance(path, Path)} | more
-    given = [getattr(args, "models", []), *_given(args, *INPUTS).values()]
+    given = [getattr(args, "models", []), *_given(args, "files", *INPUTS).values()]
     named = [name for value in given for name in (value if isinstance(value, list) else [value])]
-    files = list_files([name for name in named if Path(name).exists()]) if outputs else []
+    files = [file for name in map(Path, named) for file in (name, *name.glob(PARTITIONS))]
     files += [skeleton for f in files if f.suffix == ".amc" for skeleton in f.parent.glob("*.asf")]
     for name, path in outputs.items():
         check_output(path, files + [getattr(args, "start", None) or ""] * (name != "out"))

@@ -25,18 +25,15 @@ def is_duration(value: Any) -> bool:
     return isinstance(value, str | timedelta | np.timedelta64)
 
 
-def seconds_of(name: str, duration: Any) -> float:
-    with suppress(ValueError, OverflowError):
-        if (seconds := pd.Timedelta(duration) / pd.Timedelta(seconds=1)) > 0:
-            return seconds
-    raise InputError(
-        f"{name} must be a positive number, or a duration such as 20min, not {duration!r}"
-    )
-
-
-def in_units(name: str, duration: Any, seconds: float | None) -> float:
+def in_units(name: str, duration: Any, seconds: float | None = 1.0) -> float:
     """A duration in a unit of time that lasts so many `seconds`, if that is known."""
-    length = seconds_of(name, duration)
+    length = np.nan
+    with suppress(ValueError, OverflowError):
+        length = pd.Timedelta(duration) / pd.Timedelta(seconds=1)
+    if not length > 0:
+        raise InputError(
+            f"{name} must be a positive number, or a duration such as 20min, not {duration!r}"
+        )
     if seconds is None:
         raise InputError(
             f"{name} is {duration}, but the data's times are numbers of no known unit; give {name} "

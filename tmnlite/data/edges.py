@@ -51,12 +51,9 @@ def read_edges(path: PathLike) -> pd.DataFrame:
                 if (bad := (kind < 0) | (kind % 1 > 0)).any():
                     cells.refuse(column, bad, "is not a type; number the types 0, 1, 2, ...")
             else:
-                edges[role] = column.astype(object)
+                edges[role] = cells.typed(column.to_numpy(object))
             if edges[role].isna().any():
                 cells.refuse(column, edges[role].isna(), "is empty; fill it in or remove the line")
-    for roles in (["sender", "receiver"], ["scene"] if "scene" in edges else []):
-        written = edges[roles].to_numpy(object)
-        edges[roles] = cells.typed(written.ravel()).reshape(written.shape)
     edges["type"] = edges["type"].astype(int) if "type" in edges else 1
     return edges.reset_index(drop=True).infer_objects()
 

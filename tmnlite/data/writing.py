@@ -1,15 +1,12 @@
 """Writing tables in the format that a file's name asks for. Users' text stays text."""
 
 import bz2
-import csv
 import gzip
-import io
 import json
 import lzma
 import re
 import zipfile
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack
 from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
@@ -83,16 +80,21 @@ def write_table(frame: pd.DataFrame, path: PathLike) -> None:
 
 
 def _write_text(frame: pd.DataFrame, path: Path) -> None:
-    with _created(path) as file:
-        write_text(frame, file, SEPARATORS[extensions(path)[0]])
+    kind, packed = extensions(path)
+    with ExitStack() as opened:
+        if packed == ".zip":
+            archive = opened.enter_context(zipfile.ZipFile(path, "w", zipfile.ZIP_DEFLATED))
+            file = archive.open(stem(path) + (kind or ".csv"), "w", force_zip64=True)
+        else:
+            file = COMPRESSORS.get(packed, open)(path, "wb")
+        write_text(frame, opened.enter_context(file), SEPARATORS[kind])
 
 
 def write_text(frame: pd.DataFrame, file: Any, separator: str = ",", header: bool = True) -> None:
     """Add a table's lines to a binary file."""
     import pyarrow.csv  # which formats numbers ten times faster than pandas
 
-    names = io.StringIO()
-    csv.writer(names, delimiter=separator, lineterminator="\n").writerow(map(escape, frame))
+    names = pd.DataFrame(columns=list(map(escape, frame)))
     columns = []
     for name, column in frame.items():
         is_number = column.dtype.kind in "iu" or (column.dtype.kind == "f" and name not in LABELS)
@@ -102,23 +104,8 @@ def write_text(frame: pd.DataFrame, file: Any, separator: str = ",", header: boo
     options = pyarrow.csv.WriteOptions(
         include_header=False, delimiter=separator, quoting_style="needed" if quoted else "none"
     )
-    file.write(names.getvalue().encode() * header)
+    file.write(names.to_csv(sep=separator, index=False, lineterminator="\n").encode() * header)
     pyarrow.csv.write_csv(pa.table(columns, names=list(frame)), file, options)
-
-
-@contextmanager
-def _created(path: Path) -> Iterator[Any]:
-    """A binary file to write, compressed as its name says."""
-    kind, packed = extensions(path)
-    if packed == ".zip":
-        with (
-            zipfile.ZipFile(path, "w", zipfile.ZIP_DEFLATED) as archive,
-            archive.open(stem(path) + (kind or ".csv"), "w", force_zip64=True) as file,
-        ):
-            yield file
-    else:
-        with COMPRESSORS.get(packed, open)(path, "wb") as file:
-            yield file
 
 
 def _text(column: pd.Series, change: Any = lambda cell: cell) -> pa.Array:

@@ -9,7 +9,7 @@ from typing import Any, ClassVar, Protocol, Self, cast
 import numpy as np
 
 from tmnlite.arrays import Array, indices
-from tmnlite.data.clock import is_duration, seconds_of
+from tmnlite.data.clock import in_units, is_duration
 from tmnlite.data.grid import Grid
 from tmnlite.data.projection import Projection, in_true_metres
 from tmnlite.data.spec import DataSpec, describe
@@ -32,7 +32,7 @@ SAMPLED_FORECASTS = 1024  # enough to judge a model by
 
 
 def steps_or_duration(name: str, value: Any) -> Any:
-    if is_duration(value) and seconds_of(name, value):
+    if is_duration(value) and in_units(name, value):
         return str(value)
     return number(name, value, int, 1, MOST_STEPS)
 

@@ -7,7 +7,6 @@ from pandas.testing import assert_frame_equal
 
 from tmnlite import InputError, Tracks, read
 from tmnlite.data.projection import Projection
-from tmnlite.data.readers import list_files
 from tmnlite.data.summary import in_words, summarise
 
 STEPS = np.arange(12)
@@ -268,7 +267,6 @@ def test_a_folder_is_sorted_by_content_and_says_what_it_skips(tmp_path, caplog):
     (tmp_path / "scale.txt").write_text("12.5\n")
     assert read(tmp_path).scene_names.tolist() == ["hedges", "license_plates"]
     assert all(name in caplog.text for name in ["links.csv", "out.csv", "scale.txt"])
-    assert tmp_path / "out.csv" not in list_files([tmp_path])
     saved(tmp_path, damaged=walk().assign(x="oops"))
     with pytest.raises(InputError, match="damaged.csv: line 2"):
         read(tmp_path)

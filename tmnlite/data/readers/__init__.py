@@ -12,7 +12,7 @@ import csv
 import logging
 import re
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, nullcontext, suppress
+from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 from os import PathLike
 from pathlib import Path
@@ -34,6 +34,7 @@ log = logging.getLogger("tmnlite")
 
 MAX_BYTES = 10 * 10**9
 DEPTH = 4  # of the folders within a folder that are searched
+PARTITIONS = "*=*/**/*.parquet"  # the files of one table, as id=7/part.parquet
 # The names of files that describe the data, and may look like tracks.
 NOTES = re.compile(r"(?i:^(readme|licen[cs]e)\.txt$|(^|[^a-z])meta.?(data)?\.)|[a-z]Meta\.")
 
@@ -58,30 +59,18 @@ def read_tracks(data: Paths | pd.DataFrame | np.ndarray, options: Options, make:
         _sites(rows, options.separate_sites, stem(files[0]) if files else "0")
         unwind(rows)
         settle(rows, options)
-        fields = build_tracks(rows, options.step)
+        tracks, faults = build_tracks(rows, options.step, make).screened()
     if files:
-        fields |= {name: typed(fields[name]) for name in ("ids", "scene_names")}
-    source = fields.pop("source")
-    extra = {name: column.to_numpy()[source] for name, column in rows.extra.items()}
-    rows.frame = rows.extra = rows.frame[[]]  # only the labels are still needed
-    tracks, found = make(
-        **fields,
-        extra=extra,
-        step_given=options.step is not None,
-        clock=rows.clock,
-        projection=rows.projection,
-        graph=rows.graph,
-        source_rows=count,
-    ).screened()
-    for reason, at in found.items():
-        rows.flag(reason, source[at])
+        tracks = replace(tracks, ids=typed(tracks.ids), scene_names=typed(tracks.scene_names))
+    for reason, at in faults.items():
+        rows.flag(reason, at)
     repairs = tracks.repairs | {reason: len(labels) for reason, labels in rows.flagged.items()}
 
     for note in dict.fromkeys(rows.notes):
         log.info(note)
     if counts := [f"{n:,} {name.replace('_', ' ')}" for name, n in repairs.items() if n]:
         log.info("repaired: %s", ", ".join(counts))
-    return replace(tracks, repairs=repairs, left_out=_lines(rows.flagged, files))
+    return replace(tracks, repairs=repairs, left_out=_lines(rows.flagged, files), source_rows=count)
 
 
 def _sites(rows: Rows, separate: bool, file: str) -> None:
@@ -116,40 +105,12 @@ def _lines(flagged: dict[str, np.ndarray], files: list[Path]) -> pd.DataFrame:
 # Files and folders
 
 
-def _levels(folder: Path) -> Iterator[list[Path]]:
-    """The files that may hold tracks, 2 before 10: the folder's own, then its folders', ..."""
-    for depth in range(DEPTH):
-        files = folder.glob("[!.]*/" * depth + "[!.~]*")
-        files = (
-            file for file in files if extensions(file)[0] in formats.SUFFIXES and file.is_file()
-        )
-        yield sorted(files, key=lambda f: re.sub(r"\d+", lambda n: n[0].zfill(20), str(f)))
-
-
-def _is_ours(file: Path) -> bool:
-    with suppress(InputError), reading(file):
-        return formats.is_forecast(file)
-    return False
-
-
-def list_files(paths: Iterable[str | PathLike[str]]) -> list[Path]:
-    """Every file that reading these may use, and that must therefore not be written over."""
-    found: list[Path] = []
-    for path in map(Path, paths):
-        with reading(path):
-            for files in _levels(path) if path.is_dir() else [[path]]:
-                found += [file for file in files if file == path or not _is_ours(file)]
-                if any(extensions(file)[0] != ".txt" for file in files):  # more than notes
-                    break
-    return found
-
-
 def _read_files(paths: Paths, options: Options) -> dict[Path, Rows]:
     """Each file's rows. In a folder, a file that is no table of tracks is skipped and named."""
     parts: dict[Path, Rows] = {}
     for path in map(Path, [paths] if isinstance(paths, str | PathLike) else paths):
         with reading(path):
-            if not path.is_dir() or any(path.glob("*=*/**/*.parquet")):  # as id=7/part.parquet
+            if not path.is_dir() or any(path.glob(PARTITIONS)):
                 parts[path] = formats.read_file(path, options)
                 continue
         parts |= _read_folder(path, options)
@@ -159,14 +120,17 @@ def _read_files(paths: Paths, options: Options) -> dict[Path, Rows]:
 
 
 def _read_folder(folder: Path, options: Options) -> dict[Path, Rows]:
+    """The folder's own files, 2 before 10. If none holds tracks, its folders' files, and so on."""
     parts, skipped = {}, []
-    for files in _levels(folder):
-        for file in files:
+    for depth in range(DEPTH):
+        found = folder.glob("[!.]*/" * depth + "[!.~]*")
+        files = [f for f in found if extensions(f)[0] in formats.SUFFIXES and f.is_file()]
+        for file in sorted(files, key=lambda f: re.sub(r"\d+", lambda n: n[0].zfill(20), str(f))):
             try:
                 with reading(file):
                     if NOTES.search(file.name):
                         raise NotTracks("by its name, it describes the data")
-                    if _is_ours(file):
+                    if formats.is_forecast(file):
                         raise NotTracks("it is a saved forecast")
                     parts[file] = formats.read_file(file, options)
             except NotTracks as error:

@@ -204,12 +204,6 @@ def read_trajnet(path: Path, options: Options) -> Rows:
     return standardise(pd.DataFrame(points, columns=NUMBERED).set_index("line"), options)
 
 
-def read_amc(path: Path, options: Options) -> Rows:
-    """Motion capture: each joint is an agent, and the skeleton is the graph."""
-    table, bones = mocap.read_motion(path)
-    return replace(standardise(table, options), graph=bones)
-
-
 def array_table(
     positions: ArrayLike, velocities: ArrayLike | None = None, headings: ArrayLike | None = None
 ) -> pd.DataFrame:
@@ -261,7 +255,7 @@ FORMATS: dict[str, Callable[[Path, Options], Rows]] = {
     "gpx": read_gpx,
     "parquet": read_parquet,
     "xlsx": read_workbook,
-    "amc": read_amc,
+    "amc": mocap.read_amc,
     "npy": read_npy,
 }
 # The extensions that are read in a folder, each with its format if that alone settles it.

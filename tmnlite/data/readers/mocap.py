@@ -2,13 +2,15 @@
 
 import math
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
 from tmnlite.data.readers.cells import refusing
+from tmnlite.data.readers.rows import Options, Rows
+from tmnlite.data.readers.tables import standardise
 from tmnlite.data.readers.text import open_text
 from tmnlite.data.writing import stem
 from tmnlite.errors import InputError
@@ -22,8 +24,8 @@ class Bone:
     channels: list[str]  # what the numbers on its AMC line are: rx, ry, rz, tx, ty, tz
 
 
-def read_motion(path: Path) -> tuple[pd.DataFrame, pd.DataFrame]:
-    """The track table of the joints, and an edge table with each bone in both directions."""
+def read_amc(path: Path, options: Options) -> Rows:
+    """Each joint is an agent. The graph has each bone, in both directions."""
     skeleton_path = _skeleton_beside(path)
     with refusing(f"{skeleton_path.name} is not a whole ASF skeleton"):
         skeleton, unit = _read_skeleton(skeleton_path)
@@ -36,7 +38,7 @@ def read_motion(path: Path) -> tuple[pd.DataFrame, pd.DataFrame]:
     )
     pairs = [(bone.parent, name) for name, bone in skeleton.items() if bone.parent]
     bones = pd.DataFrame(pairs + [pair[::-1] for pair in pairs], columns=["sender", "receiver"])
-    return table, bones.assign(type=1)
+    return replace(standardise(table, options), graph=bones.assign(type=1))
 
 
 def forward_kinematics(

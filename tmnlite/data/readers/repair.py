@@ -1,4 +1,4 @@
-"""From rows in any order to the fields of `Tracks`: drop incomplete rows, sort, merge repeats."""
+"""From rows in any order to `Tracks`: drop incomplete rows, sort, merge repeats."""
 
 import logging
 from collections.abc import Iterable
@@ -19,8 +19,8 @@ log = logging.getLogger("tmnlite")
 NEEDED = ("scene", "time", "id", *PLANAR)
 
 
-def build_tracks(rows: Rows, step: float | str | None) -> dict[str, Any]:
-    """Repair the rows, counting what that took. With no `step`, it is inferred."""
+def build_tracks(rows: Rows, step: float | str | None, make: Any) -> Any:
+    """Repair the rows, of which only the labels then remain, in the order of the tracks' rows."""
     if "scene" not in rows.frame:
         rows.frame = rows.frame.assign(scene=pd.Categorical([0]).repeat(len(rows.frame)))
     rows.leave_out("incomplete_rows", _incomplete(rows.frame))
@@ -35,24 +35,28 @@ def build_tracks(rows: Rows, step: float | str | None) -> dict[str, Any]:
     _check_repeats(position, repeated, rows.extra, order)
     rows.flag("repeated_times", order[repeated])
 
-    agents = frame.iloc[order[start[:-1]]]  # the first row of each
+    agents, kept = frame.iloc[order[start[:-1]]], order[~repeated]
     scene, scene_names = pd.factorize(agents["scene"].to_numpy(object))
     time, start = time[~repeated], start - np.searchsorted(np.flatnonzero(repeated), start)
-    return {
-        "time": time,
-        "position": _merge(position, repeated),
-        "velocity": _merge(gather(VELOCITY), repeated) if "vx" in frame else None,
-        "heading": _merge(gather(["heading"]), repeated, True)[:, 0]
-        if "heading" in frame
-        else None,
-        "source": order[~repeated],
-        "start": start,
-        "scene": scene,
-        "ids": agents["id"].to_numpy(object),
-        "scene_names": scene_names,
-        "step": infer_step(time, start) if step is None else rows.clock.interval("step", step),
-        "repairs": {"incomplete_rows": 0, "unsorted_rows": unsorted, "repeated_times": 0},
-    }
+    extra = {name: column.to_numpy()[kept] for name, column in rows.extra.items()}
+    rows.frame = rows.extra = pd.DataFrame(index=frame.index[kept])
+    return make(
+        time=time,
+        position=_merge(position, repeated),
+        start=start,
+        scene=scene,
+        ids=agents["id"].to_numpy(object),
+        scene_names=scene_names,
+        step=infer_step(time, start) if step is None else rows.clock.interval("step", step),
+        step_given=step is not None,
+        velocity=_merge(gather(VELOCITY), repeated) if "vx" in frame else None,
+        heading=_merge(gather(["heading"]), repeated, True)[:, 0] if "heading" in frame else None,
+        extra=extra,
+        clock=rows.clock,
+        projection=rows.projection,
+        graph=rows.graph,
+        repairs={"incomplete_rows": 0, "unsorted_rows": unsorted, "repeated_times": 0},
+    )
 
 
 def _incomplete(frame: pd.DataFrame) -> np.ndarray:
