@@ -23,7 +23,6 @@ import tmnlite
 from benchmarks import eth_ucy, splits, tables
 from benchmarks.tables import Case
 from tmnlite.data.spec import describe
-from tmnlite.evaluation.metrics import best_of
 from tmnlite.models.modes import choose
 
 MODELS = ["precedent", "pretrained"]
@@ -97,7 +96,8 @@ def published(model: Any, case: Case, protocol: Protocol) -> dict[str, float]:
     for outcomes in model.backtest(grid, rows):
         for n, k in enumerate(protocol.modes):
             futures = choose(outcomes.forecast, k)[0]
-            total[n] += best_of(futures, outcomes.truth.position).sum(axis=1)
+            distance = np.linalg.norm(futures - outcomes.truth.position[:, None], axis=-1)
+            total[n] += [x.min(axis=1).sum() for x in (distance.mean(axis=2), distance[..., -1])]
     means = dict(zip(protocol.modes, total / len(rows) / protocol.metres, strict=True))
     return {"windows": len(rows), **{k: {"ade": a, "fde": f} for k, (a, f) in means.items()}}
 

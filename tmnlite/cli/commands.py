@@ -182,7 +182,7 @@ def _check_lengths(args: Namespace, model: Any, clock: Clock, *names: str) -> No
     """A trained model has its own of these, which the options may only repeat."""
     spec = replace(model.spec, seconds=clock.seconds)
     for name, value in _given(args, *names).items() if args.trained != "pretrained" else ():
-        asked = clock.interval(name, value) if name == "step" else spec.steps(name, value)
+        asked = clock.interval(name, value) if name == "step" else float(spec.steps(name, value))
         if asked != (own := getattr(model, name)):
             raise InputError(f"{args.trained} has {name} {own:g}, not {asked:g}; drop --{name}")
 

@@ -10,8 +10,6 @@ from tmnlite.data.grid import Grid
 from tmnlite.data.simulators import simulate
 from tmnlite.data.tracks import Tracks
 from tmnlite.errors import InputError
-from tmnlite.evaluation import Scores
-from tmnlite.evaluation.scores import cell, table
 from tmnlite.files import check_output
 from tmnlite.models.forecaster import Forecaster, labelled
 from tmnlite.plots.forecasts import View
@@ -47,7 +45,7 @@ def passage(out: Path) -> None:
     forecast = model.predict(people, at=at, modes=3, level=0.9)
     forecast.plot(out / "passage_forecast.png", people, "m")
     plots.plot_precedents(model.explain(people, at=at), out / "passage_precedents.png", "m")
-    _show({"pretrained": tmnlite.evaluate(model, people)}, " (m)")
+    print(f"\n{tmnlite.evaluate(model, people)}\n")
 
 
 def airport(out: Path) -> None:
@@ -58,14 +56,13 @@ def airport(out: Path) -> None:
     )
     train, test = Tracks.from_frame(simulate("airport", FLIGHTS)[0]).split(0.7)
     test.plot(out / "airport.png", "km")
-    scores, models = {}, {}
-    for name, settings in [("lstm", {}), ("tmn", {"memory": "always"})]:
-        model = models[name] = tmnlite.models.create(name, observe=25, horizon=25, **settings)
+    models = {"lstm": tmnlite.LSTM(25, 25), "tmn": tmnlite.TMN(25, 25, memory="always")}
+    for name, model in models.items():
         model.fit(train, epochs=FLIGHT_EPOCHS, out=out / f"airport_{name}.npz")
-        scores[name] = tmnlite.evaluate(model, test)
-        scores[name].plot(out / f"airport_{name}.png", "km")
+    for scores in (comparison := tmnlite.compare(models, None, test)):
+        scores.plot(out / f"airport_{scores['model']}.png", "km")
     _draw_arrivals(models, test, out / "memory.png")
-    _show({"tmn, with memory": scores["tmn"], "lstm, without": scores["lstm"]}, " (km)")
+    print(f"\n{comparison}\n")
 
 
 def particles(out: Path) -> None:
@@ -82,8 +79,7 @@ def particles(out: Path) -> None:
     scores = tmnlite.evaluate(model, test, edges=edges)
     scores.plot(out / "particles_locs.png")
     plots.plot_edges(model.infer_edges(test), test, out / "particles_edges.png")
-    _show({"locs": scores}, "")
-    print(f"F1 of the inferred edges against the true pushes: {scores['edge_f1_causal']:.2f}\n")
+    print(f"\n{scores}\n")
 
 
 def _draw_arrivals(models: dict[str, Forecaster], test: Tracks, path: Path) -> None:
@@ -98,11 +94,3 @@ def _draw_arrivals(models: dict[str, Forecaster], test: Tracks, path: Path) -> N
         axes.set_title(f"Arrivals {titles[name]}")
     page.add_legend()
     page.finish()
-
-
-def _show(models: dict[str, Scores], unit: str) -> None:
-    first = next(iter(models.values()))
-    rows = {**models, "constant velocity": first["baselines"]["constant_velocity"]}
-    heads = {"ade": f"ADE{unit}", "fde": f"FDE{unit}"}
-    cells = {name: {heads[key]: cell(row[key], 3) for key in heads} for name, row in rows.items()}
-    print("", table(cells, f"{first['windows']} unseen windows"), "", sep="\n", flush=True)

@@ -43,7 +43,7 @@ class Forecast:
         return len(self.ids)
 
     def __repr__(self) -> str:
-        several = f", {self._axis}s={len(self.futures)}" if self._axis else ""
+        several = f", {self.several}s={len(self.futures)}" if self.several else ""
         level = f", level={self.level:g}" if self.level else ""
         return f"Forecast(agents={len(self)}, horizon={self.horizon}{several}{level})"
 
@@ -52,24 +52,20 @@ class Forecast:
         return self.paths.position.shape[-2]
 
     @property
-    def sampled(self) -> bool:
-        return self.paths.position.ndim == 4
-
-    @property
-    def _axis(self) -> str | None:
-        return "sample" if self.sampled else None if self.modes is None else "mode"
+    def several(self) -> str | None:
+        """What the first axis of `position` counts, if there are several futures."""
+        return "sample" if self.paths.position.ndim == 4 else None if self.modes is None else "mode"
 
     @property
     def futures(self) -> Array:
         """(K, n, horizon, D) like `paths`: the modes, the samples, or the one forecast."""
-        if self.modes is not None:
-            return self.modes
-        return self.paths.position if self.sampled else self.paths.position[None]
+        futures = self.paths.position if self.modes is None else self.modes
+        return futures if self.several else futures[None]
 
     @property
     def position(self) -> Array:
         """(n, horizon, D) in the input's coordinates: x, y, z or latitude, longitude, altitude."""
-        return self.as_input(self.futures if self._axis else self.paths.position)
+        return self.as_input(self.futures if self.several else self.paths.position)
 
     def as_input(self, points: Array, agents: Array | slice = slice(None)) -> Array:
         """Points (..., n, steps, D) of the n `agents`, given as in `paths`, as in `position`."""
@@ -128,7 +124,7 @@ class Forecast:
         """(n, horizon) of the disc around each position; in metres, for geographic data."""
         if self.reach is None:
             return None
-        return self.reach[..., 0] if self._axis else self.reach[0, ..., 0]
+        return self.reach[..., 0] if self.several else self.reach[0, ..., 0]
 
     @property
     def radius_z(self) -> Array | None:
@@ -136,7 +132,7 @@ class Forecast:
         if self.reach is None or self.reach.shape[-1] == 1:
             return None
         unit = METRES_PER[self.projection.altitude_unit] if self.projection else 1
-        return (self.reach[..., 1] if self._axis else self.reach[0, ..., 1]) / unit
+        return (self.reach[..., 1] if self.several else self.reach[0, ..., 1]) / unit
 
     @property
     def present(self) -> Array | None:
@@ -171,7 +167,9 @@ class Forecast:
         if (velocity := self.velocity) is not None:
             table[["vx", "vy", "vz"][:dimensions]] = velocity.reshape(-1, dimensions)
 
-        columns: dict[str, Any] = {self._axis: np.arange(K)[:, None, None]} if self._axis else {}
+        columns: dict[str, Any] = (
+            {self.several: np.arange(K)[:, None, None]} if self.several else {}
+        )
         columns |= {
             "probability": None if self.probability is None else self.probability[..., None],
             "radius": self.radius,

@@ -26,6 +26,7 @@ from tmnlite.evaluation.scores import (
 )
 from tmnlite.evaluation.scoring import evaluate, windows_to_score
 from tmnlite.models import MODELS
+from tmnlite.models.base import steps_or_duration
 from tmnlite.models.calibration import check_request, quietly
 from tmnlite.models.forecaster import Forecaster, create
 from tmnlite.models.storage import load
@@ -124,7 +125,9 @@ def compare(
     seeds = number("seeds", seeds, int, 1, 1000)
     test = as_tracks(test)
     train, validate = (None if one is None else as_tracks(one) for one in (train, validate))
-    chosen = _entries(models, observe, horizon, preset, settings or {}, describe(train or test))
+    shared = {**(settings or {}), **({"preset": preset} if preset else {})}
+    lengths = {"observe": observe, "horizon": horizon}
+    chosen = _entries(models, lengths, shared, describe(train or test))
     untrained = [label for label, model in chosen.items() if model.network is None]
     if untrained and train is None:
         raise InputError(f"{untrained[0]} is not trained yet; give the tracks to train it on")
@@ -191,14 +194,9 @@ def _judge(comparison: Comparison) -> None:
 
 
 def _entries(
-    models: Sequence[Any] | Mapping[str, Any],
-    observe: int | str | None,
-    horizon: int | str | None,
-    preset: str | None,
-    settings: Mapping[str, Any],
-    data: DataSpec,
+    models: Any, lengths: dict[str, Any], shared: dict[str, Any], data: DataSpec
 ) -> dict[str, Forecaster]:
-    """Each model by its label. All have the same observe and horizon."""
+    """Each model by its label. All have the same `lengths`, and take what they can of `shared`."""
     if isinstance(models, str):
         models = [name.strip() for name in models.split(",")]
     given = models if isinstance(models, Mapping) else {_label(one): one for one in models}
@@ -211,8 +209,8 @@ def _entries(
     data = replace(data, step=next((one.step for one in objects.values() if one.step), data.step))
     objects = {label: one.counted(data) for label, one in objects.items()}
     shape: dict[str, Any] = {}
-    for name, length in {"observe": observe, "horizon": horizon}.items():
-        shape[name] = data.steps(name, length)
+    for name, length in lengths.items():
+        shape[name] = length and steps_or_duration(name, data.steps(name, length))
         data.say_steps(name, length, shape[name])
         for label, one in objects.items():
             if shape[name] not in (None, own := getattr(one, name)):
@@ -221,7 +219,6 @@ def _entries(
     if None in shape.values():
         raise InputError("give observe and horizon, the steps to see and to forecast")
 
-    shared = {**settings, **({"preset": preset} if preset else {})}
     unused = set(shared)
 
     def made(one: Any) -> Forecaster:
@@ -229,8 +226,8 @@ def _entries(
             return pretrained(**shape)
         name, *parts = str(one).split(":")
         plain = create(name, **shape)
-        taken = {key: value for key, value in settings.items() if key in plain.get_params()}
-        taken |= {"preset": preset} if preset in plain.presets else {}
+        taken = {key: value for key, value in shared.items() if key in plain.get_params()}
+        taken |= {"preset": shared["preset"]} if shared.get("preset") in plain.presets else {}
         unused.difference_update(taken)
         if parts and "=" not in parts[0]:
             taken["preset"] = parts.pop(0)

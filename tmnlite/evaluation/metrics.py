@@ -59,8 +59,10 @@ class Tally:
 
     def add_futures(self, part: Array, futures: Array, truth: Array) -> None:
         """Keep each window's lowest ADE and FDE, among these futures and any that it had."""
-        for name, lowest in zip(["best_ade", "best_fde"], best_of(futures, truth), strict=True):
-            self.each[name][part] = np.fmin(self.each[name][part], lowest)
+        error = futures - truth[:, None]
+        distance = np.sqrt(sum(error[..., d] ** 2 for d in range(error.shape[-1])))  # (n, K, T)
+        for name, own in {"best_ade": distance.mean(axis=2), "best_fde": distance[..., -1]}.items():
+            self.each[name][part] = np.fmin(self.each[name][part], own.min(axis=1))
 
     def add_regions(self, part: Array, centre: Array, radii: Array, truth: Array) -> None:
         """`truth` is NaN where it was not measured, and `radii` where they are unknown."""
@@ -137,13 +139,6 @@ def over_steps(by_step: list[float | None]) -> float | None:
     """The mean over the steps that have a value."""
     known = [value for value in by_step if value is not None]
     return sum(known) / len(known) if known else None
-
-
-def best_of(futures: Array, truth: Array) -> Array:
-    """(2, n) the lowest ADE and the lowest FDE among each window's futures, (n, K, T, D)."""
-    error = futures - truth[:, None]
-    distance = np.sqrt(sum(error[..., d] ** 2 for d in range(error.shape[-1])))  # (n, K, T)
-    return np.stack([distance.mean(axis=2).min(axis=1), distance[..., -1].min(axis=1)])
 
 
 @in_place

@@ -77,7 +77,7 @@ class View:
         self.last = np.full(len(agents), forecast.horizon)  # the last step to draw of each
         if self.crowded:  # short tails, and futures that stop where the agent has probably left
             seen = seen[:, -max(3, seen.shape[1] // 3) :]
-            if forecast.present is not None and not forecast.sampled:
+            if forecast.present is not None and forecast.several != "sample":
                 self.last = np.sum(forecast.present[agents] >= 0.5, axis=1)
 
         past, now = np.arange(1 - seen.shape[1], 1), seen[agents, -1:]
@@ -94,8 +94,8 @@ class View:
             self.lines["constant velocity"] = [
                 (ahead, x) for x in forecast.as_input(straight, agents)
             ]
-        kind = "forecast" if forecast.probability is None else MODES
-        self.lines["sampled forecasts" if forecast.sampled else kind] = [
+        kind = {None: "forecast", "sample": "sampled forecasts", "mode": MODES}[forecast.several]
+        self.lines[kind] = [
             (ahead[: stop + 1], np.vstack([first, line[:stop]]))
             for future in self.futures
             for first, line, stop in zip(self.now, future, self.last, strict=True)
