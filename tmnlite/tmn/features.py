@@ -65,12 +65,19 @@ def width(dimensions: int, features: str) -> int:
 
 
 def windows(
-    position: Array, length: Array, on_map: Array, scales: Scales, span: int, dtype: np.dtype
+    position: Array,
+    length: Array,
+    on_map: Array,
+    scales: Scales,
+    span: int,
+    observe: int,
+    dtype: np.dtype,
 ) -> tuple[Array, Course]:
     """The columns (n, steps, full width) for observed positions (n, steps, D), and the course.
 
     The course is the mean displacement over the last `span` steps. An agent's axes, the rows, run
     along it, across it and up. The decoder starts at that velocity, and works in those axes.
+    The model's `observe` scales the offsets, so that padding a window changes nothing.
     """
     n, steps, D = position.shape
     position = shaped("position", position, (n, steps, len(scales.centre)), np.float64)
@@ -83,7 +90,7 @@ def windows(
     before = np.concatenate([position[:, :1], position[:, :-1]], axis=1)
     on_map = shaped("on_map", on_map, (n,), np.float64)
     x = np.empty((n, steps, width(D, "full")), dtype)
-    _describe(position, before, course, on_map, scales, x)
+    _describe(position, before, course, on_map, scales, observe, x)
     return x, course
 
 
@@ -100,7 +107,7 @@ def summaries(position: Array, start: Array, points: int, scales: Scales, dtype:
     position = position[:, 1:].copy()
     x = np.empty((n, points, width(D, "full")), dtype)
     no_course = np.zeros((n, D, D)), np.zeros((n, D))
-    _describe(position, position - moved, no_course, np.ones(n), scales, x)
+    _describe(position, position - moved, no_course, np.ones(n), scales, points, x)
     return x
 
 
@@ -122,7 +129,13 @@ def _courses(position: Array, length: Array, span: int, speed: Array, course: Co
 
 @in_place
 def _describe(
-    position: Array, before: Array, course: Course, on_map: Array, scales: Scales, x: Array
+    position: Array,
+    before: Array,
+    course: Course,
+    on_map: Array,
+    scales: Scales,
+    observe: int,
+    x: Array,
 ) -> None:
     """Fills x. Differences are taken in float64, so that large coordinates lose nothing."""
     (agents, steps, D), (axes, velocity) = position.shape, course
@@ -143,5 +156,5 @@ def _describe(
                     offset += axes[n, d, e] * (position[n, t, e] - position[n, steps - 1, e])
                 departure = MAGNIFIED * (x[n, t, 2 * D + d] - velocity[n, d])
                 x[n, t, 3 * D + 1 + d] = place
-                x[n, t, 4 * D + 1 + d] = offset / (scales.speed[d] * steps / 2)
+                x[n, t, 4 * D + 1 + d] = offset / (scales.speed[d] * observe / 2)
                 x[n, t, 5 * D + 1 + d] = departure / np.sqrt(1 + departure**2)

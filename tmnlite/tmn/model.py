@@ -100,7 +100,7 @@ class VelocityModel(Forecaster):
         position, length, scales = observed.position, observed.length, self.scales
         on_map = scales.familiar(position[:, -1]) if on_map is None else on_map
         on_map = on_map & (self.settings.off_map < 1)
-        how = scales, self.smoothing, self.params.dtype
+        how = scales, self.smoothing, self.observe, self.params.dtype
         x, (axes, velocity) = features.windows(position, length, on_map, *how)
         return Inputs(Sequences(x[..., : self.width], length), velocity), axes
 
