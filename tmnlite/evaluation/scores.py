@@ -3,7 +3,7 @@
 import html
 from collections.abc import Iterator, Mapping
 from functools import cached_property
-from typing import Any
+from typing import Any, TypeAlias
 
 import pandas as pd
 
@@ -33,7 +33,7 @@ BASELINES = {
 COLUMNS = ("ade", "fde", "surprise", "covered", "best_ade", "best_fde")  # of `Scores.errors`
 SHOWN_GROUPS = 30
 
-Block = str | pd.DataFrame  # a line of text, or a table of it
+Block: TypeAlias = str | pd.DataFrame  # a line of text, or a table of it
 
 
 class Report:

@@ -248,8 +248,8 @@ class Scorer:
         found["smoothed_velocity"]["span"] = self.tuning.span
 
         complete = windows[self.complete[windows]]
-        scores = {"windows": len(complete), "tracks": len(pd.unique(self.own.track[complete]))}
-        scores |= found.pop("model")
+        counts = {"windows": len(complete), "tracks": len(pd.unique(self.own.track[complete]))}
+        scores = counts | found.pop("model")
         if self.k:
             own = {"k": self.k, "rule": RULE, **self.own.best(complete)}
             fan = {"k": min(self.k, len(self.tuning.fan)), **self.tallies["kalman"].best(complete)}

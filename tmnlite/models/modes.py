@@ -26,22 +26,22 @@ def choose(paths: Paths, K: int) -> tuple[Array, Array, Array, Array]:
     assert paths.quantiles is not None and paths.mode_quantiles is not None
     assert paths.mode_spread is not None
     n, M, horizon, _ = paths.modes.shape
-    origin = paths.position[:, None]
+    origin = _by_axis(paths.position).mT[:, None]
     p = np.maximum(paths.probability, TINY, dtype=np.float64)  # (n, M)
     x = paths.modes - origin  # small numbers, wherever the scene lies
     s2 = np.square(paths.mode_spread)
     moment2 = s2 + squared_lengths(x)  # E |truth|², for each step
     # The error's mean square: with one future, and with all M.
     one, every = (np.einsum("nm,nmta->nta", p, part) for part in (moment2, s2))
-    x, moment2 = (part.reshape(n, M, -1) for part in (x, moment2))
+    x, moment2 = (_by_axis(part).reshape(n, M, -1) for part in (x, moment2))
     weights, share = _grouped(x @ x.mT / horizon, moment2.sum(axis=2) / horizon, p, K)
 
     agent, probability = np.arange(n)[:, None], share.sum(axis=2)
     order = np.argsort(-probability, axis=1, kind="stable")
     weights, share = weights[agent, order], _normalised(share[agent, order])
-    centre, mean = ((w @ x).reshape(n, K, horizon, -1) for w in (weights, share))
+    centre, mean = ((w @ x).reshape(n, K, -1, horizon).mT for w in (weights, share))
     # s_k² = E (s_m² + |x_m - c_k|²) = E (s_m² + |x_m|²) - |E x_m|² + |E x_m - c_k|²
-    moment2 = (share @ moment2).reshape(n, K, horizon, -1)
+    moment2 = (share @ moment2).reshape(n, K, -1, horizon).mT
     spread2 = moment2 - squared_lengths(mean) + squared_lengths(mean - centre)
     spread2 = np.maximum(spread2, TINY**2)
     probability = _normalised(probability[agent, order])
@@ -88,6 +88,11 @@ def squared_lengths(offset: Array) -> Array:
     squares = np.square(offset[..., 1:])
     squares[..., 0] += np.square(offset[..., 0])
     return squares
+
+
+def _by_axis(paths: Array) -> Array:
+    """(..., horizon, D) as (..., D, horizon). NumPy is slow along a last axis of 2 or 3."""
+    return np.ascontiguousarray(paths.mT)
 
 
 def _normalised(weights: Array) -> Array:

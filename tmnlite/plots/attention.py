@@ -49,7 +49,7 @@ def plot_attention(
         )
     reading = model.read_memory(tracks, at, history, agent)
     page = Page((16, 8), path, reading.forecast.projection, unit, close_up=True, **options)
-    left, right = page.subfigures(1, 2, width_ratios=(1, 1.8))
+    left, right = page.subfigures(1, 2, squeeze=False, width_ratios=(1, 1.8))[0]
     above, below = left.subfigures(2, 1, height_ratios=(1.4, 1))
     colours = ScalarMappable(Normalize(0, reading.alpha.max()), "YlOrBr")
     _draw_tree(next(page.panels(1, part=right)), reading, colours, page.unit)

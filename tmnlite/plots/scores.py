@@ -32,7 +32,7 @@ def plot_scores(
         return plot_forecast(examples, path, truth, unit, **options)
     size = 16, 10 if truth.dimensions == 3 else 7
     page = Page(size, path, examples.projection, unit, close_up=True, **options)
-    left, right = page.subfigures(1, 2, width_ratios=(11.5, 4.5))
+    left, right = page.subfigures(1, 2, squeeze=False, width_ratios=(11.5, 4.5))[0]
     draw_forecast(page, left, examples, truth)
     errors = list(page.panels(1, rows=1 + ("region" in scores), part=right))
     plot_errors(scores, unit=unit, ax=errors)

@@ -26,9 +26,6 @@ LARGEST = 6  # of any feature
 OWN_FACTS, OWN_VECTORS, REPORT_VECTORS = 4, 2 * LAGS + 3, 3 * SHARED - 2
 DIFFERENCE = np.float32(np.eye(LAGS) - np.eye(LAGS, k=1))  # from one lag to the next
 OFFERS = len(SHARED_KNOTS) + 2  # the vectors that a path may borrow from a precedent
-# Picks those from its vectors along each axis, less the factors that they have as features.
-OFFERED = np.kron(np.eye(3), np.eye(SHARED + OFFERS + 1)[:, [*range(2 - OFFERS, 0), 3, 0]] / 4)
-OFFERED[:, OFFERS - 1 :: OFFERS] *= 2
 
 
 def widths(dimensions: int) -> tuple[int, int, int, int]:
@@ -169,11 +166,11 @@ def _edges(others: Others, situation: Situation, frame: Frame) -> Edges:
     own = np.zeros((n, D, spans), x.dtype)
     own[..., 0], own[..., 1:SHARED] = frame.velocity, situation.past[:, SHARED_LAGS].mT
     _describe(others, situation, own, frame.into, start, x)
-    offers = x[:, :0]  # a neighbour makes none
-    if spans > SHARED:
-        offers = x[:, 2 + facts :] @ OFFERED[: D * (3 + spans), : D * OFFERS].astype(x.dtype)
+    offers = np.empty((len(x), D, OFFERS if spans > SHARED else 0), x.dtype)
+    if offers.size:  # a neighbour makes none
+        _offers(x[:, 2 + facts :].reshape(len(x), D, -1), offers)
     _squash(x.ravel())
-    return Edges(x, start, _bounded(offers))
+    return Edges(x, start, _bounded(offers).reshape(len(x), -1))
 
 
 @in_place
@@ -207,6 +204,18 @@ def _describe(
             x[edge, 1] = 2 / (1 + 8 * np.sqrt(square))  # its nearness
             for f in range(facts.shape[2]):
                 x[edge, 2 + f] = facts[i, k, f]
+
+
+@in_place
+def _offers(vectors: Array, offers: Array) -> None:
+    """A precedent's future, velocity and place, without the factors that they have as features."""
+    future = vectors[:, :, 3 + SHARED :]
+    for edge in range(len(offers)):
+        for axis in range(offers.shape[1]):
+            for c in lanes(OFFERS - 2):
+                offers[edge, axis, c] = future[edge, axis, c] * 0.25
+            offers[edge, axis, OFFERS - 2] = vectors[edge, axis, 3] / 4
+            offers[edge, axis, OFFERS - 1] = vectors[edge, axis, 0] / 2
 
 
 @in_place

@@ -22,9 +22,8 @@ import numpy as np
 from scipy.spatial import cKDTree
 
 from tmnlite.arrays import Array, shaped
-from tmnlite.fast.allocate import empty
 from tmnlite.fast.elementary import sqrt
-from tmnlite.fast.jit import kernel, scalar
+from tmnlite.fast.jit import in_place, scalar
 from tmnlite.fast.lanes import lanes, where
 
 WIDE = 16  # entries, or boxes, in a block
@@ -127,11 +126,11 @@ class Index:
         shape = None, WHERE + 2 * self.width
         asked = shaped("a query", np.column_stack(queries), shape, np.float64)
         best = np.full((len(key), 3, count), -1.0)
-        best[:, COST] = NEVER
+        best[:, COST], work = NEVER, (np.empty(WIDE), np.empty((3, WIDE * WIDE)))
         # Each pass starts where its best are likeliest: in the newest run, or in the longest.
         for first, stop, runs in [(0, count // 2, self.runs[::-1]), (count // 2, count, self.runs)]:
             for run in runs if first < stop else []:
-                _search(run.least, run.most, run.levels, asked, best, first, stop)
+                _search(run.least, run.most, run.levels, asked, best, first, stop, *work)
         return best[:, NUMBER].astype(np.int64)
 
 
@@ -181,27 +180,33 @@ def _offer(best: Array, first: int, stop: int, number: float, piece: float, cost
     best[NUMBER, place], best[COST, place], best[PIECE, place] = number, cost, piece
 
 
-@kernel
+@in_place
 def _search(
-    least: Array, most: Array, levels: Array, queries: Array, bests: Array, first: int, stop: int
-) -> None:
+    least: Array, most: Array, levels: Array, queries: Array,
+    everyones: Array, first: int, stop: int, costs: Array, stack: Array,
+) -> None:  # fmt: skip
     """Improve places `first` to `stop` - 1 of each query's best, from one run."""
-    recent, top = stop < bests.shape[2], len(levels) - 2
-    costs = empty((top + 1, WIDE), least)  # of the boxes still shut, in each level's open block
+    recent = stop < everyones.shape[2]
     for q in range(len(queries)):
-        best, level, place, opened = bests[q], top, 0, True
-        while level <= top:
+        best = everyones[q]
+        # The blocks to open, the cheapest on top: the level, the place in it, and the cost.
+        stack[0, 0], stack[1, 0], stack[2, 0], depth = len(levels) - 2, 0, 0, 1
+        while depth:
+            depth -= 1
+            if stack[2, depth] >= best[COST, stop - 1]:
+                continue
+            level, place, bottom = int(stack[0, depth]), int(stack[1, depth]), depth
             block = levels[level] + place
-            if opened:
-                _costs(queries[q], least, most if level else least, block, recent, costs[level])
-            n, cost = 0, best[COST, stop - 1]
-            for box in range(WIDE):
-                if costs[level, box] < cost:
-                    n, cost = box, costs[level, box]
-            costs[level, n], opened = NEVER, False
-            if cost == best[COST, stop - 1]:  # nothing left here can beat it
-                level, place = level + 1, place // WIDE
-            elif level:
-                level, place, opened = level - 1, WIDE * place + n, True
-            else:
-                _offer(best, first, stop, least[block, NUMBER, n], least[block, PIECE, n], cost)
+            _costs(queries[q], least, most if level else least, block, recent, costs)
+            for n in range(WIDE):
+                if not costs[n] < best[COST, stop - 1]:
+                    continue
+                if level == 0:
+                    number, piece = least[block, NUMBER, n], least[block, PIECE, n]
+                    _offer(best, first, stop, number, piece, costs[n])
+                    continue
+                at, depth = depth, depth + 1
+                while at > bottom and stack[2, at - 1] < costs[n]:
+                    stack[1, at], stack[2, at], at = stack[1, at - 1], stack[2, at - 1], at - 1
+                stack[0, depth - 1] = level - 1
+                stack[1, at], stack[2, at] = WIDE * place + n, costs[n]

@@ -7,6 +7,7 @@ from pandas.testing import assert_frame_equal
 
 from tmnlite import InputError, Tracks, read
 from tmnlite.data.projection import Projection
+from tmnlite.data.spec import DataSpec, describe
 
 NOON = pd.Timestamp("2024-03-14 12:00:00").timestamp()
 
@@ -149,8 +150,8 @@ def test_another_map_keeps_the_places_and_their_unit():
     other = tracks.reprojected(Projection(1.0, 179.0, "m"))
     assert other.position[0, 0] == pytest.approx(110_760, rel=1e-3)
     assert_frame_equal(other.to_frame(), tracks.to_frame(), atol=1e-9, rtol=0)
-    with pytest.raises(InputError, match="trained on x, y"):
-        tracks.reprojected(None)
+    with pytest.raises(InputError, match="trained on x and y"):
+        DataSpec(1.0, tracks.dimensions).adopting(describe(tracks), any_map=True)
 
 
 def test_a_gps_log_needs_no_id():

@@ -68,7 +68,7 @@ def check_size(rows: int) -> None:
 def owners(frame: pd.DataFrame) -> np.ndarray:
     """A number for each row, equal for the rows of one id in one scene."""
     number = np.zeros(len(frame), np.int64)
-    for name in ("scene", "id") if "scene" in frame else ("id",):
+    for name in [name for name in ("scene", "id") if name in frame]:
         number = (number << 32) + frame[name].array.codes
     return number
 
