@@ -1,4 +1,8 @@
-"""The one error that means "the input is wrong", as opposed to "tmnlite is wrong"."""
+"""What users are told: notices, and the one error that means "the input is wrong"."""
+
+import logging
+
+log = logging.getLogger("tmnlite")
 
 
 class InputError(ValueError):

@@ -10,13 +10,12 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 
 from tmnlite.cli.arguments import parser
-from tmnlite.errors import InputError
+from tmnlite.errors import InputError, log
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Run one command, and return its exit status."""
-    log, notices = logging.getLogger("tmnlite"), logging.StreamHandler(sys.stderr)
-    level = log.level
+    level, notices = log.level, logging.StreamHandler(sys.stderr)
     log.addHandler(notices)
     log.setLevel(logging.INFO)
     if isinstance(sys.stdout, io.TextIOWrapper):  # a console may lack a letter, as stderr may

@@ -1,7 +1,6 @@
 """One function for each command. `check_outputs` comes before any of them starts work."""
 
 import json
-import logging
 from argparse import Namespace
 from collections.abc import Callable, Sequence
 from dataclasses import fields, replace
@@ -22,12 +21,10 @@ from tmnlite.data.resample import resample_to_points
 from tmnlite.data.spec import describe
 from tmnlite.data.summary import in_words, summarise
 from tmnlite.data.writing import check_table, stem, write_table
-from tmnlite.errors import InputError
+from tmnlite.errors import InputError, log
 from tmnlite.files import check_output
 from tmnlite.models.forecaster import create
 from tmnlite.settings import parse_settings
-
-log = logging.getLogger("tmnlite")
 
 INPUTS = ("data", "validate", "test", "history", "graph", "trained", "true_edges", "background")
 PLOT_FORMATS = {"inspect": (".html",), "evaluate": (".html",), "predict": (".html", ".gif")}

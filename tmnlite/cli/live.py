@@ -1,6 +1,5 @@
 """`tmnlite stream`: rows from standard input, and a forecast for each step to standard output."""
 
-import logging
 import queue
 import sys
 import threading
@@ -19,12 +18,10 @@ from tmnlite.data.readers.rows import Options, Rows
 from tmnlite.data.sampling import ON_TIME
 from tmnlite.data.spec import DataSpec
 from tmnlite.data.writing import write_text
-from tmnlite.errors import InputError
+from tmnlite.errors import InputError, log
 from tmnlite.fast.machine import one_core_each
 from tmnlite.models.stream import Stream
 from tmnlite.stopping import stop_put_off, tidy_exit
-
-log = logging.getLogger("tmnlite")
 
 PAUSE = 0.05  # seconds without input, after which the rows so far are taken as all there are
 MOST_BYTES = 2**20  # read at once

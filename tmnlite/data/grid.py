@@ -1,6 +1,5 @@
 """Tracks on a regular clock, and the windows that can be cut from them."""
 
-import logging
 from dataclasses import replace
 from functools import cached_property
 from typing import Any
@@ -17,9 +16,7 @@ from tmnlite.data.sampling import LONGEST_GAP, resample, tidy
 from tmnlite.data.tracks import Tracks
 from tmnlite.data.velocities import Gauge
 from tmnlite.data.windows import Finished, Observed, Paths, ranges
-from tmnlite.errors import InputError
-
-log = logging.getLogger("tmnlite")
+from tmnlite.errors import InputError, log
 
 
 class Grid:

@@ -1,15 +1,11 @@
 """The TMN paper's preparation: every track stretched or shrunk to the same number of points."""
 
-import logging
-
 import numpy as np
 import pandas as pd
 
 from tmnlite.data.readers.rows import check_size
 from tmnlite.data.tracks import Tracks
-from tmnlite.errors import InputError
-
-log = logging.getLogger("tmnlite")
+from tmnlite.errors import InputError, log
 
 
 def resample_to_points(tracks: Tracks, points: int) -> pd.DataFrame:

@@ -7,7 +7,6 @@ Data in other units is converted where it settles its own unit, and otherwise re
     places             refused, if they lie far off a local map; see projection.py
 """
 
-import logging
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -19,9 +18,7 @@ from tmnlite.data.projection import NEAR_CENTRE, Projection, from_middle, metres
 from tmnlite.data.tracks import Tracks
 from tmnlite.data.velocities import Gauge
 from tmnlite.data.windows import Observed, Paths
-from tmnlite.errors import InputError
-
-log = logging.getLogger("tmnlite")
+from tmnlite.errors import InputError, log
 
 SAMPLE = 4096  # rows or stretches
 OTHER_UNIT = 8  # speeds that differ by this factor are taken to be in different units

@@ -4,7 +4,6 @@ The `pace` of a unit is how far a velocity of 1 takes an agent in one unit of ti
 seconds it is 1 for m/s, and 1/3.6 for km/h.
 """
 
-import logging
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -13,8 +12,7 @@ import numpy as np
 from tmnlite.arrays import Array
 from tmnlite.data.frame import Frame
 from tmnlite.data.sampling import LONGEST_GAP
-
-log = logging.getLogger("tmnlite")
+from tmnlite.errors import log
 
 MOST_MOVES = 4096  # that are asked about the unit
 SAME_UNIT = 1.25  # paces within this factor differ by noise alone

@@ -1,6 +1,5 @@
 """`compare`: several models, trained and scored alike over several seeds."""
 
-import logging
 import os
 import time
 from collections.abc import Iterator, Mapping, Sequence
@@ -12,7 +11,7 @@ import pandas as pd
 
 from tmnlite.data.spec import DataSpec, describe
 from tmnlite.data.tracks import Data, as_history, as_tracks
-from tmnlite.errors import InputError
+from tmnlite.errors import InputError, log
 from tmnlite.evaluation.metrics import interval
 from tmnlite.evaluation.scores import (
     Block,
@@ -32,8 +31,6 @@ from tmnlite.models.forecaster import Forecaster, create
 from tmnlite.models.storage import load
 from tmnlite.precedent.pretrained import pretrained
 from tmnlite.settings import number, parse_settings
-
-log = logging.getLogger("tmnlite")
 
 DEFAULT_MINUTES = 0.5
 HEADS = {

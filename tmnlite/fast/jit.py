@@ -14,7 +14,6 @@ minutes to compile. Here each kernel is compiled once, and its callers jump to t
 import copy
 import gc
 import hashlib
-import logging
 import os
 import re
 import sys
@@ -33,6 +32,7 @@ from numba.core.typing import templates
 from numba.extending import lower_builtin, register_jitable
 from platformdirs import user_cache_dir
 
+from tmnlite.errors import log
 from tmnlite.fast.counting import Compiler, Door
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -268,7 +268,7 @@ class _WhileCompiling(event.Listener):
         module = str(event.data["dispatcher"].py_func.__module__)
         if not self.said and module.startswith("tmnlite."):
             self.said = True
-            logging.getLogger("tmnlite").info(
+            log.info(
                 "compiling for this processor, which takes some seconds; later runs reuse the code"
             )
         if not self.depth:

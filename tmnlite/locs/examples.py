@@ -4,7 +4,6 @@ An example is the agents of a scene at one moment, with their past and their fut
 for as much of the window as it is in view, so short tracks and those about to end teach too.
 """
 
-import logging
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -13,7 +12,7 @@ import numpy as np
 from tmnlite.arrays import Array, shaped
 from tmnlite.data.grid import Grid
 from tmnlite.data.windows import Observed, as_angles, as_vectors, ranges
-from tmnlite.errors import InputError
+from tmnlite.errors import InputError, log
 from tmnlite.layers import graphs
 from tmnlite.locs.graph import Runs
 from tmnlite.locs.scales import Scales
@@ -220,7 +219,7 @@ def _velocities(moved: Array, given: Array | None) -> tuple[Array, float]:
     sane = _sane(moved) & _sane(given)
     along, square = np.vdot(moved[sane], given[sane]), np.vdot(given[sane], given[sane])
     if along <= 0:
-        logging.getLogger("tmnlite").warning(
+        log.warning(
             "the given velocities do not point the way that the agents move, so they are ignored"
         )
         return moved, 1.0

@@ -23,13 +23,11 @@ from tmnlite.arrays import Array, shaped
 from tmnlite.data.baselines import Tuning
 from tmnlite.data.grid import Grid
 from tmnlite.data.windows import Observed, Outcomes, Paths
-from tmnlite.errors import InputError
+from tmnlite.errors import InputError, log
 from tmnlite.models.base import Model
 from tmnlite.models.modes import squared_lengths
 from tmnlite.models.regions import HEADROOM, ROUNDING, Discs
 from tmnlite.settings import number
-
-log = logging.getLogger("tmnlite")
 
 KEPT = 512, 2048  # the latest outcomes alone set a threshold: at least and at most so many,
 MISSES = 50  # and within those, enough to have about so many beyond it

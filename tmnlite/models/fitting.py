@@ -1,7 +1,6 @@
 """`Forecaster.fit`: from tracks to a training run, and from its best weights to a model."""
 
 import copy
-import logging
 import math
 import os
 from collections.abc import Callable
@@ -17,7 +16,7 @@ from tmnlite.data.grid import Grid
 from tmnlite.data.spec import describe, map_to_train_on
 from tmnlite.data.tracks import Data, Tracks, as_tracks
 from tmnlite.data.windows import Outcomes, error_in_view
-from tmnlite.errors import InputError
+from tmnlite.errors import InputError, log
 from tmnlite.fast.machine import MOST_THREADS, one_core_each
 from tmnlite.files import PathLike
 from tmnlite.models import recording, storage
@@ -34,7 +33,6 @@ FEWEST_OUTCOMES = 30  # separate windows, held out, on which an update may chang
 CLEAR = 2.5  # standard errors of the gain. It is the best of many checks, so it is flattered.
 RENEWED = 0.8  # with less than this share of its error, it is another model and is calibrated anew
 
-log = logging.getLogger("tmnlite")
 AnyModel = TypeVar("AnyModel", bound=Model)
 
 

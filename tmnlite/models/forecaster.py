@@ -1,6 +1,5 @@
 """`Forecaster`: what users call on any model. base.py has what each model writes."""
 
-import logging
 from dataclasses import asdict, replace
 from functools import partial
 from typing import Any, Self
@@ -14,7 +13,7 @@ from tmnlite.data.sampling import ON_TIME, tidy
 from tmnlite.data.spec import describe
 from tmnlite.data.tracks import Data, Tracks, as_tracks
 from tmnlite.data.windows import Paths
-from tmnlite.errors import InputError
+from tmnlite.errors import InputError, log
 from tmnlite.files import PathLike
 from tmnlite.models import calibration, class_of, fitting, storage
 from tmnlite.models.base import Model
@@ -22,8 +21,6 @@ from tmnlite.models.recording import Rows, scenes_of
 from tmnlite.models.regions import with_modes
 from tmnlite.models.stream import Stream
 from tmnlite.settings import number
-
-log = logging.getLogger("tmnlite")
 
 MOST_SAMPLES = 10_000
 MOST_POINTS = 100_000_000  # agents x samples or modes x horizon

@@ -14,7 +14,6 @@ A checkpoint is a model file of the best weights so far, with `run` (JSON) and `
 """
 
 import json
-import logging
 import math
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
@@ -30,7 +29,7 @@ from tmnlite.arrays import Array
 from tmnlite.data.projection import Projection
 from tmnlite.data.spec import DataSpec
 from tmnlite.data.tracks import Tracks
-from tmnlite.errors import InputError
+from tmnlite.errors import InputError, log
 from tmnlite.files import (
     PathLike,
     beside,
@@ -51,8 +50,6 @@ from tmnlite.models.migrations import FORMAT
 from tmnlite.settings import Parts, number
 from tmnlite.stopping import stop_put_off, tidy_exit
 from tmnlite.training.loop import Record, Run
-
-log = logging.getLogger("tmnlite")
 
 
 def save(model: Model, path: PathLike, like: PathLike | None = None) -> None:

@@ -7,7 +7,6 @@ watching.py       scores earlier forecasts by them
 stream_file.py    saves all that
 """
 
-import logging
 from collections import Counter
 from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import astuple, replace
@@ -28,15 +27,13 @@ from tmnlite.data.tracker import AGREEING, Tracker
 from tmnlite.data.tracks import Data, as_history
 from tmnlite.data.velocities import say_converted
 from tmnlite.data.windows import Paths
-from tmnlite.errors import InputError
+from tmnlite.errors import InputError, log
 from tmnlite.files import PathLike, under
 from tmnlite.models import stream_file
 from tmnlite.models.base import Model
 from tmnlite.models.memory import Block, Readers
 from tmnlite.models.scene_so_far import SceneSoFar
 from tmnlite.models.watching import LiveRegions, alerts
-
-log = logging.getLogger("tmnlite")
 
 
 class Stream:

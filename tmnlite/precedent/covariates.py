@@ -5,7 +5,6 @@ wind_y, are a vector, and are turned into the agent's frame. So are `velocity` a
 stand for the data's reported ones. Any other column is a number. Each may be unknown.
 """
 
-import logging
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
@@ -16,9 +15,7 @@ import pandas as pd
 from tmnlite.arrays import Array
 from tmnlite.data.grid import Grid
 from tmnlite.data.windows import Observed, as_vectors
-from tmnlite.errors import InputError
-
-log = logging.getLogger("tmnlite")
+from tmnlite.errors import InputError, log
 
 MOST_CLASSES = 32  # the commonest; any other is treated as unknown
 WAVES = np.array([1, 2, 4])  # a place is also given as sines and cosines of these frequencies

@@ -1,6 +1,5 @@
 """`Precedent`: the forecaster around the network and the memory."""
 
-import logging
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, Self, cast
@@ -14,7 +13,7 @@ from tmnlite.data.grid import Grid
 from tmnlite.data.spec import DataSpec
 from tmnlite.data.tracks import Data, Tracks
 from tmnlite.data.windows import Observed, Paths
-from tmnlite.errors import InputError
+from tmnlite.errors import InputError, log
 from tmnlite.files import PathLike
 from tmnlite.layers.parameters import Parameters
 from tmnlite.models.forecaster import Forecaster, chosen_row
@@ -29,8 +28,6 @@ from tmnlite.precedent.settings import PrecedentSettings
 from tmnlite.precedent.situation import Situation, taken
 from tmnlite.precedent.spans import spans_of
 from tmnlite.training.loop import Shard
-
-log = logging.getLogger("tmnlite")
 
 MOST_ROWS, MOST_WINDOWS, VALIDATION_WINDOWS = 1_000_000, 300_000, 4096
 MEDIAN_OVER_MEAN = 0.84  # of an error whose density falls off exponentially in the plane

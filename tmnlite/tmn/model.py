@@ -3,7 +3,6 @@
 This joins network.py and features.py to the toolkit: the scales, the examples and the memory.
 """
 
-import logging
 from collections.abc import Sequence
 from itertools import zip_longest
 from typing import Any, NamedTuple, cast
@@ -15,7 +14,7 @@ from tmnlite.data.forecast import Forecast
 from tmnlite.data.grid import Grid
 from tmnlite.data.tracks import Data
 from tmnlite.data.windows import Finished, Observed, Paths
-from tmnlite.errors import InputError
+from tmnlite.errors import InputError, log
 from tmnlite.layers import lstm
 from tmnlite.layers.losses import path_loss
 from tmnlite.layers.parameters import Parameters
@@ -180,7 +179,7 @@ class MemoryModel(VelocityModel):
 
     def after_training(self) -> None:
         if not self.remembers:
-            logging.getLogger("tmnlite").info(
+            log.info(
                 "the memory did not clearly help on the validation data, so this model forecasts "
                 "without it; the setting memory=always keeps it"
             )

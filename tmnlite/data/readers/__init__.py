@@ -9,7 +9,6 @@ feed.py     the same for a table that arrives in pieces
 """
 
 import csv
-import logging
 import re
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, nullcontext
@@ -28,9 +27,7 @@ from tmnlite.data.readers.places import settle
 from tmnlite.data.readers.repair import build_tracks
 from tmnlite.data.readers.rows import FILE, Options, Rows, check_size
 from tmnlite.data.writing import extensions, stem
-from tmnlite.errors import InputError
-
-log = logging.getLogger("tmnlite")
+from tmnlite.errors import InputError, log
 
 MAX_BYTES = 10 * 10**9
 DEPTH = 4  # of the folders within a folder that are searched

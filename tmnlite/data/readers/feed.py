@@ -1,6 +1,5 @@
 """A track table that arrives a few lines at a time, read by the same rules as a file."""
 
-import logging
 import re
 from dataclasses import replace
 from functools import lru_cache
@@ -15,9 +14,7 @@ from tmnlite.data.readers.columns import LABELS, NAMES, PLANAR, VELOCITY, track_
 from tmnlite.data.readers.places import settle
 from tmnlite.data.readers.rows import Options, Rows
 from tmnlite.data.readers.tables import standardise
-from tmnlite.errors import InputError
-
-log = logging.getLogger("tmnlite")
+from tmnlite.errors import InputError, log
 
 CONTEXT = 4096  # earlier rows that are read again with new ones, to settle units and formats
 PATIENCE = 10  # lines at the start that may fail before the table is given up

@@ -1,6 +1,5 @@
 """From rows in any order to `Tracks`: drop incomplete rows, sort, merge repeats."""
 
-import logging
 from collections.abc import Iterable
 from functools import reduce
 from typing import Any
@@ -12,9 +11,7 @@ from tmnlite.data.clock import infer_step
 from tmnlite.data.readers.cells import recurring
 from tmnlite.data.readers.columns import PLANAR, VELOCITY, suggests
 from tmnlite.data.readers.rows import Rows, owners
-from tmnlite.errors import InputError
-
-log = logging.getLogger("tmnlite")
+from tmnlite.errors import InputError, log
 
 NEEDED = ("scene", "time", "id", *PLANAR)
 

@@ -5,7 +5,6 @@ pandas then parses it, without losing a cell or a spelling.
 
 import csv
 import io
-import logging
 import re
 import warnings
 import zipfile
@@ -26,9 +25,7 @@ from tmnlite.data.readers.cells import EMPTY, NUMBER, NUMBER_WITH, NotTracks, re
 from tmnlite.data.readers.columns import RESHAPE, essence, plain, spellings
 from tmnlite.data.readers.rows import MAX_ROWS
 from tmnlite.data.writing import COMPRESSORS, extensions, unescape
-from tmnlite.errors import InputError
-
-log = logging.getLogger("tmnlite")
+from tmnlite.errors import InputError, log
 
 Source = Path | bytes  # a file, or its content
 
