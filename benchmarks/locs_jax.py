@@ -7,7 +7,7 @@ from jax.lax import collapse, rsqrt, scan
 from jax.nn import elu, log_softmax, relu, sigmoid, softmax
 
 from benchmarks.tmn_jax import lstm_cell
-from tmnlite.layers.batch_norm import EPSILON
+from tmnlite.layers.norms import EPSILON
 from tmnlite.locs.features import NEAR, TOUCHING
 from tmnlite.locs.loss import PATH_SMOOTHING, STEP_SMOOTHING
 

@@ -12,7 +12,7 @@ import numpy as np
 import torch
 from torch.nn import functional as F
 
-from tmnlite.layers.batch_norm import EPSILON
+from tmnlite.layers.norms import EPSILON
 from tmnlite.locs.features import NEAR, TOUCHING
 from tmnlite.locs.loss import PATH_SMOOTHING, STEP_SMOOTHING
 

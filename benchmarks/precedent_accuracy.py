@@ -23,7 +23,7 @@ import tmnlite
 from benchmarks import eth_ucy, splits, tables
 from benchmarks.tables import Case
 from tmnlite.data.spec import describe
-from tmnlite.models.modes import choose
+from tmnlite.models.regions import choose
 
 MODELS = ["precedent", "pretrained"]
 LEVEL = 0.9

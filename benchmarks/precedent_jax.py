@@ -4,11 +4,11 @@ import jax
 import jax.numpy as jnp
 
 from tmnlite.data.windows import QUANTILE_LEVELS
-from tmnlite.layers.layer_norm import EPSILON
+from tmnlite.layers.norms import EPSILON
 from tmnlite.precedent.attention import HEADS
 from tmnlite.precedent.loss import BELIEF_WEIGHT, END_WEIGHT, TINY, WIDEST_GAP
 from tmnlite.precedent.network import BLOCKS, COARSE, FINER, GAPS, GATE, MODES
-from tmnlite.precedent.spans import KNOTS, LAGS
+from tmnlite.precedent.situation import KNOTS, LAGS
 
 
 def dense(w, name, x):

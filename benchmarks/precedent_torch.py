@@ -6,12 +6,12 @@ import torch
 import torch.nn.functional as F
 
 from tmnlite.data.windows import QUANTILE_LEVELS
-from tmnlite.layers.layer_norm import EPSILON
+from tmnlite.layers.norms import EPSILON
 from tmnlite.precedent import network
 from tmnlite.precedent.attention import HEADS
 from tmnlite.precedent.loss import BELIEF_WEIGHT, END_WEIGHT, TINY, WIDEST_GAP
 from tmnlite.precedent.network import BLOCKS, COARSE, GAPS, GATE, MODES
-from tmnlite.precedent.spans import KNOTS, LAGS
+from tmnlite.precedent.situation import KNOTS, LAGS
 
 FINER, CAUTION = torch.tensor(network.FINER), torch.tensor([4.0] + [2.0] * MODES)
 LEVELS = torch.tensor(QUANTILE_LEVELS)[:, None]

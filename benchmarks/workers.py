@@ -13,9 +13,9 @@ from unittest import mock
 import tmnlite
 from benchmarks.timing import medians
 from tmnlite.data.simulators import simulate
+from tmnlite.fast.machine import Workers, shared_like
 from tmnlite.models import create
 from tmnlite.training.loop import Run
-from tmnlite.workers import Workers, shared_like
 
 CASES = {"tmn": ("airport", 25, 25), "locs": ("crowd", 8, 12), "precedent": ("crowd", 8, 12)}
 

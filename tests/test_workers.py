@@ -10,11 +10,11 @@ import pytest
 from scenes import tiny, walkers
 from threadpoolctl import threadpool_info, threadpool_limits
 
-from tmnlite import InputError, Tracks, workers
-from tmnlite.fast.machine import one_core_each
-from tmnlite.workers import Workers
+from tmnlite import InputError, Tracks
+from tmnlite.fast import machine
+from tmnlite.fast.machine import Workers, one_core_each
 
-forking = pytest.mark.skipif(not workers.FORKS, reason="there are no forks here")
+forking = pytest.mark.skipif(not machine.FORKS, reason="there are no forks here")
 
 
 @pytest.fixture(autouse=True)
@@ -25,7 +25,7 @@ def alone(monkeypatch):
 
 @pytest.fixture(params=[pytest.param(True, marks=forking), False], ids=["forks", "here"])
 def either(request, monkeypatch):
-    monkeypatch.setattr(workers, "FORKS", request.param)
+    monkeypatch.setattr(machine, "FORKS", request.param)
 
 
 @pytest.mark.parametrize("jobs", [0, 2, 7])
@@ -62,7 +62,7 @@ def test_a_killed_worker_is_reported():
 def test_workers_end_with_a_killed_parent():
     program = """
 import os
-from tmnlite.workers import Workers
+from tmnlite.fast.machine import Workers
 print(*Workers(2, abs).map([-1, -2]), flush=True)
 os.kill(os.getpid(), 9)
 """
@@ -76,7 +76,7 @@ os.kill(os.getpid(), 9)
 def test_forks_or_none_train_the_same_model(name, monkeypatch):
     tracks, weights = Tracks.from_frame(walkers()), []
     for forks in (True, False):
-        monkeypatch.setattr(workers, "FORKS", forks)
+        monkeypatch.setattr(machine, "FORKS", forks)
         weights.append(tiny(name).fit(tracks, epochs=2, threads=2, progress=False).params.values)
     np.testing.assert_array_equal(*weights)
 
@@ -87,7 +87,8 @@ def test_two_fits_at_once_end_as_one_alone_does():
 import os, threading
 from concurrent.futures import ThreadPoolExecutor
 from scenes import tiny, walkers
-from tmnlite import Tracks, workers
+from tmnlite import Tracks
+from tmnlite.fast import machine
 
 def fit(_):
     model = tiny("lstm").fit(Tracks.from_frame(walkers()), epochs=1, threads=2)
@@ -97,7 +98,7 @@ forks = []
 os.register_at_fork(before=lambda: forks.append(threading.active_count()))
 with ThreadPoolExecutor(2) as pool:
     together = set(pool.map(fit, range(2)))
-assert together == {fit(0)} and forks == [1] * workers.FORKS, forks
+assert together == {fit(0)} and forks == [1] * machine.FORKS, forks
 """
     path = os.pathsep.join(sys.path)
     subprocess.run(

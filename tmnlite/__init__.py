@@ -14,7 +14,7 @@ _HOMES = {
     "compare": "evaluation",
     "load": "models.storage",
     "Precedent": "precedent",
-    "pretrained": "precedent.pretrained",
+    "pretrained": "precedent.model",
     "TMN": "tmn",
     "LSTM": "tmn",
     "LoCS": "locs.model",

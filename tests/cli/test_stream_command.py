@@ -13,7 +13,7 @@ from scenes import trained, walkers
 
 import tmnlite
 from tmnlite.cli import main
-from tmnlite.data.readers.feed import Feed
+from tmnlite.cli.live import Feed
 from tmnlite.data.readers.rows import Options
 
 PRETRAINED = ["stream", "pretrained", "--observe", "4", "--horizon", "3"]

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from scipy.special import expit
 
 from tmnlite import check
-from tmnlite.fast import elementary
+from tmnlite.fast import lanes
 from tmnlite.fast.products import product
 from tmnlite.layers.activations import ELU, ReLU, Sigmoid, Tanh
 from tmnlite.layers.losses import MeanDistance, MeanSquare
@@ -57,7 +57,7 @@ def test_an_exact_forecast_has_a_finite_gradient():
 def tanh_and_exp(x):
     out = np.empty((2, len(x)), x.dtype)
     for n in range(len(x)):
-        out[0, n], out[1, n] = elementary.tanh(x[n]), elementary.exp(x[n])
+        out[0, n], out[1, n] = lanes.tanh(x[n]), lanes.exp(x[n])
     return out
 
 

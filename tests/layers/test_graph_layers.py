@@ -10,12 +10,12 @@ from hypothesis import strategies as st
 from scipy.special import expit, rel_entr, softmax
 
 from tmnlite import check
-from tmnlite.layers.batch_norm import BatchNorm, Running, batch_norm, batch_norm_backward
 from tmnlite.layers.categorical import KL, Softmax, gumbel, kl_to_fixed
 from tmnlite.layers.graphs import Graph
 from tmnlite.layers.gru import GRU, gru, gru_backward
 from tmnlite.layers.lstm import LSTM, Packing
 from tmnlite.layers.messages import IncomingMean, pair_linear, pair_linear_backward
+from tmnlite.layers.norms import BatchNorm, Running, batch_norm, batch_norm_backward
 from tmnlite.layers.parameters import Parameters, gradients, transposed
 from tmnlite.locs.filter import AnisotropicFilter
 from tmnlite.locs.graph import NEW, Timeline

@@ -4,8 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tmnlite.fast.elementary import ONE, exp, sigmoid, sqrt, tanh
-from tmnlite.fast.lanes import dot, lanes, where
+from tmnlite.fast.lanes import ONE, dot, exp, lanes, sigmoid, sqrt, tanh, where
 
 
 def every_operation(out, x, y, stop):

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 from scipy.stats import norm
 
-from tmnlite.layers import markov
+from tmnlite.baselines import hmm
 
 sizes = st.integers(1, 3)
 
@@ -16,7 +16,7 @@ def test_both_passes_equal_a_sum_over_every_path(S, F, steps, padding, seed):
     rng = np.random.default_rng(seed)
     start, *transition = rng.dirichlet(np.ones(S), S + 1)
     mean, variance = rng.normal(size=(S, F)), rng.uniform(0.5, 2, (S, F))
-    chain = markov.Chain(start, np.array(transition), mean, variance)
+    chain = hmm.Chain(start, np.array(transition), mean, variance)
     x, real = rng.normal(size=(padding + steps, F, 1)), np.arange(-padding, steps)[:, None] >= 0
 
     density = norm.pdf(x[padding:].mT, mean, np.sqrt(variance)).prod(axis=2)  # (steps, S)
@@ -28,10 +28,10 @@ def test_both_passes_equal_a_sum_over_every_path(S, F, steps, padding, seed):
         share[visits] += chance
         np.add.at(moves, pairs, chance)
 
-    belief, likelihood, _ = markov.forward(chain, x, real)
+    belief, likelihood, _ = hmm.forward(chain, x, real)
     assert_allclose(likelihood, np.log(total))
     assert_allclose(belief[-1, :, 0], share[-1] / total)
-    found, found_moves = markov.forward_backward(chain, x, real)
+    found, found_moves = hmm.forward_backward(chain, x, real)
     assert_allclose(found[..., 0], np.pad(share / total, [(padding, 0), (0, 0)]))
     assert_allclose(found_moves, moves / total)
 
@@ -40,7 +40,7 @@ def test_baum_welch_finds_the_chain_that_made_the_data():
     rng = np.random.default_rng(0)
     state = np.arange(30)[:, None] >= rng.geometric(0.1, 300)  # state 0 is left at a rate of 0.1
     x = np.where(state, 1, -1)[:, None] + rng.normal(0, 0.5, (30, 1, 300))
-    chain = markov.baum_welch(x, np.ones((30, 300), bool), 2, 20)
+    chain = hmm.baum_welch(x, np.ones((30, 300), bool), 2, 20)
     assert_allclose(chain.mean[:, 0], [-1, 1], atol=0.03)
     assert_allclose(chain.variance, 0.25, atol=0.03)
     assert_allclose(chain.transition, [[0.9, 0.1], [0, 1]], atol=0.02)

@@ -8,9 +8,9 @@ from numpy.testing import assert_allclose
 
 from tmnlite import Precedent
 from tmnlite.data.spec import DataSpec
-from tmnlite.models.recording import Rows
+from tmnlite.models.memory import Rows
 from tmnlite.precedent.columns import Columns
-from tmnlite.precedent.spans import KNOTS, spans_of
+from tmnlite.precedent.situation import KNOTS, spans_of
 from tmnlite.precedent.store import Asking, Site
 
 

@@ -6,12 +6,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tmnlite import check
-from tmnlite.layers.layer_norm import layer_norm, layer_norm_backward
+from tmnlite.layers.norms import layer_norm, layer_norm_backward
 from tmnlite.layers.parameters import Parameters
 from tmnlite.precedent import frames
 from tmnlite.precedent.loss import Truth, belief_loss, path_loss
 from tmnlite.precedent.network import GAPS, MODES, Output, PrecedentNetwork
-from tmnlite.precedent.spans import KNOTS, LAGS, SHARED
+from tmnlite.precedent.situation import KNOTS, LAGS, SHARED
 
 seeds, rows, dimensions = st.integers(0, 2**31), st.integers(1, 5), st.sampled_from([2, 3])
 

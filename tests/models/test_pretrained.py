@@ -9,7 +9,7 @@ from scenes import assert_stream_equals_batch, straight, walkers
 import tmnlite
 from tmnlite import InputError
 from tmnlite.precedent import pretraining
-from tmnlite.precedent.pretrained import WEIGHTS
+from tmnlite.precedent.model import WEIGHTS
 
 
 def corner(agents, seed=0):

@@ -13,8 +13,7 @@ from tmnlite import InputError, Tracks
 from tmnlite.data.windows import QUANTILE_LEVELS, Observed, Paths
 from tmnlite.models import calibration, regions
 from tmnlite.models.calibration import Calibrator
-from tmnlite.models.modes import choose
-from tmnlite.models.regions import Discs
+from tmnlite.models.regions import Discs, choose
 
 OBSERVE, HORIZON, TURNS = 3, 4, np.array([-0.8, -0.7, 0, 0.05, 0.7, 0.8])
 RAYLEIGH = np.sqrt(-np.log1p(-np.array(QUANTILE_LEVELS)))  # quantiles over the RMS distance

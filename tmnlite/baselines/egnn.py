@@ -30,12 +30,11 @@ from tmnlite.layers.messages import IncomingMean, sum_into
 from tmnlite.layers.mlp import MLP, TANH, Affine, Dense
 from tmnlite.layers.parameters import Parameters
 from tmnlite.locs.examples import Scenes
-from tmnlite.settings import setting
+from tmnlite.settings import TrainingSettings, setting
 from tmnlite.tmn.examples import Batch
 from tmnlite.tmn.features import Scales
 from tmnlite.tmn.model import require_room
 from tmnlite.training.loop import Shard
-from tmnlite.training.settings import TrainingSettings
 
 
 @dataclass(frozen=True)

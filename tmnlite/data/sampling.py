@@ -7,8 +7,7 @@ That is what keeps the future out of a forecast.
 import numpy as np
 
 from tmnlite.arrays import Array
-from tmnlite.fast.allocate import empty
-from tmnlite.fast.jit import kernel, scalar
+from tmnlite.fast.jit import empty, kernel, scalar
 
 # All in steps.
 ON_TIME = 0.047  # a row this near a step is that step's row: times are often rounded

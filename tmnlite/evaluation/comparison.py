@@ -29,7 +29,7 @@ from tmnlite.models.base import steps_or_duration
 from tmnlite.models.calibration import check_request, quietly
 from tmnlite.models.forecaster import Forecaster, create
 from tmnlite.models.storage import load
-from tmnlite.precedent.pretrained import pretrained
+from tmnlite.precedent.model import pretrained
 from tmnlite.settings import number, parse_settings
 
 DEFAULT_MINUTES = 0.5

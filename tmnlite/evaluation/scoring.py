@@ -21,7 +21,7 @@ from tmnlite.files import PathLike
 from tmnlite.models import calibration
 from tmnlite.models.base import Model
 from tmnlite.models.forecaster import check_samples, labelled
-from tmnlite.models.recording import text
+from tmnlite.models.memory import text
 from tmnlite.models.regions import with_modes
 from tmnlite.models.watching import surprises
 from tmnlite.settings import choice, number

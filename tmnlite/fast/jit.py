@@ -22,16 +22,21 @@ import uuid
 from collections.abc import Callable, Iterator
 from functools import cache, cached_property, partial
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any, TypeVar, cast
 
 import numba
+import numpy as np
 from llvmlite import binding
 from numba import types
-from numba.core import caching, environment, event, registry
+from numba.core import caching, cgutils, environment, event, registry
 from numba.core.typing import templates
-from numba.extending import lower_builtin, register_jitable
+from numba.experimental import structref
+from numba.extending import lower_builtin, overload, register_jitable, type_callable
+from numba.np.arrayobj import populate_array
 from platformdirs import user_cache_dir
 
+from tmnlite.arrays import Array
 from tmnlite.errors import log
 from tmnlite.fast.counting import Compiler, Door
 
@@ -45,6 +50,7 @@ OPTIONS: dict[str, Any] = {
     "no_cfunc_wrapper": True,  # one thing less to compile
     "pipeline_class": Compiler,
 }
+INLINED = {"jit_options": {**OPTIONS, "forceinline": True}, "strict": False}  # for an overload
 
 
 def scalar(function: Function) -> Function:
@@ -283,3 +289,87 @@ class _WhileCompiling(event.Listener):
 
 
 event.register("numba:compile", _WhileCompiling())
+
+
+# `sealed(x).value` is x. A kernel hands it to Python, and takes it back, as a single pointer.
+#
+# A list of caches would otherwise be converted array by array, which takes longer than to make it.
+
+
+def sealed(value: Any) -> Any:
+    return SimpleNamespace(value=value)
+
+
+class Sealed(structref.StructRefProxy):
+    """What Python holds of one that a kernel made."""
+
+    @property
+    def value(self) -> Any:
+        return _opened(self)
+
+
+@kernel
+def _opened(box: Sealed) -> Any:
+    return box.value
+
+
+@structref.register
+class _SealedType(types.StructRef):
+    pass
+
+
+structref.define_boxing(_SealedType, Sealed)
+
+
+@overload(sealed, **INLINED)
+def _compiled_sealed(value: Any) -> Any:
+    kind = _SealedType([("value", value)])
+
+    def seal(value: Any) -> Any:
+        box = structref.new(kind)
+        box.value = value
+        return box
+
+    return seal
+
+
+# New arrays for kernels: `empty(shape, like)` and `zeros(shape, like)`, in the dtype of `like`.
+#
+# They compile several times sooner than NumPy's, and start on a line of the processor's cache, so
+# that no load of a register straddles two.
+
+LINE = 64  # bytes
+
+
+def empty(shape: int | tuple[int, ...], like: Array) -> Array:
+    return np.empty(shape, like.dtype)
+
+
+def zeros(shape: int | tuple[int, ...], like: Array) -> Array:
+    return np.zeros(shape, like.dtype)
+
+
+def _signature(shape: Any, like: Any) -> Any:
+    sizes = types.UniTuple(types.intp, len(shape)) if isinstance(shape, types.BaseTuple) else None
+    return types.Array(like.dtype, len(shape) if sizes else 1, "C")(sizes or types.intp, like)
+
+
+def _allocate(cleared: bool, context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+    kind, several = signature.return_type, signature.args[0] != types.intp
+    shape = cgutils.unpack_tuple(builder, arguments[0]) if several else arguments[:1]
+    strides = [cgutils.intp_t(context.get_abi_sizeof(context.get_data_type(kind.dtype)))]
+    for size in reversed(shape):
+        strides.insert(0, builder.mul(strides[0], size))
+    size, array = strides.pop(0), context.make_array(kind)(context, builder)
+    memory = context.nrt.meminfo_alloc_aligned(builder, size, LINE)
+    data = context.nrt.meminfo_data(builder, memory)
+    if cleared:
+        cgutils.memset(builder, data, size, 0)
+    data = builder.bitcast(data, array.data.type)
+    populate_array(array, data, shape, strides, strides[-1], memory)
+    return array._getvalue()
+
+
+for _function in (empty, zeros):
+    type_callable(_function)(lambda _: _signature)
+    lower_builtin(_function, types.Any, types.Array)(partial(_allocate, _function is zeros))

@@ -4,8 +4,7 @@ Nothing is checked here. The layers that call these have done that.
 """
 
 from tmnlite.arrays import Array
-from tmnlite.fast.allocate import empty, zeros
-from tmnlite.fast.jit import in_place, kernel, scalar
+from tmnlite.fast.jit import empty, in_place, kernel, scalar, zeros
 from tmnlite.fast.lanes import lanes
 
 

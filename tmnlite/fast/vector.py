@@ -11,7 +11,7 @@ import numpy as np
 from numba import types
 from numba.extending import overload
 
-from tmnlite.fast.lanes import INLINED
+from tmnlite.fast.jit import INLINED
 
 Vector = Any
 

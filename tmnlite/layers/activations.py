@@ -5,9 +5,8 @@ from typing import Any
 import numpy as np
 
 from tmnlite.arrays import Array
-from tmnlite.fast.elementary import exp, sigmoid, tanh
 from tmnlite.fast.jit import scalar
-from tmnlite.fast.lanes import where
+from tmnlite.fast.lanes import exp, sigmoid, tanh, where
 
 LINEAR, RELU, ELU_KIND, TANH, SIGMOID, SILU = KINDS = range(6)
 

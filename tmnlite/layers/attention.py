@@ -13,10 +13,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tmnlite.arrays import Array, own, shaped
-from tmnlite.fast.allocate import empty, zeros
-from tmnlite.fast.elementary import ZERO, tanh
-from tmnlite.fast.jit import kernel
-from tmnlite.fast.lanes import dot, lanes, total
+from tmnlite.fast.jit import empty, kernel, zeros
+from tmnlite.fast.lanes import ZERO, dot, lanes, tanh, total
 from tmnlite.fast.products import product
 from tmnlite.fast.rows import transpose
 from tmnlite.layers.categorical import softmax, softmax_backward

@@ -11,10 +11,8 @@ from numpy.typing import DTypeLike
 from scipy.special import log_softmax
 
 from tmnlite.arrays import Array, shaped
-from tmnlite.fast.allocate import empty
-from tmnlite.fast.elementary import exp
-from tmnlite.fast.jit import kernel
-from tmnlite.fast.lanes import lanes, where
+from tmnlite.fast.jit import empty, kernel
+from tmnlite.fast.lanes import exp, lanes, where
 from tmnlite.layers.messages import sum_into
 
 TINY = 1e-30  # keeps the logarithm of a probability that has underflowed finite

@@ -11,8 +11,7 @@ from numpy.typing import ArrayLike
 
 from tmnlite.arrays import Array, indices, shaped
 from tmnlite.errors import InputError
-from tmnlite.fast.allocate import empty
-from tmnlite.fast.jit import kernel, scalar
+from tmnlite.fast.jit import empty, kernel, scalar
 
 # Distances this close count as tied, so that rounding never decides who is a neighbour.
 RELATIVE_SLACK, ABSOLUTE_SLACK = 1e-4, 1e-6

@@ -13,10 +13,8 @@ from typing import NamedTuple
 import numpy as np
 
 from tmnlite.arrays import Array, own, shaped
-from tmnlite.fast.allocate import empty, zeros
-from tmnlite.fast.elementary import sigmoid, tanh
-from tmnlite.fast.jit import kernel
-from tmnlite.fast.lanes import lanes
+from tmnlite.fast.jit import empty, kernel, zeros
+from tmnlite.fast.lanes import lanes, sigmoid, tanh
 from tmnlite.fast.products import product
 from tmnlite.fast.rows import add_at, gather
 from tmnlite.layers.parameters import Parameters, View, gradients, transposed, values

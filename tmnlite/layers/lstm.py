@@ -18,10 +18,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from tmnlite.arrays import Array, own, shaped
-from tmnlite.fast.allocate import empty, zeros
-from tmnlite.fast.elementary import ZERO, sigmoid, tanh
-from tmnlite.fast.jit import kernel
-from tmnlite.fast.lanes import lanes
+from tmnlite.fast.jit import empty, kernel, zeros
+from tmnlite.fast.lanes import ZERO, lanes, sigmoid, tanh
 from tmnlite.fast.products import product
 from tmnlite.fast.rows import add_to, take, take_backward
 from tmnlite.layers.parameters import Parameters, View, gradients, transposed, values

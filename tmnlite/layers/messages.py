@@ -10,8 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tmnlite.arrays import Array, indices, shaped
-from tmnlite.fast.allocate import empty, zeros
-from tmnlite.fast.jit import kernel
+from tmnlite.fast.jit import empty, kernel, zeros
 from tmnlite.fast.lanes import dot, lanes
 from tmnlite.fast.products import product
 from tmnlite.fast.rows import take_backward

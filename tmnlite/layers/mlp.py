@@ -12,8 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tmnlite.arrays import Array, own, shaped
-from tmnlite.fast.allocate import empty
-from tmnlite.fast.jit import kernel, scalar
+from tmnlite.fast.jit import empty, kernel, scalar
 from tmnlite.fast.lanes import lanes
 from tmnlite.fast.products import product
 from tmnlite.layers.activations import KINDS, activation, activation_backward

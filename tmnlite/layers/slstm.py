@@ -15,10 +15,8 @@ empty parent.
 from typing import Any, NamedTuple
 
 from tmnlite.arrays import Array, own, shaped
-from tmnlite.fast.allocate import empty
-from tmnlite.fast.elementary import sigmoid, tanh
-from tmnlite.fast.jit import kernel
-from tmnlite.fast.lanes import lanes
+from tmnlite.fast.jit import empty, kernel
+from tmnlite.fast.lanes import lanes, sigmoid, tanh
 from tmnlite.fast.products import product
 from tmnlite.layers.parameters import Parameters, View, gradients, transposed, values
 

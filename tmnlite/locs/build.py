@@ -8,11 +8,11 @@ import numpy as np
 
 from tmnlite.arrays import Array
 from tmnlite.errors import InputError
-from tmnlite.layers.batch_norm import BatchNorm, Running
 from tmnlite.layers.gru import GRU
 from tmnlite.layers.lstm import LSTM
 from tmnlite.layers.messages import Mean
 from tmnlite.layers.mlp import ELU, LINEAR, MLP, RELU, Dense
+from tmnlite.layers.norms import BatchNorm, Running
 from tmnlite.layers.parameters import VIEWS, Parameters, View, values
 from tmnlite.layers.parts import Checked
 from tmnlite.locs import published

@@ -14,8 +14,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tmnlite.arrays import Array
-from tmnlite.fast.allocate import empty, zeros
-from tmnlite.fast.jit import in_place, kernel, scalar
+from tmnlite.fast.jit import empty, in_place, kernel, scalar, zeros
 from tmnlite.fast.vector import Vector
 from tmnlite.layers.graphs import Graph
 from tmnlite.layers.vectors import (

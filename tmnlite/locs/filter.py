@@ -12,8 +12,7 @@ a ⊗ [h, 1] are large, and cheap to make again, so each pass makes them in bloc
 from typing import NamedTuple
 
 from tmnlite.arrays import Array, own, shaped
-from tmnlite.fast.allocate import empty, zeros
-from tmnlite.fast.jit import in_place, kernel
+from tmnlite.fast.jit import empty, in_place, kernel, zeros
 from tmnlite.fast.lanes import dot, lanes
 from tmnlite.fast.products import product
 from tmnlite.fast.rows import add_columns, columns

@@ -14,8 +14,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tmnlite.arrays import Array, shaped
-from tmnlite.fast.allocate import empty, zeros
-from tmnlite.fast.jit import kernel, scalar
+from tmnlite.fast.jit import empty, kernel, scalar, zeros
 from tmnlite.fast.vector import Vector, xyz
 from tmnlite.layers.vectors import add, cross, dimensions, put, vector
 

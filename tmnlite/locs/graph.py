@@ -10,8 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tmnlite.arrays import Array
-from tmnlite.fast.allocate import empty, zeros
-from tmnlite.fast.jit import in_place, kernel, step
+from tmnlite.fast.jit import empty, in_place, kernel, step, zeros
 from tmnlite.fast.rows import add_to, take
 from tmnlite.fast.vector import xyz
 from tmnlite.layers.graphs import AllPairs, Graph

@@ -18,17 +18,15 @@ one step or many. `w` holds the weights, `wT` their transposes and `dw` their gr
 from typing import Any, NamedTuple
 
 from tmnlite.arrays import Array
-from tmnlite.fast.allocate import empty, zeros
-from tmnlite.fast.jit import kernel, step
+from tmnlite.fast.jit import empty, kernel, sealed, step, zeros
 from tmnlite.fast.rows import add_at, add_columns, add_to, columns, side_by_side, take, transpose
-from tmnlite.fast.sealed import sealed
-from tmnlite.layers.batch_norm import NormWeights, batch_norm, batch_norm_backward
 from tmnlite.layers.categorical import softmax, softmax_backward
 from tmnlite.layers.graphs import Graph
 from tmnlite.layers.gru import GRUWeights, gru, gru_backward
 from tmnlite.layers.lstm import LSTMWeights, lstm, lstm_backward
 from tmnlite.layers.messages import Mean, pair_linear, pair_linear_backward, weigh, weigh_backward
 from tmnlite.layers.mlp import DenseWeights, MLPWeights, dense, dense_backward, mlp, mlp_backward
+from tmnlite.layers.norms import NormWeights, batch_norm, batch_norm_backward
 from tmnlite.locs.features import Advance, Features, Motion, zero_gradient
 from tmnlite.locs.filter import Filter
 from tmnlite.locs.frames import Frames

@@ -4,8 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from tmnlite.errors import InputError
-from tmnlite.settings import setting
-from tmnlite.training.settings import TrainingSettings
+from tmnlite.settings import TrainingSettings, setting
 
 MOST_WEIGHTS = 10**8
 

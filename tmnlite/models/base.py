@@ -17,14 +17,11 @@ from tmnlite.data.tracks import Data, Tracks, as_history
 from tmnlite.data.velocities import say_converted
 from tmnlite.data.windows import Observed, Outcomes, Paths, error_in_view
 from tmnlite.errors import InputError
-from tmnlite.fast.machine import MOST_THREADS, one_core_each
+from tmnlite.fast.machine import MOST_THREADS, Workers, one_core_each
 from tmnlite.layers.parameters import Parameters
-from tmnlite.models.memory import Block, Memory, Session
-from tmnlite.models.recording import Rows
-from tmnlite.settings import Parts, choice, number
+from tmnlite.models.memory import Block, Memory, Rows, Session
+from tmnlite.settings import Parts, TrainingSettings, choice, number
 from tmnlite.training.loop import Shard
-from tmnlite.training.settings import TrainingSettings
-from tmnlite.workers import Workers
 
 MOST_STEPS = 10_000  # observed or forecast
 POINTS_AT_ONCE = 12_000  # scored: enough to hide the cost of a call, and few enough for the cache

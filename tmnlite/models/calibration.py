@@ -25,8 +25,7 @@ from tmnlite.data.grid import Grid
 from tmnlite.data.windows import Observed, Outcomes, Paths
 from tmnlite.errors import InputError, log
 from tmnlite.models.base import Model
-from tmnlite.models.modes import squared_lengths
-from tmnlite.models.regions import HEADROOM, ROUNDING, Discs
+from tmnlite.models.regions import HEADROOM, ROUNDING, Discs, squared_lengths
 from tmnlite.settings import number
 
 KEPT = 512, 2048  # the latest outcomes alone set a threshold: at least and at most so many,

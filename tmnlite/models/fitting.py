@@ -19,13 +19,13 @@ from tmnlite.data.windows import Outcomes, error_in_view
 from tmnlite.errors import InputError, log
 from tmnlite.fast.machine import MOST_THREADS, one_core_each
 from tmnlite.files import PathLike
-from tmnlite.models import recording, storage
+from tmnlite.models import storage
 from tmnlite.models.base import Examples, Model
 from tmnlite.models.calibration import calibrate, separate_windows
-from tmnlite.settings import number
+from tmnlite.models.memory import extended
+from tmnlite.settings import TrainingSettings, number
 from tmnlite.stopping import tidy_exit
 from tmnlite.training.loop import Diverged, Problem, Run, Shard
-from tmnlite.training.settings import TrainingSettings
 
 FEWEST_WINDOWS = 4  # end to end, in the rows that are held out
 LARGER_SHARES = (0.25, 0.5)  # to hold out, where the share asked for has no whole window
@@ -183,7 +183,7 @@ def _set_up(model: Model, parent: Model | None, tracks: Tracks) -> Prepared:
     model.remembered = parent.remembered if parent else []
     examples = model.examples(grid)
     if model.capacity:  # the validation data comes after these rows
-        model.remembered = recording.extended(model.remembered, grid, model.capacity)
+        model.remembered = extended(model.remembered, grid, model.capacity)
     return Prepared(grid, examples)
 
 
@@ -191,7 +191,7 @@ def _remember(model: Model, parent: Model | None, *data: Tracks | None) -> None:
     model.unread_memory = parent.unread_memory if parent else None
     model.remembered = parent.remembered if parent else []
     for tracks in filter(None, data) if model.capacity else ():
-        model.remembered = recording.extended(model.remembered, model.grid(tracks), model.capacity)
+        model.remembered = extended(model.remembered, model.grid(tracks), model.capacity)
 
 
 def _steps(model: Model, data: Prepared, epochs: int, seconds: float) -> float:

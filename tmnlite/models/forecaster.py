@@ -17,7 +17,7 @@ from tmnlite.errors import InputError, log
 from tmnlite.files import PathLike
 from tmnlite.models import calibration, class_of, fitting, storage
 from tmnlite.models.base import Model
-from tmnlite.models.recording import Rows, scenes_of
+from tmnlite.models.memory import Rows, scenes_of
 from tmnlite.models.regions import with_modes
 from tmnlite.models.stream import Stream
 from tmnlite.settings import number

@@ -44,8 +44,9 @@ from tmnlite.files import (
     unused_beside,
     write_arrays,
 )
-from tmnlite.models import MODELS, class_of, migrations, recording
+from tmnlite.models import MODELS, class_of, migrations
 from tmnlite.models.base import Model
+from tmnlite.models.memory import from_arrays, to_arrays
 from tmnlite.models.migrations import FORMAT
 from tmnlite.settings import Parts, number
 from tmnlite.stopping import stop_put_off, tidy_exit
@@ -56,7 +57,7 @@ def save(model: Model, path: PathLike, like: PathLike | None = None) -> None:
     """New files are as private as the model that they replace, or as the file `like`."""
     model.require_weights()
     values, (memory_path, waiting) = model.params.values, _memory_paths(path)
-    memory = recording.to_arrays(model.remembered) if model.remembered else {}
+    memory = to_arrays(model.remembered) if model.remembered else {}
     tie = digest([values, *memory.values()]) if memory else None
     files: dict[PathLike, Any] = {path: _contents(model, values, model.statistics, tie)}
     if memory:
@@ -147,7 +148,7 @@ def _restore_memory(model: Model, path: PathLike, tie: str) -> None:
             if header.get("memory of") != tie:
                 raise InputError("it belongs to another model")
             saved = migrations.recording_of(under("memory/", arrays))
-            model.remembered = recording.from_arrays(saved, model.dimensions)
+            model.remembered = from_arrays(saved, model.dimensions)
     except InputError as error:
         model.unread_memory = tie
         log.warning(f"the model's memory starts empty: {error}")

@@ -12,8 +12,7 @@ from tmnlite.arrays import Array
 from tmnlite.errors import InputError
 from tmnlite.files import PathLike, atomic_write
 from tmnlite.plots import maps, style
-from tmnlite.plots.maps import Line, Map, Page
-from tmnlite.plots.web import save_web_map
+from tmnlite.plots.maps import Line, Map, Page, save_web_map
 
 MOST_PANELS, MOST_FRAMES, MOST_DISCS = 6, 60, 24  # discs along one future
 FEW, CROWD = 3, 12  # agents. A few get probabilities; a crowd gets no names, and thinner lines

@@ -9,8 +9,7 @@ from matplotlib.figure import Figure
 from tmnlite.errors import InputError
 from tmnlite.files import PathLike
 from tmnlite.plots import style
-from tmnlite.plots.maps import Map, Page, as_input, chosen, require_tracks, thinned
-from tmnlite.plots.web import save_web_map
+from tmnlite.plots.maps import Map, Page, as_input, chosen, require_tracks, save_web_map, thinned
 
 MOST_TRACKS, MOST_NAMES = 1000, 20
 MOST_PAIRS, TRAIL = 24, 25

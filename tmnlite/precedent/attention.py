@@ -13,10 +13,8 @@ from typing import Any
 import numpy as np
 
 from tmnlite.arrays import Array
-from tmnlite.fast.allocate import empty
-from tmnlite.fast.elementary import ZERO, exp
-from tmnlite.fast.jit import kernel, scalar
-from tmnlite.fast.lanes import dot, lanes, where
+from tmnlite.fast.jit import empty, kernel, scalar
+from tmnlite.fast.lanes import ZERO, dot, exp, lanes, where
 from tmnlite.fast.products import product
 from tmnlite.layers.mlp import SILU, Affine, Dense
 from tmnlite.layers.parameters import Parameters

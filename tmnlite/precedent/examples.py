@@ -10,8 +10,7 @@ from tmnlite.data.projection import to_own_plane
 from tmnlite.models.base import Model
 from tmnlite.precedent.frames import View, frame_of, view_of
 from tmnlite.precedent.loss import Truth
-from tmnlite.precedent.situation import Situation, joined, taken
-from tmnlite.precedent.spans import LAGS, Spans, spans_of
+from tmnlite.precedent.situation import LAGS, Situation, Spans, joined, spans_of, taken
 
 NEWCOMERS = 0.1  # the share of draws whose past is shorter than `observe`
 EVEN = 0.5  # a track with n windows is drawn n^(1 - EVEN) times as often as one with one

@@ -10,14 +10,11 @@ from typing import NamedTuple
 import numpy as np
 
 from tmnlite.arrays import Array
-from tmnlite.fast.allocate import zeros
-from tmnlite.fast.elementary import sqrt
-from tmnlite.fast.jit import in_place, kernel, scalar
-from tmnlite.fast.lanes import lanes, where
+from tmnlite.fast.jit import in_place, kernel, scalar, zeros
+from tmnlite.fast.lanes import lanes, sqrt, where
 from tmnlite.fast.vector import Vector, xyz
 from tmnlite.locs.frames import upright
-from tmnlite.precedent.situation import Others, Situation
-from tmnlite.precedent.spans import LAGS, SHARED, SHARED_KNOTS, SHARED_LAGS
+from tmnlite.precedent.situation import LAGS, SHARED, SHARED_KNOTS, SHARED_LAGS, Others, Situation
 
 FLOOR = 0.5  # a still agent's unit, as a share of the site's speed
 SOFTNESS = 1e-3  # in that unit: the speed below which a velocity gives no direction

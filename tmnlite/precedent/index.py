@@ -22,9 +22,8 @@ import numpy as np
 from scipy.spatial import cKDTree
 
 from tmnlite.arrays import Array, shaped
-from tmnlite.fast.elementary import sqrt
 from tmnlite.fast.jit import in_place, scalar
-from tmnlite.fast.lanes import lanes, where
+from tmnlite.fast.lanes import lanes, sqrt, where
 
 WIDE = 16  # entries, or boxes, in a block
 SHORTEST_RUN = 256  # but for the last, which has the entries left over

@@ -12,12 +12,10 @@ import numpy as np
 
 from tmnlite.arrays import Array, shaped
 from tmnlite.data.windows import QUANTILE_LEVELS
-from tmnlite.fast.allocate import empty
-from tmnlite.fast.elementary import ZERO, sqrt
-from tmnlite.fast.jit import in_place, kernel
-from tmnlite.fast.lanes import lanes, total, where
+from tmnlite.fast.jit import empty, in_place, kernel
+from tmnlite.fast.lanes import ZERO, lanes, sqrt, total, where
 from tmnlite.precedent.network import GAPS, Output
-from tmnlite.precedent.spans import KNOTS
+from tmnlite.precedent.situation import KNOTS
 
 END_WEIGHT, BELIEF_WEIGHT = 0.3, 0.03
 TINY = 1e-4  # smooths a distance at zero

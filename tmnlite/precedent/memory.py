@@ -12,13 +12,11 @@ from tmnlite.data.projection import from_own_plane, metres_per_unit, to_own_plan
 from tmnlite.data.sampling import tidy
 from tmnlite.data.windows import Observed, Paths
 from tmnlite.files import prefixed, under
-from tmnlite.models import migrations, recording
+from tmnlite.models import migrations
 from tmnlite.models.base import Model
-from tmnlite.models.memory import Block, Memory, Readers
-from tmnlite.models.recording import class_codes
+from tmnlite.models.memory import Block, Memory, Readers, class_codes, from_arrays
 from tmnlite.precedent import covariates
-from tmnlite.precedent.situation import Others, Situation, joined, nearest, taken
-from tmnlite.precedent.spans import spans_of
+from tmnlite.precedent.situation import Others, Situation, joined, nearest, spans_of, taken
 from tmnlite.precedent.store import PIECES, Asking, Site, speeds
 
 
@@ -176,7 +174,7 @@ class Precedents(Memory):
     def restore(self, state: Mapping[str, Array]) -> None:
         self.sites, self.scenes, self.open = {}, [], None
         if history := migrations.recording_of(under("history/", state)):
-            self.write(Block(recording.from_arrays(history, self.model.dimensions)))
+            self.write(Block(from_arrays(history, self.model.dimensions)))
             self.new_scene()
         for n, name in enumerate(state["names"].tolist()):
             self.sites[name] = Site(self.model)

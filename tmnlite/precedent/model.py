@@ -1,7 +1,10 @@
 """`Precedent`: the forecaster around the network and the memory."""
 
+import math
 from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
 from typing import Any, Self, cast
 
 import numpy as np
@@ -9,6 +12,7 @@ import pandas as pd
 from scipy.special import softmax
 
 from tmnlite.arrays import Array
+from tmnlite.data.clock import in_units, is_duration
 from tmnlite.data.grid import Grid
 from tmnlite.data.spec import DataSpec
 from tmnlite.data.tracks import Data, Tracks
@@ -16,18 +20,34 @@ from tmnlite.data.windows import Observed, Paths
 from tmnlite.errors import InputError, log
 from tmnlite.files import PathLike
 from tmnlite.layers.parameters import Parameters
+from tmnlite.models.base import steps_or_duration
 from tmnlite.models.forecaster import Forecaster, chosen_row
 from tmnlite.models.memory import Readers
+from tmnlite.models.storage import load
 from tmnlite.precedent import covariates
 from tmnlite.precedent.examples import PrecedentExamples, batch_of, choose, windows_at
 from tmnlite.precedent.frames import View, frame_of, view_of
 from tmnlite.precedent.loss import Truth, belief_loss, path_loss, quantiles
 from tmnlite.precedent.memory import Precedents
 from tmnlite.precedent.network import MODES, Cache, Output, PrecedentNetwork
-from tmnlite.precedent.settings import PrecedentSettings
-from tmnlite.precedent.situation import Situation, taken
-from tmnlite.precedent.spans import spans_of
+from tmnlite.precedent.situation import Situation, spans_of, taken
+from tmnlite.settings import TrainingSettings, number, setting
 from tmnlite.training.loop import Shard
+
+
+@dataclass(frozen=True)
+class PrecedentSettings(TrainingSettings):
+    batch: int = setting(256, "windows in each gradient step", 1, 16_384)
+    learning_rate: float = setting(2e-3, "the learning rate at its highest", 0, 1e30)
+    weight_decay: float = setting(0.1, "each step shrinks weights by this times the rate", 0, 100)
+
+    precedents: int = setting(16, "precedents read for a forecast; 0 for no memory", 0, 128)
+    capacity: int = setting(1_000_000, "the latest precedents of a site that are kept", 16, 10**7)
+    neighbours: int = setting(8, "the nearest agents that a forecast looks at", 0, 64)
+    hidden: int = setting(128, "the width of an agent's state", 4, 1024)
+    covariates: str = setting("", "other columns to use, numbers or classes, as A,B")
+    place: bool = setting(False, "add absolute position, which gives up the symmetry")
+
 
 MOST_ROWS, MOST_WINDOWS, VALIDATION_WINDOWS = 1_000_000, 300_000, 4096
 MEDIAN_OVER_MEAN = 0.84  # of an error whose density falls off exponentially in the plane
@@ -229,3 +249,56 @@ class Precedent(Forecaster):
             mode_quantiles=nearest * (probability[:, None] @ mode_scale)[..., None],
             site_speed=site_speed,
         ), cache
+
+
+# The weights that ship with the package. pretraining.py makes them.
+
+WEIGHTS = Path(__file__).with_name("pretrained.npz")
+OBSERVES, HORIZONS = (2, 64), (1, 128)  # the range that they were trained for
+
+
+def pretrained(
+    observe: Any = None, horizon: Any = 12, *, step: Any = None, geographic: bool = False
+) -> Precedent:
+    """A `Precedent` that needs no training. It takes its step, axes and map from the data it meets.
+
+    observe: by default two thirds of the horizon, from 8 to 32 steps.
+    step: the time between two steps, if not the data's own.
+    geographic: whether a stream's positions are latitude, longitude and perhaps altitude.
+
+    Each of the three may be a duration, such as "20min". If that would be more steps than the
+    weights were trained for, and no step is given, the step is a multiple of the data's.
+    """
+    model: Any = load(WEIGHTS, Precedent)
+    model.observe = observe if observe is None else steps_or_duration("observe", observe)
+    model.horizon, model.geographic = steps_or_duration("horizon", horizon), bool(geographic)
+    if not (step is None or is_duration(step)):
+        step = number("step", step, float, 1e-300, 1e300)
+    model.spec = DataSpec(None if is_duration(step) else step, velocity_scale=1.0)
+    if any(map(is_duration, (observe, horizon, step))):
+        model.shape_for = partial(_shape, model.observe, model.horizon, step)
+    else:
+        _, model.observe, model.horizon = _shape(model.observe, model.horizon, step, model.spec)
+    return model
+
+
+def _shape(observe: Any, horizon: Any, step: Any, data: DataSpec) -> tuple[Any, int, int]:
+    """The step, observe and horizon for such data."""
+    if is_duration(step):
+        step = in_units("step", step, data.seconds)
+    elif step is None and data.step:
+        lengths = [("observe", observe, OBSERVES[1]), ("horizon", horizon, HORIZONS[1])]
+        excess = [data.steps(name, x) / most for name, x, most in lengths if is_duration(x)]
+        step = data.step * math.ceil(max(excess))
+    data = replace(data, step=step)
+    horizon = data.steps("horizon", horizon)
+    if is_duration(observe):
+        observe = max(data.steps("observe", observe), OBSERVES[0])
+    observe = min(max(2 * horizon // 3, 8), 32) if observe is None else observe
+    if not (OBSERVES[0] <= observe <= OBSERVES[1] and horizon <= HORIZONS[1]):
+        raise InputError(
+            f"the pretrained weights were trained for observe {OBSERVES[0]} to {OBSERVES[1]} and "
+            f"horizon up to {HORIZONS[1]}, not {observe} and {horizon}; use a longer step if those "
+            "are too many, or train a model from scratch"
+        )
+    return step, observe, horizon

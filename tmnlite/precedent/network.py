@@ -12,12 +12,12 @@ import numpy as np
 
 from tmnlite.arrays import Array
 from tmnlite.data.windows import QUANTILE_LEVELS
-from tmnlite.layers.layer_norm import layer_norm, layer_norm_backward
 from tmnlite.layers.mlp import MLP, SIGMOID, SILU, Affine, Dense
+from tmnlite.layers.norms import layer_norm, layer_norm_backward
 from tmnlite.layers.parameters import Parameters
 from tmnlite.precedent.attention import HEADS, CrossAttention, borrow, borrow_backward
 from tmnlite.precedent.frames import OFFERS, View, widths
-from tmnlite.precedent.spans import KNOTS, LAGS, SHARED, SHARED_KNOTS
+from tmnlite.precedent.situation import KNOTS, LAGS, SHARED, SHARED_KNOTS
 
 MODES, BLOCKS = 20, 2
 GATE = 0.1  # keeps the first gradient steps from throwing the gates far

@@ -19,10 +19,8 @@ from tmnlite.data.tracks import Tracks
 from tmnlite.fast.machine import one_core_each
 from tmnlite.files import PathLike, check_output
 from tmnlite.precedent.examples import PrecedentExamples, Windows, choose, windows_at
-from tmnlite.precedent.model import Precedent
-from tmnlite.precedent.pretrained import HORIZONS, OBSERVES
-from tmnlite.precedent.situation import joined
-from tmnlite.precedent.spans import SHARED, spans_of
+from tmnlite.precedent.model import HORIZONS, OBSERVES, Precedent
+from tmnlite.precedent.situation import SHARED, joined, spans_of
 from tmnlite.training.loop import Problem, Run, Shard
 
 STEPS, BATCH = 140_000, 512

@@ -18,12 +18,11 @@ from tmnlite.data.projection import metres_per_unit, to_own_plane
 from tmnlite.data.sampling import LONGEST_GAP, ON_TIME
 from tmnlite.files import under
 from tmnlite.models.base import Model
-from tmnlite.models.recording import UNKNOWN, Rows, row_hashes
+from tmnlite.models.memory import UNKNOWN, Rows, row_hashes
 from tmnlite.precedent.columns import Columns
 from tmnlite.precedent.copies import Copies
 from tmnlite.precedent.index import Index
-from tmnlite.precedent.situation import Others
-from tmnlite.precedent.spans import SHARED_KNOTS, spans_of
+from tmnlite.precedent.situation import SHARED_KNOTS, Others, spans_of
 
 LEAD = 0.7  # the key is [position, LEAD horizon velocity]
 OTHER_CLASS = 0.2  # in the key, another class counts as this much of a usual horizon's travel

@@ -24,12 +24,10 @@ import numpy as np
 from scipy.special import expit
 
 from tmnlite.arrays import Array, own, shaped
-from tmnlite.fast.allocate import empty, zeros
-from tmnlite.fast.jit import in_place, kernel, step
+from tmnlite.fast.jit import Sealed, empty, in_place, kernel, sealed, step, zeros
 from tmnlite.fast.lanes import dot, lanes, where
 from tmnlite.fast.products import product
 from tmnlite.fast.rows import add_to, take, take_backward, transpose
-from tmnlite.fast.sealed import Sealed, sealed
 from tmnlite.layers.attention import Attention, OwnScore, Score, mix, mix_backward, rows_first
 from tmnlite.layers.categorical import softmax, softmax_backward
 from tmnlite.layers.lstm import LSTM, LSTMWeights, State, lstm_cell, lstm_cell_backward

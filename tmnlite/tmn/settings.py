@@ -3,8 +3,7 @@
 from dataclasses import dataclass
 
 from tmnlite.errors import InputError
-from tmnlite.settings import setting
-from tmnlite.training.settings import TrainingSettings
+from tmnlite.settings import TrainingSettings, setting
 
 
 @dataclass(frozen=True)

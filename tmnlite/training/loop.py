@@ -15,11 +15,11 @@ from tqdm import tqdm
 
 from tmnlite.arrays import Array
 from tmnlite.errors import InputError
+from tmnlite.fast.machine import Workers, shared_like
 from tmnlite.layers.parameters import Parameters
+from tmnlite.settings import TrainingSettings
 from tmnlite.stopping import stop_put_off
 from tmnlite.training.optimisers import OPTIMISERS, approach, clip, cosine_schedule, decay
-from tmnlite.training.settings import TrainingSettings
-from tmnlite.workers import Workers, shared_like
 
 CHECKS = 20  # validations in a stage, at most
 STEPS_A_CHECK = 10  # and at least this many steps between two

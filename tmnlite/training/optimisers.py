@@ -6,9 +6,8 @@ import numpy as np
 from scipy.linalg import norm
 
 from tmnlite.arrays import Array, shaped
-from tmnlite.fast.elementary import ZERO
 from tmnlite.fast.jit import in_place
-from tmnlite.fast.lanes import lanes
+from tmnlite.fast.lanes import ZERO, lanes
 
 WARM_UP = 0.05  # the share of training over which the rate rises
 

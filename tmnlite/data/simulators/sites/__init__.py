@@ -1,6 +1,6 @@
 """Random sites of every kind, on which the pretrained model learns how far to trust precedents.
 
-A site is drawn in four steps: its layout (land.py, sea_and_air.py); who comes, when and by which
+A site is drawn in four steps: its layout (layouts.py); who comes, when and by which
 route (here); how they move (motion.py); and what a tracker makes of that (tracker.py). Movers with
 no route take the first three steps in roaming.py.
 """
@@ -11,20 +11,20 @@ import numpy as np
 import pandas as pd
 
 from tmnlite.arrays import Array
-from tmnlite.data.simulators.sites import land, sea_and_air, tracker
+from tmnlite.data.simulators.sites import layouts, tracker
+from tmnlite.data.simulators.sites.layouts import Dice, Place
 from tmnlite.data.simulators.sites.motion import AGENT, WAYPOINT, Manner, move
-from tmnlite.data.simulators.sites.place import Dice, Place
 from tmnlite.data.simulators.sites.roaming import roamers
 from tmnlite.settings import choice
 
 SITES, ROWS = 20, 20_000
 KINDS = {  # name: (its share of the sites, the share that report velocities, its layout if any)
-    "walkers": (0.24, 0.15, land.walkers),
-    "roads": (0.13, 0.6, land.roads),
-    "lines": (0.14, 0.55, land.lines),
-    "ships": (0.05, 0.7, sea_and_air.ships),
-    "airfield": (0.1, 0.4, sea_and_air.airfield),
-    "cruise": (0.08, 0.8, sea_and_air.cruise),
+    "walkers": (0.24, 0.15, layouts.walkers),
+    "roads": (0.13, 0.6, layouts.roads),
+    "lines": (0.14, 0.55, layouts.lines),
+    "ships": (0.05, 0.7, layouts.ships),
+    "airfield": (0.1, 0.4, layouts.airfield),
+    "cruise": (0.08, 0.8, layouts.cruise),
     "game": (0.09, 0.2, None),
     "herd": (0.08, 0.2, None),
     "foragers": (0.045, 0.2, None),

@@ -12,8 +12,8 @@ from typing import NamedTuple
 import numpy as np
 
 from tmnlite.arrays import Array
+from tmnlite.data.simulators.sites.layouts import Dice
 from tmnlite.data.simulators.sites.motion import ROW
-from tmnlite.data.simulators.sites.place import Dice
 from tmnlite.fast.jit import kernel, scalar
 
 ROAMER = np.dtype(

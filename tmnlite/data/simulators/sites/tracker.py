@@ -6,7 +6,7 @@ Rows are in order of track, then of time. Places are complex numbers, as in moti
 import numpy as np
 
 from tmnlite.arrays import Array
-from tmnlite.data.simulators.sites.place import Dice
+from tmnlite.data.simulators.sites.layouts import Dice
 from tmnlite.fast.jit import kernel
 
 

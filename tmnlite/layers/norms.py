@@ -1,8 +1,4 @@
-"""Batch normalisation, column by column: y = γ x̂ + β, with x̂ = (x - mean) / sqrt(variance + ε).
-
-In `training`, the mean and variance are those of x's own rows. Otherwise they are running
-averages, which are constants, so that no row's result depends on any other row.
-"""
+"""Normalisation: of each column over a batch, or of each row by itself."""
 
 from typing import NamedTuple
 
@@ -10,10 +6,14 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from tmnlite.arrays import Array, shaped
-from tmnlite.fast.allocate import empty, zeros
-from tmnlite.fast.jit import kernel
-from tmnlite.fast.lanes import lanes
+from tmnlite.fast.jit import empty, kernel, zeros
+from tmnlite.fast.lanes import ZERO, dot, lanes, total
 from tmnlite.layers.parameters import Parameters, View, values
+
+# Batch normalisation, column by column: y = γ x̂ + β, with x̂ = (x - mean) / sqrt(variance + ε).
+#
+# In `training`, the mean and variance are those of x's own rows. Otherwise they are running
+# averages, which are constants, so that no row's result depends on any other row.
 
 EPSILON = 1e-5
 NEW_SHARE = 0.1  # of a running average, at each gradient step
@@ -114,3 +114,41 @@ class BatchNorm:
     def note(self, cache: NormCache) -> None:
         """Let the statistics of this training pass move the running averages."""
         self.running.noted.update(zip(self.names, cache[1:3], strict=True))
+
+
+# Layer norm (Ba et al., 2016): each row is brought to mean 0 and variance 1.
+#
+# It has no weights, since the dense layer that follows can scale and shift.
+
+
+@kernel
+def layer_norm(x: Array) -> tuple[Array, tuple[Array, Array]]:
+    rows, k = x.shape
+    y, sigma = empty(x.shape, x), empty(rows, x)
+    for row in range(rows):
+        # y = (x - mean) / σ
+        whole = ZERO
+        for n in lanes(k):
+            whole += x[row, n]
+        mean = total(whole) / k
+        for n in lanes(k):
+            y[row, n] = x[row, n] - mean
+        sigma[row] = np.sqrt(dot(y[row], y[row]) / k + EPSILON)
+        for n in lanes(k):
+            y[row, n] *= 1 / sigma[row]
+    return y, (y, sigma)
+
+
+@kernel
+def layer_norm_backward(dy: Array, cache: tuple[Array, Array]) -> Array:
+    y, sigma = cache
+    (rows, k), dx = y.shape, empty(y.shape, y)
+    for row in range(rows):
+        # dx = (dy - mean(dy) - y mean(dy y)) / σ
+        whole = ZERO
+        for n in lanes(k):
+            whole += dy[row, n]
+        mean, along = total(whole) / k, dot(dy[row], y[row]) / k
+        for n in lanes(k):
+            dx[row, n] = (dy[row, n] - mean - along * y[row, n]) * (1 / sigma[row])
+    return dx
