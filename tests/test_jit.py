@@ -50,7 +50,7 @@ def copy(tmp_path):
     """A package with our jit.py, and the files above."""
     (package := tmp_path / "tmnlite").mkdir()
     (package / "fast").mkdir()
-    for name in ("__init__.py", "fast/jit.py", "fast/counting.py"):
+    for name in ("__init__.py", "arrays.py", "errors.py", "fast/jit.py", "fast/counting.py"):
         shutil.copy(Path(tmnlite.__file__).parent / name, package / name)
     texts = {"asker": STEP, "callee": CALLEE, "helper": HELPER.format(1), "part": PART.format(1)}
     for name, text in texts.items():

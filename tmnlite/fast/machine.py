@@ -69,8 +69,8 @@ def _controller() -> ThreadpoolController:
 # this process where that is safe: on Linux, while no other thread is running, since a fork would
 # inherit for ever any lock that one of them held. Otherwise this process does the jobs itself.
 #
-# The standard library's process pool is not used, because each job passes through two more threads
-# there, and a gradient step is too short to hide that. `python -m benchmarks.workers` compares them.
+# The standard library's process pool is not used: each job passes through two more threads there,
+# and a gradient step is too short to hide that. `python -m benchmarks.workers` compares them.
 
 FORKS = sys.platform == "linux"
 PATIENCE = 1e-3  # seconds to watch for a message before sleeping: a sleeping core is slow to wake

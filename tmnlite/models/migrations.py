@@ -18,6 +18,7 @@ from typing import Any
 
 import numpy as np
 
+from tmnlite import __version__
 from tmnlite.arrays import Array
 from tmnlite.data.spec import DataSpec
 from tmnlite.files import digest, prefixed, under
@@ -141,7 +142,8 @@ def earlier_run(model: Model, header: dict[str, Any], plan: dict[str, str]) -> f
 
     Settings that the user left alone become the checkpoint's. Return its number of steps.
     """
-    if header["format"] == FORMAT or header.get("model") != model.name:
+    this_release = (header["format"], header.get("tmnlite")) == (FORMAT, __version__)
+    if this_release or header.get("model") != model.name:
         return None
     theirs = upgrade(header, asdict(model.settings))["settings"]
     model.settings = model.settings.filled_from(theirs)

@@ -11,7 +11,7 @@ from tmnlite.arrays import Array
 
 # The few steps of a past and a future by which motion is described, for any observe and horizon.
 #
-# Motion is given as mean velocities: (now - then) / lag looking back, and (then - now) / knot ahead.
+# Motion is in mean velocities: (now - then) / lag looking back, and (then - now) / knot ahead.
 
 LAGS, KNOTS = 10, 12
 SHARED_LAGS, SHARED_KNOTS = [0, 2, 5, 9], [1, 3, 5, 7, 9, 11]  # those known of other agents
