@@ -50,7 +50,7 @@ def copy(tmp_path):
     """A package with our jit.py, and the files above."""
     (package := tmp_path / "tmnlite").mkdir()
     (package / "fast").mkdir()
-    for name in ("__init__.py", "arrays.py", "errors.py", "fast/jit.py", "fast/counting.py"):
+    for name in ("__init__.py", "arrays.py", "errors.py", "fast/jit.py"):
         shutil.copy(Path(tmnlite.__file__).parent / name, package / name)
     texts = {"asker": STEP, "callee": CALLEE, "helper": HELPER.format(1), "part": PART.format(1)}
     for name, text in texts.items():
@@ -97,7 +97,7 @@ print(counts.mi_alloc > 0, counts.mi_alloc - counts.mi_free)
 """
 
 
-def test_borrowed_arrays_outlive_the_call_and_are_freed_in_the_end(copy):
+def test_arrays_and_their_views_outlive_the_call_and_are_freed_in_the_end(copy):
     env = os.environ | {"NUMBA_NRT_STATS": "1", "NUMBA_DISABLE_JIT": "0"}
     command = [sys.executable, "-B", "-c", COUNTED]
     assert subprocess.check_output(command, cwd=copy.parent, env=env, text=True) == "True 0\n"

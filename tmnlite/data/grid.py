@@ -18,7 +18,7 @@ from tmnlite.data.tracks import Tracks
 from tmnlite.data.velocities import Gauge
 from tmnlite.data.windows import Finished, Observed, Paths, ranges
 from tmnlite.errors import InputError, log
-from tmnlite.fast.jit import in_place
+from tmnlite.fast.jit import kernel
 
 
 class Grid:
@@ -366,7 +366,7 @@ def _spells(scene: Array, appears: Array, last_seen: Array, ends: Array) -> Arra
     return spell, appears[order][opens], latest
 
 
-@in_place
+@kernel
 def _wait_for_rows(
     time: Array, tracks: Array, set_time: Array, set_moment: Array, step: float, moment_time: Array
 ) -> None:
@@ -383,7 +383,7 @@ def _wait_for_rows(
             kept_beat = abs(late) <= ON_TIME
 
 
-@in_place
+@kernel
 def _locate(
     tracked: Arrays, accepted: Arrays, clock: Arrays, step: float, known: Array, flags: Array
 ) -> int:

@@ -22,7 +22,7 @@ from tmnlite.data.accepted import Accepted
 from tmnlite.data.frame import Frame, taken
 from tmnlite.data.sampling import LONGEST_GAP, ON_TIME
 from tmnlite.data.windows import ranges
-from tmnlite.fast.jit import in_place, scalar
+from tmnlite.fast.jit import empty, kernel, scalar
 
 GATE = 20.0
 AGREEING = 3  # rows that overrule a track
@@ -152,14 +152,13 @@ class Tracker:
         columns = time, position, velocity, since, start, scene.astype(np.int64)
         block = tuple(a if a.flags.carray else a.copy() for a in columns)
 
-        given, samples = (block, self.agents, float(self.step)), np.empty((n, 4))
-        usual = self._usual(samples[: _sample_moves(*given, samples)])
-        tracks, until, wild = np.empty(n, TRACK), np.empty(n), np.zeros(n, bool)
-        opened, self.begun = _gate(*given, usual, self.begun, tracks, until, wild)
+        given = block, self.agents, float(self.step)
+        usual = self._usual(_sample_moves(*given))
+        tracks, until, wild, self.begun = _gate(*given, usual, self.begun)
         rows = rows | {"since": time if np.array_equal(since, time) else since}
         if wild.any():
             rows["velocity"] = np.where(wild[:, None], np.nan, velocity)
-        return Tracked(tracks[:opened].copy(), rows, until, wild)
+        return Tracked(tracks.copy(), rows, until, wild)
 
     def _usual(self, samples: Array) -> Array:
         """The usual sizes after each sample, in order of scene and time. `self.usual` keeps the
@@ -176,19 +175,14 @@ class Tracker:
         return usual
 
 
-@in_place
+@kernel
 def _gate(
-    block: tuple[Array, ...],
-    agents: Array,
-    step: float,
-    usual: Array,
-    begun: int,
-    tracks: Array,
-    until: Array,
-    wild_velocity: Array,
-) -> tuple[int, int]:
-    """Fill in `since` and the last three arrays. Return the count of `tracks`, and `begun`."""
+    block: tuple[Array, ...], agents: Array, step: float, usual: Array, begun: int
+) -> tuple[Array, Array, Array, int]:
+    """Fill in `since`. Return the three arrays of `Tracked`, and `begun`."""
     (time, position, velocity, since, start, scene), count = block, 0
+    tracks, until = np.empty(len(time), TRACK), empty(len(time), time)
+    wild_velocity = np.zeros(len(time), np.bool_)
     for k in range(len(agents)):
         agent, live = agents[k], False  # whether tracks[count - 1] is this agent's
         recent, opening = agent["recent"], agent["opening"]
@@ -291,7 +285,7 @@ def _gate(
                 _open(tracks[count], k, agent, first, i)
                 count, begun, live = count + 1, begun + 1, True
             tracks[count - 1]["last"], tracks[count - 1]["ends"] = i, agent["expires"]
-    return count, begun
+    return tracks[:count], until, wild_velocity, begun
 
 
 @scalar
@@ -361,13 +355,14 @@ def _last_wild(sizes: Array, latest: int, usual: float) -> int:
 # What is usual in a scene
 
 
-@in_place
-def _sample_moves(block: tuple[Array, ...], agents: Array, step: float, samples: Array) -> int:
-    """Sample each id's 1st, 2nd, 4th, 8th... move, and return how many there are.
+@kernel
+def _sample_moves(block: tuple[Array, ...], agents: Array, step: float) -> Array:
+    """Sample each id's 1st, 2nd, 4th, 8th... move.
 
     So the cost is small, and one long stay does not outweigh many short ones.
     """
     (time, position, velocity, since, start, scene), count = block, 0
+    samples = empty((len(time), 4), time)
     for k in range(len(agents)):
         agent = agents[k]
         number, last_seen = agent["rows"], agent["last_seen"]
@@ -382,10 +377,10 @@ def _sample_moves(block: tuple[Array, ...], agents: Array, step: float, samples:
                     samples[count, TIME], samples[count, SCENE] = time[i], scene[k]
                     count += 1
                 number, last_seen, before = number + 1, time[i], position[i]
-    return count
+    return samples[:count]
 
 
-@in_place
+@kernel
 def _upper_quartiles(samples: Array, histogram: Array) -> None:
     """Count each sample after the first, and replace it by its scene's upper quartile so far."""
     for kind in (MOVE, SPEED):

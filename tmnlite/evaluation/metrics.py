@@ -18,7 +18,7 @@ from tmnlite.data.edges import GivenGraph
 from tmnlite.data.grid import Grid
 from tmnlite.data.windows import Outcomes
 from tmnlite.errors import InputError
-from tmnlite.fast.jit import in_place, scalar
+from tmnlite.fast.jit import kernel, scalar
 from tmnlite.models.regions import area, distances
 
 DISC_PAIRS = 3_000_000  # windows x K²; beyond that, areas are measured on a sample of the windows
@@ -141,7 +141,7 @@ def over_steps(by_step: list[float | None]) -> float | None:
     return sum(known) / len(known) if known else None
 
 
-@in_place
+@kernel
 def _add_errors(
     past: Array,  # (n, observe, D)
     forecast: Array,  # (n, T, D)

@@ -2,7 +2,6 @@
 
     @scalar     a small function that is compiled into each kernel that calls it
     @kernel     a function, or a method of a named tuple, that Python and other kernels call
-    @in_place   a kernel that makes no new array
     @step       a kernel made of parts, which runs as Python when a part is not compiled
 
 With NUMBA_DISABLE_JIT=1 all stay plain Python, for stepping through in a debugger.
@@ -29,7 +28,7 @@ import numba
 import numpy as np
 from llvmlite import binding
 from numba import types
-from numba.core import caching, cgutils, environment, event, registry
+from numba.core import caching, cgutils, codegen, compiler, environment, event, registry
 from numba.core.typing import templates
 from numba.experimental import structref
 from numba.extending import lower_builtin, overload, register_jitable, type_callable
@@ -38,17 +37,92 @@ from platformdirs import user_cache_dir
 
 from tmnlite.arrays import Array
 from tmnlite.errors import log
-from tmnlite.fast.counting import Compiler, Door
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 PACKAGE = Path(__file__).parents[1]
+
+# Numba counts a reference each time that an array is named, with atomic instructions, which take a
+# third of a small forecast's time. No two threads share a count, since each call from Python
+# starts a new one for each array. So plain additions take their place.
+
+PLAIN = """
+define void @tmnlite_{name}(i8* %owner) {{
+    %none = icmp eq i8* %owner, null
+    br i1 %none, label %done, label %change
+change:
+    %count = bitcast i8* %owner to i64*
+    %old = load i64, i64* %count
+    %new = add i64 %old, {change}
+    store i64 %new, i64* %count
+    %last = icmp eq i64 %new, 0
+    br i1 %last, label %free, label %done
+free:
+    call void @NRT_MemInfo_call_dtor(i8* %owner)
+    br label %done
+done:
+    ret void
+}}
+declare void @NRT_MemInfo_call_dtor(i8*)
+"""
+
+
+class _Library(codegen.JITCodeLibrary):
+    """Numba optimises each function alone, and then twice with its helpers. Once is enough."""
+
+    def _optimize_functions(self, module: Any) -> None:
+        pass
+
+    def _optimize_final_module(self) -> None:
+        module, (passes, builder) = self._final_module, self._codegen._module_pass_manager()
+        passes.run(module, builder)  # first, since it drops needless counts by their names
+        for name, change in (("NRT_incref", 1), ("NRT_decref", -1)):
+            if any(function.name == name for function in module.functions):
+                module.get_function(name).name = f"tmnlite_{name}"
+                plain = binding.parse_assembly(PLAIN.format(name=name, change=change))
+                plain.triple, plain.data_layout = module.triple, module.data_layout
+                module.link_in(plain)  # takes the place of Numba's
+                module.get_function(f"tmnlite_{name}").linkage = "internal"
+
+
+class _Inlined(_Library):
+    """For a helper that is only ever copied into kernels, and so needs no machine code."""
+
+    def _optimize_final_module(self) -> None:
+        passes, builder = self._codegen._module_pass_manager(opt=1)
+        passes.run(self._final_module, builder)
+        self._shared_module = self._final_module.clone()
+        for function in self._final_module.functions:
+            if not function.is_declaration:
+                self._shared_module.get_function(function.name).linkage = "linkonce_odr"
+                function.linkage = "available_externally"
+
+
+class _Door(_Library):
+    """For the code that converts Python's objects. It is long, and gains little from optimising."""
+
+    def _optimize_functions(self, module: Any) -> None:
+        for function in module.functions:
+            for attribute in () if function.is_declaration else ("noinline", "optnone"):
+                function.add_function_attribute(attribute)
+
+
+class _Compiler(compiler.Compiler):
+    def define_pipelines(self) -> list[Any]:
+        kind = _Inlined if self.state.flags.forceinline else _Library
+        self.state.library = kind(self.state.targetctx.codegen(), "kernel")
+        self.state.library.enable_object_caching()
+        return super().define_pipelines()
+
+
+# The decorators
+
 OPTIONS: dict[str, Any] = {
     "nogil": True,  # Python threads can run kernels side by side
     "error_model": "numpy",  # without it, a loop that divides is not vectorised
     "fastmath": {"nsz", "arcp", "contract", "afn", "reassoc"},  # but NaN stays NaN
     "no_cfunc_wrapper": True,  # one thing less to compile
-    "pipeline_class": Compiler,
+    "pipeline_class": _Compiler,
 }
 INLINED = {"jit_options": {**OPTIONS, "forceinline": True}, "strict": False}  # for an overload
 
@@ -61,14 +135,6 @@ def scalar(function: Function) -> Function:
 def kernel(function: Function) -> Function:
     """Compile `function` at its first call, and keep the machine code for later runs."""
     return function if numba.config.DISABLE_JIT else cast(Function, Kernel(function))
-
-
-def in_place(function: Function) -> Function:
-    """A kernel that fills the arrays it is given. Numba need not count references to their views.
-
-    Counting takes up to two thirds of a loop over short rows.
-    """
-    return function if numba.config.DISABLE_JIT else cast(Function, Kernel(function, _nrt=False))
 
 
 def step(function: Function) -> Function:
@@ -103,9 +169,9 @@ class Kernel(_Compiled):
 
     named: dict[str, "Kernel"] = {}  # noqa: RUF012 (all of them, for code that comes from the cache)
 
-    def __init__(self, function: Any, **options: Any) -> None:
-        super().__init__(function, **options)
-        self.name, self.options = f"{function.__module__}.{function.__qualname__}", options
+    def __init__(self, function: Any) -> None:
+        super().__init__(function)
+        self.name = f"{function.__module__}.{function.__qualname__}"
         self.template = type(self.name, (_Call,), {"key": self})
         self._compiler.compile = self._convert_and_call
         lower_builtin(self, types.VarArg(types.Any))(self.call)
@@ -121,7 +187,7 @@ class Kernel(_Compiled):
 
     @cached_property
     def _body(self) -> _Compiled:
-        return _Compiled(self.py_func, no_cpython_wrapper=True, **self.options)
+        return _Compiled(self.py_func, no_cpython_wrapper=True)
 
     def compiled(self, arguments: tuple[Any, ...]) -> Any:
         """Numba's record of the kernel's own machine code, for arguments of these types."""
@@ -135,8 +201,8 @@ class Kernel(_Compiled):
         return context.call_internal(builder, callee, signature, values)
 
     def _convert_and_call(self, arguments: tuple[Any, ...], _: None) -> Any:
-        context = self.targetctx.subtarget(enable_nrt=self.options.get("_nrt", True))
-        library = Door(context.codegen(), self.name)
+        context = self.targetctx.subtarget(enable_nrt=True)
+        library = _Door(context.codegen(), self.name)
         library.enable_object_caching()
         callee = self._linked(tuple(arguments), library)
         constants = environment.Environment.from_fndesc(callee)
@@ -214,9 +280,9 @@ class _Cache(caching.FunctionCache):
         super().__init__(function)
         self.options = options
 
-    def _index_key(self, arguments: Any, codegen: Any) -> Any:
+    def _index_key(self, arguments: Any, machine: Any) -> Any:
         text = str(arguments), *_classes(arguments), self.options
-        return super()._index_key(text, codegen)
+        return super()._index_key(text, machine)
 
 
 def _classes(kinds: Any) -> Iterator[object]:

@@ -17,7 +17,7 @@ from numba.core import cgutils
 from numba.extending import get_cython_function_address, intrinsic, lower_builtin, type_callable
 
 from tmnlite.arrays import Array
-from tmnlite.fast.jit import Kernel, in_place, scalar
+from tmnlite.fast.jit import Kernel, kernel, scalar
 from tmnlite.fast.lanes import LANES, ZERO, part
 from tmnlite.fast.machine import blas_kernel
 
@@ -115,7 +115,7 @@ def product(out: Array, a: Array, b: Array, add: bool) -> None:
     out[...] = out + a @ b if add else a @ b
 
 
-@in_place
+@kernel
 def _product(out: Array, a: Array, b: Array, add: bool) -> None:
     (rows, columns), inner, number = out.shape, a.shape[1], out.dtype.type
     if CHECKED and (a.shape[0] != rows or b.shape != (inner, columns)):

@@ -4,25 +4,13 @@ Nothing is checked here. The layers that call these have done that.
 """
 
 from tmnlite.arrays import Array
-from tmnlite.fast.jit import empty, in_place, kernel, scalar, zeros
-from tmnlite.fast.lanes import lanes
+from tmnlite.fast.jit import empty, kernel, scalar, zeros
+from tmnlite.fast.lanes import ZERO, lanes
 
 
-@in_place
-def gather(table: Array, index: Array, rows: Array) -> None:
-    """rows = table[index], or zero where the index is -1 or the table has no such row."""
-    for n in range(len(rows)):
-        source = index[n]
-        for c in lanes(rows.shape[1]):
-            if 0 <= source < len(table):
-                rows[n, c] = table[source, c]
-            else:
-                rows[n, c] = 0
-
-
-@in_place
+@kernel
 def add_at(table: Array, index: Array, rows: Array) -> None:
-    """table[index[n]] += rows[n], where there is such a row: the backward pass of `gather`."""
+    """table[index[n]] += rows[n], where there is such a row: the backward pass of `take`."""
     for n in range(len(index)):
         target = index[n]
         if 0 <= target < len(table):
@@ -32,9 +20,11 @@ def add_at(table: Array, index: Array, rows: Array) -> None:
 
 @kernel
 def take(table: Array, index: Array) -> Array:
-    """`gather`, into new rows."""
+    """table[index], or zero where the index is -1 or the table has no such row."""
     rows = empty((len(index), table.shape[1]), table)
-    gather(table, index, rows)
+    for n, source in enumerate(index):
+        for c in lanes(rows.shape[1]):
+            rows[n, c] = table[source, c] if 0 <= source < len(table) else ZERO
     return rows
 
 
@@ -52,13 +42,13 @@ def add_to(total: Array, x: Array) -> None:
     _add_to(total.reshape(total.size), x.reshape(x.size))
 
 
-@in_place
+@kernel
 def _add_to(total: Array, x: Array) -> None:
     for n in lanes(len(total)):
         total[n] += x[n]
 
 
-@in_place
+@kernel
 def add_columns(y: Array, first: int, x: Array) -> None:
     """Add x to as many columns of y, from the `first` on."""
     for row in range(len(x)):

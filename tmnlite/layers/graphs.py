@@ -80,9 +80,9 @@ class AllPairs(NamedTuple):
 
     @kernel
     def forward(self, position: Array, group: Array) -> Graph:
-        (k, radius, most), n, first, stop, edges = self, len(group), 0, 0, 0
+        (k, radius, most), n, first, stop = self, len(group), 0, 0
         square, least = empty(n, position), empty(k, position)  # |r|²: all, and the k least
-        sender, receiver = empty(8 * n, group), empty(8 * n, group)
+        sender, receiver = [], []
         for i in range(n):
             if i == stop:  # its group is the nodes first to stop - 1
                 first = i
@@ -99,14 +99,13 @@ class AllPairs(NamedTuple):
                     for m in range(k):  # keeps `least` in rising order
                         least[m], total = min(least[m], total), max(least[m], total)
             limit = _with_slack(min(radius, np.sqrt(least[-1])) if k else radius) ** 2
-            if edges + stop - first > len(sender):
-                sender, receiver = _longer(sender, edges, n), _longer(receiver, edges, n)
             for j in range(first, stop):
-                sender[edges], receiver[edges] = j, i
-                edges += square[j] < limit
-            if edges > most:
+                if square[j] < limit:
+                    sender.append(j)
+                    receiver.append(i)
+            if len(sender) > most:
                 raise InputError(TOO_MANY)
-        return Graph(n, sender[:edges], receiver[:edges])
+        return Graph(n, np.array(sender, np.int64), np.array(receiver, np.int64))
 
 
 class ByTree(AllPairs):
@@ -130,14 +129,6 @@ class ByTree(AllPairs):
                 raise InputError(TOO_MANY)
             asking, count = asking[unsure], 2 * count
         return given(len(group), np.concatenate(senders), np.concatenate(receivers))
-
-
-@scalar
-def _longer(array: Array, kept: int, more: int) -> Array:
-    longer = empty(2 * kept + more, array)
-    for e in range(kept):
-        longer[e] = array[e]
-    return longer
 
 
 @scalar

@@ -16,7 +16,7 @@ from tmnlite.arrays import Array, own, shaped
 from tmnlite.fast.jit import empty, kernel, zeros
 from tmnlite.fast.lanes import lanes, sigmoid, tanh
 from tmnlite.fast.products import product
-from tmnlite.fast.rows import add_at, gather
+from tmnlite.fast.rows import add_at, add_to, take
 from tmnlite.layers.parameters import Parameters, View, gradients, transposed, values
 
 
@@ -31,13 +31,13 @@ def gru(
 ) -> tuple[Array, tuple]:
     """Each row's h, from first_h, or from zero if that has no rows. An m with no rows means h0."""
     (Wx, Wm), (rows, bias), k = w, x.shape, w.Wm.shape[2]
-    h0, h, gates = empty((rows, k), x), empty((rows, k), x), empty((4, rows, k), x)
+    h0, h, gates = zeros((rows, k), x), empty((rows, k), x), empty((4, rows, k), x)
     read, last_h = m if len(m) else h0, first_h
     for gate in range(3):
         product(gates[gate], x, Wx[gate, :bias], False)
     for t in range(len(starts) - 1):
         a, b = starts[t], starts[t + 1]
-        gather(last_h, before[a:b], h0[a:b])
+        add_to(h0[a:b], take(last_h, before[a:b]))
         for gate in range(3):
             product(gates[gate if gate < 2 else 3, a:b], read[a:b], Wm[gate], gate < 2)
         for row in range(a, b):

@@ -18,7 +18,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from tmnlite.arrays import Array, own, shaped
-from tmnlite.fast.jit import empty, kernel, zeros
+from tmnlite.fast.jit import Sealed, empty, kernel, sealed, zeros
 from tmnlite.fast.lanes import ZERO, lanes, sigmoid, tanh
 from tmnlite.fast.products import product
 from tmnlite.fast.rows import add_to, take, take_backward
@@ -94,44 +94,36 @@ def lstm_cell_backward(
 @kernel
 def lstm(
     w: LSTMWeights, x: Array, starts: Array, before: Array, first_h: Array, first_c: Array
-) -> tuple[State, Cache]:
+) -> tuple[State, Sealed]:
     """Each row's (h, c), from (first_h, first_c), or from zero if those have no rows."""
-    rows, k = len(x), w.Wh.shape[2]
-    h, c, gates = zeros((rows, k), x), zeros((rows, k), x), zeros((4 * rows, k), x)
-    last_h, last_c = first_h, first_c
+    h, c = zeros((len(x), w.Wh.shape[2]), x), zeros((len(x), w.Wh.shape[2]), x)
+    last_h, last_c, steps = first_h, first_c, []
     for t in range(len(starts) - 1):
-        a, b = starts[t], starts[t + 1]
-        continued = before[a : b if len(last_h) else a]
+        a, b, earlier = starts[t], starts[t + 1], len(last_h)
+        continued = before[a : b if earlier else a]
         h0, c0 = take(last_h, continued), take(last_c, continued)
-        (last_h, last_c), cache = lstm_cell(w, x[a:b], h0, c0)
+        (last_h, last_c), cell_cache = lstm_cell(w, x[a:b], h0, c0)
         add_to(h[a:b], last_h)
         add_to(c[a:b], last_c)
-        add_to(gates[4 * a : 4 * b], cache[3])
-    return (h, c), (x, starts, before, first_h, first_c, gates, h, c)
+        steps.append((cell_cache, continued, earlier))
+    return (h, c), sealed((steps, starts, x.shape, last_h.shape))
 
 
 @kernel
 def lstm_backward(
-    dh: Array, dc: Array, cache: Cache, wT: LSTMWeights, dw: LSTMWeights
+    dh: Array, dc: Array, cache: Sealed, wT: LSTMWeights, dw: LSTMWeights
 ) -> tuple[Array, Array, Array]:
     """Return dx, dfirst_h and dfirst_c. Each step hands its dh0 and dc0 to the step before."""
-    x, starts, before, first_h, first_c, gates, h, c = cache
-    steps, k = len(starts) - 1, h.shape[1]
-    dx, last_rows = zeros(x.shape, x), len(x) - starts[max(steps - 1, 0)]
-    dlast_h = zeros((last_rows if steps else len(first_h), k), x)
-    dlast_c = zeros(dlast_h.shape, x)
-    for t in range(steps - 1, -1, -1):
-        a, b, last = starts[t], starts[t + 1], starts[max(t - 1, 0)]
-        add_to(dlast_h, dh[a:b])  # h and c are outputs, and also went on to the next step
-        add_to(dlast_c, dc[a:b])
-        last_h, last_c = (h[last:a], c[last:a]) if t else (first_h, first_c)
-        continued = before[a : b if len(last_h) else a]
-        h0, c0 = take(last_h, continued), take(last_c, continued)
-        step = x[a:b], h0, c0, gates[4 * a : 4 * b].reshape(4, b - a, k), c[a:b]
-        dstep, dh0, dc0 = lstm_cell_backward(dlast_h, dlast_c, step, wT, dw, True)
-        add_to(dx[a:b], dstep)
-        dlast_h = take_backward(dh0, continued, len(last_h))
-        dlast_c = take_backward(dc0, continued, len(last_h))
+    steps, starts, x_shape, last_shape = cache.value
+    dx, dlast_h, dlast_c = zeros(x_shape, dh), zeros(last_shape, dh), zeros(last_shape, dh)
+    for t in range(len(steps) - 1, -1, -1):
+        (cell_cache, continued, earlier), rows = steps[t], slice(starts[t], starts[t + 1])
+        add_to(dlast_h, dh[rows])  # h and c are outputs, and also went on to the next step
+        add_to(dlast_c, dc[rows])
+        dstep, dh0, dc0 = lstm_cell_backward(dlast_h, dlast_c, cell_cache, wT, dw, True)
+        add_to(dx[rows], dstep)
+        dlast_h = take_backward(dh0, continued, earlier)
+        dlast_c = take_backward(dc0, continued, earlier)
     return dx, dlast_h, dlast_c
 
 
@@ -174,11 +166,11 @@ class LSTM:
         x = shaped("x", x, (len(packing.before), self.inputs), self.dtype)
         zero = np.empty((0, self.hidden), self.dtype)
         state, cache = lstm(self.weights(), x, packing.starts, packing.before, zero, zero)
-        return state, (self, cache)
+        return state, (self, (cache, len(x)))
 
     def backward(self, dstate: Any, cache: Any) -> Array:
         """Return dx, from (dh, dc). dc may be 0."""
-        cache = own(self, cache)
-        dh, dc = np.zeros((2, *cache[-1].shape), self.dtype)
+        cache, rows = own(self, cache)
+        dh, dc = np.zeros((2, rows, self.hidden), self.dtype)
         dh[:], dc[:] = dstate
         return lstm_backward(dh, dc, cache, self.weights(transposed), self.weights(gradients))[0]

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tmnlite.arrays import Array, own, shaped
-from tmnlite.fast.jit import empty, kernel, scalar
+from tmnlite.fast.jit import empty, kernel
 from tmnlite.fast.lanes import lanes
 from tmnlite.fast.products import product
 from tmnlite.layers.activations import KINDS, activation, activation_backward
@@ -39,19 +39,15 @@ def dense(w: DenseWeights, x: Array, extra: Array) -> tuple[Array, DenseCache]:
     W, b, kind = w
     y = empty((len(x), len(b)), x)
     s = empty(y.shape, x) if kind == SILU else y  # no other slope needs s
-    block = rows_at_once(W.size)
-    for first in range(0, len(x), block):
-        stop = min(first + block, len(x))
-        # s = b + extra + x W
-        for row in range(first, stop):
-            for n in lanes(len(b)):
-                s[row, n] = b[n] + extra[row, n] if len(extra) else b[n]
-        product(s[first:stop], x[first:stop], W, True)
-        # y = activation(s)
-        size = (stop - first) * len(b)
-        sums, outputs = s[first:stop].reshape(size), y[first:stop].reshape(size)
-        for n in lanes(size):
-            outputs[n] = activation(kind, sums[n])
+    # s = b + extra + x W
+    for row in range(len(x)):
+        for n in lanes(len(b)):
+            s[row, n] = b[n] + extra[row, n] if len(extra) else b[n]
+    product(s, x, W, True)
+    # y = activation(s)
+    sums, outputs = s.reshape(y.size), y.reshape(y.size)
+    for n in lanes(y.size):
+        outputs[n] = activation(kind, sums[n])
     return y, (x, s, y)
 
 
@@ -62,25 +58,21 @@ def dense_backward(
     """Return dx, which has no rows unless it is wanted, and dextra, which is ds."""
     (x, s, y), (dW, db, kind) = cache, dw
     ds, dx = empty(y.shape, y), empty((len(x) * want_dx, len(dW)), y)
-    block = rows_at_once(dW.size)
-    for first in range(0, len(x), block):
-        stop = min(first + block, len(x))
-        # ds = dy activation'(s)
-        size = (stop - first) * len(db)
-        sums, outputs = s[first:stop].reshape(size), y[first:stop].reshape(size)
-        dsums, doutputs = ds[first:stop].reshape(size), dy[first:stop].reshape(size)
-        for n in lanes(size):
-            dsums[n] = activation_backward(kind, doutputs[n], sums[n], outputs[n])
-        # db = Σ ds
-        for n in lanes(len(db)):
-            column = db[n]
-            for row in range(first, stop):
-                column = column + ds[row, n]
-            db[n] = column
-        # dW = xᵀ ds,   dx = ds Wᵀ
-        product(dW, x[first:stop].T, ds[first:stop], True)
-        if want_dx:
-            product(dx[first:stop], ds[first:stop], wT.W, False)
+    # ds = dy activation'(s)
+    sums, outputs = s.reshape(y.size), y.reshape(y.size)
+    dsums, doutputs = ds.reshape(y.size), dy.reshape(y.size)
+    for n in lanes(y.size):
+        dsums[n] = activation_backward(kind, doutputs[n], sums[n], outputs[n])
+    # db = Σ ds
+    for n in lanes(len(db)):
+        column = db[n]
+        for row in range(len(x)):
+            column = column + ds[row, n]
+        db[n] = column
+    # dW = xᵀ ds,   dx = ds Wᵀ
+    product(dW, x.T, ds, True)
+    if want_dx:
+        product(dx, ds, wT.W, False)
     return dx, ds
 
 
@@ -102,15 +94,6 @@ def mlp_backward(
     if len(dw) > 1:
         dy = mlp_backward(dy, cache[1:], wT[1:], dw[1:])
     return dense_backward(dy, cache[0], wT[0], dw[0], want_dx)[0]
-
-
-@scalar
-def rows_at_once(weights: int) -> int:
-    """A block of rows is finished while it is still in the processor's cache.
-
-    BLAS is quickest on products of under a million multiplications, or else on large ones.
-    """
-    return min(10**6 // weights, 256) if 0 < weights <= 8192 else 2048
 
 
 class Dense:

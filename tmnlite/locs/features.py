@@ -14,7 +14,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tmnlite.arrays import Array
-from tmnlite.fast.jit import empty, in_place, kernel, scalar, zeros
+from tmnlite.fast.jit import empty, kernel, scalar, zeros
 from tmnlite.fast.vector import Vector
 from tmnlite.layers.graphs import Graph
 from tmnlite.layers.vectors import (
@@ -64,68 +64,56 @@ class Features(NamedTuple):
     def forward(
         self, p: Array, u: Array, trend: Array, axes: Array, graph: Graph
     ) -> tuple[tuple[Array, Array], tuple[Motion, Graph]]:
-        nodes, trends, D = trend.shape
+        (nodes, trends, D), usual = trend.shape, self.usual
         own = empty((nodes, (1 + trends) * D), self.like)
         a = empty((len(graph.sender), 1 + VECTORS * D), self.like)
-        _features((p, u, trend, axes), graph, self.usual, own, a)
+        for i in range(len(p)):
+            for k in range(1 + trends):
+                v = vector(trend[i, k - 1] if k else u[i])
+                put(own[i, _slot(0, k, D)], to_local(axes[i], v))
+        for e in range(len(a)):
+            j, i = graph.sender[e], graph.receiver[e]
+            r, u_i = vector(p[j]) - vector(p[i]), vector(u[i])
+            distance, squeeze, to_unit = lengths(r, usual)
+            a[e, 0] = NEAR * (usual - distance) * squeeze
+            vectors = squeeze * r, vector(axes[j, 0]), to_unit * r, vector(u[j]) - u_i, u_i
+            for k in range(VECTORS):
+                put(a[e, _slot(1, k, D)], to_local(axes[i], vectors[k]))
         return (own, a), ((p, u, trend, axes), graph)
 
     @kernel
     def backward(self, dfeatures: tuple[Array, Array], cache: tuple[Motion, Graph]) -> Motion:
-        (motion, graph), dmotion = cache, zero_gradient(cache[0])
-        dvectors = empty((VECTORS, 3), motion[0])  # serves each edge in turn
-        _features_backward(dfeatures, motion, graph, self.usual, dvectors, dmotion)
-        return dmotion
+        (d_own, da), (motion, graph), usual = dfeatures, cache, self.usual
+        (p, u, trend, axes), D = motion, motion[0].shape[1]
+        dp, du, dtrend, daxes = zero_gradient(motion)
+        dvectors = empty((VECTORS, 3), p)  # serves each edge in turn
+        for i in range(len(p)):
+            for k in range(1 + trend.shape[1]):
+                v, dy = vector(trend[i, k - 1] if k else u[i]), vector(d_own[i, _slot(0, k, D)])
+                add(dtrend[i, k - 1] if k else du[i], to_local_backward(dy, axes[i], v, daxes[i]))
+        for e in range(len(da)):
+            j, i = graph.sender[e], graph.receiver[e]
+            r, u_i = vector(p[j]) - vector(p[i]), vector(u[i])
+            distance, squeeze, to_unit = lengths(r, usual)
+            vectors = squeeze * r, vector(axes[j, 0]), to_unit * r, vector(u[j]) - u_i, u_i
+            for k in range(VECTORS):
+                dy = vector(da[e, _slot(1, k, D)])
+                put(dvectors[k], to_local_backward(dy, axes[i], vectors[k], daxes[i]))
+            doffset, dunit, dclosing = vector(dvectors[0]), vector(dvectors[2]), vector(dvectors[3])
+            add(daxes[j, 0], vector(dvectors[1]))
+            add(du[j], dclosing)
+            add(du[i], vector(dvectors[4]) - dclosing)
 
-
-@in_place
-def _features(motion: Motion, graph: Graph, usual: float, own: Array, a: Array) -> None:
-    (p, u, trend, axes), D = motion, motion[0].shape[1]
-    for i in range(len(p)):
-        for k in range(1 + trend.shape[1]):
-            v = vector(trend[i, k - 1] if k else u[i])
-            put(own[i, _slot(0, k, D)], to_local(axes[i], v))
-    for e in range(len(a)):
-        j, i = graph.sender[e], graph.receiver[e]
-        r, u_i = vector(p[j]) - vector(p[i]), vector(u[i])
-        distance, squeeze, to_unit = lengths(r, usual)
-        a[e, 0] = NEAR * (usual - distance) * squeeze
-        vectors = squeeze * r, vector(axes[j, 0]), to_unit * r, vector(u[j]) - u_i, u_i
-        for k in range(VECTORS):
-            put(a[e, _slot(1, k, D)], to_local(axes[i], vectors[k]))
-
-
-@in_place
-def _features_backward(
-    dy: tuple[Array, Array], motion: Motion, graph: Graph, usual: float, dvectors: Array, d: Motion
-) -> None:
-    (d_own, da), (p, u, trend, axes), (dp, du, dtrend, daxes), D = dy, motion, d, d[0].shape[1]
-    for i in range(len(p)):
-        for k in range(1 + trend.shape[1]):
-            v, dy = vector(trend[i, k - 1] if k else u[i]), vector(d_own[i, _slot(0, k, D)])
-            add(dtrend[i, k - 1] if k else du[i], to_local_backward(dy, axes[i], v, daxes[i]))
-    for e in range(len(da)):
-        j, i = graph.sender[e], graph.receiver[e]
-        r, u_i = vector(p[j]) - vector(p[i]), vector(u[i])
-        distance, squeeze, to_unit = lengths(r, usual)
-        vectors = squeeze * r, vector(axes[j, 0]), to_unit * r, vector(u[j]) - u_i, u_i
-        for k in range(VECTORS):
-            dy = vector(da[e, _slot(1, k, D)])
-            put(dvectors[k], to_local_backward(dy, axes[i], vectors[k], daxes[i]))
-        doffset, dunit, dclosing = vector(dvectors[0]), vector(dvectors[2]), vector(dvectors[3])
-        add(daxes[j, 0], vector(dvectors[1]))
-        add(du[j], dclosing)
-        add(du[i], vector(dvectors[4]) - dclosing)
-
-        # The slopes in |r| of squeeze, closeness and to_unit are
-        # -squeeze², -2 NEAR usual squeeze² and (below - 2 |r|²) / below².
-        below = distance**2 + (TOUCHING * usual) ** 2
-        ddistance = -(doffset @ r + 2 * NEAR * usual * da[e, 0]) * squeeze**2
-        ddistance += (dunit @ r) * (below - 2 * distance**2) / below**2
-        along = ddistance / distance if distance > 0 else 0.0  # the slope of |r| is r / |r|
-        dr = squeeze * doffset + to_unit * dunit + along * r
-        add(dp[j], dr)
-        add(dp[i], -1.0 * dr)
+            # The slopes in |r| of squeeze, closeness and to_unit are
+            # -squeeze², -2 NEAR usual squeeze² and (below - 2 |r|²) / below².
+            below = distance**2 + (TOUCHING * usual) ** 2
+            ddistance = -(doffset @ r + 2 * NEAR * usual * da[e, 0]) * squeeze**2
+            ddistance += (dunit @ r) * (below - 2 * distance**2) / below**2
+            along = ddistance / distance if distance > 0 else 0.0  # the slope of |r| is r / |r|
+            dr = squeeze * doffset + to_unit * dunit + along * r
+            add(dp[j], dr)
+            add(dp[i], -1.0 * dr)
+        return dp, du, dtrend, daxes
 
 
 @kernel

@@ -12,11 +12,11 @@ a ⊗ [h, 1] are large, and cheap to make again, so each pass makes them in bloc
 from typing import NamedTuple
 
 from tmnlite.arrays import Array, own, shaped
-from tmnlite.fast.jit import empty, in_place, kernel, zeros
-from tmnlite.fast.lanes import dot, lanes
+from tmnlite.fast.jit import empty, kernel
+from tmnlite.fast.lanes import ZERO, dot, lanes
 from tmnlite.fast.products import product
 from tmnlite.fast.rows import add_columns, columns
-from tmnlite.layers.mlp import ELU, Dense, DenseWeights, dense, dense_backward, rows_at_once
+from tmnlite.layers.mlp import ELU, Dense, DenseWeights, dense, dense_backward
 from tmnlite.layers.parameters import VIEWS, Parameters
 
 
@@ -31,12 +31,11 @@ class Filter(NamedTuple):
     @kernel
     def forward(self, a: Array) -> tuple[Array, Array]:
         W, pose, block = self.second[0], columns(a, self.pose[0], self.pose[1]), self.block
-        y, outer = empty((len(a), W.shape[1]), a), empty((min(len(a), block), len(W)), a)
+        y = empty((len(a), W.shape[1]), a)
         for start in range(0, len(a), block):
             rows = slice(start, start + block)
             h, _ = dense(self.first[0], pose[rows], a[:0])
-            _outer(a[rows], h, outer)
-            product(y[rows], outer[: len(h)], W, False)
+            product(y[rows], _outer(a[rows], h), W, False)
         return y, a
 
     @kernel
@@ -44,46 +43,46 @@ class Filter(NamedTuple):
         """Return da. If it is not wanted, it has no rows."""
         (w, wT, dw), (_, WT, dW), block = self.first, self.second, self.block
         da, pose = empty((len(a) * want_da, a.shape[1]), a), columns(a, self.pose[0], self.pose[1])
-        outer = empty((min(len(a), block), len(dW)), a)
         for start in range(0, len(a), block):
             rows = slice(start, start + block)
             h, first_cache = dense(w, pose[rows], a[:0])
-            _outer(a[rows], h, outer)
+            outer = _outer(a[rows], h)
             # y = outer W, so dW = outerᵀ dy and douter = dy Wᵀ, which takes outer's place
-            product(dW, outer[: len(h)].T, dy[rows], True)
-            product(outer[: len(h)], dy[rows], WT, False)
-            dh = zeros(h.shape, h)
-            _outer_backward(outer, a[rows], h, da[rows], dh)
+            product(dW, outer.T, dy[rows], True)
+            product(outer, dy[rows], WT, False)
+            dh = _outer_backward(outer, a[rows], h, da[rows])
             dpose, _ = dense_backward(dh, first_cache, wT, dw, want_da)
             add_columns(da[rows], self.pose[0], dpose)  # the pose was used twice
         return da
 
 
-@in_place
-def _outer(a: Array, h: Array, rows: Array) -> None:
-    """outer[e, f] = a_ef [h_e, 1], with one of the `rows` for each edge."""
+@kernel
+def _outer(a: Array, h: Array) -> Array:
+    """outer[e, f] = a_ef [h_e, 1], with a row for each edge."""
     (edges, F), G = a.shape, h.shape[1]
-    outer = rows.reshape(len(rows), F, G + 1)
+    outer = empty((edges, F, G + 1), a)
     for e in range(edges):
         for f in range(F):
             for k in lanes(G):
                 outer[e, f, k] = a[e, f] * h[e, k]
             outer[e, f, G] = a[e, f]
+    return outer.reshape(edges, F * (G + 1))
 
 
-@in_place
-def _outer_backward(drows: Array, a: Array, h: Array, da: Array, dh: Array) -> None:
+@kernel
+def _outer_backward(drows: Array, a: Array, h: Array, da: Array) -> Array:
     """outer_fk = a_f h_k, so da_f = Σ_k douter_fk h_k and dh_k = Σ_f douter_fk a_f."""
     (edges, F), G = a.shape, h.shape[1]
-    douter = drows.reshape(len(drows), F, G + 1)
+    douter, dh = drows.reshape(edges, F, G + 1), empty(h.shape, h)
     for e in range(edges):
         for f in range(F if len(da) else 0):
             da[e, f] = dot(douter[e, f, :G], h[e]) + douter[e, f, G]
         for k in lanes(G):
-            total = dh[e, k]
+            total = ZERO
             for f in range(F):
                 total = total + douter[e, f, k] * a[e, f]
             dh[e, k] = total
+    return dh
 
 
 class AnisotropicFilter:
@@ -93,7 +92,8 @@ class AnisotropicFilter:
         self.pose = pose.indices(inputs)[:2]
         self.first = Dense(params.scope("1"), self.pose[1] - self.pose[0], hidden, ELU)
         self.W = params.uniform("W", (inputs, hidden + 1, outputs), hidden)
-        self.block = min(rows_at_once(self.W.value.size), 500)
+        # BLAS is quickest on products of under a million multiplications, or else on large ones.
+        self.block = min(10**6 // self.W.value.size, 256) if self.W.value.size <= 8192 else 500
 
     def compiled(self) -> Filter:
         """Its transposes are copies of the weights as they are now."""

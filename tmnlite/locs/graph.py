@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tmnlite.arrays import Array
-from tmnlite.fast.jit import empty, in_place, kernel, step, zeros
+from tmnlite.fast.jit import empty, kernel, step, zeros
 from tmnlite.fast.rows import add_to, take
 from tmnlite.fast.vector import xyz
 from tmnlite.layers.graphs import AllPairs, Graph
@@ -186,7 +186,7 @@ def _edge_timeline(graph: Graph, previous: Array, node_starts: Array) -> Timelin
     return Timeline(starts, before)
 
 
-@in_place
+@kernel
 def _trends(rule: Advance, u: Array, previous: Array, trend: Array) -> None:
     """As `Advance` would have left them. A newcomer's are zero."""
     for n in range(len(u)):
@@ -195,7 +195,7 @@ def _trends(rule: Advance, u: Array, previous: Array, trend: Array) -> None:
             put(trend[n, k], rule.decay[k] * vector(trend[previous[n], k]) + rule.gain[k] * change)
 
 
-@in_place
+@kernel
 def _cues(p: Array, u: Array, graph: Graph, usual: float, count: Array, cues: Array) -> None:
     """Two directions that turn with the scene, for an agent whose own motion gives it none.
 
@@ -214,7 +214,7 @@ def _cues(p: Array, u: Array, graph: Graph, usual: float, count: Array, cues: Ar
             put(cues[i, k], direction(mean, xyz(0.0, 0.0, 0.0), CUE_SOFTNESS))
 
 
-@in_place
+@kernel
 def _fallbacks(
     axes: Array, previous: Array, facing: Array, row: Array, cues: Array, last: Array
 ) -> None:

@@ -21,7 +21,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from tmnlite.arrays import Array, aligned, indices, own, shaped
-from tmnlite.fast.jit import in_place
+from tmnlite.fast.jit import kernel
 from tmnlite.fast.lanes import lanes
 from tmnlite.layers.attention import rows_first
 from tmnlite.layers.parameters import Parameters, transposed
@@ -158,7 +158,7 @@ class OwnCell(Checked):
         return super().backward(filled * dy, kept, want_dx)
 
 
-@in_place
+@kernel
 def _fetch(out: Array, ends: Array, level: Array, row: Array, ring: Array, written: int) -> None:
     """out[:, i, j] = N(d, ends[i, j]): from this run's nodes or, before the run, from the ring.
 
@@ -173,7 +173,7 @@ def _fetch(out: Array, ends: Array, level: Array, row: Array, ring: Array, writt
                     out[half, i, j, unit] = source[half, place, unit]
 
 
-@in_place
+@kernel
 def _fetch_backward(dout: Array, ends: Array, dlevel: Array, row: Array) -> None:
     """Add each gradient to the node that it was fetched from. Those of the ring are dropped."""
     for half in range(len(dout)):

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tmnlite.arrays import Array
-from tmnlite.fast.jit import in_place, kernel, scalar, zeros
+from tmnlite.fast.jit import kernel, scalar, zeros
 from tmnlite.fast.lanes import lanes, sqrt, where
 from tmnlite.fast.vector import Vector, xyz
 from tmnlite.locs.frames import upright
@@ -170,7 +170,7 @@ def _edges(others: Others, situation: Situation, frame: Frame) -> Edges:
     return Edges(x, start, _bounded(offers).reshape(len(x), -1))
 
 
-@in_place
+@kernel
 def _describe(
     others: Others, situation: Situation, own: Array, into: Array, start: Array, x: Array
 ) -> None:
@@ -203,7 +203,7 @@ def _describe(
                 x[edge, 2 + f] = facts[i, k, f]
 
 
-@in_place
+@kernel
 def _offers(vectors: Array, offers: Array) -> None:
     """A precedent's future, velocity and place, without the factors that they have as features."""
     future = vectors[:, :, 3 + SHARED :]
@@ -215,7 +215,7 @@ def _offers(vectors: Array, offers: Array) -> None:
             offers[edge, axis, OFFERS - 1] = vectors[edge, axis, 0] / 2
 
 
-@in_place
+@kernel
 def _squash(x: Array) -> None:
     """x / (1 + x²)^¼ is linear near zero, and a square root beyond."""
     limit = LARGEST**2

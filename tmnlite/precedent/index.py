@@ -22,7 +22,7 @@ import numpy as np
 from scipy.spatial import cKDTree
 
 from tmnlite.arrays import Array, shaped
-from tmnlite.fast.jit import in_place, scalar
+from tmnlite.fast.jit import empty, kernel, scalar
 from tmnlite.fast.lanes import lanes, sqrt, where
 
 WIDE = 16  # entries, or boxes, in a block
@@ -125,11 +125,11 @@ class Index:
         shape = None, WHERE + 2 * self.width
         asked = shaped("a query", np.column_stack(queries), shape, np.float64)
         best = np.full((len(key), 3, count), -1.0)
-        best[:, COST], work = NEVER, (np.empty(WIDE), np.empty((3, WIDE * WIDE)))
+        best[:, COST] = NEVER
         # Each pass starts where its best are likeliest: in the newest run, or in the longest.
         for first, stop, runs in [(0, count // 2, self.runs[::-1]), (count // 2, count, self.runs)]:
             for run in runs if first < stop else []:
-                _search(run.least, run.most, run.levels, asked, best, first, stop, *work)
+                _search(run, asked, best, first, stop)
         return best[:, NUMBER].astype(np.int64)
 
 
@@ -179,13 +179,11 @@ def _offer(best: Array, first: int, stop: int, number: float, piece: float, cost
     best[NUMBER, place], best[COST, place], best[PIECE, place] = number, cost, piece
 
 
-@in_place
-def _search(
-    least: Array, most: Array, levels: Array, queries: Array,
-    everyones: Array, first: int, stop: int, costs: Array, stack: Array,
-) -> None:  # fmt: skip
+@kernel
+def _search(run: Run, queries: Array, everyones: Array, first: int, stop: int) -> None:
     """Improve places `first` to `stop` - 1 of each query's best, from one run."""
-    recent = stop < everyones.shape[2]
+    (least, most, levels, _, _), recent = run, stop < everyones.shape[2]
+    costs, stack = empty(WIDE, least), empty((3, WIDE * WIDE), least)
     for q in range(len(queries)):
         best = everyones[q]
         # The blocks to open, the cheapest on top: the level, the place in it, and the cost.

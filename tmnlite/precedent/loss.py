@@ -12,7 +12,7 @@ import numpy as np
 
 from tmnlite.arrays import Array, shaped
 from tmnlite.data.windows import QUANTILE_LEVELS
-from tmnlite.fast.jit import empty, in_place, kernel
+from tmnlite.fast.jit import empty, kernel
 from tmnlite.fast.lanes import ZERO, lanes, sqrt, total, where
 from tmnlite.precedent.network import GAPS, Output
 from tmnlite.precedent.situation import KNOTS
@@ -116,7 +116,7 @@ def belief_loss(output: Output, truth: Truth, outcome: Outcome) -> tuple[float, 
     return which + leaving + sized, [dmodes, dstay, dmedian, dmode_scale, dgaps]
 
 
-@in_place
+@kernel
 def _pinball(excess: Array, gaps: Array, weight: Array, dmedian: Array, dgaps: Array) -> float:
     """Return Σ (r - q) (τ - [r < q]), which is least where a share τ of the errors r lie under q.
 

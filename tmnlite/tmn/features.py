@@ -15,7 +15,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tmnlite.arrays import Array, shaped
-from tmnlite.fast.jit import in_place
+from tmnlite.fast.jit import kernel, zeros
 
 SAMPLE = 200_000  # rows from which the scales are taken
 MAGNIFIED = 5.0  # a turn's first sign is a change of a few percent of the usual speed
@@ -83,9 +83,7 @@ def windows(
     position = shaped("position", position, (n, steps, len(scales.centre)), np.float64)
     if D not in (2, 3) or not steps:
         raise ValueError("positions must be 2D or 3D, and have a step")
-    course = np.zeros((n, D, D)), np.empty((n, D))
-    length = shaped("length", length, (n,), np.int64)
-    _courses(position, length, span, scales.speed, course)
+    course = _courses(position, shaped("length", length, (n,), np.int64), span, scales.speed)
 
     before = np.concatenate([position[:, :1], position[:, :-1]], axis=1)
     on_map = shaped("on_map", on_map, (n,), np.float64)
@@ -111,10 +109,11 @@ def summaries(position: Array, start: Array, points: int, scales: Scales, dtype:
     return x
 
 
-@in_place
-def _courses(position: Array, length: Array, span: int, speed: Array, course: Course) -> None:
-    """Fills the axes, which start as zeros, and the velocity in them."""
-    (agents, steps, D), (axes, velocity) = position.shape, course
+@kernel
+def _courses(position: Array, length: Array, span: int, speed: Array) -> Course:
+    """Each agent's axes, and its velocity in them."""
+    agents, steps, D = position.shape
+    axes, velocity = zeros((agents, D, D), position), zeros((agents, D), position)
     for n in range(agents):
         known = max(min(length[n] - 1, span), 1)
         now, then = position[n, steps - 1], position[n, max(steps - 1 - known, 0)]
@@ -122,12 +121,13 @@ def _courses(position: Array, length: Array, span: int, speed: Array, course: Co
         ground = np.hypot(east, north)
         cos, sin = (east / ground, north / ground) if ground else (1.0, 0.0)
         axes[n, 0, 0], axes[n, 0, 1], axes[n, 1, 0], axes[n, 1, 1] = cos, sin, -sin, cos
-        velocity[n, 0], velocity[n, 1] = ground / known / speed[0], 0
+        velocity[n, 0] = ground / known / speed[0]
         if D == 3:
             axes[n, 2, 2], velocity[n, 2] = 1, (now[2] - then[2]) / known / speed[2]
+    return axes, velocity
 
 
-@in_place
+@kernel
 def _describe(
     position: Array,
     before: Array,

@@ -24,7 +24,7 @@ import numpy as np
 from scipy.special import expit
 
 from tmnlite.arrays import Array, own, shaped
-from tmnlite.fast.jit import Sealed, empty, in_place, kernel, sealed, step, zeros
+from tmnlite.fast.jit import Sealed, empty, kernel, sealed, step, zeros
 from tmnlite.fast.lanes import dot, lanes, where
 from tmnlite.fast.products import product
 from tmnlite.fast.rows import add_to, take, take_backward, transpose
@@ -194,7 +194,7 @@ def blend_backward(
     return dz, dh
 
 
-@in_place
+@kernel
 def advance(w: DecoderWeights, y: Array, x: Array, out: Array) -> None:
     """The next x = [r, u]:   u = u + y W,   r = r + dt u"""
     WT, D = w.WT, len(w.WT)

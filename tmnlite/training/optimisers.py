@@ -6,7 +6,7 @@ import numpy as np
 from scipy.linalg import norm
 
 from tmnlite.arrays import Array, shaped
-from tmnlite.fast.jit import in_place
+from tmnlite.fast.jit import kernel
 from tmnlite.fast.lanes import ZERO, lanes
 
 WARM_UP = 0.05  # the share of training over which the rate rises
@@ -27,14 +27,14 @@ def clip(grads: Array, limit: float) -> float:
     return length
 
 
-@in_place
+@kernel
 def decay(values: Array, grads: Array, share: float) -> None:
     """Shrink the weights by `share`, but for those that took no part in this step."""
     for n in range(len(values) if share else 0):
         values[n] -= values.dtype.type(share) * values[n] if grads[n] else ZERO
 
 
-@in_place
+@kernel
 def approach(average: Array, values: Array, share: float) -> None:
     """Move `average` this share of the way to `values`."""
     for n in lanes(len(average)):
@@ -73,7 +73,7 @@ class Adam:
         _adam(self.values, grads, *self.moments, *numbers)
 
 
-@in_place
+@kernel
 def _adam(
     values: Array, g: Array, m: Array, v: Array, new1: float, new2: float, size: float, eps: float
 ) -> None:
