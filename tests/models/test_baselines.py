@@ -170,7 +170,7 @@ def test_a_stream_with_covariates_equals_the_batch(windy):
 
 def test_a_covariate_that_is_absent_or_text_is_refused(windy):
     model, table = windy
-    with pytest.raises(InputError, match=r"'wind' is not among .*\(gust\)"):
+    with pytest.raises(InputError, match=r"'wind', which is not among .*\(gust\)"):
         model.predict(Tracks.from_frame(table.rename(columns={"wind": "gust"})))
     with pytest.raises(InputError, match="'wind' must hold only numbers"):
         model.predict(Tracks.from_frame(table.assign(wind="calm")))

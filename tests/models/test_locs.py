@@ -211,7 +211,8 @@ def test_every_measured_step_teaches_even_that_of_a_lone_agent_about_to_leave(na
     model, _ = shaken_on_walkers(name, 2, 0)
     lone = walkers(np.random.default_rng(0), 1, 30, 2).swapaxes(0, 1)
     examples = model.examples(Grid.of(Tracks.from_arrays(lone)))
-    ahead = examples.draw(30, np.random.default_rng(0)).ahead
+    batch = examples.draw(300, np.random.default_rng(0))
+    ahead = batch.ahead if name == "locs" else batch.measured.sum(axis=0)
     assert set(ahead) == set(range(1, model.horizon + 1))
 
 

@@ -15,7 +15,7 @@ squashed, φh is a GRU, and `near` stands for the squared distance and weighs ea
 """
 
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
@@ -29,12 +29,9 @@ from tmnlite.layers.graphs import Graph, nearest
 from tmnlite.layers.messages import IncomingMean, sum_into
 from tmnlite.layers.mlp import MLP, TANH, Affine, Dense
 from tmnlite.layers.parameters import Parameters
-from tmnlite.locs.examples import Scenes
 from tmnlite.settings import TrainingSettings, setting
-from tmnlite.tmn.examples import Batch
 from tmnlite.tmn.features import Scales
 from tmnlite.tmn.model import require_room
-from tmnlite.training.loop import Shard
 
 
 @dataclass(frozen=True)
@@ -42,6 +39,9 @@ class EGNNSettings(CrowdSettings, TrainingSettings):
     hidden: int = setting(32, "the width of states and messages", 1, 1024)
     loss: str = setting("distance", "mean distance, or its square", "distance", "square")
     learning_rate: float = setting(2e-3, "the learning rate at its highest", 0, 1e30)
+
+    off_map: ClassVar[float] = 0  # its examples are neither varied nor played backwards
+    backwards: ClassVar[float] = 0
 
 
 class Bodies(NamedTuple):
@@ -122,16 +122,6 @@ class EquivariantNetwork:
         self.embed.backward(dh, embedded, want_dx=False)
 
 
-class ByAgents(Scenes):
-    """LoCS's examples, counted in agents and not in scenes."""
-
-    def __len__(self) -> int:
-        return len(self.rows)
-
-    def draw(self, size: int, rng: np.random.Generator) -> Any:
-        return super().draw(int(np.ceil(size / self.usual_agents())), rng)
-
-
 class EGNN(Social):
     """Agents that speed up, slow down, and push each other along the lines between them."""
 
@@ -149,20 +139,6 @@ class EGNN(Social):
         require_room(8 * settings.batch * steps * settings.hidden * settings.neighbours)
         stride = float(shaped("speed", self.speed, (self.dimensions,), np.float64)[0]) / self.radius
         return EquivariantNetwork(params, settings.hidden, self.observe, self.horizon, stride)
-
-    def examples(self, grid: Grid) -> Scenes:
-        rows = grid.windows_in_view(min(self.observe, 2), self.horizon)
-        return ByAgents(grid, rows, self.observe, self.horizon, 2 * self.settings.neighbours)
-
-    def default_steps(self, examples: int) -> int:
-        most = self.work // (self.observe + self.horizon + 10) + 100
-        return min(max(16 * examples // self.settings.batch, 1000), most)
-
-    def gradient(self, network: Any, batch: Any, shard: Shard | None = None) -> float:
-        future, measured = batch.grid.partial_future(batch.rows, self.horizon)
-        truth = (future.position - batch.observed.position[:, -1:]).swapaxes(0, 1)
-        bodies, _ = self.inputs(batch.observed)
-        return super().gradient(network, Batch(bodies, truth, measured.T & batch.informed))
 
     def inputs(self, observed: Observed, on_map: Array | None = None) -> tuple[Bodies, Array]:
         position, now, speed = observed.position, observed.position[:, -1], self.speed[0]

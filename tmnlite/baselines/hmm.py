@@ -23,8 +23,8 @@ from tmnlite.arrays import Array, shaped
 from tmnlite.data.baselines import constant_velocity
 from tmnlite.data.grid import Grid
 from tmnlite.data.windows import Observed
-from tmnlite.errors import InputError
 from tmnlite.layers.parameters import Parameters
+from tmnlite.precedent.covariates import numbers_in
 from tmnlite.settings import TrainingSettings, setting
 from tmnlite.tmn.features import Scales
 from tmnlite.tmn.model import VelocityModel, require_room
@@ -219,21 +219,9 @@ class HMM(VelocityModel):
         return Cues(course, np.where(scales.familiar(now)[:, None], expected, course)), np.eye(D)
 
     def _covariates(self, observed: Observed) -> Array:
-        """(covariates, n) as last known at the time of the forecast. NaN is unknown."""
+        """(covariates, n)"""
         names = [name.strip() for name in self.settings.covariates.split(",") if name.strip()]
-        values = np.empty((len(names), len(observed.length)))
-        for row, name in enumerate(names):
-            if name not in observed.extra:
-                others = ", ".join(observed.extra) or "none"
-                raise InputError(
-                    f"the covariate {name!r} is not among the data's other columns ({others}); "
-                    "add it, or train without it. A stream takes it as `extra`"
-                )
-            try:
-                values[row] = observed.extra[name]
-            except (TypeError, ValueError):
-                raise InputError(f"the covariate {name!r} must hold only numbers") from None
-        return values
+        return numbers_in(observed, names).T
 
 
 def _emitted(observed: Observed, scales: Scales) -> tuple[Array, Array]:

@@ -157,20 +157,11 @@ def _add(command: Any, flags: str, required: bool = False) -> None:
             "EDGES": {"nargs": 4, "type": float, "metavar": ("LEFT", "RIGHT", "BOTTOM", "TOP")},
             "A,B": {"type": _names, "metavar": value},
             "A,B,C": {"type": _names, "metavar": value},
-            "STEP": {"type": _number_or_duration, "metavar": value},
-            "STEPS": {"type": _number_or_duration, "metavar": value},
             "N": {"type": int, "metavar": value},
         }
         command.add_argument(
             flag, help=meaning, **kinds.get(value, {"metavar": value}), required=required
         )
-
-
-def _number_or_duration(text: str) -> float | str:
-    try:
-        return int(text) if text.isdecimal() else float(text)
-    except ValueError:
-        return text
 
 
 def _names(text: str) -> list[str]:

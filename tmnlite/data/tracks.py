@@ -5,7 +5,6 @@ from __future__ import annotations
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from numbers import Real
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -24,6 +23,7 @@ from tmnlite.data.tracker import AGREEING, Tracked, Tracker
 from tmnlite.data.windows import ranges
 from tmnlite.data.writing import write_table
 from tmnlite.errors import InputError
+from tmnlite.settings import number
 
 ENOUGH_SCENES = 5  # to split between scenes
 NEAR = 4 / 3  # a part of a split may be this much larger or smaller than was asked
@@ -367,8 +367,8 @@ def read(
     join: the files are one scene, on one clock.
     separate_sites: each scene is a place of its own.
     """
-    if not (step is None or is_duration(step) or (isinstance(step, Real) and 0 < step < np.inf)):
-        raise InputError(f"the step must be a positive number or a duration, not {step!r}")
+    if not (step is None or is_duration(step)):
+        step = number("the step", step, float, 1e-300, 1e300)
     if decimal not in (None, ".", ","):
         raise InputError(f"the decimal mark must be . or , and not {decimal!r}")
     marks = altitude_unit, date_format, decimal

@@ -2,27 +2,17 @@
 
 import os
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
 from tmnlite.data.spec import DataSpec, describe
 from tmnlite.data.tracks import Data, as_history, as_tracks
 from tmnlite.errors import InputError, log
 from tmnlite.evaluation.metrics import interval
-from tmnlite.evaluation.scores import (
-    Block,
-    Report,
-    Scores,
-    baselines_of,
-    cell,
-    flat,
-    summary,
-    table,
-)
+from tmnlite.evaluation.scores import Comparison
 from tmnlite.evaluation.scoring import evaluate, windows_to_score
 from tmnlite.models import MODELS
 from tmnlite.models.base import steps_or_duration
@@ -33,63 +23,6 @@ from tmnlite.precedent.model import pretrained
 from tmnlite.settings import number, parse_settings
 
 DEFAULT_MINUTES = 0.5
-HEADS = {
-    "in_view_ade": "ADE in view",
-    "ade": "ADE",
-    "median_ade": "median",
-    "fde": "FDE",
-    "best_of_k_ade": "best of K",
-    "region_coverage": "held",
-    "region_area": "area",
-    "region_interval_score": "interval",
-}
-
-
-class Comparison(Report, list[Scores]):
-    """The scores of each model and seed, with `seed`, `train_seconds` and `against_best` added."""
-
-    def runs(self) -> dict[str, list[Scores]]:
-        names = dict.fromkeys(scores["model"] for scores in self)
-        return {name: [scores for scores in self if scores["model"] == name] for name in names}
-
-    def baselines(self) -> dict[str, dict[str, Any]]:
-        return baselines_of(self[0])
-
-    def to_frame(self) -> pd.DataFrame:
-        """A row for each model and seed."""
-        keys = ["model", "seed", "ade", "median_ade", "fde", "train_seconds"]
-        return pd.DataFrame(map(flat, self), columns=[*keys, "in_view_ade", "in_view_fde"])
-
-    def blocks(self) -> Iterator[Block]:
-        lines = {name: [scores] for name, scores in self.baselines().items()}
-        yield summary(self[0])
-        yield table({name: _row(runs) for name, runs in (self.runs() | lines).items()})
-        seeds = max(map(len, self.runs().values()))
-        note = f"mean ± standard deviation over {seeds} seeds" if seeds > 1 else "one seed"
-        noise = "tracks and seeds" if seeds > 1 else "tracks alone"
-        yield f"{note}; the 95% intervals allow for the choice of {noise}"
-
-    def plot(self, *args: Any, **options: Any) -> Any:
-        """Draw the table; see `tmnlite.plots.plot_comparison`."""
-        from tmnlite.plots import plot_comparison
-
-        return plot_comparison(self, *args, **options)
-
-
-def _row(runs: Sequence[dict[str, Any]]) -> dict[str, Any]:
-    """One forecaster's scores over its seeds, and the verdict on it."""
-    seeds = pd.DataFrame(map(flat, runs)).dropna(axis=1)
-    row: dict[str, Any] = dict.fromkeys([*HEADS.values(), "training"])
-    for key in seeds.columns.intersection(HEADS):
-        deviation = f" ± {cell(seeds[key].std(), 2)}" if len(runs) > 1 else ""
-        row[HEADS[key]] = cell(seeds[key].mean()) + deviation
-    if "train_seconds" in seeds:
-        row["training"] = f"{seeds['train_seconds'].mean():.1f} s"
-    if (against := runs[0]["against_best"]) is None:
-        return row | {"in view above the best": "the best"}
-    beyond = {True: "yes", False: "no", None: "unknown"}[against["beyond_noise"]]
-    gap = against["interval"] or against["difference"]
-    return row | {"in view above the best": gap, "beyond noise": beyond}
 
 
 def compare(

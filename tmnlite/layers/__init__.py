@@ -6,42 +6,22 @@
 The names below are public. The rest of these files may change with the models that use them.
 """
 
-from importlib import import_module
-from typing import Any
+from tmnlite import _on_first_use
 
-# Each name is imported on first use, so that one layer does not wait for all the others.
 _HOMES = {
-    "Parameters": "layers.parameters",
-    "Affine": "layers.mlp",
-    "ELU": "layers.activations",
-    "ReLU": "layers.activations",
-    "Sigmoid": "layers.activations",
-    "Tanh": "layers.activations",
-    "MeanDistance": "layers.losses",
-    "MeanSquare": "layers.losses",
-    "LSTM": "layers.lstm",
-    "Packing": "layers.lstm",
-    "GRU": "layers.gru",
-    "SLSTM": "layers.slstm",
-    "Attention": "layers.attention",
-    "UprightFrames": "locs.frames",
-    "FreeFrames": "locs.frames",
-    "Turn": "layers.vectors",
-    "Graph": "layers.graphs",
-    "IncomingMean": "layers.messages",
-    "AnisotropicFilter": "locs.filter",
-    "Softmax": "layers.categorical",
-    "KL": "layers.categorical",
+    "layers.parameters": "Parameters",
+    "layers.mlp": "Affine",
+    "layers.activations": "ELU ReLU Sigmoid Tanh",
+    "layers.losses": "MeanDistance MeanSquare",
+    "layers.lstm": "LSTM Packing",
+    "layers.gru": "GRU",
+    "layers.slstm": "SLSTM",
+    "layers.attention": "Attention",
+    "layers.vectors": "Turn",
+    "layers.graphs": "Graph",
+    "layers.messages": "IncomingMean",
+    "layers.categorical": "Softmax KL",
+    "locs.frames": "UprightFrames FreeFrames",
+    "locs.filter": "AnisotropicFilter",
 }
-
-__all__ = [*_HOMES]
-
-
-def __getattr__(name: str) -> Any:
-    if name in _HOMES:
-        return getattr(import_module(f"tmnlite.{_HOMES[name]}"), name)
-    raise AttributeError(f"module 'tmnlite.layers' has no attribute {name!r}")
-
-
-def __dir__() -> list[str]:
-    return __all__
+__all__, __getattr__, __dir__ = _on_first_use(_HOMES)

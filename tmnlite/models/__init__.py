@@ -3,13 +3,14 @@
 from importlib import import_module
 from typing import Any
 
+from tmnlite import _on_first_use
 from tmnlite.settings import choice
 
 # name: (module, class). A module is imported only when its model is asked for.
 MODELS = {
-    "precedent": ("precedent", "Precedent"),
-    "tmn": ("tmn", "TMN"),
-    "lstm": ("tmn", "LSTM"),
+    "precedent": ("precedent.model", "Precedent"),
+    "tmn": ("tmn.model", "TMN"),
+    "lstm": ("tmn.model", "LSTM"),
     "locs": ("locs.model", "LoCS"),
     "tree-locs": ("baselines.tree_locs", "TreeLoCS"),
     "dmn": ("baselines.dmn", "DMN"),
@@ -23,20 +24,12 @@ MODELS = {
 }
 
 _HOMES = {
-    "Forecaster": "models.forecaster",
-    "create": "models.forecaster",
-    "Observed": "data.windows",
-    "Paths": "data.windows",
-    "setting": "settings",
+    "models": "MODELS",
+    "models.forecaster": "Forecaster create",
+    "data.windows": "Observed Paths",
+    "settings": "setting",
 }
-
-__all__ = ["MODELS", *_HOMES]
-
-
-def __getattr__(name: str) -> Any:
-    if name in _HOMES:
-        return getattr(import_module(f"tmnlite.{_HOMES[name]}"), name)
-    raise AttributeError(f"module 'tmnlite.models' has no attribute {name!r}")
+__all__, __getattr__, __dir__ = _on_first_use(_HOMES)
 
 
 def class_of(name: str) -> type[Any]:

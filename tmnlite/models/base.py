@@ -316,21 +316,13 @@ class Model:
     ) -> Iterator[Outcomes]:
         """The same forecasts beside what came true, in pieces that are quick to score."""
         size = POINTS_AT_ONCE // (self.horizon * (1 + self.most_modes // 5)) + 1
-        parts, first, stop = [], 0, 0
         for chunk, paths in self.forecasts(grid, rows, rng, threads) if len(rows) else ():
-            parts.append(paths)
-            stop += len(chunk)
-            if stop - first < size and stop < len(rows):
-                continue
-            paths = Paths.joined(parts) if len(parts) > 1 else paths
-            edges = np.linspace(0, stop - first, max((stop - first) // size, 1) + 1).astype(int)
+            edges = np.linspace(0, len(chunk), max(len(chunk) // size, 1) + 1).astype(int)
             for piece in map(slice, edges, edges[1:]):
-                some = rows[first:stop][piece]
-                observed = grid.observed(some, self.observe)
+                observed = grid.observed(some := chunk[piece], self.observe)
                 truth, measured = grid.partial_future(some, self.horizon)
                 true = partial(in_true_metres, grid.tracks.projection, observed.position[:, -1])
                 yield Outcomes(some, true(observed), true(paths.of(piece)), true(truth), measured)
-            parts, first = [], stop
 
     def forecast_rows(
         self, grid: Grid, rows: Array, rng: np.random.Generator | None = None

@@ -6,20 +6,12 @@ They read the arrays and tables of what they are given, and import none of its c
 tracks, forecasts and scores can all call them.
 """
 
-from tmnlite.plots.attention import plot_attention, plot_precedents
-from tmnlite.plots.forecasts import animate_forecast, plot_forecast
-from tmnlite.plots.scores import plot_comparison, plot_errors, plot_scores, plot_training
-from tmnlite.plots.tracks import plot_edges, plot_tracks
+from tmnlite import _on_first_use
 
-__all__ = [
-    "animate_forecast",
-    "plot_attention",
-    "plot_comparison",
-    "plot_edges",
-    "plot_errors",
-    "plot_forecast",
-    "plot_precedents",
-    "plot_scores",
-    "plot_tracks",
-    "plot_training",
-]
+_HOMES = {
+    "plots.attention": "plot_attention plot_precedents",
+    "plots.forecasts": "animate_forecast plot_forecast",
+    "plots.scores": "plot_comparison plot_errors plot_scores plot_training",
+    "plots.tracks": "plot_edges plot_tracks",
+}
+__all__, __getattr__, __dir__ = _on_first_use(_HOMES)

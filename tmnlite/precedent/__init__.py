@@ -1,5 +1,1 @@
 """The default model: what others did from here, read by attention in the agent's own frame."""
-
-from tmnlite.precedent.model import Precedent
-
-__all__ = ["Precedent"]

@@ -38,7 +38,7 @@ def describe(names: str, place: bool, grid: Grid) -> list[dict[str, Any]]:
         elif values.ndim == 2 or twin in wanted:
             columns = [name] if values.ndim == 2 else [name, twin]
             inputs = [one for one in inputs if one["columns"] != [twin]]
-            length = np.linalg.norm(_numbers(observed, columns), axis=1)
+            length = np.linalg.norm(numbers_in(observed, columns), axis=1)
             inputs.append({"kind": "vector", "columns": columns, "scale": _centre(length)[2]})
         else:
             centre, scale, _ = _centre(values.astype(float))
@@ -90,7 +90,7 @@ def read(inputs: list[dict[str, Any]], observed: Observed) -> tuple[Array, Array
             numbers += [x, np.sin(angles), np.cos(angles)]
             vectors.append(np.tile([1.0, 0.0], (n, 1, 1)))  # which way the map's x axis lies
         else:
-            x = (_numbers(observed, one["columns"]) - one.get("centre", 0)) / one["scale"]
+            x = (numbers_in(observed, one["columns"]) - one.get("centre", 0)) / one["scale"]
             unknown = ~np.isfinite(x).all(axis=1, keepdims=True)
             x = np.where(unknown, 0, x)
             if one["kind"] == "vector":
@@ -107,17 +107,21 @@ def _column(observed: Observed, name: str) -> Array:
     if observed.heading is not None:
         columns.setdefault("heading", as_vectors(observed.heading[:, -1]))
     if name not in columns:
-        others = ", ".join(columns) or "none"
-        raise InputError(f"the model needs the covariate {name!r}; the data's others are: {others}")
+        raise InputError(
+            f"the model needs the covariate {name!r}, which is not among the data's columns "
+            f"({', '.join(columns) or 'none'}); add it. A stream takes it as `extra`"
+        )
     return columns[name]
 
 
-def _numbers(observed: Observed, columns: list[str]) -> Array:
-    values = np.column_stack([_column(observed, name) for name in columns])
+def numbers_in(observed: Observed, columns: list[str]) -> Array:
+    """(n, columns) as last known at the time of the forecast. NaN is unknown."""
+    values = [np.empty((len(observed.length), 0)), *(_column(observed, name) for name in columns)]
     try:
-        return values.astype(float)
+        return np.column_stack(values).astype(float)
     except (TypeError, ValueError):
-        raise InputError(f"the covariate {columns[0]!r} must hold numbers") from None
+        named = " and ".join(map(repr, columns))
+        raise InputError(f"the covariate {named} must hold only numbers") from None
 
 
 def _centre(values: Array) -> tuple[float, float, float]:

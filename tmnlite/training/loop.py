@@ -19,7 +19,7 @@ from tmnlite.fast.machine import Workers, shared_like
 from tmnlite.layers.parameters import Parameters
 from tmnlite.settings import TrainingSettings
 from tmnlite.stopping import stop_put_off
-from tmnlite.training.optimisers import OPTIMISERS, approach, clip, cosine_schedule, decay
+from tmnlite.training.optimisers import OPTIMISERS, clip, cosine_schedule, decay
 
 CHECKS = 20  # validations in a stage, at most
 STEPS_A_CHECK = 10  # and at least this many steps between two
@@ -196,7 +196,7 @@ class Run:
         decay(self.values, grads, rate * settings.weight_decay)
         self.optimiser.step(grads, rate, record.stage_steps)
         # A moving average whose span grows with the run: it settles where the steps only jitter.
-        approach(self.average, self.values, 1 / max(settings.average * record.stage_steps, 1))
+        self.average += (self.values - self.average) / max(settings.average * record.stage_steps, 1)
         self.problem.after_step()
 
     def _gradient(self, others: Workers) -> tuple[float, Array]:

@@ -7,7 +7,7 @@ from scipy.linalg import norm
 
 from tmnlite.arrays import Array, shaped
 from tmnlite.fast.jit import kernel
-from tmnlite.fast.lanes import ZERO, lanes
+from tmnlite.fast.lanes import ZERO
 
 WARM_UP = 0.05  # the share of training over which the rate rises
 
@@ -32,13 +32,6 @@ def decay(values: Array, grads: Array, share: float) -> None:
     """Shrink the weights by `share`, but for those that took no part in this step."""
     for n in range(len(values) if share else 0):
         values[n] -= values.dtype.type(share) * values[n] if grads[n] else ZERO
-
-
-@kernel
-def approach(average: Array, values: Array, share: float) -> None:
-    """Move `average` this share of the way to `values`."""
-    for n in lanes(len(average)):
-        average[n] += share * (values[n] - average[n])
 
 
 class SGD:
