@@ -14,11 +14,9 @@ import copy
 import gc
 import hashlib
 import os
-import re
-import sys
 import tempfile
 import uuid
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from functools import cache, cached_property, partial
 from pathlib import Path
 from types import SimpleNamespace
@@ -156,7 +154,7 @@ class _Compiled(registry.CPUDispatcher):
         # Numba would take those that are left unsaid from whichever kernel calls this one first.
         chosen = {"nopython": True, "forceinline": False, "_nrt": True, **OPTIONS, **options}
         super().__init__(function, {}, chosen, chosen.pop("pipeline_class"))
-        if folder := _cache_folder(Path(function.__code__.co_filename)):
+        if folder := _cache_folder():
             usual, numba.config.CACHE_DIR = numba.config.CACHE_DIR, folder
             try:
                 self._cache = _Cache(function, repr(options))
@@ -274,61 +272,32 @@ class _Methods(templates.AttributeTemplate):
 
 
 class _Cache(caching.FunctionCache):
-    """Files a kernel under the text of its arguments' classes too, since it calls their methods."""
+    """Files code under its options too, and under the names of its types, which need no import."""
 
     def __init__(self, function: Any, options: str) -> None:
         super().__init__(function)
         self.options = options
 
     def _index_key(self, arguments: Any, machine: Any) -> Any:
-        text = str(arguments), *_classes(arguments), self.options
-        return super()._index_key(text, machine)
-
-
-def _classes(kinds: Any) -> Iterator[object]:
-    """What there is to know of each named tuple among these Numba types."""
-    for kind in kinds:
-        if isinstance(kind, types.BaseNamedTuple):
-            module = kind.instance_class.__module__
-            yield module, kind.fields
-            if module.startswith("tmnlite."):
-                yield _digest(Path(str(sys.modules[module].__file__)))
-        if isinstance(kind, types.BaseTuple):
-            yield from _classes(kind)
+        return super()._index_key((str(arguments), self.options), machine)
 
 
 @cache
-def _cache_folder(source: Path) -> str | None:
-    """Where the kernels of one file are kept, or None if they cannot be."""
+def _cache_folder() -> str | None:
+    """Where compiled code is kept, or None if it cannot be.
+
+    Numba notices an edit to a kernel's own file only, so the name is a digest of the whole package.
+    """
+    switches = numba.config.BOUNDSCHECK, os.environ.get("OPENBLAS_CORETYPE")  # change the code too
+    sources = [file.read_bytes() for file in sorted(PACKAGE.rglob("*.py"))]
+    digest = hashlib.sha256(b"".join([repr(switches).encode(), *sources])).hexdigest()[:16]
     try:
-        root = os.environ.get("NUMBA_CACHE_DIR") or user_cache_dir("tmnlite")
-        folder = Path(root, f"{source.stem}-{_digest(source)}")
+        folder = Path(os.environ.get("NUMBA_CACHE_DIR") or user_cache_dir("tmnlite"), digest)
         folder.mkdir(parents=True, exist_ok=True)
         tempfile.TemporaryFile(dir=folder).close()
     except OSError:
         return None
     return str(folder)
-
-
-@cache
-def _digest(source: Path) -> str:
-    """Of a file and all the tmnlite code that it imports. Numba notices edits to the first only."""
-    switches = numba.config.BOUNDSCHECK, os.environ.get("OPENBLAS_CORETYPE")  # change the code too
-    digest = hashlib.sha256(repr(switches).encode())
-    for file in sorted(_with_imports(source, set())):
-        digest.update(file.read_bytes())
-    return digest.hexdigest()[:16]
-
-
-def _with_imports(source: Path, found: set[Path]) -> set[Path]:
-    """`source` and every tmnlite file that it imports, directly or not."""
-    found.add(source)
-    for module in re.findall(rb"^from tmnlite\.([\w.]+) import", source.read_bytes(), re.MULTILINE):
-        path = PACKAGE.joinpath(*module.decode().split("."))
-        file = path / "__init__.py" if path.is_dir() else path.with_suffix(".py")
-        if file not in found:
-            _with_imports(file, found)
-    return found
 
 
 class _WhileCompiling(event.Listener):

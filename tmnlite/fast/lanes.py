@@ -237,22 +237,11 @@ def _where(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
 
 @extending.intrinsic(prefer_literal=True)
 def each(_: Any, name: Any, x: Any) -> Any:
-    """The C or LLVM function of this name, of a number or of each lane."""
-    lanewise = isinstance(x, Lanes)
+    """LLVM's function of this name, of a number or of each lane."""
+    form = f"v{LANES}f{x.dtype.bitwidth}" if isinstance(x, Lanes) else f"f{x.bitwidth}"
 
     def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        function, value = name.literal_value, arguments[1]
-        if function.startswith("llvm."):
-            form = f"v{LANES}f{x.dtype.bitwidth}" if lanewise else f"f{x.bitwidth}"
-            return _call(builder, f"{function}.{form}", value.type, value)
-        if not lanewise:
-            return _call(builder, function, value.type, value)
-        number = value.type.element
-        result = cgutils.alloca_once_value(builder, value)
-        with cgutils.for_range(builder, INT64(LANES)) as loop:
-            one = _call(builder, function, number, builder.extract_element(value, loop.index))
-            builder.store(builder.insert_element(builder.load(result), one, loop.index), result)
-        return builder.load(result)
+        return _call(builder, f"llvm.{name.literal_value}.{form}", arguments[1].type, arguments[1])
 
     return x(name, x), build
 
@@ -374,7 +363,7 @@ def _compiled_exp(x: Any) -> Callable[[Any], Any]:
     def series(x: Any) -> Any:
         # exp(x) = 2ⁿ exp(r), with a whole n and |r| ≤ ln(2) / 2, where Taylor's series is short
         x = _clamp(x, EXP_LIMIT)
-        n = each("llvm.rint", x * LOG2_E)
+        n = each("rint", x * LOG2_E)
         r, c = _less(_less(x, n, LN2_HIGH), n, LN2_LOW), EXP_SERIES
         high = c[4] + r * (c[5] + r * (c[6] + r * c[7]))
         return two_to_the(n) * (c[0] + r * (c[1] + r * (c[2] + r * (c[3] + r * high))))
@@ -387,7 +376,7 @@ def _compiled_exp(x: Any) -> Callable[[Any], Any]:
 
 @overload(sqrt, **INLINED)
 def _compiled_sqrt(x: Any) -> Callable[[Any], Any]:
-    return lambda x: each("llvm.sqrt", x * ONE)
+    return lambda x: each("sqrt", x * ONE)
 
 
 def _is_single(x: Any) -> bool:

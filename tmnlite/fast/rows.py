@@ -4,7 +4,7 @@ Nothing is checked here. The layers that call these have done that.
 """
 
 from tmnlite.arrays import Array
-from tmnlite.fast.jit import empty, kernel, scalar, zeros
+from tmnlite.fast.jit import empty, kernel, zeros
 from tmnlite.fast.lanes import ZERO, lanes
 
 
@@ -36,16 +36,12 @@ def take_backward(drows: Array, index: Array, count: int) -> Array:
     return dtable
 
 
-@scalar
+@kernel
 def add_to(total: Array, x: Array) -> None:
     """total += x, for contiguous arrays of one shape."""
-    _add_to(total.reshape(total.size), x.reshape(x.size))
-
-
-@kernel
-def _add_to(total: Array, x: Array) -> None:
-    for n in lanes(len(total)):
-        total[n] += x[n]
+    sums, terms = total.reshape(total.size), x.reshape(x.size)
+    for n in lanes(len(sums)):
+        sums[n] += terms[n]
 
 
 @kernel
