@@ -11,8 +11,8 @@ from scenes import Coasting, straight, tiny, trained, walkers
 
 import tmnlite
 from tmnlite import InputError, Tracks, evaluate
+from tmnlite.data.sampling import Gauge
 from tmnlite.data.spec import describe
-from tmnlite.data.velocities import Gauge
 
 RELEASED = Path(__file__).parent / "released"
 

@@ -21,9 +21,8 @@ from tmnlite.layers.mlp import RELU, TANH, Dense
 from tmnlite.layers.parameters import Parameters, gradients, transposed
 from tmnlite.settings import Settings, setting
 from tmnlite.tmn.examples import Batch, Batches
-from tmnlite.tmn.model import VelocityModel, require_room
+from tmnlite.tmn.model import RecurrentSettings, VelocityModel, require_room
 from tmnlite.tmn.network import Sequences
-from tmnlite.tmn.settings import RecurrentSettings
 
 
 @dataclass(frozen=True)

@@ -11,9 +11,8 @@ from tmnlite.layers.parameters import Parameters
 from tmnlite.memory import Flat
 from tmnlite.models.memory import Memory, TrackMemory
 from tmnlite.settings import setting
-from tmnlite.tmn.model import MemoryModel, require_room
+from tmnlite.tmn.model import PAPER, MemoryModel, MemorySettings, require_room
 from tmnlite.tmn.network import TreeMemoryNetwork
-from tmnlite.tmn.settings import PAPER, MemorySettings
 
 MOST_STEPS = 7500  # by default: writes come one after another, so a step is slow
 

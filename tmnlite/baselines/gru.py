@@ -13,8 +13,7 @@ from tmnlite.arrays import Array
 from tmnlite.layers import gru
 from tmnlite.layers.mlp import Affine
 from tmnlite.layers.parameters import Parameters
-from tmnlite.tmn.model import VelocityModel
-from tmnlite.tmn.settings import RecurrentSettings
+from tmnlite.tmn.model import RecurrentSettings, VelocityModel
 
 # An encoder and a decoder that take one step at a time, with any recurrent cell.
 #

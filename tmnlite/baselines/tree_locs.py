@@ -27,9 +27,8 @@ from tmnlite.memory import Tree
 from tmnlite.models.forecaster import Forecaster
 from tmnlite.models.memory import TrackMemory
 from tmnlite.settings import setting
-from tmnlite.tmn.model import MOST_NUMBERS
+from tmnlite.tmn.model import MOST_NUMBERS, TMNSettings
 from tmnlite.tmn.network import Inputs, Sequences, TreeMemoryNetwork
-from tmnlite.tmn.settings import TMNSettings
 from tmnlite.training.loop import Shard
 
 YOUNG_SHARE = 0.1  # of training memories, which are empty or not yet full

@@ -8,14 +8,21 @@ import numpy as np
 import pandas as pd
 
 from tmnlite.arrays import Array, indices
-from tmnlite.data.accepted import Accepted
 from tmnlite.data.edges import GivenGraph
 from tmnlite.data.frame import Frame, taken
 from tmnlite.data.projection import on_own_planes
-from tmnlite.data.sampling import LONGEST_GAP, LONGEST_MEASURED, ON_TIME, resample, row_at, tidy
+from tmnlite.data.sampling import (
+    LONGEST_GAP,
+    LONGEST_MEASURED,
+    ON_TIME,
+    Accepted,
+    Gauge,
+    resample,
+    row_at,
+    tidy,
+)
 from tmnlite.data.tracker import Tracked
 from tmnlite.data.tracks import Tracks
-from tmnlite.data.velocities import Gauge
 from tmnlite.data.windows import Finished, Observed, Paths, ranges
 from tmnlite.errors import InputError, log
 from tmnlite.fast.jit import kernel
@@ -42,7 +49,7 @@ class Grid:
         """Clocks are set by their first rows or, with `from_end`, by their last.
 
         With `replay`, the outliers that reading set aside are gated again as they came, as for a
-        forecast. With `pace`, velocities are brought to that unit; see velocities.py.
+        forecast. With `pace`, velocities are brought to that unit; see sampling.py.
         """
         self.tracks, self.step, self._pace = tracks, float(step), pace
         self._counted = False  # whether the user has been told of windows left out

@@ -10,11 +10,9 @@ from typing import NamedTuple
 import numpy as np
 
 from tmnlite.arrays import Array
-from tmnlite.data.accepted import Accepted
 from tmnlite.data.frame import Frame, count, extra_of, joined, taken
-from tmnlite.data.sampling import LONGEST_GAP, LONGEST_MEASURED
+from tmnlite.data.sampling import LONGEST_GAP, LONGEST_MEASURED, Accepted, Gauge
 from tmnlite.data.tracker import FORGOTTEN, GATE, MOVE, OPENING, SLOW, Tracker
-from tmnlite.data.velocities import Gauge
 from tmnlite.data.windows import Finished, ranges
 
 

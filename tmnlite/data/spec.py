@@ -2,7 +2,7 @@
 
 Data in other units is converted where it settles its own unit, and otherwise refused:
 
-    velocities         converted, since the data's own moves show their unit; see velocities.py
+    velocities         converted, since the data's own moves show their unit; see sampling.py
     lengths and times  refused, if agents move far too fast or too slowly
     places             refused, if they lie far off a local map; see projection.py
 """
@@ -15,8 +15,8 @@ import numpy as np
 from tmnlite.arrays import Array
 from tmnlite.data.clock import in_units, is_duration
 from tmnlite.data.projection import NEAR_CENTRE, Projection, from_middle, metres_per_unit
+from tmnlite.data.sampling import Gauge
 from tmnlite.data.tracks import Tracks
-from tmnlite.data.velocities import Gauge
 from tmnlite.data.windows import Observed, Paths
 from tmnlite.errors import InputError, log
 

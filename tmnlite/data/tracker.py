@@ -18,9 +18,8 @@ from typing import NamedTuple
 import numpy as np
 
 from tmnlite.arrays import Array
-from tmnlite.data.accepted import Accepted
 from tmnlite.data.frame import Frame, taken
-from tmnlite.data.sampling import LONGEST_GAP, ON_TIME
+from tmnlite.data.sampling import LONGEST_GAP, ON_TIME, Accepted
 from tmnlite.data.windows import ranges
 from tmnlite.fast.jit import empty, kernel, scalar
 

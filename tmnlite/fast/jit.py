@@ -154,7 +154,7 @@ class _Compiled(registry.CPUDispatcher):
         # Numba would take those that are left unsaid from whichever kernel calls this one first.
         chosen = {"nopython": True, "forceinline": False, "_nrt": True, **OPTIONS, **options}
         super().__init__(function, {}, chosen, chosen.pop("pipeline_class"))
-        if folder := _cache_folder():
+        if Path(function.__code__.co_filename).is_file() and (folder := _cache_folder()):
             usual, numba.config.CACHE_DIR = numba.config.CACHE_DIR, folder
             try:
                 self._cache = _Cache(function, repr(options))

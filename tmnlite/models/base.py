@@ -12,9 +12,9 @@ from tmnlite.arrays import Array, indices
 from tmnlite.data.clock import in_units, is_duration
 from tmnlite.data.grid import Grid
 from tmnlite.data.projection import Projection, in_true_metres
+from tmnlite.data.sampling import say_converted
 from tmnlite.data.spec import DataSpec, describe
 from tmnlite.data.tracks import Data, Tracks, as_history
-from tmnlite.data.velocities import say_converted
 from tmnlite.data.windows import Observed, Outcomes, Paths, error_in_view
 from tmnlite.errors import InputError
 from tmnlite.fast.machine import MOST_THREADS, Workers, one_core_each

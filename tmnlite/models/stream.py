@@ -23,11 +23,10 @@ from tmnlite.data.forecast import Forecast
 from tmnlite.data.frame import Frame, clock_of, count, joined, remapped, taken
 from tmnlite.data.live import Arrival, LiveTracks
 from tmnlite.data.projection import Projection, on_own_planes
-from tmnlite.data.sampling import LONGEST_GAP, ON_TIME, steps_within
+from tmnlite.data.sampling import LONGEST_GAP, ON_TIME, say_converted, steps_within
 from tmnlite.data.spec import DataSpec, describe
 from tmnlite.data.tracker import AGREEING, Tracker
 from tmnlite.data.tracks import Data, as_history
-from tmnlite.data.velocities import say_converted
 from tmnlite.data.windows import Paths
 from tmnlite.errors import InputError, log
 from tmnlite.files import PathLike, under

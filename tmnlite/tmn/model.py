@@ -1,9 +1,10 @@
 """The Tree Memory Network as a forecaster, and what it shares with its baselines.
 
-This joins network.py and features.py to the toolkit: the scales, the examples and the memory.
+This joins network.py and features.py to the toolkit: settings, scales, examples and the memory.
 """
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from itertools import zip_longest
 from typing import Any, NamedTuple, cast
 
@@ -21,11 +22,62 @@ from tmnlite.layers.parameters import Parameters
 from tmnlite.memory import Tree
 from tmnlite.models.forecaster import Forecaster, chosen_row, labelled
 from tmnlite.models.memory import Memory, TrackMemory
+from tmnlite.settings import TrainingSettings, setting
 from tmnlite.tmn import features
 from tmnlite.tmn.examples import Batch, Batches
 from tmnlite.tmn.network import Decoder, Inputs, Sequences, TreeMemoryNetwork
-from tmnlite.tmn.settings import PAPER, PAPER_MEMORY, RecurrentSettings, TMNSettings
 from tmnlite.training.loop import Shard
+
+
+@dataclass(frozen=True)
+class RecurrentSettings(TrainingSettings):
+    hidden: int = setting(48, "k, the size of an embedding", 1, 1024)
+    loss: str = setting("distance", "mean distance, or its square", "distance", "square")
+    off_map: float = setting(
+        0.3, "the share of examples whose place is withheld; 1 for always", 0, 1
+    )
+    backwards: float = setting(0.35, "the share of memoryless batches played backwards", 0, 0.9)
+    features: str = setting("full", "how a step is described", "full", "basic")
+    networks: int = setting(1, "how many networks are trained, and their forecasts averaged", 1, 64)
+    learning_rate: float = setting(1e-2, "the learning rate at its highest", 0, 1e30)
+    weight_decay: float = setting(0.05, "each step shrinks weights by this times the rate", 0, 100)
+
+
+@dataclass(frozen=True)
+class MemorySettings(RecurrentSettings):
+    attention: int = setting(16, "the width of the network that scores the nodes", 1, 1024)
+    points: int = setting(8, "the steps of a finished track that the encoder sees", 1, 1024)
+    thinning: float = setting(0.5, "the share of writes dropped at random in training", 0, 0.99)
+    memory: str = setting(
+        "auto", "use it if it helps on validation data, or always", "auto", "always"
+    )
+
+
+@dataclass(frozen=True)
+class TMNSettings(MemorySettings):
+    slots: int = setting(32, "p, the tracks that the memory holds: a power of two", 1, 2**16)
+    levels: int = setting(4, "l, the levels of the tree that are read, from the top", 1, 10)
+    runs: int = setting(4, "the stretches of time, each with a tree, in a batch", 1, 65_536)
+
+    @property
+    def lookback(self) -> int:
+        """How many earlier writes lead up to a run of training windows."""
+        return self.slots
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.slots & (self.slots - 1):
+            raise InputError(f"slots must be a power of two, such as 64 or 512, not {self.slots}")
+        if 2 ** (self.levels - 1) > self.slots:
+            raise InputError(
+                f"a tree of {self.slots} slots has only {self.slots.bit_length()} levels, "
+                f"not {self.levels}; lower levels or raise slots"
+            )
+
+
+PAPER = {"hidden": 300, "optimiser": "sgd", "learning_rate": 0.1, "weight_decay": 0}
+PAPER_MEMORY = {"slots": 512, "levels": 4, "runs": 1, "memory": "always"}
+
 
 MOST_NUMBERS = 2**30  # that one gradient step may hold: 4 GiB of float32
 
