@@ -39,15 +39,10 @@ def main() -> None:
         os.environ.pop(name, None)
     os.environ.update(AVX2 if args.avx2 else {}, OPENBLAS_NUM_THREADS="1", OMP_NUM_THREADS="1")
     from benchmarks.timing import HEADER, product_rate
-    from tmnlite.fast.machine import blas_kernel
 
     table, results = sys.stderr if args.json else sys.stdout, []
     rate = f"{product_rate() / 1e9:.0f} GFLOP/s"
-    print(
-        f"BLAS kernel {blas_kernel()}; float32 products at {rate}\n\n{HEADER}",
-        file=table,
-        flush=True,
-    )
+    print(f"BLAS's float32 products run at {rate}\n\n{HEADER}", file=table, flush=True)
     for group in dict.fromkeys(QUICK * args.quick + args.groups or GROUPS):
         # Each in a fresh process, so that none inherits the peers' threads and memory.
         with ProcessPoolExecutor(1, get_context("spawn")) as pool:

@@ -76,6 +76,8 @@ def compiled_product(out, a, b, add):
 @given(st.tuples(*[st.integers(0, 4)] * 3), st.booleans(), st.booleans(), st.booleans())
 @example((101, 330, 70), False, False, False)  # large enough for tiles, with every edge ragged
 @example((101, 330, 70), True, False, True)
+@example((131, 330, 140), False, False, False)  # and for BLAS
+@example((131, 330, 140), True, False, True)
 def test_product_of_blocks_and_transposes(shape, turn_a, turn_b, add):
     rng, (m, k, n) = np.random.default_rng(0), shape
 
@@ -92,20 +94,14 @@ def test_product_of_blocks_and_transposes(shape, turn_a, turn_b, add):
 
 @pytest.mark.parametrize(("dtype", "atol"), [(np.float64, 1e-12), (np.float32, 1e-4)])
 @given(m=st.integers(0, 11), k=st.integers(0, 9), n=st.integers(0, 110), add=st.booleans())
-@example(m=11, k=9, n=110, add=True)  # every kind of tile
+@example(m=11, k=9, n=110, add=True)  # strips of three registers, and of one
+@example(m=11, k=9, n=64, add=False)  # and of two
 def test_product_in_tiles_touches_only_its_block(dtype, atol, m, k, n, add):
     a, b, whole = np.random.default_rng(0).normal(size=(3, 120, 120)).astype(dtype)
-    a, b, expected = a[: 2 * m : 2, : 3 * k : 3], b[:k, :n], whole.copy()  # BLAS cannot take this a
+    a, b, expected = a[: 2 * m : 2, : 3 * k : 3], b[:k, :n], whole.copy()
     expected[1 : m + 1, 2 : n + 2] = a @ b + add * whole[1 : m + 1, 2 : n + 2]
     compiled_product(whole[1 : m + 1, 2 : n + 2], a, b, add)
     np.testing.assert_allclose(whole, expected, atol=atol)
-
-
-def test_a_matrix_too_large_for_blas_is_refused():
-    out, a, b = np.zeros((3, 9, 9))
-    far_apart = np.lib.stride_tricks.as_strided(a, (1, 2), (8 * 2**31, 8))  # but it has one row
-    with pytest.raises(ValueError, match="32-bit"):
-        compiled_product(out[:1, :2], far_apart, b[:2, :2].T, False)
 
 
 def test_packed_weights_are_views_of_one_buffer():

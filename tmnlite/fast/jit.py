@@ -288,9 +288,9 @@ def _cache_folder() -> str | None:
 
     Numba notices an edit to a kernel's own file only, so the name is a digest of the whole package.
     """
-    switches = numba.config.BOUNDSCHECK, os.environ.get("OPENBLAS_CORETYPE")  # change the code too
+    checks = repr(numba.config.BOUNDSCHECK).encode()  # which change the code too
     sources = [file.read_bytes() for file in sorted(PACKAGE.rglob("*.py"))]
-    digest = hashlib.sha256(b"".join([repr(switches).encode(), *sources])).hexdigest()[:16]
+    digest = hashlib.sha256(b"".join([checks, *sources])).hexdigest()[:16]
     try:
         folder = Path(os.environ.get("NUMBA_CACHE_DIR") or user_cache_dir("tmnlite"), digest)
         folder.mkdir(parents=True, exist_ok=True)

@@ -48,13 +48,6 @@ def one_core_each() -> Iterator[None]:
                 _limit.close()
 
 
-def blas_kernel() -> str:
-    """The processor that OpenBLAS chose its code for, or nothing under another BLAS."""
-    return next(
-        (info["architecture"] for info in _controller().select(internal_api="openblas").info()), ""
-    )
-
-
 @cache
 def _controller() -> ThreadpoolController:
     # Once it has freed a block this large, glibc keeps smaller ones for reuse. Otherwise it hands
