@@ -32,7 +32,7 @@ DAMAGE = (
 def check_output(path: PathLike, inputs: Iterable[PathLike] = ()) -> None:
     """Refuse an output that cannot be written, or that would replace one of `inputs`."""
     path = Path(path)
-    try:
+    with blamed_on_writing(path):
         if path.exists() and not path.is_file():
             raise InputError(f"cannot write {path}: it is not a file; give a file name")
         if path.exists() and any(Path(one).exists() and path.samefile(one) for one in inputs):
@@ -40,8 +40,6 @@ def check_output(path: PathLike, inputs: Iterable[PathLike] = ()) -> None:
         if path.exists() and not os.access(path, os.W_OK):
             raise InputError(f"cannot write {path}: it is read-only; choose another name")
         tempfile.TemporaryFile(dir=path.resolve().parent).close()
-    except OSError as error:
-        raise InputError(f"cannot write {path}: {error.strerror}; choose another place") from error
 
 
 @contextmanager
@@ -70,7 +68,8 @@ def blamed_on_writing(path: PathLike) -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        raise InputError(f"cannot write {path}: {error.strerror or error}") from error
+        cause = error.strerror or error
+        raise InputError(f"cannot write {path}: {cause}; choose another place") from error
 
 
 def clear_drafts(path: PathLike) -> None:

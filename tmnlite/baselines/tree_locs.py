@@ -14,7 +14,6 @@ import numpy as np
 
 from tmnlite.arrays import Array
 from tmnlite.data.windows import Finished, Observed
-from tmnlite.errors import InputError
 from tmnlite.layers.attention import Attention
 from tmnlite.layers.lstm import LSTM
 from tmnlite.layers.parameters import Parameters
@@ -27,7 +26,7 @@ from tmnlite.memory import Tree
 from tmnlite.models.forecaster import Forecaster
 from tmnlite.models.memory import TrackMemory
 from tmnlite.settings import setting
-from tmnlite.tmn.model import MOST_NUMBERS, TMNSettings
+from tmnlite.tmn.model import TMNSettings, require_room
 from tmnlite.tmn.network import Inputs, Sequences, TreeMemoryNetwork
 from tmnlite.training.loop import Shard
 
@@ -48,11 +47,7 @@ class TreeLoCSSettings(LoCSSettings):
         TMNSettings(slots=self.slots, levels=self.levels)  # refuses a tree that cannot be built
         leaf = (8 * self.points + 4 * self.slots.bit_length()) * (self.embedding + 8)
         reads = 2**self.levels * (self.attention + self.embedding) * max(self.crowd, 1)
-        if self.batch * (self.slots * leaf + 3 * reads) > MOST_NUMBERS:
-            raise InputError(
-                "the memories of one training step would need over 4 GiB; "
-                "lower batch, slots, levels, points or embedding"
-            )
+        require_room(self.batch * (self.slots * leaf + 3 * reads))
 
 
 class Shapes:

@@ -9,8 +9,7 @@ from tmnlite import plots
 from tmnlite.data.grid import Grid
 from tmnlite.data.simulators import simulate
 from tmnlite.data.tracks import Tracks
-from tmnlite.errors import InputError
-from tmnlite.files import check_output
+from tmnlite.files import blamed_on_writing, check_output
 from tmnlite.models.forecaster import Forecaster, labelled
 from tmnlite.plots.forecasts import View
 from tmnlite.plots.maps import Page
@@ -21,10 +20,8 @@ SCENES, SCENE_EPOCHS = 100, 6
 
 
 def run(out: Path) -> None:
-    try:
+    with blamed_on_writing(out):
         out.mkdir(parents=True, exist_ok=True)
-    except OSError as error:
-        raise InputError(f"cannot make the folder {out}: {error.strerror}") from error
     check_output(out / "airport.png")
     passage(out)
     airport(out)

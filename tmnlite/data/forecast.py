@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from tmnlite import plots
 from tmnlite.arrays import Array
 from tmnlite.data.clock import Clock
 from tmnlite.data.projection import METRES_PER, Projection, from_own_plane, metres_per_unit
@@ -194,7 +195,5 @@ class Forecast:
         self, path: PathLike | None = None, truth: Any = None, *args: Any, **options: Any
     ) -> Any:
         """Draw the forecast; see `tmnlite.plots.plot_forecast`."""
-        from tmnlite.plots import plot_forecast
-
         truth = truth if truth is None or isinstance(truth, Tracks) else read(truth)
-        return plot_forecast(self, path, truth, *args, **options)
+        return plots.plot_forecast(self, path, truth, *args, **options)

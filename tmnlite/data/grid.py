@@ -8,19 +8,11 @@ import numpy as np
 import pandas as pd
 
 from tmnlite.arrays import Array, indices
+from tmnlite.data import sampling
 from tmnlite.data.edges import GivenGraph
 from tmnlite.data.frame import Frame, taken
 from tmnlite.data.projection import on_own_planes
-from tmnlite.data.sampling import (
-    LONGEST_GAP,
-    LONGEST_MEASURED,
-    ON_TIME,
-    Accepted,
-    Gauge,
-    resample,
-    row_at,
-    tidy,
-)
+from tmnlite.data.sampling import LONGEST_GAP, LONGEST_MEASURED, ON_TIME, Accepted, Gauge
 from tmnlite.data.tracker import Tracked
 from tmnlite.data.tracks import Tracks
 from tmnlite.data.windows import Finished, Observed, Paths, ranges
@@ -116,10 +108,10 @@ class Grid:
     def _motion(self) -> Frame:
         rows, length = self.accepted, np.diff(self.start)
         end = self._moments.nominal(self._moments.last)
-        runs = rows.start[:-1], rows.start[1:] - 1, end, length
+        runs = rows.start[:-1], rows.start[1:] - 1, end, length, self.step
 
         def sample(values: Array) -> Array:
-            return values if self._regular else resample(rows.time, values, *runs, self.step)
+            return values if self._regular else sampling.resample(rows.time, values, *runs)
 
         return rows.motion(sample, length, self.gauge, self._pace)
 
@@ -148,7 +140,7 @@ class Grid:
     def to_frame(self) -> pd.DataFrame:
         """The measured steps as a track table. Filled gaps are left out, so none becomes truth."""
         rows = np.flatnonzero(self.measured)
-        agent, time = self.agent[self.track[rows]], tidy(self.time(rows), self.step)
+        agent, time = self.agent[self.track[rows]], sampling.tidy(self.time(rows), self.step)
         table = self.tracks.table(agent, time, **taken(self._motion, rows))
         return table.join(pd.DataFrame(taken(self.extra, rows)))
 
@@ -416,7 +408,7 @@ def _locate(
                 recent += 1
             fresh[at] = present[at] and now - time[recent] < (1 - ON_TIME) * step
             beat = begin[k] + (moment - first[k]) * step
-            row = row_at(time, row, final, beat, step)
+            row = sampling.row_at(time, row, final, beat, step)
             on_time = beat - time[row] <= ON_TIME * step
             bridged = row < final and time[row + 1] - time[row] <= LONGEST_MEASURED * step
             measured[at] = (on_time or bridged) and not track["false_start"]

@@ -13,16 +13,13 @@ Points on a map are complex numbers here, x + iy, so that to multiply is to turn
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 
 from tmnlite.arrays import Array
 from tmnlite.data.windows import Observed, Paths
 from tmnlite.errors import InputError
-
-if TYPE_CHECKING:
-    import pyproj
 
 Steps = TypeVar("Steps", Observed, Paths)
 
@@ -57,7 +54,7 @@ class Projection:
         return Projection(*WORLD_CENTRE, altitude_unit, whole_world=True)
 
     @cached_property
-    def _map(self) -> "pyproj.Proj":
+    def _map(self) -> Callable[..., Any]:
         import pyproj  # slow to import, and most data never needs it
 
         kind = "stere" if self.whole_world else "aeqd"

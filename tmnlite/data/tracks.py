@@ -12,6 +12,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
+from tmnlite import plots
 from tmnlite.data.clock import Clock, infer_step, is_duration
 from tmnlite.data.frame import Frame, extra_of, remapped, taken
 from tmnlite.data.projection import Projection
@@ -339,9 +340,7 @@ class Tracks:
 
     def plot(self, *args: Any, **options: Any) -> Any:
         """Draw the tracks; see `tmnlite.plots.plot_tracks`."""
-        from tmnlite.plots import plot_tracks
-
-        return plot_tracks(self, *args, **options)
+        return plots.plot_tracks(self, *args, **options)
 
 
 def read(

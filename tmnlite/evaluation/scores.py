@@ -7,6 +7,7 @@ from typing import Any, TypeAlias
 
 import pandas as pd
 
+from tmnlite import plots
 from tmnlite.arrays import Array
 from tmnlite.data.forecast import Forecast
 from tmnlite.data.grid import Grid
@@ -25,10 +26,7 @@ METRICS = {
     "altitude_error": "altitude",
 }
 HEADS = {  # of a comparison
-    "in_view_ade": "ADE in view",
-    "ade": "ADE",
-    "median_ade": "median",
-    "fde": "FDE",
+    **{key: METRICS[key] for key in ("in_view_ade", "ade", "median_ade", "fde")},
     "best_of_k_ade": "best of K",
     "region_coverage": "held",
     "region_area": "area",
@@ -121,9 +119,7 @@ class Scores(Report, dict[str, Any]):
 
     def plot(self, *args: Any, **options: Any) -> Any:
         """Draw some forecasts, and error by horizon; see `tmnlite.plots.plot_scores`."""
-        from tmnlite.plots import plot_scores
-
-        return plot_scores(self, *args, **options)
+        return plots.plot_scores(self, *args, **options)
 
 
 class Comparison(Report, list[Scores]):
@@ -152,9 +148,7 @@ class Comparison(Report, list[Scores]):
 
     def plot(self, *args: Any, **options: Any) -> Any:
         """Draw the table; see `tmnlite.plots.plot_comparison`."""
-        from tmnlite.plots import plot_comparison
-
-        return plot_comparison(self, *args, **options)
+        return plots.plot_comparison(self, *args, **options)
 
 
 def _row(runs: Sequence[dict[str, Any]]) -> dict[str, Any]:

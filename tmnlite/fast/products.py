@@ -8,19 +8,18 @@ while the inner index k runs, and each number that is loaded serves a whole row 
 
     out[4 rows, 3 registers] += a[4 rows, k] b[k, 3 registers]       7 loads, 12 multiply-adds
 
-`out` must have contiguous rows. `a` and `b` may have any strides, but a transposed b is slow. Shapes
-are not checked, unless Numba's bounds checks are on.
+`out` must have contiguous rows. `a` and `b` may have any strides, but a transposed b is slow.
+Shapes are not checked, unless Numba's bounds checks are on.
 """
 
-from typing import Any, cast
+from typing import Any
 
 import numba
 import numpy as np
-from numba import types
-from numba.extending import lower_builtin, type_callable
+from numba.extending import overload
 
 from tmnlite.arrays import Array
-from tmnlite.fast.jit import Kernel, kernel, scalar
+from tmnlite.fast.jit import INLINED, kernel, scalar
 from tmnlite.fast.lanes import LANES, ZERO, lanes, part
 
 CHECKED = bool(numba.config.BOUNDSCHECK)
@@ -32,6 +31,12 @@ NOTHING = ZERO, ZERO, ZERO
 def product(out: Array, a: Array, b: Array, add: bool) -> None:
     """out = a b, or with `add`, out += a b."""
     out[...] = out + a @ b if add else a @ b
+
+
+@overload(product, **INLINED)
+def _compiled_product(out: Any, a: Any, b: Any, add: Any) -> Any:
+    """A step of 1 hides each layout from Numba, so that one compiled kernel serves them all."""
+    return lambda out, a, b, add: _product(out[::1], a[::1], b[::1], add)
 
 
 @kernel
@@ -106,20 +111,3 @@ def _store(matrix: Array, i: int, n: Any, three: Any) -> None:
 @scalar
 def _plus(sums: Any, x: Any, row: Any) -> Any:
     return sums[0] + x * row[0], sums[1] + x * row[1], sums[2] + x * row[2]
-
-
-@type_callable(product)
-def _one_signature(context: Any) -> Any:
-    """Whatever the layouts, so that it is compiled once. Numba refuses arrays that do not fit."""
-
-    def signature(out: Any, a: Any, b: Any, add: Any) -> Any:
-        matrix = types.Array(out.dtype, 2, "A")
-        factor = matrix.copy(readonly=True)
-        return types.none(matrix, factor, factor, types.boolean)
-
-    return signature
-
-
-@lower_builtin(product, types.Array, types.Array, types.Array, types.boolean)
-def _call_product(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-    return cast(Kernel, _product).call(context, builder, signature, arguments)

@@ -2,8 +2,6 @@
 
 Geometry is always float64, whatever the network's precision: it is little of the work, and it is
 what keeps a turned or far-off scene from rounding differently.
-
-    axes  (D, D)  Qᵀ. The columns of Q are an agent's axes, so here they are the rows
 """
 
 import numpy as np
@@ -42,40 +40,10 @@ def cross(a: Vector, b: Vector) -> Vector:
     return xyz(a[1] * b[2] - a[2] * b[1], a[2] * b[0] - a[0] * b[2], a[0] * b[1] - a[1] * b[0])
 
 
-@scalar
-def to_local(axes: Array, v: Vector) -> Vector:
-    """Qᵀ v"""
-    z = vector(axes[2]) @ v if len(axes) > 2 else 0.0
-    return xyz(vector(axes[0]) @ v, vector(axes[1]) @ v, z)
-
-
-@scalar
-def to_local_backward(dy: Vector, axes: Array, v: Vector, daxes: Array) -> Vector:
-    """Add dy vᵀ to daxes, and return dv = Q dy."""
-    for a in range(len(daxes)):
-        add(daxes[a], dy[a] * v)
-    return to_world(axes, dy)
-
-
-@scalar
-def to_world(axes: Array, v: Vector) -> Vector:
-    """Q v"""
-    flat = v[0] * vector(axes[0]) + v[1] * vector(axes[1])
-    return flat + v[2] * vector(axes[2]) if len(axes) > 2 else flat
-
-
-@scalar
-def to_world_backward(dy: Vector, axes: Array, v: Vector, daxes: Array) -> Vector:
-    """Add v dyᵀ to daxes, and return dv = Qᵀ dy."""
-    for a in range(len(daxes)):
-        add(daxes[a], v[a] * dy)
-    return to_local(axes, dy)
-
-
 class Turn:
     """y[m, k] = matrix[owner[m]] x[m, k]: each row's vectors, turned by its owner's matrix.
 
-    Given axes, it takes world vectors into local frames, y = Qᵀ x. Given their transposes, it
+    Given axes Qᵀ, it takes world vectors into local frames, y = Qᵀ x. Given their transposes, it
     takes local vectors back, y = Q x. Without `owner`, row m belongs to node m.
     """
 

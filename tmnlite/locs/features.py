@@ -2,6 +2,7 @@
 
     p, u   (nodes, D)          position and velocity
     trend  (nodes, trends, D)  recent changes of velocity, in sums that fade at different rates
+    axes   (nodes, D, D)       Qᵀ. The columns of Q are an agent's axes, so here they are the rows
     own    (nodes, own_size)   a node's own motion, in its own frame
     a      (edges, edge_size)  sender j as receiver i sees it; a[:, pose] says where j is and faces
     d      (nodes, 2 D)        the network's answer [d_p, d_u], in the local frame
@@ -15,17 +16,9 @@ import numpy as np
 
 from tmnlite.arrays import Array
 from tmnlite.fast.jit import empty, kernel, scalar, zeros
-from tmnlite.fast.vector import Vector
+from tmnlite.fast.vector import Vector, xyz
 from tmnlite.layers.graphs import Graph
-from tmnlite.layers.vectors import (
-    add,
-    put,
-    to_local,
-    to_local_backward,
-    to_world,
-    to_world_backward,
-    vector,
-)
+from tmnlite.layers.vectors import add, put, vector
 
 DECAYS = (0.0, 0.6, 0.9)  # of the trends, at each step
 TOUCHING = 0.02  # of the usual distance; nearer than this, the direction to a neighbour fades out
@@ -33,6 +26,36 @@ NEAR = 8.0  # closeness runs from NEAR to -NEAR: wide enough for sharp rules to 
 VECTORS = 5  # on each edge
 
 Motion = tuple[Array, Array, Array, Array]  # p, u, trend and axes, or their gradients; all float64
+
+
+@scalar
+def to_local(axes: Array, v: Vector) -> Vector:
+    """Qᵀ v"""
+    z = vector(axes[2]) @ v if len(axes) > 2 else 0.0
+    return xyz(vector(axes[0]) @ v, vector(axes[1]) @ v, z)
+
+
+@scalar
+def to_local_backward(dy: Vector, axes: Array, v: Vector, daxes: Array) -> Vector:
+    """Add dy vᵀ to daxes, and return dv = Q dy."""
+    for a in range(len(daxes)):
+        add(daxes[a], dy[a] * v)
+    return to_world(axes, dy)
+
+
+@scalar
+def to_world(axes: Array, v: Vector) -> Vector:
+    """Q v"""
+    flat = v[0] * vector(axes[0]) + v[1] * vector(axes[1])
+    return flat + v[2] * vector(axes[2]) if len(axes) > 2 else flat
+
+
+@scalar
+def to_world_backward(dy: Vector, axes: Array, v: Vector, daxes: Array) -> Vector:
+    """Add v dyᵀ to daxes, and return dv = Qᵀ dy."""
+    for a in range(len(daxes)):
+        add(daxes[a], v[a] * dy)
+    return to_local(axes, dy)
 
 
 class Sizes(NamedTuple):

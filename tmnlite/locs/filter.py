@@ -92,8 +92,7 @@ class AnisotropicFilter:
         self.pose = pose.indices(inputs)[:2]
         self.first = Dense(params.scope("1"), self.pose[1] - self.pose[0], hidden, ELU)
         self.W = params.uniform("W", (inputs, hidden + 1, outputs), hidden)
-        # BLAS is quickest on products of under a million multiplications, or else on large ones.
-        self.block = min(10**6 // self.W.value.size, 256) if self.W.value.size <= 8192 else 500
+        self.block = 512  # edges
 
     def compiled(self) -> Filter:
         """Its transposes are copies of the weights as they are now."""

@@ -4,7 +4,7 @@ import copy
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 from functools import partial
-from typing import Any, ClassVar, Protocol, Self, cast
+from typing import Any, ClassVar, Self, cast
 
 import numpy as np
 
@@ -32,15 +32,6 @@ def steps_or_duration(name: str, value: Any) -> Any:
     if is_duration(value) and in_units(name, value):
         return str(value)
     return number(name, value, int, 1, MOST_STEPS)
-
-
-class Examples(Protocol):
-    """A model's view of its training data. An epoch draws len(examples) of them."""
-
-    def __len__(self) -> int: ...
-
-    def draw(self, size: int, rng: np.random.Generator) -> Any:
-        """A random batch."""
 
 
 class WholeWindows:
@@ -141,8 +132,8 @@ class Model:
         """
         raise NotImplementedError
 
-    def examples(self, grid: Grid) -> Examples:
-        """The training examples in `grid`. There may be none."""
+    def examples(self, grid: Grid) -> Any:
+        """The examples in `grid`: len() of them make an epoch, and `draw(size, rng)` a batch."""
         if self.social:
             raise NotImplementedError("a social model must draw whole scenes: write `examples`")
         return WholeWindows(grid, self.observe, self.horizon)

@@ -20,7 +20,7 @@ from tmnlite.errors import InputError, log
 from tmnlite.fast.machine import MOST_THREADS, one_core_each
 from tmnlite.files import PathLike
 from tmnlite.models import storage
-from tmnlite.models.base import Examples, Model
+from tmnlite.models.base import Model
 from tmnlite.models.calibration import calibrate, separate_windows
 from tmnlite.models.memory import extended
 from tmnlite.settings import TrainingSettings, number
@@ -40,7 +40,7 @@ class Prepared(NamedTuple):
     """The data, as one model trains on it."""
 
     training: Grid
-    examples: Examples
+    examples: Any  # see `Model.examples`; there may be none
     validation: Grid | None = None
     validator: Callable[[], float] | None = None
 

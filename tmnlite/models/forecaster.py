@@ -107,7 +107,7 @@ class Forecaster(Model):
         and `level` are as for `predict`.
         """
         self.require_weights()
-        return Stream(self, history, restore=restore, modes=modes, level=level)
+        return Stream(self, history, restore, (modes, level))
 
     def save(self, path: PathLike) -> None:
         """Write the model to an .npz file, which `tmnlite.load` reads."""

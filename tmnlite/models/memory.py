@@ -232,7 +232,6 @@ class TrackMemory(Memory):
         self.slots: int = self.networks[0].tree.slots
         self.queues = [one.tree.queue() for one in self.networks]
         self.tracks: deque[Array] = deque(maxlen=self.slots)  # the latest, for figures
-        self._unchanged: list[Array] = []  # one reader's nodes, until the next write
 
     def write(self, block: Block) -> None:
         self.catch_up()
@@ -262,17 +261,13 @@ class TrackMemory(Memory):
 
     def advance(self, finished: Finished, seen: Array) -> Any:
         """Write these tracks. Return the nodes that agent i reads, after seen[i] of the writes."""
-        pairs = list(zip(self.networks, self.queues, strict=True))
+        leaves = [np.empty((2, 0, one.tree.hidden)) for one in self.networks]
         if len(finished.start) > 1:
             self.tracks.extend(np.split(finished.position, finished.start[1:-1]))
-            summaries, self._unchanged = self.summarise(finished), []
-            nodes = [net.tree.forward(*net.encode(summaries)[0], seen, q)[0] for net, q in pairs]
-        else:  # as in most live frames
-            if not self._unchanged:
-                none = np.empty((0, self.networks[0].tree.hidden))
-                self._unchanged = [net.tree.forward(none, none, [0], q)[0] for net, q in pairs]
-            # A reader's nodes lie together, as the attention wants them.
-            nodes = [x.swapaxes(0, 1).repeat(len(seen), 0).swapaxes(0, 1) for x in self._unchanged]
+            summaries = self.summarise(finished)
+            leaves = [one.encode(summaries)[0] for one in self.networks]
+        each = zip(self.networks, leaves, self.queues, strict=True)
+        nodes = [one.tree.forward(h, c, seen, queue)[0] for one, (h, c), queue in each]
         return nodes if self.several else nodes[0]
 
     def state(self) -> dict[str, Array]:
@@ -289,7 +284,6 @@ class TrackMemory(Memory):
         for n, queue in enumerate(self.queues):
             for name, array in queue.arrays().items():
                 array[...] = state[name][n] if self.several else state[name]
-        self._unchanged = []
 
 
 class Session:

@@ -182,14 +182,14 @@ def choose(paths: Paths, K: int) -> tuple[Array, Array, Array, Array]:
     assert paths.quantiles is not None and paths.mode_quantiles is not None
     assert paths.mode_spread is not None
     n, M, horizon, _ = paths.modes.shape
-    origin = _by_axis(paths.position).mT[:, None]
+    origin = paths.position.mT.copy().mT[:, None]  # by axis: NumPy is slow along one of 2 or 3
     p = np.maximum(paths.probability, TINY, dtype=np.float64)  # (n, M)
     x = paths.modes - origin  # small numbers, wherever the scene lies
     s2 = np.square(paths.mode_spread)
     moment2 = s2 + squared_lengths(x)  # E |truth|², for each step
     # The error's mean square: with one future, and with all M.
     one, every = (np.einsum("nm,nmta->nta", p, part) for part in (moment2, s2))
-    x, moment2 = (_by_axis(part).reshape(n, M, -1) for part in (x, moment2))
+    x, moment2 = (part.mT.reshape(n, M, -1) for part in (x, moment2))
     weights, share = _grouped(x @ x.mT / horizon, moment2.sum(axis=2) / horizon, p, K)
 
     agent, probability = np.arange(n)[:, None], share.sum(axis=2)
@@ -244,11 +244,6 @@ def squared_lengths(offset: Array) -> Array:
     squares = np.square(offset[..., 1:])
     squares[..., 0] += np.square(offset[..., 0])
     return squares
-
-
-def _by_axis(paths: Array) -> Array:
-    """(..., horizon, D) as (..., D, horizon). NumPy is slow along a last axis of 2 or 3."""
-    return np.ascontiguousarray(paths.mT)
 
 
 def _normalised(weights: Array) -> Array:

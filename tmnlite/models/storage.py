@@ -24,26 +24,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from tmnlite import __version__
+from tmnlite import __version__, files
 from tmnlite.arrays import Array
 from tmnlite.data.projection import Projection
 from tmnlite.data.spec import DataSpec
 from tmnlite.data.tracks import Tracks
 from tmnlite.errors import InputError, log
-from tmnlite.files import (
-    PathLike,
-    beside,
-    blamed_on_writing,
-    check_output,
-    clear_drafts,
-    copy_permissions,
-    digest,
-    prefixed,
-    read_arrays,
-    under,
-    unused_beside,
-    write_arrays,
-)
+from tmnlite.files import PathLike, digest, prefixed, under
 from tmnlite.models import MODELS, class_of, migrations
 from tmnlite.models.base import Model
 from tmnlite.models.memory import from_arrays, to_arrays
@@ -59,12 +46,12 @@ def save(model: Model, path: PathLike, like: PathLike | None = None) -> None:
     values, (memory_path, waiting) = model.params.values, _memory_paths(path)
     memory = to_arrays(model.remembered) if model.remembered else {}
     tie = digest([values, *memory.values()]) if memory else None
-    files: dict[PathLike, Any] = {path: _contents(model, values, model.statistics, tie)}
+    contents: dict[PathLike, Any] = {path: _contents(model, values, model.statistics, tie)}
     if memory:
         header = _text({"format": FORMAT, "tmnlite": __version__, "memory of": tie})
-        files[waiting] = {"header": header} | prefixed("memory/", memory)
+        contents[waiting] = {"header": header} | prefixed("memory/", memory)
 
-    with tidy_exit(), stop_put_off(), blamed_on_writing(memory_path):
+    with tidy_exit(), stop_put_off(), files.blamed_on_writing(memory_path):
         replaced = _tie(path, "memory")
         if replaced and _tie(waiting, "memory of") == replaced:
             waiting.replace(memory_path)  # the last step of a save that was killed
@@ -72,12 +59,12 @@ def save(model: Model, path: PathLike, like: PathLike | None = None) -> None:
         replaceable = {replaced, tie} - {None, model.unread_memory}
         spared = memory_path.exists() and _tie(memory_path, "memory of") not in replaceable
         if spared and memory:
-            memory_path.rename(other := unused_beside(memory_path, "unread"))
+            memory_path.rename(other := files.unused_beside(memory_path, "unread"))
             log.warning(f"{memory_path.name} could not be used, so it is kept as {other}")
         # The new model takes its place after its memory is `waiting`.
-        write_arrays(files, like or path)
+        files.write_arrays(contents, like or path)
         if memory:
-            copy_permissions(memory_path, waiting)
+            files.copy_permissions(memory_path, waiting)
             waiting.replace(memory_path)
         elif not spared:
             memory_path.unlink(missing_ok=True)
@@ -85,7 +72,7 @@ def save(model: Model, path: PathLike, like: PathLike | None = None) -> None:
 
 def _memory_paths(path: PathLike) -> tuple[Path, Path]:
     """Where a model's memory is, and where it waits while the model's own file is replaced."""
-    memory_path = beside(path, "memory").resolve()
+    memory_path = files.beside(path, "memory").resolve()
     return memory_path, Path(f"{memory_path}.new")
 
 
@@ -196,7 +183,7 @@ def _text(value: Any) -> Array:
 def _opened(path: PathLike) -> Iterator[tuple[dict[str, Any], Mapping[str, Array]]]:
     """A model file's header and arrays."""
     or_else = "is not a tmnlite model; give a file saved by `tmnlite train`"
-    with read_arrays(path, or_else) as (header, arrays):
+    with files.read_arrays(path, or_else) as (header, arrays):
         if number("its format", header["format"], int, 1, math.inf) > FORMAT:
             raise InputError(
                 f"it has format {header['format']} and this tmnlite reads up to {FORMAT}; "
@@ -226,10 +213,10 @@ class Outputs:
     """
 
     def __init__(self, model: Model, out: PathLike, resume: bool) -> None:
-        check_output(out)
-        clear_drafts(f"{out}.checkpoint")
+        files.check_output(out)
+        files.clear_drafts(f"{out}.checkpoint")
         if model.capacity:
-            check_output(beside(out, "memory"))
+            files.check_output(files.beside(out, "memory"))
         self.model = model
         self.out, self.checkpoint = Path(out), Path(f"{out}.checkpoint")
         self.resumes = resume and self.checkpoint.exists()
@@ -256,7 +243,7 @@ class Outputs:
                 f"{self.checkpoint} to start again"
             )
         elif self.checkpoint.exists():
-            other = unused_beside(self.out, "earlier")
+            other = files.unused_beside(self.out, "earlier")
             self.checkpoint.rename(f"{other}.checkpoint")
             log.warning(
                 f"a stopped run's checkpoint is now {other}.checkpoint; its own command resumes "
@@ -290,7 +277,8 @@ class Outputs:
     def save_checkpoint(self) -> None:
         saved = _contents(self.model, self.run.best, self.run.best_statistics)
         saved["run"] = _text({"plan": self.plan, "record": asdict(self.run.record)})
-        write_arrays({self.checkpoint: saved | prefixed("run/", self.run.arrays())}, like=self.out)
+        saved |= prefixed("run/", self.run.arrays())
+        files.write_arrays({self.checkpoint: saved}, like=self.out)
 
     def save_finished(self) -> None:
         save(self.model, self.out)
@@ -301,7 +289,7 @@ class Outputs:
             save(self.model, self.out)
             log.warning(f"{self.out} has the best model so far")
         elif self.run.record.best_step:
-            save(self.model, other := unused_beside(self.out, "stopped"), self.out)
+            save(self.model, other := files.unused_beside(self.out, "stopped"), self.out)
             log.warning(f"{self.out} is left as it was; {other} has this run's best model so far")
         else:
             log.warning(f"nothing has been learnt yet, so {self.out} is left as it was")

@@ -154,18 +154,12 @@ class Stream:
     _scene: SceneSoFar
 
     def __init__(
-        self,
-        model: Model,
-        history: Data | None = None,
-        *,
-        restore: PathLike | None = None,
-        modes: int | None = None,
-        level: float | None = None,
+        self, model: Model, history: Data | None, restore: PathLike | None, request: tuple[Any, Any]
     ) -> None:
         if history is not None and restore is not None:
             raise InputError("give history or restore, not both: a saved stream has its own")
         self._given = model if history is None else model.with_history("none")
-        self._request = modes, level
+        self._request = request  # the modes and the level
         self.repairs: Counter[str] = Counter()
         self._said = False  # how many steps any durations are
         # The state before each of the latest two times, if it was a leap, and otherwise empty.

@@ -14,6 +14,7 @@ from tmnlite.arrays import Array, shaped
 from tmnlite.data.windows import QUANTILE_LEVELS
 from tmnlite.fast.jit import empty, kernel
 from tmnlite.fast.lanes import ZERO, lanes, sqrt, total, where
+from tmnlite.layers.categorical import softmax
 from tmnlite.precedent.network import GAPS, Output
 from tmnlite.precedent.situation import KNOTS
 
@@ -149,10 +150,7 @@ def quantiles(output: Output) -> Array:
 
 def _cross_entropy(logits: Array, right: Array, weight: Array) -> tuple[float, Array]:
     """-Σ weight log p[right], where p = softmax(logits). Its gradient is weight (p - [right])."""
-    shifted, rows = logits.T.copy(), np.arange(len(logits))  # (classes, n), as in `soft_minimum`
-    shifted -= shifted.max(axis=0)
-    p = np.exp(shifted)
-    whole = p.sum(axis=0)
-    p /= whole
+    p, rows = softmax(logits.T.copy(), 1.0), np.arange(len(logits))  # (classes, n)
+    loss = -weight @ np.log(p[right, rows])
     p[right, rows] -= 1
-    return float(weight @ (np.log(whole) - shifted[right, rows])), (weight * p).T
+    return float(loss), (weight * p).T

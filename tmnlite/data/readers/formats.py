@@ -14,17 +14,9 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from tmnlite.data.readers import text
+from tmnlite.data.readers import columns, text
 from tmnlite.data.readers.cells import NotTracks, refusing
-from tmnlite.data.readers.columns import (
-    LABELS,
-    NAMES,
-    PLANAR,
-    RESHAPE,
-    VELOCITY,
-    listed,
-    track_roles,
-)
+from tmnlite.data.readers.columns import LABELS, NAMES, PLANAR, RESHAPE, VELOCITY
 from tmnlite.data.readers.rows import SAMPLE, Options, Rows, check_size
 from tmnlite.data.readers.tables import CLEARLY, nonsense, standardise
 from tmnlite.data.writing import escape, extensions, stem
@@ -207,7 +199,7 @@ def read_delimited(path: text.Source, options: Options, format: str | None = Non
             names = ", ".join(_names_of(format, len(layout.names)))
             notes = [f"there is no header, so the columns are taken as {names} (--format {format})"]
         layout = replace(layout, names=_names_of(format, len(layout.names)))
-    roles = track_roles(layout.names, options.columns)
+    roles = columns.track_roles(layout.names, options.columns)
     labels = [name for role in LABELS for name in roles.get(role, [])]
     labels += roles["time"] if options.date_format else []
     table = text.read_table(path, layout, labels)
@@ -288,7 +280,7 @@ def read_workbook(path: Path, options: Options) -> Rows:
             refusals.append(error)
             continue
         if others := [other for other in sheets if other != name and sheets[other].size]:
-            rows.notes.append(f"{path}: read the sheet {name!r}, and not {listed(others)}")
+            rows.notes.append(f"{path}: read the sheet {name!r}, and not {columns.listed(others)}")
         return rows
     raise refusals[0]
 
@@ -361,14 +353,14 @@ def array_table(
     width = values.shape[-1]
     check_size(values.size // width)
     names = PLANAR[:width] if width < 4 else PLANAR[: width // 2] + VELOCITY[: width // 2]
-    columns = dict(zip(names, values.reshape(-1, width).T, strict=True))
+    cells = dict(zip(names, values.reshape(-1, width).T, strict=True))
     if velocities is not None:
         given = _real(velocities, "velocities", values.shape)
-        columns.update(zip(VELOCITY, given.reshape(-1, width).T, strict=False))
+        cells.update(zip(VELOCITY, given.reshape(-1, width).T, strict=False))
     if headings is not None:
-        columns["heading"] = _real(headings, "headings", values.shape[:-1]).ravel()
+        cells["heading"] = _real(headings, "headings", values.shape[:-1]).ravel()
     scene, time, agent = np.indices((1, *values.shape[:-1])[-3:], dtype=np.int32).reshape(3, -1)
-    table = pd.DataFrame({"scene": scene, "time": time, "id": agent} | columns, copy=False)
+    table = pd.DataFrame({"scene": scene, "time": time, "id": agent} | cells, copy=False)
     return table[~np.isnan(values).all(axis=-1).ravel()]
 
 

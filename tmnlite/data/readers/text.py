@@ -11,15 +11,14 @@ import zipfile
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from itertools import islice, zip_longest
+from itertools import islice
 from pathlib import Path
 from statistics import multimode
-from typing import IO, Any, TextIO
+from typing import IO, TextIO
 from unicodedata import normalize
 
 import numpy as np
 import pandas as pd
-import pyarrow as pa
 
 from tmnlite.data.readers.cells import EMPTY, NUMBER, NUMBER_WITH, NotTracks, refusing
 from tmnlite.data.readers.columns import RESHAPE, essence, plain, spellings
@@ -43,7 +42,7 @@ class Layout:
     names: list[str]  # "1", "2", ... where there is no header
     has_header: bool
     skip: int  # lines above the data
-    longest: list[int]  # cell of each column in the first lines, unnamed columns too
+    width: int  # the most cells in the first lines, unnamed ones too
     padded: bool  # spaces may stand before a quoted cell
     decimal: str | None  # None where the first lines leave it open
     units: dict[str, str]  # by name, from the last of several header rows
@@ -109,15 +108,13 @@ def find_layout(head: list[str], known: Iterable[str]) -> Layout:
         names = [unescape(name.lstrip("#% ")) for name in table[line][marked:]]
     else:
         names = [str(number + 1) for number in range(width)]
-    columns = zip_longest(*table[skip:], [""] * len(names), fillvalue="")
-    longest = [max(map(len, column)) for column in columns]
-    if len(longest) > MAX_COLUMNS:
+    if (width := max(map(len, [names, *table[skip:]]))) > MAX_COLUMNS:
         raise InputError(f"more than {MAX_COLUMNS:,} columns; {RESHAPE}")
     padded = any(separator + " " in line for line in head[skip:])
     decimal = _decimal(table[skip:], separator)
     below = [cells for cells in table[line + 1 : skip] if any(cells)]
     units = dict(zip(names, below[-1], strict=False)) if below else {}
-    return Layout(separator, names, line < skip, skip, longest, padded, decimal, units)
+    return Layout(separator, names, line < skip, skip, width, padded, decimal, units)
 
 
 def _is_words(cells: list[str]) -> bool:
@@ -182,46 +179,15 @@ def _decimal(table: list[list[str]], separator: str) -> str | None:
 def read_table(
     path: Source, layout: Layout, labels: list[str], most: int = MAX_ROWS + 1
 ) -> pd.DataFrame:
-    """Parse the table, indexed by line number. The `labels` columns keep their spelling."""
-    # Labels are parsed fastest as bytes of one size. If one fills its room, it may have been cut.
-    exact = [number for number, name in enumerate(layout.names) if name in labels]
-    room = {number: min(layout.longest[number] + 8, 64) for number in exact}
-    table = _parse(path, layout, {number: f"S{size}" for number, size in room.items()}, most)
-    for number in table.columns[len(layout.names) :]:  # separators past the header's end
-        if table.pop(number).count():
-            _check_lines(path, layout)
-    for number, column in table.items():
-        if size := room.get(number):
-            cells = pa.array(np.asarray(column, f"S{size}"), pa.binary(size)).dictionary_encode()
-            words = [word.rstrip(b"\0") for word in cells.dictionary.to_pylist()]
-            if size not in map(len, words):
-                table[number] = _tidy(cells.indices.to_numpy(), map(bytes.decode, words))
-                continue
-            column = _parse(path, layout, {number: object}, most)[number]
-        if pd.api.types.infer_dtype(column) == "string":
-            table[number] = _tidy(*pd.factorize(column))
-    table.index = pd.RangeIndex(layout.skip + 1, layout.skip + 1 + len(table), name="line")
-    table.columns = pd.Index(layout.names)
-    if (blank := table.isna().all(axis=1)).any():
-        table = table[~blank]
-    if layout.separator == " " and table.iloc[:, -1].hasnans:
-        _check_lines(path, layout)  # with no mark for an empty cell, the others would shift
-    totals = table.iloc[-2:, 0].astype(str).str.lower().isin(["total", "totals", "sum"])
-    if totals.tolist() == [False, True]:
-        log.info(f"line {table.index[-1]} is a spreadsheet's total, and is left out")
-        return table.iloc[:-1]
-    return table
-
-
-def _parse(path: Source, layout: Layout, exact: dict[int, Any], most: int) -> pd.DataFrame:
-    """Call pandas. The `exact` columns get these types, and no spelling makes them empty."""
-    columns = range(len(layout.longest))
+    """Parse the table, indexed by line number. The `labels` columns keep any spelling, even NA."""
+    columns = range(layout.width)
+    exact = {number: object for number, name in enumerate(layout.names) if name in labels}
     with warnings.catch_warnings(), open_text(path) as file:
         list(islice(file, layout.skip))  # pandas' own skipping slows the whole parse
         warnings.simplefilter("ignore", pd.errors.DtypeWarning)  # the cell is named later
         warnings.simplefilter("error", pd.errors.ParserWarning)  # pandas would drop cells
         try:
-            return pd.read_csv(
+            table = pd.read_csv(
                 file,
                 sep=r"\s+" if layout.separator == " " else layout.separator,
                 decimal=layout.decimal or ".",
@@ -238,11 +204,30 @@ def _parse(path: Source, layout: Layout, exact: dict[int, Any], most: int) -> pd
             _check_lines(path, layout)
             raise InputError("the lines differ in their number of cells; make them equal") from None
 
+    for number in table.columns[len(layout.names) :]:  # separators past the header's end
+        if table.pop(number).count():
+            _check_lines(path, layout)
+    for number, column in table.items():
+        if pd.api.types.infer_dtype(column) == "string":
+            table[number] = _tidy(column)
+    table.index = pd.RangeIndex(layout.skip + 1, layout.skip + 1 + len(table), name="line")
+    table.columns = pd.Index(layout.names)
+    if (blank := table.isna().all(axis=1)).any():
+        table = table[~blank]
+    if layout.separator == " " and table.iloc[:, -1].hasnans:
+        _check_lines(path, layout)  # with no mark for an empty cell, the others would shift
+    totals = table.iloc[-2:, 0].astype(str).str.lower().isin(["total", "totals", "sum"])
+    if totals.tolist() == [False, True]:
+        log.info(f"line {table.index[-1]} is a spreadsheet's total, and is left out")
+        return table.iloc[:-1]
+    return table
 
-def _tidy(codes: np.ndarray, written: Iterable[str]) -> pd.Categorical:
+
+def _tidy(column: pd.Series) -> pd.Categorical:
     """Labels without the spaces around them, or the apostrophe that disarmed a formula."""
+    codes, written = pd.factorize(column)
     first: dict[str, str] = {}  # of each spelling: an accent may be part of its letter, or follow
-    tidy = (unescape(label.strip()) for label in written)
+    tidy = (unescape(label.strip()) for label in written.tolist())
     labels = [first.setdefault(normalize("NFC", label), label) or None for label in tidy]
     merged, distinct = pd.factorize(pd.Index(labels, dtype=object))
     codes = np.append(merged, -1)[codes]  # -1, for an empty cell, stays -1

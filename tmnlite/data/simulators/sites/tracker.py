@@ -4,10 +4,10 @@ Rows are in order of track, then of time. Places are complex numbers, as in moti
 """
 
 import numpy as np
+from scipy.signal import lfilter
 
 from tmnlite.arrays import Array
 from tmnlite.data.simulators.sites.layouts import Dice
-from tmnlite.fast.jit import kernel
 
 
 def measured(
@@ -86,7 +86,7 @@ def labels(role: Array, track: Array, dice: Dice) -> Array:
 def sway(track: Array, size: float, lasts: float, dice: Dice) -> Array:
     """Smooth swerves of about `size` that last so many rows. Some agents make more, in fits."""
     keep, rows = np.exp(-1 / lasts), len(track)
-    fits = np.exp(0.5 * _lasting(dice.normal(size=rows) + 0j, keep**0.2).real)
+    fits = np.exp(0.5 * _lasting(dice.normal(size=rows), keep**0.2))
     pushes = dice.scatter(rows) * fits * dice.lognormal(0, 0.4, track[-1] + 1)[track]
     swerves = _lasting(_lasting(pushes, keep), keep)
     return size * swerves / np.std(swerves)
@@ -94,7 +94,7 @@ def sway(track: Array, size: float, lasts: float, dice: Dice) -> Array:
 
 def measured_height(z: Array, dice: Dice) -> Array:
     """Altitude by pressure or by satellite, often in steps of 25 or 100 feet."""
-    z = z + dice.sometimes(0.6, 0.5, 10) * _lasting(dice.normal(size=len(z)) + 0j, 0.97).real
+    z = z + dice.sometimes(0.6, 0.5, 10) * _lasting(dice.normal(size=len(z)), 0.97)
     rung = dice.pick([0.01, 7.62, 7.62, 30.48])
     return rung * np.round(z / rung)
 
@@ -122,9 +122,7 @@ def _joined(place: Array, track: Array, marks: Array) -> Array:
     return np.interp(row, marks, np.interp(marks, row, place))
 
 
-@kernel
 def _lasting(noise: Array, keep: float) -> Array:
     """Noise of the same size, of which the share `keep` lasts from one row to the next."""
-    for n in range(1, len(noise)):
-        noise[n] = keep * noise[n - 1] + np.sqrt(1 - keep**2) * noise[n]
-    return noise
+    new = np.sqrt(1 - keep**2)
+    return lfilter([new], [1, -keep], noise, zi=(1 - new) * noise[:1])[0]
