@@ -269,7 +269,7 @@ class Model:
         # Most social models forecast everyone present in order to forecast anyone.
         together = self.social and not self.new_memory().holds_neighbours
         lot = grid.moment[rows] if together else np.arange(len(rows))
-        lots = np.random.default_rng(0).permutation(np.unique(lot))
+        lots = np.random.default_rng(0).permutation(np.flatnonzero(np.bincount(lot)))
         cost = np.bincount(grid.moment)[lots] if together else np.ones(len(lots))
         return rows[np.isin(lot, lots[np.cumsum(cost) - cost < forecasts])]
 
