@@ -71,7 +71,8 @@ def _by_blas(out: Array, a: Array, b: Array, add: bool) -> None:
 @scalar
 def _strip(out: Array, a: Array, b: Array, terms: Any, j: int, registers: int) -> int:
     """The tiles of so many registers' columns, from j on. Return the column after them."""
-    (rows, columns), (first, stop, add), none = out.shape, terms, part(j, j)
+    (rows, columns), (first, stop, add) = out.shape, terms
+    none = part(columns, columns)
     second = part(j + LANES, columns) if registers > 1 else none
     n = part(j, columns), second, part(j + 2 * LANES, columns) if registers > 2 else none
     inner = range(np.uint64(first), np.uint64(stop))  # unsigned, so no k is tested for its sign
