@@ -132,7 +132,7 @@ class SceneSoFar:
         if self.long_gaps > 1 and not self.steady:
             raise InputError(
                 f"frames are {gaps.min(initial=np.inf):g} apart, too coarse for the model's step "
-                f"of {before.step:g}; check the unit of time, then call new_scene()"
+                f"of {before.step:g}; check the unit of time, then begin a new scene"
             )
 
     def edges_among(self, ids: Array) -> Array | None:
@@ -380,7 +380,7 @@ class Stream:
     def _count(self, left_out: Mapping[str, int]) -> None:
         for fault in filter(left_out.get, left_out):
             if fault not in self.repairs:
-                remedy = "; if time has begun again, call new_scene()" * (fault == "late_rows")
+                remedy = "; send rows in time order, or begin a new scene" * (fault == "late_rows")
                 log.warning(f"leaving out {fault.replace('_', ' ')}, and counting them{remedy}")
             self.repairs[fault] += left_out[fault]
 
