@@ -43,7 +43,8 @@ def _as(dtype, x):
 
 def _backward(layer, params, y, cache, seed):
     """Copies of every gradient, the weights' last."""
-    rng, several = np.random.default_rng(seed), isinstance(y, tuple)
+    # The inputs come from `seed`. With dy equal to x, a layer norm's gradient would be zero.
+    rng, several = np.random.default_rng(seed + 1), isinstance(y, tuple)
     dy = tuple(rng.normal(size=part.shape).astype(params.dtype) for part in (y if several else [y]))
     params.grads[:] = 0
     dx = layer.backward(dy if several else dy[0], cache)
