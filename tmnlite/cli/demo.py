@@ -72,7 +72,9 @@ def particles(out: Path) -> None:
     frame, edges = simulate("particles", SCENES, seed=1)
     test = Tracks.from_frame(frame)
     model = tmnlite.LoCS(observe=25, horizon=25)
-    model.fit(train, epochs=SCENE_EPOCHS, out=out / "particles_locs.npz")
+    # Pushes are rare, so a tenth of the training scenes is too few to validate on.
+    validation = simulate("particles", SCENES, seed=2)[0]
+    model.fit(train, epochs=SCENE_EPOCHS, validate=validation, out=out / "particles_locs.npz")
     scores = tmnlite.evaluate(model, test, edges=edges)
     scores.plot(out / "particles_locs.png")
     plots.plot_edges(model.infer_edges(test), test, out / "particles_edges.png")
