@@ -34,7 +34,7 @@ class _Agent(NamedTuple):
     label: int
     place: tuple[float, ...]
     moves: list[tuple[float, ...]]  # latest first; the earliest is kept up before that
-    relation: str  # to the agents before it
+    relation: str  # to the first agents, since shrinking could not shorten a chain
     hears: tuple[bool, ...]  # whether each label sends to it
 
 
@@ -69,11 +69,11 @@ def scenes(
         velocity[n] = one.moves[-1]
         velocity[n, -len(one.moves) :] = one.moves[::-1]
         if one.relation == "ties" and n > 1:
-            place[n] = 2 * place[n - 1] - place[n - 2]
+            place[n] = 2 * place[0] - place[1]
         elif one.relation == "opposes" and n:
-            velocity[n] = 0 - velocity[n - 1]
+            velocity[n] = 0 - velocity[0]
         elif one.relation == "coincides" and n:
-            place[n] = place[n - 1]
+            place[n] = place[0]
     travelled = velocity.cumsum(axis=1)
     position = place + travelled - travelled[:, -1:] + far * draw(DISTANCE)
     hears = [[one.hears[other.label] for other in drawn] for one in drawn]

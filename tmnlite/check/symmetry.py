@@ -171,12 +171,15 @@ def _transforms(
         names, wholes = list(TRANSFORMS[: 3 + under.mirror]), [under]
     else:
         names = [choice("transform", name, TRANSFORMS) for name in np.atleast_1d(under).tolist()]
-        rng, wholes = np.random.default_rng(seed), []
-        for _ in range(trials):
+        wholes = []
+        # Each has its own generator, so dropping an agent to shrink a failure changes no turn.
+        for rng in np.random.default_rng(seed).spawn(trials):
             rotation = random_rotation(dimensions, rng, upright)
             shift = offset * rng.uniform(0.5, 1.5, dimensions) * rng.choice([-1, 1], dimensions)
             cycle = rng.permutation(agents)  # each takes the next one's name, so none keeps its own
-            wholes.append(Transform(rotation, shift, np.roll(cycle, 1)[np.argsort(cycle)], True))
+            # The first reverses the names instead, which puts every pair in the other order.
+            order = np.roll(cycle, 1)[np.argsort(cycle)] if wholes else np.arange(agents)[::-1]
+            wholes.append(Transform(rotation, shift, order, True))
     nothing = np.eye(dimensions), np.zeros(dimensions), np.arange(agents), False
     for whole in wholes:
         for some in [[name] for name in names] + [names] * (len(names) > 1):
