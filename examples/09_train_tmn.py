@@ -34,9 +34,9 @@ remember = {"memory": "always", "slots": SLOTS}  # by default, validation decide
 models, ade = {}, {}
 for name, settings in {"lstm": {}, "tmn": remember | {"levels": 3}, "dmn": remember}.items():
     model = tmnlite.models.create(
-        name, observe=OBSERVE, horizon=POINTS - OBSERVE, hidden=24, batch=32, **settings
+        name, observe=OBSERVE, horizon=POINTS - OBSERVE, hidden=24, batch=48, **settings
     )
-    models[name] = model.fit(train, epochs=4)
+    models[name] = model.fit(train, epochs=3)
     scores = tmnlite.evaluate(model, test, history=train)
     ade[name] = scores["ade"]
 ade["constant velocity"] = scores["baselines"]["constant_velocity"]["ade"]
