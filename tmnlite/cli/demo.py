@@ -16,7 +16,7 @@ from tmnlite.plots.maps import Page
 
 GROUPS = 60
 FLIGHTS, FLIGHT_EPOCHS = 2000, 3
-SCENES, SCENE_EPOCHS = 100, 6
+SCENES, SCENE_EPOCHS = 100, 6  # as many again validate, since a tenth of them may hold no push
 
 
 def run(out: Path) -> None:
@@ -68,12 +68,10 @@ def particles(out: Path) -> None:
         "LoCS is shown only their motion, and infers who pushes whom.",
         flush=True,
     )
-    train = Tracks.from_frame(simulate("particles", SCENES, seed=0)[0])
+    train, validation = (simulate("particles", SCENES, seed)[0] for seed in (0, 2))
     frame, edges = simulate("particles", SCENES, seed=1)
     test = Tracks.from_frame(frame)
     model = tmnlite.LoCS(observe=25, horizon=25)
-    # Pushes are rare, so a tenth of the training scenes is too few to validate on.
-    validation = simulate("particles", SCENES, seed=2)[0]
     model.fit(train, epochs=SCENE_EPOCHS, validate=validation, out=out / "particles_locs.npz")
     scores = tmnlite.evaluate(model, test, edges=edges)
     scores.plot(out / "particles_locs.png")
