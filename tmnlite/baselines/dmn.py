@@ -14,8 +14,6 @@ from tmnlite.settings import setting
 from tmnlite.tmn.model import PAPER, MemoryModel, MemorySettings, require_room
 from tmnlite.tmn.network import TreeMemoryNetwork
 
-MOST_STEPS = 7500  # by default: writes come one after another, so a step is slow
-
 
 @dataclass(frozen=True)
 class DMNSettings(MemorySettings):
@@ -40,7 +38,8 @@ class DMN(MemoryModel):
         return TreeMemoryNetwork(encoder, decoder, flat)
 
     def default_steps(self, examples: int) -> int:
-        return min(super().default_steps(examples), MOST_STEPS)
+        # Writes come one after another, so a step is slow.
+        return min(super().default_steps(examples), 7500)
 
     def new_memory(self) -> Memory:
         memory = super().new_memory()

@@ -160,6 +160,7 @@ class HMM(VelocityModel):
 
     name = "hmm"
     Settings = HMMSettings
+    default_length = 1, 200, 200
 
     def measure(self, grid: Grid) -> dict[str, Array]:
         settings, rng = self.settings, np.random.default_rng(self.seed)
@@ -194,9 +195,6 @@ class HMM(VelocityModel):
         shaped("the scales", self.scales, (4, self.dimensions), np.float64)
         require_room(8 * max(self.settings.batch, 128) * self.observe * K * S)
         return Blend(params, self.horizon)
-
-    def default_steps(self, examples: int) -> int:
-        return 200
 
     def inputs(self, observed: Observed, on_map: Array | None = None) -> tuple[Cues, Array]:
         learnt, scales, now = self.statistics, self.scales, observed.position[:, -1]

@@ -63,6 +63,7 @@ class Model:
     unit_free = False  # whether its forecasts are the same in any unit of length, and on any map
     validation_unit = ""  # what `validator` gives, if not a length
     default_start: Any = None  # where `fit` starts unless told: None is afresh, or "pretrained"
+    default_length = 20, 200, 4000  # of training: its epochs, and its fewest and most steps
 
     def __init__(
         self,
@@ -152,7 +153,8 @@ class Model:
 
     def default_steps(self, examples: int) -> int:
         """How many gradient steps to take when the user does not say."""
-        return int(np.clip(20 * examples // self.settings.batch, 200, 4000))
+        epochs, fewest, most = self.default_length
+        return int(np.clip(epochs * examples // self.settings.batch, fewest, most))
 
     @property
     def stages(self) -> tuple[float, ...]:
@@ -264,14 +266,14 @@ class Model:
         say_converted(grid.velocity_unit)
         return grid
 
-    def some_of(self, grid: Grid, rows: Array, forecasts: int = SAMPLED_FORECASTS) -> Array:
-        """A random part of `rows`, in order, that costs about so many forecasts."""
+    def some_of(self, grid: Grid, rows: Array) -> Array:
+        """A random part of `rows`, in order, that costs about `SAMPLED_FORECASTS`."""
         # Most social models forecast everyone present in order to forecast anyone.
         together = self.social and not self.new_memory().holds_neighbours
         lot = grid.moment[rows] if together else np.arange(len(rows))
         lots = np.random.default_rng(0).permutation(np.flatnonzero(np.bincount(lot)))
         cost = np.bincount(grid.moment)[lots] if together else np.ones(len(lots))
-        return rows[np.isin(lot, lots[np.cumsum(cost) - cost < forecasts])]
+        return rows[np.isin(lot, lots[np.cumsum(cost) - cost < SAMPLED_FORECASTS])]
 
     def earlier_rows(self, ended: int | None = None) -> Block:
         """What its memory starts from. In a history that a stream continues, only some `ended`."""

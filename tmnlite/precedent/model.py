@@ -64,6 +64,7 @@ class Precedent(Forecaster):
     most_modes = MODES
     validation_unit = "relative to constant velocity"
     default_start = "pretrained"
+    default_length = 8, 200, 6000
 
     geographic = False  # whether the pretrained model is to stream degrees
     warm = False  # whether training started from trained weights
@@ -173,9 +174,6 @@ class Precedent(Forecaster):
             return total / len(rows)
 
         return error
-
-    def default_steps(self, examples: int) -> int:
-        return int(np.clip(8 * examples // self.settings.batch, 200, 6000))
 
     # The memory
 

@@ -89,6 +89,8 @@ class VelocityModel(Forecaster):
     and learns the noise of a small data set in its own way, so their errors partly cancel.
     """
 
+    default_length = 8, 500, 15_000
+
     @property
     def scales(self) -> features.Scales:
         return features.Scales(*(self.statistics[name] for name in features.Scales._fields))
@@ -138,10 +140,9 @@ class VelocityModel(Forecaster):
         return Batches(self, grid)
 
     def default_steps(self, examples: int) -> int:
-        # About eight epochs. Longer windows get fewer steps, so that the time stays the same.
+        # Longer windows get fewer steps, so that the time stays the same.
         most = max(600_000 // (self.observe + self.horizon), 500)
-        steps = np.clip(8 * examples // self.settings.batch, 500, min(most, 15_000))
-        return int(steps.round(-2))
+        return round(min(super().default_steps(examples), most), -2)
 
     def inputs(self, observed: Observed, on_map: Array | None = None) -> tuple[Any, Array]:
         """The network's inputs, and the axes (n, D, D) in which it gives velocities.

@@ -140,9 +140,8 @@ def _centre(frame: pd.DataFrame) -> tuple[float, float]:
         return 0.0, 0.0
     if "scene" in known:
         known = known[known["scene"] == known["scene"].iloc[0]]
-    earliest = (
-        known.nsmallest(1000, "time", keep="all").sort_values(names).drop_duplicates(names[1:])
-    )
+    earliest = known.nsmallest(1000, "time", keep="all").sort_values(names)
+    earliest = earliest.drop_duplicates(names[1:])
     places = earliest.groupby(owners(earliest)).head(3)[names[1:]].head(15).to_numpy()
     away = from_middle(places)
     latitude, longitude = places[np.argmax(away <= 3 * np.median(away) + 0.01)].tolist()  # 64 km
